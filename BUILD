@@ -1,0 +1,11 @@
+load("//bazel:defs.bzl", "tutti_script")
+
+exports_files([
+    ".clang-tidy",
+    "LICENSE",
+])
+
+tutti_script(
+    name = "compile_commands",
+    src = "tools/compile_commands.sh",
+)

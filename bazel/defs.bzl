@@ -1,0 +1,106 @@
+"""The macros that Tutti's BUILD files use."""
+
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+
+_PCH = Label("//bazel:pch")
+_USE_PCH = Label("//bazel:use_pch")
+
+# Bazel refuses the absolute paths of the header's sources in a .d file, and -MMD leaves them out.
+_PCH_OPTIONS = ["-MMD", "-Wno-unused-command-line-argument", "-include-pch", "$(execpath %s)" % _PCH]
+
+# For `target_compatible_with`: the target exists only under --config=gpu.
+CUDA_ONLY = select({
+    Label("//bazel:cuda"): [],
+    "//conditions:default": ["@platforms//:incompatible"],
+})
+
+def tutti_library(name, deps = [], copts = [], torch = True, pch = True, **kwargs):
+    """A C++ library whose headers are included as "tutti/<package>/<file>".
+
+    Args:
+      name: The target's name.
+      deps: Its dependencies, apart from LibTorch.
+      copts: Further compiler options.
+      torch: Whether it uses LibTorch.
+      pch: False for sources whose options or macros clash with the precompiled header.
+      **kwargs: Passed to cc_library.
+    """
+    precompiled = torch and pch
+    cc_library(
+        name = name,
+        include_prefix = "tutti/" + native.package_name(),
+        deps = deps + ([Label("//bazel:libtorch")] if torch else []),
+        copts = ["-std=c++20"] + copts + select({
+            _USE_PCH: _PCH_OPTIONS if precompiled else [],
+            "//conditions:default": [],
+        }),
+        additional_compiler_inputs = select({
+            _USE_PCH: [_PCH] if precompiled else [],
+            "//conditions:default": [],
+        }),
+        **kwargs
+    )
+
+def _objects(name, srcs, deps, **kwargs):
+    # Only cc_library takes the precompiled header as an input.
+    tutti_library(
+        name = name + "_objects",
+        srcs = srcs,
+        deps = deps,
+        alwayslink = True,
+        visibility = ["//visibility:private"],
+        **kwargs
+    )
+    return [name + "_objects"]
+
+def tutti_binary(name, srcs, deps = [], torch = True, testonly = False, **kwargs):
+    """A C++ program. Other arguments are those of cc_binary."""
+    objects = _objects(name, srcs, deps, torch = torch, testonly = testonly)
+    cc_binary(name = name, deps = objects, testonly = testonly, **kwargs)
+
+def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gpu = False, tags = [], **kwargs):
+    """A GoogleTest binary.
+
+    Test cases whose names contain "Cuda" need one GPU, and those that contain "MultiGpu" need two.
+    They are left out of `name`, and run from the same binary as <name>_gpu and <name>_multi_gpu.
+
+    Args:
+      name: The target's name.
+      srcs: The sources; <name>.cc by default.
+      deps: Its dependencies, apart from LibTorch and GoogleTest.
+      torch: Whether it uses LibTorch.
+      gpu: Whether to add <name>_gpu, tagged `gpu`.
+      multi_gpu: Whether to add <name>_multi_gpu, tagged `gpu` and `multi_gpu`.
+      tags: Tags for all of these.
+      **kwargs: Passed to cc_test.
+    """
+    objects = _objects(name, srcs or [name + ".cc"], deps + ["@googletest//:gtest_main"], torch = torch, testonly = True)
+    variants = [("", "-*Cuda*:*MultiGpu*", [])]
+    if gpu:
+        variants.append(("_gpu", "*Cuda*", ["gpu"]))
+    if multi_gpu:
+        variants.append(("_multi_gpu", "*MultiGpu*", ["gpu", "multi_gpu"]))
+    for suffix, cases, more_tags in variants:
+        cc_test(
+            name = name + suffix,
+            deps = objects,
+            env = {"GTEST_FAIL_IF_NO_TEST_LINKED": "1", "GTEST_FILTER": cases},
+            tags = tags + more_tags,
+            target_compatible_with = CUDA_ONLY if more_tags else [],
+            **kwargs
+        )
+
+def _script_impl(ctx):
+    executable = ctx.actions.declare_file(ctx.label.name)
+    ctx.actions.symlink(output = executable, target_file = ctx.file.src, is_executable = True)
+    runfiles = ctx.runfiles(ctx.files.data).merge_all([d[DefaultInfo].default_runfiles for d in ctx.attr.data])
+    return [DefaultInfo(executable = executable, runfiles = runfiles)]
+
+_SCRIPT_ATTRS = {
+    "data": attr.label_list(allow_files = True),
+    "src": attr.label(allow_single_file = True, mandatory = True),
+}
+
+# Bazel 8 moved sh_binary and sh_test to a rule set that would have to be downloaded.
+tutti_script = rule(_script_impl, attrs = _SCRIPT_ATTRS, executable = True)
+tutti_script_test = rule(_script_impl, attrs = _SCRIPT_ATTRS, test = True)

@@ -1,0 +1,64 @@
+"""Aspects that need each source file's compile command."""
+
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":toolchain.bzl", "CC_TOOLCHAIN", "compile_command")
+
+def _sources(target, ctx):
+    """Returns the target's .cc files, the command that compiles them, and what that reads."""
+    if ctx.rule.kind != "cc_library" or target.label.workspace_name:
+        return [], [], depset()
+    context = target[CcInfo].compilation_context
+    extra = ctx.rule.attr.additional_compiler_inputs
+    command = compile_command(ctx, context) + [ctx.expand_location(option, extra) for option in ctx.rule.attr.copts]
+    inputs = depset(ctx.rule.files.srcs + ctx.rule.files.additional_compiler_inputs, transitive = [context.headers])
+    return [file for file in ctx.rule.files.srcs if file.extension == "cc"], command, inputs
+
+def _output(ctx, source, extension):
+    return ctx.actions.declare_file("_aspects/%s/%s.%s" % (ctx.label.name, source.short_path, extension))
+
+def _clang_tidy_impl(target, ctx):
+    sources, command, inputs = _sources(target, ctx)
+    stamps = []
+    for source in sources:
+        stamps.append(_output(ctx, source, "tidy"))
+        ctx.actions.run_shell(
+            # The compiler is a script that hides its own options from clang-tidy.
+            command = """
+                stamp=$1 tidy=$(realpath "$2") source=$3
+                shift 3
+                "$tidy" --quiet --config-file=.clang-tidy "$source" -- --no-default-config \\
+                    --sysroot="${tidy%/bin/*}/x86_64-conda-linux-gnu/sysroot" --gcc-toolchain="${tidy%/bin/*}" "$@" \\
+                    >"$stamp" 2>&1 || { cat "$stamp"; exit 1; }
+            """,
+            arguments = [stamps[-1].path, ctx.file._clang_tidy.path, source.path] + command[1:],
+            inputs = depset([ctx.file._clang_tidy, ctx.file._config], transitive = [inputs]),
+            outputs = [stamps[-1]],
+            mnemonic = "ClangTidy",
+            progress_message = "Running clang-tidy on " + source.short_path,
+        )
+    return [OutputGroupInfo(clang_tidy = stamps)]
+
+clang_tidy = aspect(
+    _clang_tidy_impl,
+    attrs = {
+        "_clang_tidy": attr.label(default = "@llvm//:clang-tidy", allow_single_file = True),
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+    },
+    fragments = ["cpp"],
+    toolchains = [CC_TOOLCHAIN],
+)
+
+def _compile_commands_impl(target, ctx):
+    sources, command, inputs = _sources(target, ctx)
+
+    # Editors build a preamble of their own, and another Clang version cannot read ours.
+    command = [option for option in command if option not in ["-MMD", "-include-pch"] and not option.endswith(".pch")]
+    fragments = []
+    for source in sources:
+        fragments.append(_output(ctx, source, "compile_command"))
+        entry = struct(directory = "@DIRECTORY@", file = source.path, arguments = command + ["-c", source.path])
+        ctx.actions.write(fragments[-1], json.encode(entry) + ",\n")
+    headers = [file for file in inputs.to_list() if not file.is_source and file.extension != "pch"]
+    return [OutputGroupInfo(compile_commands = fragments + headers)]
+
+compile_commands = aspect(_compile_commands_impl, fragments = ["cpp"], toolchains = [CC_TOOLCHAIN])

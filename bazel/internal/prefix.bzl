@@ -1,0 +1,86 @@
+"""Turns part of an installed prefix into a Bazel repository."""
+
+_LIBRARY = """
+cc_library(
+    name = {name},
+    hdrs = glob({hdrs}, allow_empty = True),
+    defines = {defines},
+    includes = ["include"],
+    linkopts = {linkopts},
+)
+"""
+
+BUILD_HEADER = """load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+"""
+
+def library(name, headers, libs, defines = [], always_link = False):
+    """Describes one target of a prefix_repository.
+
+    Args:
+      name: The target's name.
+      headers: Files and folders under the prefix's include folder.
+      libs: Shared libraries, without "lib" and ".so".
+      defines: Macros that its users need.
+      always_link: Keep the libraries although no symbol of theirs is used.
+
+    Returns:
+      An item for `libraries`.
+    """
+    return json.encode(struct(name = name, headers = headers, libs = libs, defines = defines, always_link = always_link))
+
+def link_options(files, always_link = False):
+    """Returns the options that link shared libraries where they lie.
+
+    They are not copied or imported, because they find their own dependencies beside themselves.
+
+    Args:
+      files: The libraries' paths.
+      always_link: Keep them although no symbol of theirs is used.
+
+    Returns:
+      A list for `linkopts`.
+    """
+    if not files:
+        return []
+    mode = "--no-as-needed" if always_link else "--as-needed"
+    folders = {str(file.dirname): None for file in files}
+    return ["-Wl,-rpath," + folder for folder in folders] + [
+        "-Wl,--push-state,%s,%s,--pop-state" % (mode, ",".join([str(file) for file in files])),
+    ]
+
+def _prefix_repository_impl(ctx):
+    root = ctx.getenv(ctx.attr.variable)
+    if not root and not ctx.attr.optional:
+        fail("%s is not set: run ./bazelw, not a Bazel of your own" % ctx.attr.variable)
+    prefix = ctx.path(root).get_child(ctx.attr.subdirectory) if root else None
+    build = BUILD_HEADER
+    for spec in [json.decode(item) for item in ctx.attr.libraries]:
+        patterns = []
+        for header in spec["headers"] if prefix else []:
+            link = "include" if header == "." else "include/" + header
+            if not ctx.path(link).exists:
+                ctx.symlink(prefix.get_child(link), link)
+            patterns.append(link + "/**" if ctx.path(link).is_dir else link)
+        files = [prefix.get_child("lib/lib%s.so" % lib) for lib in spec["libs"]] if prefix else []
+        build += _LIBRARY.format(
+            name = repr(spec["name"]),
+            hdrs = patterns,
+            defines = spec["defines"],
+            linkopts = link_options(files, spec["always_link"]),
+        )
+    for program in ctx.attr.programs:
+        ctx.symlink(prefix.get_child("bin", program), program)
+    ctx.file("BUILD", build + "\nexports_files(%s)\n" % ctx.attr.programs)
+
+prefix_repository = repository_rule(
+    _prefix_repository_impl,
+    attrs = {
+        "libraries": attr.string_list(doc = "Results of library()."),
+        "optional": attr.bool(doc = "Leave the targets empty if the variable is not set."),
+        "programs": attr.string_list(doc = "Files of the bin folder to export."),
+        "subdirectory": attr.string(default = "."),
+        "variable": attr.string(default = "TUTTI_PREFIX", doc = "The environment variable that holds the prefix."),
+    },
+)
