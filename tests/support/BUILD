@@ -1,0 +1,17 @@
+load("//bazel:defs.bzl", "tutti_library")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//:__subpackages__"],
+)
+
+tutti_library(
+    name = "devices",
+    srcs = ["devices.cc"],
+    hdrs = ["devices.h"],
+    deps = [
+        "//device",
+        "//device:sim",
+        "@googletest//:gtest",
+    ],
+)
