@@ -1,0 +1,18 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+namespace tutti::train {
+
+using Json = nlohmann::json;
+
+// Parses text from a file. Throws std::runtime_error, with a reason fit for users, if it is not
+// JSON or nests deeper than 64 levels.
+Json parse_json(std::string_view text);
+
+// The reason in one of the JSON library's exceptions, without its identifier.
+std::string json_reason(const Json::exception& error);
+
+}  // namespace tutti::train

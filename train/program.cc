@@ -1,0 +1,98 @@
+#include "tutti/train/program.h"
+
+#include <absl/flags/commandlineflag.h>
+#include <absl/flags/parse.h>
+#include <absl/flags/reflection.h>
+#include <absl/flags/usage.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+
+#include <cstddef>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <span>
+#include <stdexcept>
+
+#include "tutti/train/logging.h"
+
+namespace tutti::train {
+namespace {
+
+bool asks_for_help(std::span<char*> arguments) {
+  for (const std::string_view argument : arguments.subspan(1)) {
+    if (argument == "--") break;
+    if (argument == "--help" || argument == "-help" || argument == "-h") return true;
+  }
+  return false;
+}
+
+void print_indented(const std::string& text) {
+  constexpr size_t kWidth = 80;
+  const std::string indent(5, ' ');
+  std::string line = indent;
+  for (const std::string_view word : absl::StrSplit(text, ' ', absl::SkipEmpty())) {
+    if (line != indent && line.size() + word.size() >= kWidth) {
+      std::cout << line << '\n';
+      line = indent;
+    }
+    line.append(" ").append(word);
+  }
+  std::cout << line << '\n';
+}
+
+// Abseil's own --help exits with status 1 and lists only files named after the binary.
+void print_help(std::string_view usage) {
+  std::map<std::string_view, const absl::CommandLineFlag*> flags;
+  for (const auto& [name, flag] : absl::GetAllFlags()) {
+    if (!absl::StrContains(flag->Filename(), "absl/")) flags.emplace(name, flag);
+  }
+  std::cout << usage << "\n\nFlags:\n";
+  for (const auto& [name, flag] : flags) {
+    const std::string value = flag->DefaultValue();
+    std::cout << "  --" << name << (value.empty() ? "" : " (default: " + value + ")") << '\n';
+    print_indented(flag->Help());
+  }
+}
+
+}  // namespace
+
+int run_main(int argc, char** argv, std::string_view usage,
+             const std::function<void(const std::vector<std::string>&)>& body) {
+  if (asks_for_help({argv, static_cast<size_t>(argc)})) {
+    print_help(usage);
+    return 0;
+  }
+  absl::SetProgramUsageMessage(usage);
+  const std::vector<char*> positional = absl::ParseCommandLine(argc, argv);
+  start_logging();
+  try {
+    body({positional.begin() + 1, positional.end()});
+    if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    return 0;
+  } catch (const std::exception& error) {
+    std::cout.flush();
+    LOG(ERROR) << error_message(error);
+    return 1;
+  }
+}
+
+std::string error_message(const std::exception& error) {
+  // Cut by text, because other exceptions quote a c10::Error's what().
+  const std::string_view text = error.what();
+  return std::string(
+      absl::StripTrailingAsciiWhitespace(text.substr(0, text.find("\nException raised from "))));
+}
+
+std::filesystem::path user_path(std::string_view path) {
+  if (path.empty()) return {};
+  const char* home = std::getenv("HOME");
+  if (home != nullptr && path.starts_with("~/")) {
+    return std::filesystem::path(home) / path.substr(2);
+  }
+  const char* typed_in = std::getenv("BUILD_WORKING_DIRECTORY");
+  return typed_in == nullptr ? std::filesystem::path(path) : std::filesystem::path(typed_in) / path;
+}
+
+}  // namespace tutti::train
