@@ -1,0 +1,41 @@
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//device:__subpackages__"])
+
+tutti_library(
+    name = "cores",
+    srcs = ["cores.cc"],
+    hdrs = ["cores.h"],
+    torch = False,
+    visibility = [
+        "//device:__subpackages__",
+        "//dp/launcher:__pkg__",
+    ],
+    deps = ["@abseil//:strings"],
+)
+
+tutti_library(
+    name = "policy",
+    srcs = [
+        "machine.cc",
+        "resolve.cc",
+    ],
+    hdrs = [
+        "machine.h",
+        "resolve.h",
+    ],
+    deps = [
+        ":cores",
+        ":spec",
+        "//device:declarations",
+        "@abseil//:strings",
+    ],
+)
+
+tutti_library(
+    name = "spec",
+    srcs = ["spec.cc"],
+    hdrs = ["spec.h"],
+    torch = False,
+    deps = ["@abseil//:strings"],
+)

@@ -1,0 +1,17 @@
+#include "tutti/device/policy.h"
+
+#include <string_view>
+
+#include "tutti/device/internal/policy/cores.h"
+#include "tutti/device/internal/policy/machine.h"
+#include "tutti/device/internal/policy/resolve.h"
+
+namespace tutti::device {
+
+Placement select(std::string_view spec) {
+  return internal::resolve(spec, internal::this_machine());
+}
+
+int usable_cores() { return internal::usable_cores(); }
+
+}  // namespace tutti::device
