@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -18,4 +18,24 @@ tutti_library(
         "sim.h",
     ],
     visibility = ["//device/internal:__subpackages__"],
+)
+
+tutti_library(
+    name = "sim",
+    srcs = ["sim.cc"],
+    hdrs = ["sim.h"],
+    visibility = ["//visibility:public"],
+    deps = ["//device/internal/sim"],
+)
+
+tutti_test(
+    name = "sim_test",
+    srcs = [
+        "sim_operators_test.cc",
+        "sim_streams_test.cc",
+    ],
+    deps = [
+        ":device",
+        ":sim",
+    ],
 )
