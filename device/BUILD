@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+load("//bazel:defs.bzl", "tutti_binary", "tutti_library", "tutti_script_test", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -38,4 +38,27 @@ tutti_test(
         ":device",
         ":sim",
     ],
+)
+
+tutti_test(
+    name = "policy_test",
+    gpu = True,
+    deps = [":device"],
+)
+
+tutti_binary(
+    name = "list",
+    srcs = ["list.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":device",
+        ":sim",
+        "@abseil//:flags",
+    ],
+)
+
+tutti_script_test(
+    name = "list_test",
+    src = "list_test.sh",
+    data = [":list"],
 )

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//device:__subpackages__"])
 
@@ -38,4 +38,16 @@ tutti_library(
     hdrs = ["spec.h"],
     torch = False,
     deps = ["@abseil//:strings"],
+)
+
+tutti_test(
+    name = "policy_test",
+    srcs = [
+        "cores_test.cc",
+        "resolve_test.cc",
+    ],
+    deps = [
+        ":cores",
+        ":policy",
+    ],
 )
