@@ -5,22 +5,33 @@ package(default_visibility = ["//visibility:private"])
 tutti_library(
     name = "audio",
     srcs = [
+        "cqt.cc",
+        "gammatonegram.cc",
+        "inverse_stft.cc",
         "log_mel.cc",
         "mel_spectrogram.cc",
+        "mel_stream.cc",
+        "mfcc.cc",
         "read.cc",
         "spec_augment.cc",
     ],
     hdrs = [
+        "cqt.h",
+        "framing.h",
+        "gammatonegram.h",
+        "inverse_stft.h",
         "log_mel.h",
         "mel_spectrogram.h",
+        "mel_stream.h",
+        "mfcc.h",
         "read.h",
         "spec_augment.h",
+        "stft.h",
     ],
     visibility = ["//visibility:public"],
     deps = [
+        ":decoding",
         ":spectra",
-        "@sndfile",
-        "@soxr",
     ],
 )
 
@@ -29,6 +40,7 @@ tutti_library(
     srcs = [
         "internal/clips.cc",
         "internal/filter_bank.cc",
+        "internal/fused.cc",
         "internal/spectrum.cc",
         "stft.cc",
     ],
@@ -37,8 +49,48 @@ tutti_library(
         "internal/clips.h",
         "internal/filter_bank.h",
         "internal/fourier.h",
+        "internal/fused.h",
         "internal/require.h",
         "internal/spectrum.h",
         "stft.h",
+    ],
+    deps = [":fused_kernel"],
+)
+
+tutti_library(
+    name = "fused_kernel",
+    srcs = [
+        "internal/fft_plan.cc",
+        "internal/fused_kernel.cc",
+    ],
+    hdrs = [
+        "internal/fft-inl.h",
+        "internal/fft_plan.h",
+        "internal/fused_kernel.h",
+    ],
+    torch = False,
+    deps = ["@highway//:hwy"],
+)
+
+tutti_library(
+    name = "decoding",
+    srcs = [
+        "internal/container.cc",
+        "internal/decoder.cc",
+        "internal/ffmpeg.cc",
+        "internal/file.cc",
+        "internal/resampler.cc",
+    ],
+    hdrs = [
+        "internal/container.h",
+        "internal/decoder.h",
+        "internal/ffmpeg.h",
+        "internal/file.h",
+        "internal/resampler.h",
+    ],
+    torch = False,
+    deps = [
+        "@sndfile",
+        "@soxr",
     ],
 )

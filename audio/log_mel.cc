@@ -1,30 +1,34 @@
 #include "tutti/audio/log_mel.h"
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
 #include <limits>
 
 #include "tutti/audio/internal/clips.h"
 #include "tutti/audio/internal/filter_bank.h"
 #include "tutti/audio/internal/fourier.h"
+#include "tutti/audio/internal/fused.h"
 #include "tutti/audio/internal/require.h"
-#include "tutti/audio/internal/spectrum.h"
 
 namespace tutti::audio {
 namespace {
 
 constexpr double kDeviationGuard = 1e-5;
 
+// Works in place, so that a long clip needs no second copy.
 torch::Tensor normalized(const torch::Tensor& features, const torch::Tensor& counts) {
+  if (features.is_cpu() && features.scalar_type() == torch::kFloat && !features.requires_grad()) {
+    internal::standardize_fused(features, counts, kDeviationGuard);
+    return features;
+  }
   const auto past_end = ~internal::valid_frames(counts, features.size(2));
-  const auto n = counts.view({counts.size(0), 1, 1});
+  const auto n = counts.view({counts.size(0), 1, 1}).to(features.scalar_type());
   // Measured from its first frame, a constant band is exactly zero. Otherwise the rounding of its
   // mean would be magnified by 1 / kDeviationGuard.
-  const auto shifted = (features - features.slice(2, 0, 1).detach()).masked_fill(past_end, 0);
-  const auto centred = (shifted - shifted.sum(2, true) / n.clamp_min(1)).masked_fill(past_end, 0);
-  const auto variance = centred.square().sum(2, true) / (n - 1).clamp_min(1);
-  return centred / (internal::safe_pow(variance, 0.5) + kDeviationGuard);
+  features.sub_(features.slice(2, 0, 1).detach().clone()).masked_fill_(past_end, 0);
+  features.sub_(features.sum(2, true) / n.clamp_min(1)).masked_fill_(past_end, 0);
+  // Unlike a square root, the norm has a finite gradient at zero.
+  const auto deviation = at::linalg_vector_norm(features, 2, 2, true) / (n - 1).clamp_min(1).sqrt();
+  const auto divisor = deviation + kDeviationGuard;
+  return features.requires_grad() ? features / divisor : features.div_(divisor);
 }
 
 }  // namespace

@@ -1,59 +1,102 @@
 #include "tutti/audio/read.h"
 
-#include <sndfile.h>
-#include <soxr.h>
+#include <c10/util/FunctionRef.h>
 
+#include <algorithm>
 #include <cmath>
-#include <memory>
+#include <cstdlib>
+#include <iostream>
 #include <stdexcept>
 #include <string>
-#include <vector>
 
+#include "tutti/audio/internal/decoder.h"
+#include "tutti/audio/internal/file.h"
 #include "tutti/audio/internal/require.h"
+#include "tutti/audio/internal/resampler.h"
 
 namespace tutti::audio {
+namespace {
+
+using internal::File;
+using internal::require;
+
+int64_t to_samples(double seconds, int64_t rate) {
+  return std::llround(std::min(seconds * rate, 0x1p61));
+}
+
+torch::Tensor to_tensor(internal::Samples samples) {
+  return torch::from_blob(samples.values.release(), {samples.size}, std::free, torch::kFloat);
+}
+
+Audio decode_range(const File& file, const ReadOptions& options) {
+  internal::Decoder decoder(file);
+  const int64_t rate = decoder.sample_rate();
+  const int64_t new_rate = options.sample_rate == 0 ? rate : options.sample_rate;
+  internal::Resampler resampler(rate, new_rate);
+  const int64_t first = to_samples(options.offset_seconds, rate);
+  const int64_t last = first + to_samples(options.duration_seconds.value_or(HUGE_VAL), rate);
+  decoder.skip_to(first);
+  if (decoder.position() < first) {
+    throw std::runtime_error(c10::str("ends at ", static_cast<double>(decoder.position()) / rate,
+                                      " s, before the offset of ", options.offset_seconds, " s"));
+  }
+  while (true) {
+    const auto block = decoder.next(last - decoder.position());
+    if (block.empty()) return {.samples = to_tensor(resampler.finish()), .sample_rate = new_rate};
+    resampler.push(block);
+  }
+}
+
+Audio read_named(const std::string& name, c10::function_ref<File()> open,
+                 const ReadOptions& options) {
+  require(options.sample_rate >= 0, name, ": sample_rate is ", options.sample_rate,
+          "; it cannot be negative");
+  require(options.offset_seconds >= 0, name, ": offset_seconds is ", options.offset_seconds,
+          "; it must be at least 0");
+  require(options.duration_seconds.value_or(0) >= 0, name, ": duration_seconds is ",
+          options.duration_seconds.value_or(0), "; it must be at least 0");
+  try {
+    return decode_range(open(), options);
+  } catch (const std::exception& error) {
+    throw std::runtime_error(name + ": " + error.what());
+  }
+}
+
+}  // namespace
 
 Audio read(const std::filesystem::path& path, const ReadOptions& options) {
-  const auto fail = [&](const std::string& why) {
-    return std::runtime_error(path.string() + ": " + why);
-  };
-  if (!std::filesystem::exists(path)) throw fail("No such file or directory");
-  SF_INFO info{};
-  const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(sf_open(path.c_str(), SFM_READ, &info),
-                                                           sf_close);
-  if (!file) throw fail("not audio in a known format");
-  const int64_t first = std::llround(options.offset_seconds * info.samplerate);
-  if (first != 0 && sf_seek(file.get(), first, SEEK_SET) < 0) throw fail("offset out of range");
-  int64_t wanted = info.frames;
-  if (options.duration_seconds) wanted = std::llround(*options.duration_seconds * info.samplerate);
-  std::vector<torch::Tensor> blocks = {torch::empty({0})};
-  while (wanted > 0) {
-    const auto block = torch::empty({std::min<int64_t>(wanted, 16384), info.channels});
-    const int64_t got = sf_readf_float(file.get(), block.data_ptr<float>(), block.size(0));
-    if (got <= 0) break;
-    blocks.push_back(block.slice(0, 0, got).mean(1));
-    wanted -= got;
-  }
-  const int64_t rate = options.sample_rate == 0 ? info.samplerate : options.sample_rate;
-  return {.samples = resample(torch::cat(blocks), info.samplerate, rate), .sample_rate = rate};
+  return read_named(path.string(), [&] { return File::open(path); }, options);
+}
+
+Audio read(std::istream& stream, const ReadOptions& options) {
+  return read_named(
+      &stream == &std::cin ? "standard input" : "audio stream",
+      [&] { return File::from_stream(stream); }, options);
+}
+
+Audio decode(std::span<const std::byte> bytes, const ReadOptions& options) {
+  return read_named("audio buffer", [&] { return File::from_bytes(bytes); }, options);
 }
 
 torch::Tensor resample(const torch::Tensor& samples, int64_t from_rate, int64_t to_rate) {
-  internal::require(from_rate > 0 && to_rate > 0, "resample: the rates must be positive");
-  if (from_rate == to_rate) return samples;
-  const auto in = samples.to(torch::kFloat).contiguous();
-  auto shape = in.sizes().vec();
-  const int64_t n = shape.back();
-  const int64_t m = shape.back() = (n * to_rate + from_rate / 2) / from_rate;
-  auto out = torch::zeros(shape);
-  for (int64_t row = 0; m > 0 && row < out.numel() / m; ++row) {
-    if (const char* error =
-            soxr_oneshot(from_rate, to_rate, 1, in.data_ptr<float>() + row * n, n, nullptr,
-                         out.data_ptr<float>() + row * m, m, nullptr, nullptr, nullptr, nullptr)) {
-      throw std::runtime_error(std::string("resample: ") + error);
-    }
-  }
-  return out;
+  require(samples.is_cpu() && samples.is_floating_point() && samples.dim() > 0,
+          "resample: the samples are ", samples.scalar_type(), " of shape ", samples.sizes(),
+          " on ", samples.device(), "; they must be floating point, [..., n], on the CPU");
+  const auto input = samples.detach().to(torch::kFloat).contiguous();
+  auto shape = input.sizes().vec();
+  const int64_t count = shape.back();
+  shape.back() = internal::Resampler(from_rate, to_rate).resampled_size(count);
+  const auto convert = [&](int64_t row) {
+    internal::Resampler resampler(from_rate, to_rate);
+    resampler.push(std::span(input.data_ptr<float>() + row * count, count));
+    return to_tensor(resampler.finish());
+  };
+  if (input.numel() == 0) return torch::empty(shape, torch::kFloat);
+  const int64_t rows = input.numel() / count;
+  if (rows == 1) return convert(0).view(shape);
+  const auto result = torch::empty({rows, shape.back()}, torch::kFloat);
+  for (int64_t row = 0; row < rows; ++row) result[row].copy_(convert(row));
+  return result.view(shape);
 }
 
 }  // namespace tutti::audio

@@ -2,9 +2,12 @@
 
 #include <torch/types.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <istream>
 #include <optional>
+#include <span>
 
 namespace tutti::audio {
 
@@ -21,11 +24,22 @@ struct ReadOptions {
   std::optional<double> duration_seconds = std::nullopt;
 };
 
-// Decodes a file, which is recognised by its content, and averages its channels. Thread-safe.
-// Throws std::runtime_error, starting with the path, if it cannot be read.
+// Decodes a file or a pipe, which is recognised by its content, and averages its channels. What
+// libsndfile cannot open goes through `ffmpeg` if that is on the PATH. Thread-safe.
+//
+// Throws std::invalid_argument for impossible options. Throws std::runtime_error if the audio is
+// missing, unknown, truncated or not finite, or ends before the offset. Messages start with the
+// path.
 Audio read(const std::filesystem::path& path, const ReadOptions& options = {});
 
-// Resamples [..., n] on the CPU with soxr at high quality, to float32. Not differentiable.
+// The same for the rest of a stream, such as std::cin.
+Audio read(std::istream& stream, const ReadOptions& options = {});
+
+// The same for a file's bytes.
+Audio decode(std::span<const std::byte> bytes, const ReadOptions& options = {});
+
+// Resamples [..., n] on the CPU with soxr at high quality, to float32 of the nearest length. Not
+// differentiable. Throws std::invalid_argument if the rates differ more than 256-fold.
 torch::Tensor resample(const torch::Tensor& samples, int64_t from_rate, int64_t to_rate);
 
 }  // namespace tutti::audio

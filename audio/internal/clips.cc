@@ -64,7 +64,7 @@ torch::Tensor checked_lengths(const char* module, const torch::Tensor& lengths, 
   }
   // A copy of our own, since the transfer may read it after the caller has changed theirs.
   const auto host = torch::empty({rows}, torch::kLong).copy_(lengths);
-  const int64_t* values = host.const_data_ptr<int64_t>();
+  const int64_t* values = host.data_ptr<int64_t>();
   for (int64_t row = 0; row < rows; ++row) {
     require(values[row] >= 0 && values[row] <= limit, module, ": lengths[", row, "] is ",
             values[row], "; it must be from 0 to ", limit);
@@ -101,7 +101,7 @@ int64_t Clips::frames(const Framing& framing) const {
 void Clips::require_finite() const {
   if (!waves.is_cpu()) return;
   for (int64_t row = 0; row < waves.size(0); ++row) {
-    const int64_t length = lengths.const_data_ptr<int64_t>()[row];
+    const int64_t length = lengths.data_ptr<int64_t>()[row];
     for (int64_t begin = 0; begin < length; begin += kCpuBlock) {
       const auto block = waves.detach()[row].slice(0, begin, std::min(length, begin + kCpuBlock));
       if (std::isfinite(block.sum().item<double>())) continue;
@@ -127,6 +127,11 @@ bool needs_gradient(at::TensorList tensors) {
   return at::GradMode::is_enabled() && std::ranges::any_of(tensors, [](const torch::Tensor& t) {
            return t.defined() && t.requires_grad();
          });
+}
+
+int64_t frames_in_block(const torch::Tensor& batch, const Framing& framing) {
+  const int64_t budget = batch.is_cpu() ? kCpuBlock / batch.size(0) : kAcceleratorBlock;
+  return std::max<int64_t>(16, budget / std::max(framing.size, framing.hop));
 }
 
 torch::Tensor map_frames(const Clips& clips, const Framing& framing,
@@ -157,8 +162,7 @@ torch::Tensor map_frames(const Clips& clips, const Framing& framing,
 
   // The backward of each block would fill a whole gradient for the waves.
   if (needs_gradient(clips.waves)) return compute(0, frames).contiguous();
-  const int64_t budget = clips.waves.is_cpu() ? kCpuBlock / rows : kAcceleratorBlock;
-  const int64_t step = std::max<int64_t>(16, budget / std::max(framing.size, framing.hop));
+  const int64_t step = frames_in_block(clips.waves, framing);
   const auto head = compute(0, std::min(step, frames));
   if (step >= frames) return head.contiguous();
   if (head.requires_grad()) return torch::cat({head, compute(step, frames)}, 2).contiguous();

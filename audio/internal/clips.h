@@ -57,6 +57,9 @@ torch::Tensor valid_frames(const torch::Tensor& counts, int64_t frames);
 // Whether autograd would record an operation on any of these.
 bool needs_gradient(at::TensorList tensors);
 
+// How many frames of each row of a non-empty batch to compute at a time.
+int64_t frames_in_block(const torch::Tensor& batch, const Framing& framing);
+
 // Applies `transform`, [B, n, size] -> [B, bands, n, ...], to all frames, and zeroes the result
 // past each clip's end. Long clips go in blocks, so that the temporaries stay small.
 torch::Tensor map_frames(const Clips& clips, const Framing& framing,

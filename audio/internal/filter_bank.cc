@@ -3,11 +3,13 @@
 #include <cmath>
 
 #include "tutti/audio/internal/fourier.h"
+#include "tutti/audio/internal/fused.h"
 #include "tutti/audio/internal/require.h"
 
 namespace tutti::audio::internal {
 
 torch::Tensor FilterBank::apply(const Clips& clips, const Framing& framing) const {
+  if (can_fuse(*this, clips, framing)) return apply_fused(*this, clips, framing);
   const FullPrecision full_precision;
   const auto weights = basis.to(clips.feature_type()).t();
   return map_frames(clips, framing, [&](const torch::Tensor& frames) {

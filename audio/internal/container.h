@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tutti/audio/internal/file.h"
+
+// What libsndfile does not tell about a file.
+namespace tutti::audio::internal {
+
+// The format's name by its first bytes, for messages. Empty if it is unknown.
+std::string format_name(const File& file);
+
+// Bytes that the decoder should see in place of the file's own.
+struct Patch {
+  int64_t offset = 0;
+  std::string bytes = {};
+};
+
+// Compares the size that a WAV, RF64, AIFF, AU or SPHERE header declares with the file's. Throws
+// std::runtime_error if the file is truncated. A program that writes to a pipe cannot know the
+// size and declares a placeholder; the patch corrects that.
+Patch check_declared_size(const File& file);
+
+}  // namespace tutti::audio::internal

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <soxr.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <span>
+
+namespace tutti::audio::internal {
+
+struct Samples {
+  std::unique_ptr<float, decltype(&std::free)> values{nullptr, std::free};
+  int64_t size = 0;
+};
+
+// Collects blocks of one channel at another rate, or unchanged at the same rate.
+class Resampler {
+ public:
+  // Throws std::invalid_argument unless the rates are positive and differ at most 256-fold.
+  Resampler(int64_t from_rate, int64_t to_rate);
+
+  void push(std::span<const float> block);
+
+  // The samples that `count` give in all.
+  int64_t resampled_size(int64_t count) const;
+
+  // Call it once, last.
+  Samples finish();
+
+ private:
+  void reserve(int64_t more);
+  // A null block drains the filter.
+  void convert(const float* block, int64_t count);
+
+  double ratio_;
+  std::unique_ptr<soxr, decltype(&soxr_delete)> converter_{nullptr, soxr_delete};
+  Samples samples_;
+  int64_t capacity_ = 0;
+  int64_t received_ = 0;
+};
+
+}  // namespace tutti::audio::internal
