@@ -58,20 +58,37 @@ std::vector<Tensor> forward_and_backward(const Function& function, torch::Device
   return {y, x.grad()};
 }
 
-Tensor integers(std::vector<int64_t> values, const Tensor& beside) {
-  return torch::tensor(std::move(values)).to(beside.device()) + 0;
+Tensor integers(const std::vector<int64_t>& values, const Tensor& beside) {
+  return torch::tensor(values).to(beside.device()) + 0;
 }
 
 std::map<std::string, Function> functions() {
   using X = const Tensor&;
   return {
+      {"activations",
+       [](X x) {
+         return torch::glu(torch::mish(torch::silu(torch::gelu(x.prelu(x[0][0][0]))))) +
+                torch::log_sigmoid(x).logcumsumexp(2).slice(2, 4);
+       }},
       {"attention",
        [](X x) { return torch::scaled_dot_product_attention(x, x.cos(), x, {}, 0, true); }},
       {"cat", [](X x) { return torch::cat({x, x.flip(1), torch::stack({x[0], x[2]})}); }},
+      {"channels last",
+       [](X x) {
+         const Tensor images = x.view({2, 2, 6, 8}).contiguous(torch::MemoryFormat::ChannelsLast);
+         return torch::max_pool2d(torch::conv2d(images, images.slice(3, 0, 3), {}, 1, 1), 2);
+       }},
       {"complex",
        [](X x) {
          const Tensor z = torch::complex(x, x.cos());
          return torch::view_as_real(z.conj().matmul(z.mT()) * z.conj().sum()) * 1e-3;
+       }},
+      {"counting",
+       [](X x) {
+         const Tensor best = x.argmax(2).flatten();
+         return x * torch::bincount(best, {}, 8) + torch::one_hot(best).sum() +
+                std::get<0>(torch::_unique2(best)).sum() + best.repeat_interleave(best).sum() +
+                torch::isin(best, best + 1).sum() + torch::histc(x.detach(), 8);
        }},
       {"ctc",
        [](X x) {
@@ -79,12 +96,18 @@ std::map<std::string, Function> functions() {
          return torch::ctc_loss(x.transpose(0, 1).log_softmax(2), targets,
                                 torch::tensor({6, 6, 5, 4}), integers({2, 2, 2, 2}, x));
        }},
+      {"distances", [](X x) { return torch::cdist(x, x.cos()) + torch::pdist(x[0]).sum(); }},
       {"double backward",
        [](X x) {
          const Tensor y = torch::conv1d(x, x.slice(2, 0, 3)).tanh().sum();
          return torch::autograd::grad({y}, {x}, {}, true, true)[0];
        }},
       {"embedding", [](X x) { return torch::embedding(x[0], integers({5, 1, 1}, x)); }},
+      {"embedding_bag",
+       [](X x) {
+         return std::get<0>(
+             torch::embedding_bag(x[0], integers({5, 1, 1, 2}, x), integers({0, 3}, x), false, 1));
+       }},
       {"factories",
        [](X x) {
          return x * torch::arange(8, x.options()) + torch::eye(6, 8, x.options()) +
@@ -101,6 +124,12 @@ std::map<std::string, Function> functions() {
        }},
       {"index", [](X x) { return x.index({integers({3, 0}, x), torch::tensor({1, 5})}); }},
       {"index_put", [](X x) { return x.index_put({integers({3, 1}, x)}, x[0], true); }},
+      {"interpolation",
+       [](X x) {
+         const Tensor grid = x.view({1, 4, 24, 2}).tanh();
+         return torch::upsample_linear1d(x, {24}, false).sum(1) +
+                torch::grid_sampler(x.unsqueeze(0), grid, 0, 0, false);
+       }},
       {"linalg", [](X x) { return torch::linalg_cholesky(x.matmul(x.mT())); }},
       {"losses",
        [](X x) {
@@ -110,14 +139,37 @@ std::map<std::string, Function> functions() {
        }},
       {"mask", [](X x) { return x.index({x > 0}) + x.masked_select(x > 0); }},
       {"masked assignment", [](X x) { return x.index_put({x > 0}, x.index({x > 0}) * 2); }},
+      {"normalisation",
+       [](X x) {
+         return torch::instance_norm(x, {}, {}, {}, {}, true, 0.1, 1e-5, false) +
+                torch::rms_norm(x, {8}) + torch::_weight_norm(x, x.mean({1, 2}, true));
+       }},
+      {"packed sequences",
+       [](X x) {
+         nn::LSTM lstm(nn::LSTMOptions(8, 4).proj_size(2));
+         lstm->to(x.device(), torch::kDouble);
+         const auto packed =
+             nn::utils::rnn::pack_padded_sequence(x, torch::tensor({2, 6, 1, 4}), true, false);
+         return std::get<0>(nn::utils::rnn::pad_packed_sequence(
+             std::get<0>(lstm->forward_with_packed_input(packed))));
+       }},
       {"pad", [](X x) { return torch::pad(x, {2, 1}, "reflect").unfold(2, 3, 2); }},
       {"pooling",
        [](X x) { return torch::max_pool1d(x, 2) + torch::avg_pool2d(x, {1, 2}, {1, 2}); }},
+      {"sampling",
+       [](X x) {
+         torch::manual_seed(3);
+         return x.gather(2, x[0].softmax(1).multinomial(3).unsqueeze(0)) *
+                torch::bernoulli(x.sigmoid().detach()).sum();
+       }},
+      {"scatter",
+       [](X x) { return x.scatter_reduce(2, std::get<1>(x.topk(8)), x.cos(), "amax").roll(1); }},
       {"sort", [](X x) { return std::get<0>(x.sort(1)).cumsum(2).gather(2, x.argsort()); }},
       {"stft",
        [](X x) {
          const Tensor window = torch::hann_window(16, x.options());
-         return torch::stft(x.flatten(1), 16, 4, 16, window, false, true, true).abs();
+         const Tensor z = torch::stft(x.flatten(1), 16, 4, 16, window, false, true, true);
+         return torch::istft(z * z.abs(), 16, 4, 16, window);
        }},
   };
 }
@@ -193,6 +245,19 @@ TEST_P(SimOperators, EveryTypeComputesAndTravels) {
     const Tensor x = torch::arange(6).view({2, 3}).t().to(type);
     expect_same((x.to(first_) * x.to(first_)).to(second_) * 2.5, x * x * 2.5);
   }
+}
+
+TEST_P(SimOperators, RoundingDoesNotDependOnTheCallersThreads) {
+  const Tensor x = torch::randn({1 << 20}).to(first_);
+  const auto reduce = [&](int threads) {
+    torch::set_num_threads(threads);
+    const Tensor results = torch::stack({x.sum(), x.dot(x)}).cpu();
+    EXPECT_EQ(torch::get_num_threads(), threads);
+    return results;
+  };
+  const int threads = torch::get_num_threads();
+  EXPECT_TRUE(reduce(1).equal(reduce(3)));
+  torch::set_num_threads(threads);
 }
 
 TEST_P(SimOperators, MixedDevicesAreRefused) {

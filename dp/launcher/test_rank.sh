@@ -5,8 +5,8 @@ roles=("$@")
 
 ready() { echo $$ >"tmp.$RANK" && mv "tmp.$RANK" "pid.$RANK"; }
 await_others() {
-  for ((rank = 0; rank < WORLD_SIZE; rank++)); do
-    until [[ -e pid.$rank ]]; do sleep 0.02; done
+  for ((other = 0; other < WORLD_SIZE; other++)); do
+    until [[ -e pid.$other ]]; do sleep 0.02; done
   done
 }
 idle() { while true; do sleep 0.05; done; }

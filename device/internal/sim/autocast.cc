@@ -63,7 +63,7 @@ void register_policy(torch::Library& library, std::initializer_list<const char*>
 }  // namespace
 
 void register_autocast(torch::Library& library) {
-#define TUTTI_NAME(op, ...) #op __VA_OPT__("." #__VA_ARGS__),
+#define TUTTI_NAME(op, ...) (#op __VA_OPT__("." #__VA_ARGS__)),
   register_policy<CastPolicy::lower_precision_fp>(library,
                                                   {AT_FORALL_LOWER_PRECISION_FP(TUTTI_NAME)});
   register_policy<CastPolicy::fp32>(library, {AT_FORALL_FP32(TUTTI_NAME)});

@@ -53,7 +53,7 @@ const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef sizes,
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format ", *format);
   if (self.sizes() != sizes) set_geometry(self, sizes, c10::contiguous_strides(sizes));
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature
 }
 
 at::Tensor& set_storage(at::Tensor& self, c10::Storage storage, int64_t offset,
