@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_binary", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -92,5 +92,64 @@ tutti_library(
     deps = [
         "@sndfile",
         "@soxr",
+    ],
+)
+
+tutti_library(
+    name = "test_util",
+    testonly = True,
+    hdrs = [
+        "test_files.h",
+        "test_util.h",
+    ],
+    deps = [
+        "@googletest//:gtest",
+        "@sndfile",
+    ],
+)
+
+tutti_test(
+    name = "audio_test",
+    srcs = [
+        "fused_test.cc",
+        "golden_test.cc",
+        "modules_test.cc",
+        "options_test.cc",
+        "transforms_test.cc",
+    ],
+    data = [
+        "testdata/golden.jsonl",
+        "testdata/golden.safetensors",
+    ],
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":audio",
+        ":spectra",
+        ":test_util",
+        "//device:sim",
+        "//tests/support:devices",
+        "//train:json",
+        "//train:precision",
+        "//train:safetensors",
+        "@highway//:hwy",
+    ],
+)
+
+tutti_test(
+    name = "read_test",
+    deps = [
+        ":audio",
+        ":test_util",
+        "@sndfile",
+    ],
+)
+
+tutti_test(
+    name = "formats_test",
+    tags = ["data"],
+    deps = [
+        ":audio",
+        ":test_util",
     ],
 )

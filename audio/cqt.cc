@@ -123,7 +123,7 @@ torch::Tensor CqtImpl::forward(const torch::Tensor& waves, const torch::Tensor& 
     std::vector<torch::Tensor> parts;
     for (const auto& group : groups) {
       const auto middle = frames.narrow(2, (framing.size - group.size(2)) / 2, group.size(2));
-      parts.push_back(internal::correlate(middle, group).as(options_.format));
+      parts.push_back(internal::correlate(middle, group, options_.trainable).as(options_.format));
     }
     return torch::cat(parts, 1);
   });

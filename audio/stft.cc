@@ -60,15 +60,15 @@ Framing framing_of(const char* module, const StftOptions& options) {
           .drop_last = options.drop_last_frame};
 }
 
-Spectrum correlate(const torch::Tensor& frames, const torch::Tensor& kernels) {
+Spectrum correlate(const torch::Tensor& frames, const torch::Tensor& kernels, bool trainable) {
   // A matrix product, since cuDNN's convolutions round to TF32 by default.
   const auto rows = kernels.to(frames.scalar_type()).flatten(0, 1);
   const auto both = torch::matmul(frames.contiguous(), rows.t()).transpose(1, 2).chunk(2, 1);
-  return {.real = both[0], .imag = both[1]};
+  return {.real = both[0], .imag = both[1], .trainable = trainable};
 }
 
 Spectrum transform(const StftImpl& stft, const torch::Tensor& frames) {
-  if (stft.kernels.defined()) return correlate(frames, stft.kernels);
+  if (stft.kernels.defined()) return correlate(frames, stft.kernels, stft.options().trainable);
   const auto parts = torch::view_as_real(at::fft_rfft(frames * stft.window.to(frames.dtype())))
                          .slice(2, 0, bin_count(stft.options()))
                          .transpose(1, 2)

@@ -27,7 +27,7 @@ StftOptions stft_options(const Options& options) {
 }
 
 // The spectrum of `frames`, [B, n, size], under `kernels`, [2, bins, size].
-Spectrum correlate(const torch::Tensor& frames, const torch::Tensor& kernels);
+Spectrum correlate(const torch::Tensor& frames, const torch::Tensor& kernels, bool trainable);
 
 // The spectrum of `frames`, [B, n, n_fft].
 Spectrum transform(const StftImpl& stft, const torch::Tensor& frames);

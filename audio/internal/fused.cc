@@ -3,11 +3,13 @@
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 #include <c10/util/FunctionRef.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -31,6 +33,15 @@ void on_threads(int64_t values, c10::function_ref<void()> work) {
   const auto slots = torch::empty({threads}, torch::kByte);
   at::TensorIteratorConfig().add_const_input(slots).build().for_each(
       [&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
+}
+
+// Faulting in fresh small pages takes a third as long as computing what goes in them.
+void prefer_huge_pages(const torch::Tensor& tensor) {
+  constexpr size_t kHugePage = size_t{1} << 21;
+  void* start = tensor.data_ptr();
+  size_t bytes = tensor.nbytes();
+  if (std::align(kHugePage, kHugePage, start, bytes) == nullptr) return;
+  ::madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 // Read from the tensor in every call, since training or a checkpoint may have changed it.
@@ -86,6 +97,7 @@ torch::Tensor apply_fused(const FilterBank& bank, const Clips& clips, const Fram
   const int64_t bands = basis.size(0);
   const int64_t frames = clips.frames(framing);
   auto features = torch::empty({rows, bands, frames}, torch::kFloat);
+  prefer_huge_pages(features);
 
   const float* samples = waves.data_ptr<float>();
   const int64_t row_stride = waves.stride(0);

@@ -15,6 +15,7 @@
 #define HWY_TARGET_INCLUDE "audio/internal/fused_kernel.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
+#include <hwy/cache_control.h>
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
@@ -23,6 +24,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace tutti::audio::internal::HWY_NAMESPACE {
 namespace {
+
+// Floats in a cache line.
+constexpr int64_t kLine = 16;
 
 // Writes positions [begin, begin + count) of the clip, pre-emphasised and then padded.
 void pad_into(const Recipe& recipe, std::span<const float> clip, int64_t begin, int64_t count,
@@ -105,17 +109,26 @@ HWY_INLINE Vector filter(const Recipe::Band& band, const float* power) {
   const float* bins = power + band.first_bin * kLanes;
   const float* weights = band.weights.data();
   const auto count = std::ssize(band.weights);
-  // Two sums hide some of the latency.
-  Vector even = hn::Zero(d);
-  Vector odd = hn::Zero(d);
+  const auto add_bin = [&](int64_t k, Vector sum) HWY_ATTR {
+    return hn::MulAdd(splat(weights[k]), hn::Load(d, bins + k * kLanes), sum);
+  };
+  // Several sums hide the latency.
+  Vector sum0 = hn::Zero(d);
+  Vector sum1 = sum0;
+  Vector sum2 = sum0;
+  Vector sum3 = sum0;
   int64_t k = 0;
   HWY_UNROLL(1)
-  for (; k + 1 < count; k += 2) {
-    even = hn::MulAdd(splat(weights[k]), hn::Load(d, bins + k * kLanes), even);
-    odd = hn::MulAdd(splat(weights[k + 1]), hn::Load(d, bins + (k + 1) * kLanes), odd);
+  for (; k + 4 <= count; k += 4) {
+    sum0 = add_bin(k, sum0);
+    sum1 = add_bin(k + 1, sum1);
+    sum2 = add_bin(k + 2, sum2);
+    sum3 = add_bin(k + 3, sum3);
   }
-  if (k < count) even = hn::MulAdd(splat(weights[k]), hn::Load(d, bins + k * kLanes), even);
-  return even + odd;
+  if (k < count) sum0 = add_bin(k, sum0);
+  if (k + 1 < count) sum1 = add_bin(k + 1, sum1);
+  if (k + 2 < count) sum2 = add_bin(k + 2, sum2);
+  return (sum0 + sum1) + (sum2 + sum3);
 }
 
 }  // namespace
@@ -154,7 +167,16 @@ bool run_tiles(const Recipe& recipe, std::span<const float> clip, int64_t first,
 
     const int64_t count = std::min(kLanes, last - frame);
     float* to = out + frame;
+    // The processor foresees neither the transposing loads nor the stores to many rows. Asking
+    // for a little with each band keeps its queue of misses short.
+    int64_t ahead = begin + span + kLanes * hop;
+    const int64_t far_end = std::min(ahead + kLanes * hop, std::ssize(clip));
+    const int64_t next_line = frame + 2 * kLine < last ? 2 * kLine : 0;
     for (const auto& band : recipe.bands) {
+      for (int line = 0; line < 2 && ahead < far_end; ++line, ahead += kLine) {
+        hwy::Prefetch(clip.data() + ahead);
+      }
+      hwy::Prefetch(to + next_line);
       Vector value = filter(band, power) * undouble;
       if (guard > 0) value = hn::Log(d, hn::ZeroIfNegative(value) + splat(guard));
       if (count == kLanes) {

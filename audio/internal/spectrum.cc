@@ -39,15 +39,14 @@ torch::Tensor centred(const torch::Tensor& window, int64_t size) {
   return torch::constant_pad_nd(window, {spare / 2, spare - spare / 2});
 }
 
-torch::Tensor safe_pow(const torch::Tensor& x, double exponent) {
-  if (exponent == 1) return x;
-  if (!x.requires_grad()) return x.pow(exponent);
-  const auto zero = x == 0;
-  return x.masked_fill(zero, 1).pow(exponent).masked_fill(zero, 0);
-}
-
 torch::Tensor Spectrum::power(double exponent) const {
-  return safe_pow(torch::addcmul(real * real, imag, imag), exponent / 2);
+  auto square = torch::addcmul(real * real, imag, imag);
+  if (trainable) square += 1e-8;
+  if (exponent == 2) return square;
+  if (!square.requires_grad()) return square.pow(exponent / 2);
+  // The true gradient at zero may be infinite.
+  const auto zero = square == 0;
+  return square.masked_fill(zero, 1).pow(exponent / 2).masked_fill(zero, 0);
 }
 
 torch::Tensor Spectrum::as(SpectrumFormat format) const {

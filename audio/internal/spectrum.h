@@ -14,13 +14,12 @@ torch::Tensor make_window(Window window, int64_t length, bool symmetric);
 // `window` in the middle of `size` zeros.
 torch::Tensor centred(const torch::Tensor& window, int64_t size);
 
-// x^exponent for x >= 0, with a gradient of zero at zero, where the true one may be infinite.
-torch::Tensor safe_pow(const torch::Tensor& x, double exponent);
-
 // The two parts of a spectrum, each [B, bins, frames].
 struct Spectrum {
   torch::Tensor real;
   torch::Tensor imag;
+  // As in nnAudio, trainable kernels add 1e-8 to |z|^2.
+  bool trainable = false;
 
   // |z|^exponent
   torch::Tensor power(double exponent) const;
