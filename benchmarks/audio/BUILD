@@ -1,0 +1,20 @@
+load("//bazel:defs.bzl", "tutti_binary")
+
+package(default_visibility = ["//visibility:private"])
+
+tutti_binary(
+    name = "audio",
+    srcs = ["audio_benchmark.cc"],
+    deps = [
+        "//audio",
+        "@google_benchmark//:benchmark_main",
+        "@sndfile",
+    ],
+)
+
+# Tutti's side of compare_mel.py.
+tutti_binary(
+    name = "mel_timer",
+    srcs = ["mel_timer.cc"],
+    deps = ["//audio"],
+)
