@@ -16,12 +16,6 @@ def tutti_dependencies():
         subdirectory = "targets/x86_64-linux",
         libraries = [library("headers", ["."], [])],
     )
-    prefix_repository(
-        name = "nccl",
-        variable = "TUTTI_CUDA_PREFIX",
-        optional = True,
-        libraries = [library("headers", ["nccl.h"], [])],
-    )
     prefix_repository(name = "abseil", libraries = [
         _abseil("strings", ["strings", "strings_internal", "str_format_internal", "int128", "base", "throw_delegate", "raw_logging_internal"]),
         _abseil("flags", [

@@ -5,9 +5,16 @@ package(default_visibility = ["//visibility:private"])
 tutti_library(
     name = "device",
     srcs = ["policy.cc"],
-    hdrs = ["policy.h"],
+    hdrs = [
+        "policy.h",
+        "to_device.h",
+    ],
     visibility = ["//visibility:public"],
-    deps = ["//device/internal/policy"],
+    deps = [
+        "//device/internal:link",
+        "//device/internal:walk",
+        "//device/internal/policy",
+    ],
 )
 
 # Lets the internal packages name the public types without a cycle.

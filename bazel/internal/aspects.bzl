@@ -1,5 +1,6 @@
 """Aspects that need each source file's compile command."""
 
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":toolchain.bzl", "CC_TOOLCHAIN", "compile_command")
 
@@ -7,7 +8,8 @@ def _sources(target, ctx):
     """Returns the target's .cc files, the command that compiles them, and what that reads."""
     if ctx.rule.kind != "cc_library" or target.label.workspace_name:
         return [], [], depset()
-    context = target[CcInfo].compilation_context
+    infos = [dep[CcInfo] for dep in [target] + ctx.rule.attr.implementation_deps]
+    context = cc_common.merge_compilation_contexts(compilation_contexts = [info.compilation_context for info in infos])
     extra = ctx.rule.attr.additional_compiler_inputs
     command = compile_command(ctx, context) + [ctx.expand_location(option, extra) for option in ctx.rule.attr.copts]
     inputs = depset(ctx.rule.files.srcs + ctx.rule.files.additional_compiler_inputs, transitive = [context.headers])

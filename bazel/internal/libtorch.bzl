@@ -21,8 +21,10 @@ cc_library(
 
 cc_library(
     name = "nccl",
+    hdrs = glob(["nccl/*.h"], allow_empty = True),
+    includes = ["nccl"],
     linkopts = {nccl},
-    deps = [":cuda", "@nccl//:headers"],
+    deps = [":cuda"],
 )
 """
 
@@ -83,6 +85,9 @@ def _libtorch_repository_impl(ctx):
         folders = [lib] + wheels + [ctx.path(pinned).get_child("lib")]
         cuda = [lib.get_child("libtorch_cuda.so"), lib.get_child("libc10_cuda.so")] + _find_library("libcudart", folders)
         nccl = _find_library("libnccl", folders)
+
+        # c10d's classes embed NCCL's structs, so the header must match the library if it can.
+        ctx.symlink(_first([folder.dirname.get_child("include/nccl.h") for folder in folders]), "nccl/nccl.h")
 
     ctx.file("BUILD", BUILD_HEADER + _BUILD.format(
         api = _API,

@@ -1,0 +1,25 @@
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = [
+    "//device:__subpackages__",
+    "//dp:__subpackages__",
+])
+
+tutti_library(
+    name = "link",
+    srcs = ["link.cc"],
+    hdrs = [
+        "link.h",
+        "streams.h",
+    ],
+)
+
+tutti_library(
+    name = "walk",
+    srcs = ["visitor.cc"],
+    hdrs = [
+        "fields.h",
+        "visitor.h",
+        "walk.h",
+    ],
+)
