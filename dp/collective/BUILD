@@ -1,0 +1,89 @@
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//visibility:private"])
+
+tutti_library(
+    name = "collective",
+    srcs = [
+        "collectives.cc",
+        "internal/fabric.cc",
+        "internal/fan_out.cc",
+        "internal/peers.cc",
+        "internal/rendezvous.cc",
+        "process_group.cc",
+    ],
+    hdrs = [
+        "collectives.h",
+        "internal/fabric.h",
+        "internal/fan_out.h",
+        "internal/peers.h",
+        "internal/rendezvous.h",
+        "internal/waiter.h",
+        "process_group.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":backend",
+        ":c10d",
+        ":nccl",
+        "//device/internal:link",
+    ],
+)
+
+tutti_library(
+    name = "backend",
+    hdrs = ["internal/backend.h"],
+)
+
+tutti_library(
+    name = "c10d",
+    srcs = [
+        "internal/c10d_backend.cc",
+        "internal/gloo_group.cc",
+        "internal/store.cc",
+    ],
+    hdrs = [
+        "internal/c10d_backend.h",
+        "internal/store.h",
+    ],
+    implementation_deps = [":gloo_stand_in"],
+    deps = [
+        ":backend",
+        ":launch_environment",
+        "//device/internal:link",
+    ],
+)
+
+tutti_library(
+    name = "gloo_stand_in",
+    includes = ["internal/gloo_stand_in"],
+    textual_hdrs = glob(["internal/gloo_stand_in/**"]),
+    torch = False,
+)
+
+tutti_library(
+    name = "launch_environment",
+    srcs = ["internal/launch_environment.cc"],
+    hdrs = ["internal/launch_environment.h"],
+    implementation_deps = ["@abseil//:strings"],
+    torch = False,
+)
+
+tutti_library(
+    name = "nccl",
+    srcs = select({
+        "//bazel:cuda": [
+            "internal/nccl_devices.cc",
+            "internal/nccl_group.cc",
+        ],
+        "//conditions:default": ["internal/no_nccl.cc"],
+    }),
+    hdrs = ["internal/nccl.h"],
+    deps = [
+        ":backend",
+        ":c10d",
+    ] + select({
+        "//bazel:cuda": ["@libtorch//:nccl"],
+        "//conditions:default": [],
+    }),
+)

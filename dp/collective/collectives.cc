@@ -1,0 +1,104 @@
+#include "tutti/dp/collective/collectives.h"
+
+#include <ATen/Functions.h>
+#include <torch/csrc/autograd/functions/utils.h>
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "tutti/dp/collective/internal/fan_out.h"
+#include "tutti/dp/collective/internal/rendezvous.h"
+
+namespace tutti::dp {
+namespace {
+
+using internal::Seat;
+
+at::Tensor gather(const std::string& label, const at::Tensor& rows);
+
+// For a replica that runs its own backward: meets the others there, to sum their gradients.
+class GatherBackward final : public torch::autograd::Node {
+ public:
+  GatherBackward(const at::Tensor& rows, std::string label, int64_t offset)
+      : Node(torch::autograd::collect_next_edges(rows)),
+        label_(std::move(label)),
+        offset_(offset),
+        rows_(rows.size(0)) {}
+
+ private:
+  std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) override {
+    if (!Seat::current()) {
+      throw std::logic_error(
+          "a tensor made inside DataParallel::backward was differentiated outside it");
+    }
+    const auto gradient = gradients[0].defined() ? gradients[0] : input_metadata(0).zeros_like();
+    return {gather("the gradient of " + label_, gradient.unsqueeze(0))
+                .sum(0)
+                .narrow(0, offset_, rows_)};
+  }
+
+  std::string label_;
+  int64_t offset_;
+  int64_t rows_;
+};
+
+at::Tensor gather(const std::string& label, const at::Tensor& rows) {
+  auto& seat = *Seat::current();
+  const internal::NoAutocast no_autocast;
+  std::string what = label + " on " + c10::toString(rows.scalar_type()) + " [*";
+  for (const auto size : rows.sizes().slice(1)) what += ", " + std::to_string(size);
+  what += "]";
+  if (!seat.rendezvous.options().own_backward) {
+    return seat.rendezvous.gather(seat.index, what, rows).all;
+  }
+  auto [all, offset] = seat.rendezvous.gather(seat.index, what, rows.detach());
+  if (torch::autograd::compute_requires_grad(rows)) {
+    all = all.variable_data();
+    torch::autograd::set_history(all, std::make_shared<GatherBackward>(rows, label, offset));
+    seat.outputs.push_back(all);
+  }
+  return all;
+}
+
+bool is_alone() { return !Seat::current() || Seat::current()->rendezvous.is_alone(); }
+
+void check_dense(const char* function, const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.layout() != at::kStrided) {
+    throw std::invalid_argument(c10::str("dp::", function, " needs a defined, dense tensor"));
+  }
+}
+
+}  // namespace
+
+at::Tensor internal::all_gather_as(const char* name, const at::Tensor& tensor) {
+  if (is_alone()) return tensor;
+  return gather(name + (" (collective " + std::to_string(++Seat::current()->collectives) + ")"),
+                tensor);
+}
+
+at::Tensor all_reduce(const at::Tensor& tensor) {
+  check_dense("all_reduce", tensor);
+  const internal::NoAutocast no_autocast;
+  return internal::all_gather_as("all_reduce", tensor.unsqueeze(0))
+      .sum(0, false, tensor.scalar_type());
+}
+
+at::Tensor all_gather(const at::Tensor& tensor) {
+  check_dense("all_gather", tensor);
+  if (tensor.dim() == 0) {
+    throw std::invalid_argument(
+        "dp::all_gather joins along axis 0, so unsqueeze a 0-d tensor first");
+  }
+  return internal::all_gather_as("all_gather", tensor);
+}
+
+void barrier() { internal::all_gather_as("barrier", at::empty({0}, at::kByte)); }
+
+size_t replica_index() {
+  const auto* seat = Seat::current();
+  return seat ? seat->rendezvous.replica(seat->index) : 0;
+}
+
+}  // namespace tutti::dp

@@ -1,0 +1,25 @@
+#define USE_C10D_GLOO
+
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include <cstdlib>
+
+#include "tutti/dp/collective/internal/c10d_backend.h"
+
+namespace tutti::dp::internal {
+
+std::unique_ptr<Backend> make_gloo_group(const Membership& membership) {
+  using Gloo = c10d::ProcessGroupGloo;
+  c10::intrusive_ptr<Gloo::Options> options;
+  if (membership.loopback && std::getenv("GLOO_SOCKET_IFNAME") == nullptr) {
+    options = Gloo::Options::create(membership.timeout);
+    options->devices.push_back(Gloo::createDeviceForHostname("127.0.0.1"));
+  } else {
+    options = Gloo::Options::create_default(membership.timeout);
+  }
+  return adapt_c10d(
+      c10::make_intrusive<Gloo>(membership.store, membership.rank, membership.size, options),
+      membership, c10::kCPU);
+}
+
+}  // namespace tutti::dp::internal

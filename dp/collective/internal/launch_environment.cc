@@ -1,0 +1,71 @@
+#include "tutti/dp/collective/internal/launch_environment.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+
+#include <optional>
+#include <stdexcept>
+
+namespace tutti::dp::internal {
+namespace {
+
+struct Launcher {
+  const char* rank;
+  const char* size;
+  // Equal to the size if all ranks are on this machine.
+  const char* local_size;
+};
+
+// A batch script has SLURM_PROCID without being a rank, so only srun's size variable counts.
+constexpr Launcher kLaunchers[] = {
+    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"},
+};
+
+}  // namespace
+
+LaunchEnvironment read_launch_environment(const std::function<const char*(const char*)>& lookup) {
+  const auto text = [&](const char* name) {
+    const char* value = lookup(name);
+    return std::string(absl::StripAsciiWhitespace(value ? value : ""));
+  };
+  const auto number = [&](const char* name, int least, int most) -> std::optional<int> {
+    int value = 0;
+    if (text(name).empty()) return std::nullopt;
+    if (absl::SimpleAtoi(text(name), &value) && value >= least && value <= most) return value;
+    throw std::invalid_argument(absl::StrCat("the environment variable ", name, " is '", text(name),
+                                             "'; it must be a whole number from ", least, " to ",
+                                             most));
+  };
+  if (!text("RANK").empty() && text("WORLD_SIZE").empty()) {
+    throw std::invalid_argument("the environment variable RANK is set but WORLD_SIZE is not");
+  }
+
+  LaunchEnvironment result;
+  for (const auto& launcher : kLaunchers) {
+    const auto size = number(launcher.size, 1, kMaxRanks);
+    if (!size) continue;
+    const auto rank = number(launcher.rank, 0, *size - 1);
+    if (*size == 1) break;
+    if (!rank) {
+      throw std::invalid_argument(absl::StrCat("the environment variable ", launcher.size,
+                                               " is set but ", launcher.rank, " is not"));
+    }
+    result.rank = *rank;
+    result.size = *size;
+    if (!text("MASTER_ADDR").empty()) {
+      result.address = text("MASTER_ADDR");
+    } else if (text(launcher.local_size) != text(launcher.size)) {
+      throw std::invalid_argument("set the environment variable MASTER_ADDR to rank 0's host");
+    }
+    result.port = number("MASTER_PORT", 1, 65535).value_or(result.port);
+    result.agent_store = text("TORCHELASTIC_USE_AGENT_STORE") == "True";
+    result.restarts = number("TORCHELASTIC_RESTART_COUNT", 0, 1 << 30).value_or(0);
+    break;
+  }
+  return result;
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,34 @@
+#define USE_C10D_NCCL
+
+#include <ATen/cuda/CUDAContext.h>
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
+#include <cstdlib>
+
+#include "tutti/dp/collective/internal/c10d_backend.h"
+#include "tutti/dp/collective/internal/nccl.h"
+
+namespace tutti::dp::internal {
+
+std::string nccl_identity(c10::Device device) {
+  if (!device.is_cuda()) return "";
+  const auto& uuid = at::cuda::getDeviceProperties(device.index())->uuid;
+  // NCCL takes processes with different host ids for different machines.
+  const char* host = std::getenv("NCCL_HOSTID");
+  return std::string(uuid.bytes, sizeof(uuid.bytes)) + (host ? host : "");
+}
+
+std::unique_ptr<Backend> make_nccl_group(const Membership& membership) {
+  // By default c10d's watchdog kills the process. In mode 2 it only aborts the communicator, and we
+  // throw. The variable is the only way to ask for that.
+  setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", /*overwrite=*/0);
+  setenv("TORCH_NCCL_RETHROW_CUDA_ERRORS", "0", /*overwrite=*/0);
+  setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*overwrite=*/0);
+  auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+  options->timeout = membership.timeout;
+  return adapt_c10d(c10::make_intrusive<c10d::ProcessGroupNCCL>(membership.store, membership.rank,
+                                                                membership.size, options),
+                    membership, c10::kCUDA);
+}
+
+}  // namespace tutti::dp::internal

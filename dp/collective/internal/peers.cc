@@ -1,0 +1,143 @@
+#include "tutti/dp/collective/internal/peers.h"
+
+#include <ATen/Functions.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "tutti/device/internal/link.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+enum State : int64_t { kBegin = 1, kGather, kEnd, kIdle, kFailed };
+
+int64_t hash_of(const std::string& text) {
+  return static_cast<int64_t>(std::hash<std::string>()(text));
+}
+
+}  // namespace
+
+struct Peers::Header {
+  State state;
+  int64_t what = 0;
+  int64_t rows = 0;
+  int64_t bytes = 0;
+};
+
+Peers::Peers(ProcessGroup group, c10::Device device)
+    : group_(std::move(group)),
+      device_(device),
+      bulk_(group_.connect(device)),
+      activations_(group_.connect(device)) {}
+
+std::vector<Peers::Header> Peers::exchange(Header own, const std::string& what,
+                                           const std::exception_ptr& failure) try {
+  own.what = hash_of(what);
+  if (failure) own.state = kFailed;
+  std::vector<Header> headers(group_.size(), Header{});
+  headers[group_.rank()] = own;
+  {
+    const c10::InferenceMode normal(false);
+    const auto words = static_cast<int64_t>(headers.size() * sizeof(Header) / sizeof(int64_t));
+    const auto mine = at::from_blob(headers.data(), {words}, at::kLong);
+    // Gloo may still hold its tensor after a time-out.
+    const auto all = mine.clone();
+    host().reduce({all})();
+    mine.copy_(all);
+  }
+
+  const auto failed = std::ranges::find(headers, kFailed, &Header::state);
+  if (failed != headers.end()) {
+    const auto messages = group_.all_gather(failure ? message_of(failure) : "");
+    if (failure) std::rethrow_exception(failure);
+    const auto rank = failed - headers.begin();
+    throw std::runtime_error(c10::str("rank ", rank, " failed: ", messages[rank]));
+  }
+  const auto busy = [](const Header& header) { return header.state != kIdle; };
+  const auto first = std::ranges::find_if(headers, busy);
+  const auto other = std::find_if(first, headers.end(), [&](const Header& header) {
+    return busy(header) && (header.state != first->state || header.what != first->what);
+  });
+  if (other != headers.end()) {
+    const auto doing = group_.all_gather(what);
+    const auto a = first - headers.begin();
+    const auto b = other - headers.begin();
+    throw std::runtime_error(
+        c10::str("the ranks must make the same calls, but rank ", a, " is at ", doing[a],
+                 " and rank ", b, " at ", doing[b],
+                 ". If they take different branches through BatchNorm layers, set "
+                 "Options::batch_norm to dp::BatchNorm::kPerShard"));
+  }
+  return headers;
+} catch (...) {
+  ended_ = failure ? failure : std::current_exception();
+  std::rethrow_exception(ended_);
+}
+
+std::vector<int64_t> Peers::begin(const std::string& what, int64_t rows,
+                                  const std::exception_ptr& failure) {
+  ended_ = nullptr;
+  idle_ = rows == 0;
+  std::vector<int64_t> result;
+  for (const auto& header : exchange({.state = kBegin, .rows = rows}, what, failure)) {
+    result.push_back(header.rows);
+  }
+  return result;
+}
+
+// A sum in which each rank fills only its own bytes is a gather.
+at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Tensor& own) {
+  int64_t total = 0;
+  int64_t offset = 0;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (rank == group_.rank()) offset = total;
+    total += headers[rank].bytes;
+  }
+  const c10::InferenceMode normal(false);
+  auto all = at::zeros({total}, at::TensorOptions(device_).dtype(at::kByte));
+  if (own.defined()) all.narrow(0, offset, own.numel()).copy_(own);
+  activations_->reduce({all})();
+  return all;
+}
+
+Gathered Peers::gather(const std::string& what, const at::Tensor& rows) {
+  if (ended_) std::rethrow_exception(ended_);
+  const auto own = device::internal::move_to(rows, device_).contiguous().view({-1}).view(at::kByte);
+  const auto headers =
+      exchange({.state = kGather, .rows = rows.size(0), .bytes = own.numel()}, what, nullptr);
+  Gathered result;
+  auto shape = rows.sizes().vec();
+  shape[0] = 0;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (rank == group_.rank()) result.offset = shape[0];
+    shape[0] += headers[rank].rows;
+  }
+  result.all = gather_bytes(headers, own).view(rows.scalar_type()).view(shape);
+  return result;
+}
+
+void Peers::end(const std::exception_ptr& failure) {
+  if (ended_) std::rethrow_exception(ended_);
+  while (true) {
+    const auto headers = exchange({.state = idle_ ? kIdle : kEnd}, "the end of the call", failure);
+    if (std::ranges::find(headers, kGather, &Header::state) == headers.end()) return;
+    gather_bytes(headers, {});
+  }
+}
+
+std::string message_of(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const c10::Error& torch_error) {
+    return torch_error.what_without_backtrace();
+  } catch (const std::exception& other) {
+    return other.what();
+  } catch (...) {
+    return "an exception that is no std::exception";
+  }
+}
+
+}  // namespace tutti::dp::internal

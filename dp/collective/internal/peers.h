@@ -1,0 +1,62 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tutti/dp/collective/internal/backend.h"
+#include "tutti/dp/collective/process_group.h"
+
+namespace tutti::dp::internal {
+
+// Every member's rows, and where this member's own begin.
+struct Gathered {
+  at::Tensor all;
+  int64_t offset = 0;
+};
+
+// Keeps the ranks in step during a call. Before any data moves they exchange a small header on the
+// host, so a rank that has failed, has no rows, or wants another collective is seen and never
+// waited for. An exception from begin(), gather() or end() ends the call on every rank alike.
+class Peers {
+ public:
+  Peers(ProcessGroup group, c10::Device device);
+
+  const ProcessGroup& group() const { return group_; }
+  Backend& host() const { return group_.host(); }
+  // For gradients and weights. It is apart from gather()'s, since the ranks may start a bucket at
+  // different points between two gathers.
+  Backend& bulk() const { return *bulk_; }
+
+  // Returns each rank's rows. The ranks must agree on `what`. `failure` is this rank's, if any.
+  std::vector<int64_t> begin(const std::string& what, int64_t rows,
+                             const std::exception_ptr& failure);
+
+  // Joins the ranks' tensors along axis 0. They must agree on `what`, which covers the other axes.
+  Gathered gather(const std::string& what, const at::Tensor& rows);
+
+  // Throws `failure` or another rank's. A rank without rows serves the others' gathers here.
+  void end(const std::exception_ptr& failure);
+
+ private:
+  struct Header;
+  std::vector<Header> exchange(Header own, const std::string& what,
+                               const std::exception_ptr& failure);
+  at::Tensor gather_bytes(const std::vector<Header>& headers, const at::Tensor& own);
+
+  ProcessGroup group_;
+  c10::Device device_;
+  std::unique_ptr<Backend> bulk_;
+  std::unique_ptr<Backend> activations_;
+  bool idle_ = false;
+  // Why the call is over, if it is.
+  std::exception_ptr ended_;
+};
+
+// An exception's message, without LibTorch's stack trace.
+std::string message_of(const std::exception_ptr& error);
+
+}  // namespace tutti::dp::internal
