@@ -1,0 +1,68 @@
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//visibility:private"])
+
+tutti_library(
+    name = "transfer",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":replicate",
+        ":values",
+    ],
+)
+
+tutti_library(
+    name = "replicate",
+    srcs = [
+        "internal/any_module.cc",
+        "internal/buckets.cc",
+        "internal/links.cc",
+        "internal/replica_set.cc",
+    ],
+    hdrs = [
+        "internal/any_module.h",
+        "internal/buckets.h",
+        "internal/links.h",
+        "internal/random_state.h",
+        "internal/replica_set.h",
+        "replicate.h",
+    ],
+    deps = [
+        "//device",
+        "//device/internal:link",
+        "//dp/collective",
+    ],
+)
+
+tutti_library(
+    name = "split",
+    srcs = ["split.cc"],
+    hdrs = ["split.h"],
+    implementation_deps = ["@abseil//:strings"],
+    torch = False,
+)
+
+tutti_library(
+    name = "values",
+    srcs = [
+        "internal/gatherer.cc",
+        "internal/scatterer.cc",
+        "loss.cc",
+    ],
+    hdrs = [
+        "gather.h",
+        "internal/batch_visitor.h",
+        "internal/gatherer.h",
+        "internal/scatterer.h",
+        "loss.h",
+        "markers.h",
+        "scatter.h",
+    ],
+    deps = [
+        ":split",
+        "//device",
+        "//device/internal:link",
+        "//device/internal:walk",
+        "//dp/collective",
+    ],
+)

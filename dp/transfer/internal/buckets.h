@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+// Many tensors as a few flat ones, since a transfer costs the same for a small tensor as for a
+// fairly large one.
+namespace tutti::dp::internal {
+
+inline constexpr int64_t kDefaultBucketBytes = 25 << 20;
+
+// Tensors of one dtype and device, by their places in a list.
+struct Bucket {
+  std::vector<size_t> members;
+  at::ScalarType dtype;
+  c10::Device device;
+  int64_t numel = 0;
+};
+
+// Whether a tensor can be part of a flat one.
+bool is_dense(const at::Tensor& tensor);
+
+// Groups the dense tensors, last first, since that is the order in which gradients appear. A bucket
+// is closed once it has `bytes`.
+std::vector<Bucket> make_buckets(const std::vector<at::Tensor>& tensors, int64_t bytes);
+
+// A new flat tensor of the members. One that is not dense counts as zeros, as many as `like` has.
+at::Tensor pack(const Bucket& bucket, const std::vector<at::Tensor>& tensors,
+                const std::vector<at::Tensor>& like, c10::Device device);
+
+// Sets the members of `tensors` to parts of `flat`, shaped as in `like`.
+void unpack(const Bucket& bucket, const at::Tensor& flat, const std::vector<at::Tensor>& like,
+            std::vector<at::Tensor>& tensors);
+
+// move_to for a list, with one transfer a bucket. Differentiable.
+std::vector<at::Tensor> move_all(const std::vector<at::Tensor>& tensors, c10::Device device,
+                                 int64_t bytes);
+
+// Gives each defined target its source's values, type and shape, unseen by autograd and by version
+// counters. A target keeps its device, which the source must share, and if it can its memory.
+void overwrite(const std::vector<at::Tensor>& targets, const std::vector<at::Tensor>& sources);
+
+}  // namespace tutti::dp::internal
