@@ -1,0 +1,101 @@
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//visibility:private"])
+
+tutti_library(
+    name = "dp",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":clip",
+        ":data_parallel",
+        ":sampler",
+        ":sharded_optimizer",
+        ":torchscript",
+        ":verify",
+    ],
+)
+
+alias(
+    name = "launch",
+    actual = "//dp/launcher:launch",
+    visibility = ["//visibility:public"],
+)
+
+tutti_library(
+    name = "clip",
+    srcs = ["clip.cc"],
+    hdrs = ["clip.h"],
+    deps = [
+        "//device/internal:link",
+        "//dp/collective",
+        "//dp/transfer",
+    ],
+)
+
+tutti_library(
+    name = "data_parallel",
+    srcs = [
+        "internal/accumulation.cc",
+        "internal/batch_norm.cc",
+        "internal/engine.cc",
+        "internal/mean_gradients.cc",
+        "internal/moments.cc",
+        "internal/ranks.cc",
+        "internal/reducer.cc",
+        "internal/replica_backward.cc",
+        "sync_batch_norm.cc",
+    ],
+    hdrs = [
+        "data_parallel.h",
+        "internal/accumulation.h",
+        "internal/batch_norm.h",
+        "internal/engine.h",
+        "internal/mean_gradients.h",
+        "internal/moments.h",
+        "internal/ranks.h",
+        "internal/reducer.h",
+        "internal/replica_backward.h",
+        "options.h",
+        "sync_batch_norm.h",
+    ],
+    implementation_deps = ["@abseil//:strings"],
+    deps = [
+        "//device",
+        "//device/internal:link",
+        "//dp/apply",
+        "//dp/collective",
+        "//dp/transfer",
+    ],
+)
+
+tutti_library(
+    name = "sampler",
+    srcs = ["sampler.cc"],
+    hdrs = ["sampler.h"],
+    deps = [
+        "//dp/apply",
+        "//dp/collective",
+        "//dp/transfer",
+    ],
+)
+
+tutti_library(
+    name = "sharded_optimizer",
+    srcs = ["sharded_optimizer.cc"],
+    hdrs = ["sharded_optimizer.h"],
+    deps = [":data_parallel"],
+)
+
+tutti_library(
+    name = "torchscript",
+    srcs = ["torchscript.cc"],
+    hdrs = ["torchscript.h"],
+    deps = [":data_parallel"],
+)
+
+tutti_library(
+    name = "verify",
+    srcs = ["verify.cc"],
+    hdrs = ["verify.h"],
+    deps = [":data_parallel"],
+)

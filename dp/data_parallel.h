@@ -1,0 +1,199 @@
+#pragma once
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tutti/device/policy.h"
+#include "tutti/dp/apply/replica_error.h"
+#include "tutti/dp/collective/collectives.h"
+#include "tutti/dp/internal/accumulation.h"
+#include "tutti/dp/internal/engine.h"
+#include "tutti/dp/options.h"
+#include "tutti/dp/transfer/markers.h"
+#include "tutti/dp/transfer/split.h"
+
+namespace tutti::dp {
+
+namespace internal {
+struct Access;
+
+template <class T>
+concept NotSplit = !std::is_same_v<std::remove_cvref_t<T>, Split>;
+}  // namespace internal
+
+// Several batches as one: their sums are divided once, by the total count. Nothing reaches the
+// master before finish(), and a window that is dropped leaves no trace.
+template <class Net>
+class Window {
+ public:
+  // As DataParallel::backward, but the loss that comes back is this batch's on this rank. If it
+  // throws, the window is as it was.
+  template <class Fn, class... Args>
+  auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
+    const auto step = [&](auto& inputs, const auto& function) {
+      return sums_.add(split, inputs, function);
+    };
+    return internal::typed_backward(*nets_, step, fn, arguments...);
+  }
+  template <internal::NotSplit Fn, class... Args>
+  auto backward(Fn&& fn, const Args&... arguments) {
+    return backward(Split(), fn, arguments...);
+  }
+
+  // Adds the mean gradient to the master's, returns the 0-d mean loss, and empties the window.
+  at::Tensor finish() { return sums_.finish(); }
+
+ private:
+  template <class>
+  friend class DataParallel;
+  Window(std::shared_ptr<std::vector<Net>> nets, std::shared_ptr<internal::Engine> engine)
+      : nets_(std::move(nets)), sums_(std::move(engine)) {}
+
+  std::shared_ptr<std::vector<Net>> nets_;
+  internal::Accumulation sums_;
+};
+
+// Runs a model on several devices, with the outputs, loss and gradients that it has on one.
+//
+//   dp::DataParallel parallel([&] { return Net(options); }, device::select("auto"));
+//   torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
+//   optimizer.zero_grad();
+//   torch::Tensor loss = parallel.backward(
+//       [](Net& net, torch::Tensor x, torch::Tensor y) {
+//         return dp::Loss{.sum = (net->forward(x) - y).square().sum(), .count = y.size(0)};
+//       }, x, y);
+//   optimizer.step();
+//
+// Arguments and results are nested values. Tensors [rows, ...] are split and joined on axis 0;
+// markers.h has the other rules. Every call takes a Split as an optional first argument. The
+// function runs on several threads at once. Calls from several threads take turns.
+//
+// A call throws ReplicaError if the function does, and std::invalid_argument if the arguments
+// cannot be split or the results joined. The master's gradients are then as before, and the next
+// call works. docs/dp.md is the guide.
+template <class Net>
+class DataParallel {
+ public:
+  // Calls `factory()` or `factory(device)` once for each device. It must return a new model of the
+  // same structure each time. With a process group, every rank starts from rank 0's weights.
+  template <class Factory>
+  explicit DataParallel(Factory factory,
+                        const device::Placement& placement = device::select("auto"),
+                        const Options& options = {})
+      : nets_(std::make_shared<std::vector<Net>>()),
+        engine_(std::make_shared<internal::Engine>(internal::collecting(factory, *nets_), placement,
+                                                   options)) {}
+
+  DataParallel(DataParallel&&) noexcept = default;
+  DataParallel& operator=(DataParallel&&) noexcept = default;
+
+  // The master, which is also replica 0. Optimizers, checkpoints, train() and eval() deal with it
+  // alone: the others take its registered tensors and training flags at the start of every call.
+  Net& module() { return nets_->front(); }
+  const Net& module() const { return nets_->front(); }
+
+  // This process's replicas.
+  const std::vector<c10::Device>& devices() const { return engine_->workers().devices(); }
+  size_t size() const { return nets_->size(); }
+
+  // Calls `fn(net)` on each replica in turn, on this thread: for plain members, such as a
+  // temperature.
+  template <class Fn>
+  void for_each_replica(Fn&& fn) {
+    engine_->for_each_replica([&](size_t replica) { fn((*nets_)[replica]); });
+  }
+
+  // Runs `fn(net, arguments...)` on each shard, and joins the results on the master's device. They
+  // are differentiable, twice too. It never involves other ranks.
+  template <class Fn, class... Args>
+  auto apply(const Split& split, Fn&& fn, const Args&... arguments) {
+    return run({.split = split}, fn, arguments...);
+  }
+  template <internal::NotSplit Fn, class... Args>
+  auto apply(Fn&& fn, const Args&... arguments) {
+    return run({}, fn, arguments...);
+  }
+
+  // apply() for the model's forward.
+  template <class... Args>
+  auto forward(const Split& split, const Args&... arguments) {
+    return apply(split, Forward(), arguments...);
+  }
+  template <class... Args>
+  auto forward(const Args&... arguments) {
+    return apply(Forward(), arguments...);
+  }
+
+  // The fast way to train: each replica runs `fn(net, arguments...)`, which returns a dp::Loss, and
+  // its backward. The gradient of the mean over all replicas and ranks is added to the master's,
+  // and reaches arguments that require one. Returns that mean, 0-d and detached.
+  //
+  // If `fn` returns std::tuple<dp::Loss, Extras...>, so does this, with the extras joined and
+  // detached. On an empty batch `fn` runs only if it has extras.
+  template <class Fn, class... Args>
+  auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
+    const auto step = [&](auto& inputs, const auto& function) {
+      return internal::Accumulation(engine_).add_and_finish(split, inputs, function);
+    };
+    return internal::typed_backward(*nets_, step, fn, arguments...);
+  }
+  template <internal::NotSplit Fn, class... Args>
+  auto backward(Fn&& fn, const Args&... arguments) {
+    return backward(Split(), fn, arguments...);
+  }
+
+  [[nodiscard]] Window<Net> accumulate() { return {nets_, engine_}; }
+
+ private:
+  friend struct internal::Access;
+
+  struct Forward {
+    template <class... Args>
+    auto operator()(Net& net, Args&... arguments) const {
+      return internal::ModuleTraits<Net>::forward(net, arguments...);
+    }
+  };
+
+  template <class Fn, class... Args>
+  auto run(const internal::Plan& plan, Fn& fn, const Args&... arguments) {
+    internal::Scatterer inputs;
+    internal::walk_arguments(inputs, arguments...);
+    const auto call = [&](internal::ShardReader& reader) {
+      return internal::call_on_shard(fn, (*nets_)[reader.replica()], reader, arguments...);
+    };
+    using Result = std::invoke_result_t<decltype(call), internal::ShardReader&>;
+    if constexpr (std::is_void_v<Result>) {
+      engine_->apply(plan, inputs, [&](auto& reader) { return call(reader), nullptr; });
+    } else {
+      const auto results = engine_->apply(
+          plan, inputs, [&](auto& reader) { return std::make_shared<const Result>(call(reader)); });
+      return results.template gather<Result>();
+    }
+  }
+
+  std::shared_ptr<std::vector<Net>> nets_;
+  std::shared_ptr<internal::Engine> engine_;
+};
+
+template <class Factory>
+DataParallel(Factory, const device::Placement&, const Options& = {})
+    -> DataParallel<internal::NetOf<Factory>>;
+template <class Factory>
+  requires(std::is_invocable_v<Factory&> || std::is_invocable_v<Factory&, c10::Device>)
+DataParallel(Factory) -> DataParallel<internal::NetOf<Factory>>;
+
+// For the parts of dp that build on the wrapper.
+struct internal::Access {
+  template <class Net>
+  static const std::shared_ptr<Engine>& engine(DataParallel<Net>& parallel) {
+    return parallel.engine_;
+  }
+  template <class Net, class Fn, class... Args>
+  static auto run(DataParallel<Net>& parallel, const Plan& plan, Fn& fn, const Args&... arguments) {
+    return parallel.run(plan, fn, arguments...);
+  }
+};
+
+}  // namespace tutti::dp

@@ -1,0 +1,243 @@
+#include "tutti/dp/internal/batch_norm.h"
+
+#include <ATen/Functions.h>
+#include <ATen/TensorOperators.h>
+#include <torch/library.h>
+#include <torch/nn/modules/batchnorm.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "tutti/device/internal/link.h"
+#include "tutti/dp/apply/internal/random.h"
+#include "tutti/dp/collective/collectives.h"
+#include "tutti/dp/collective/internal/fan_out.h"
+#include "tutti/dp/internal/moments.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+using MaybeTensor = std::optional<at::Tensor>;
+
+thread_local BatchNormScope* current_scope = nullptr;
+
+NormArguments bundle(const at::Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
+                     const MaybeTensor& mean, const MaybeTensor& variance, double momentum,
+                     double eps) {
+  const at::Tensor none;
+  return {input,
+          none,
+          weight.value_or(none),
+          bias.value_or(none),
+          mean.value_or(none),
+          variance.value_or(none),
+          momentum,
+          eps};
+}
+
+// Runs a stock kernel on the shard alone. With a momentum of 1, it leaves the shard's statistics in
+// the stand-ins for the running ones.
+template <class Kernel>
+at::Tensor on_shard(const NormArguments& a, bool instance, bool cudnn, const Kernel& kernel) {
+  const auto mean = at::zeros_like(a.running_mean);
+  const auto variance = at::zeros_like(a.running_var);
+  auto output = kernel(a.input, a.weight, a.bias, mean, variance, true, 1.0, a.eps, cudnn);
+  const NoAutocast no_autocast;
+  const auto dtype = at::promote_types(mean.scalar_type(), at::kFloat);
+  const int64_t count = instance ? a.input.size(0) : a.input.numel() / a.input.size(1);
+  const auto squares = count > 1 || instance ? variance.to(dtype) * (instance ? count : count - 1)
+                                             : at::zeros_like(variance, dtype);
+  const auto summary = summary_of(count, mean.to(dtype), squares);
+  if (!current_scope->defer(a, summary, instance)) {
+    a.running_mean.variable_data().lerp_(mean, a.momentum);
+    a.running_var.variable_data().lerp_(variance, a.momentum);
+  }
+  return output;
+}
+
+bool has_running_statistics(const NormArguments& a) {
+  return a.running_mean.defined() && a.running_var.defined();
+}
+
+bool is_well_formed(const NormArguments& a) {
+  return a.input.dim() >= 2 &&
+         std::ranges::all_of(
+             std::array{a.weight, a.bias, a.running_mean, a.running_var},
+             [&](const at::Tensor& t) { return !t.defined() || t.numel() == a.input.size(1); });
+}
+
+at::Tensor intercept_batch_norm(const at::Tensor& input, const MaybeTensor& weight,
+                                const MaybeTensor& bias, const MaybeTensor& mean,
+                                const MaybeTensor& variance, bool training, double momentum,
+                                double eps, bool cudnn) {
+  const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
+  auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
+  // The stock kernel has the words for malformed arguments.
+  if (current_scope && is_well_formed(arguments) &&
+      (training || current_scope->resume(arguments))) {
+    if (current_scope->rule() == BatchNorm::kWholeBatch) return train_batch_norm(arguments);
+    if (has_running_statistics(arguments) && input.numel() > 0)
+      return on_shard(arguments, false, cudnn, at::batch_norm);
+  }
+  return at::batch_norm(input, weight, bias, mean, variance, training, momentum, eps, cudnn);
+}
+
+// It calls batch_norm on a reshaped input, which must stay within the shard.
+at::Tensor intercept_instance_norm(const at::Tensor& input, const MaybeTensor& weight,
+                                   const MaybeTensor& bias, const MaybeTensor& mean,
+                                   const MaybeTensor& variance, bool use_input, double momentum,
+                                   double eps, bool cudnn) {
+  const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
+  const auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
+  if (current_scope && use_input && has_running_statistics(arguments) && input.numel() > 0) {
+    return on_shard(arguments, true, cudnn, at::instance_norm);
+  }
+  return at::instance_norm(input, weight, bias, mean, variance, use_input, momentum, eps, cudnn);
+}
+
+// The `num_batches_tracked` beside a running mean, if there is one.
+at::Tensor counter_beside(const NamedTensors& buffers, size_t mean) {
+  const auto& name = buffers.names[mean];
+  const auto found =
+      std::ranges::find(buffers.names, name.substr(0, name.rfind('.') + 1) + "num_batches_tracked");
+  return found == buffers.names.end() ? at::Tensor()
+                                      : buffers.tensors[found - buffers.names.begin()];
+}
+
+void apply_uses(const std::vector<const StatisticsUse*>& uses, const NamedTensors& buffers) {
+  const auto& first = *uses[0];
+  const auto& mean = buffers.tensors[first.mean];
+  std::vector<at::Tensor> rows;
+  for (const auto* use : uses)
+    rows.push_back(device::internal::move_to(use->summary, mean.device()));
+  const auto summaries = at::cat(rows);
+  auto moments = pool(summaries);
+  if (first.instance) {
+    moments.variance =
+        summaries.narrow(1, 1 + 2 * mean.numel(), mean.numel()).sum(0) / moments.count;
+    // A count of one turns off the correction for bias, which these variances have had.
+    moments.count = at::ones_like(moments.count);
+  }
+  update_running(moments, first.momentum, mean, buffers.tensors[first.variance]);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
+  library.impl("batch_norm", TORCH_FN(intercept_batch_norm));
+  library.impl("instance_norm", TORCH_FN(intercept_instance_norm));
+}
+
+at::Tensor train_batch_norm(const NormArguments& a) {
+  const NoAutocast no_autocast;
+  const Centred centred(a.input, a.mask);
+  const auto summary = centred.summary();
+  const bool per_shard = current_scope && current_scope->rule() == BatchNorm::kPerShard;
+  const auto moments = pool(per_shard ? summary : all_gather_as("BatchNorm", summary));
+  if (!per_shard || !current_scope->defer(a, summary.detach(), false)) {
+    update_running(moments, a.momentum, a.running_mean, a.running_var);
+  }
+  return centred.normalize(moments, a.weight, a.bias, a.eps);
+}
+
+BatchNormScope::BatchNormScope(BatchNorm rule, const Inventory& inventory, int64_t rows,
+                               std::vector<StatisticsUse>& uses)
+    : rule_(rule),
+      inventory_(inventory),
+      uses_(uses),
+      outer_(std::exchange(current_scope, this)),
+      intercept_(kInterceptKey) {
+  // In training mode the stock modules refuse one value for each channel before they reach the
+  // operator. So for a one-row shard they run in eval mode, and resume() knows better.
+  if (rows != 1 || rule != BatchNorm::kWholeBatch || inventory.modules.empty()) return;
+  for (auto* module : inventory.modules) {
+    pause<torch::nn::BatchNorm1dImpl>(module);
+    pause<torch::nn::BatchNorm2dImpl>(module);
+    pause<torch::nn::BatchNorm3dImpl>(module);
+  }
+  root_was_training_ = inventory.modules[0]->is_training();
+}
+
+BatchNormScope::~BatchNormScope() {
+  for (const auto& paused : paused_) paused.restore();
+  current_scope = outer_;
+}
+
+template <class Layer>
+void BatchNormScope::pause(torch::nn::Module* module) {
+  auto* layer = dynamic_cast<Layer*>(module);
+  if (!layer || !layer->children().empty()) return;
+  const bool training = layer->is_training();
+  const bool tracks = layer->options.track_running_stats();
+  if (!training && tracks) return;
+  layer->Module::train(false);
+  layer->options.track_running_stats(true);
+  paused_.push_back(
+      {layer->running_mean, layer->num_batches_tracked, layer->options.momentum(), [=, this] {
+         layer->options.track_running_stats(tracks);
+         // If the function switched the whole model's mode, that stands.
+         if (layer == inventory_.modules[0] ||
+             inventory_.modules[0]->is_training() == root_was_training_) {
+           layer->Module::train(training);
+         }
+       }});
+}
+
+bool BatchNormScope::resume(NormArguments& arguments) {
+  if (paused_.empty()) return false;
+  if (!arguments.running_mean.defined()) return true;
+  const auto paused = std::ranges::find_if(
+      paused_, [&](const Paused& p) { return p.running_mean.is_same(arguments.running_mean); });
+  if (paused == paused_.end() || inventory_.modules[0]->is_training() != root_was_training_)
+    return false;
+  paused->batches.add_(1);
+  arguments.momentum = paused->momentum ? *paused->momentum : 1 / paused->batches.item<double>();
+  return true;
+}
+
+bool BatchNormScope::defer(const NormArguments& arguments, const at::Tensor& summary,
+                           bool instance) {
+  const auto& buffers = inventory_.buffers.tensors;
+  const auto place = [&](const at::Tensor& tensor) -> size_t {
+    return std::ranges::find_if(buffers,
+                                [&](const at::Tensor& buffer) { return buffer.is_same(tensor); }) -
+           buffers.begin();
+  };
+  const StatisticsUse use{place(arguments.running_mean), place(arguments.running_var), summary,
+                          arguments.momentum, instance};
+  if (use.mean == buffers.size() || use.variance == buffers.size()) return false;
+  uses_.push_back(use);
+  return true;
+}
+
+void merge_statistics(const ReplicaSet& replicas, const std::vector<Shard>& shards,
+                      const std::vector<std::vector<StatisticsUse>>& uses) {
+  struct Layer {
+    // For each time that the model runs the layer, the shards' uses.
+    std::vector<std::vector<const StatisticsUse*>> turns;
+    int64_t counted = 0;
+  };
+  std::map<size_t, Layer> layers;
+  for (size_t shard = 0; shard < shards.size(); ++shard) {
+    std::map<size_t, size_t> seen;
+    for (const auto& use : uses[shard]) {
+      auto& layer = layers[use.mean];
+      const size_t turn = seen[use.mean]++;
+      if (turn == layer.turns.size()) layer.turns.emplace_back();
+      layer.turns[turn].push_back(&use);
+      if (shards[shard].replica == shards[0].replica) ++layer.counted;
+    }
+  }
+  const NoAutocast no_autocast;
+  const auto& buffers = replicas.inventory(0).buffers;
+  for (const auto& [mean, layer] : layers) {
+    for (const auto& turn : layer.turns) apply_uses(turn, buffers);
+    const int64_t missing = static_cast<int64_t>(layer.turns.size()) - layer.counted;
+    if (missing == 0 || layer.turns[0][0]->instance) continue;
+    if (const auto counter = counter_beside(buffers, mean); counter.defined())
+      counter.add_(missing);
+  }
+}
+
+}  // namespace tutti::dp::internal

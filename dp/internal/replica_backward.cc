@@ -1,0 +1,197 @@
+#include "tutti/dp/internal/replica_backward.h"
+
+#include <ATen/Functions.h>
+#include <c10/util/flat_hash_map.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "tutti/dp/collective/internal/fan_out.h"
+#include "tutti/dp/collective/internal/rendezvous.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+namespace autograd = torch::autograd;
+
+// Autograd may hand one tensor, or views of one, to several parameters.
+bool is_ours_alone(const at::Tensor& tensor) {
+  if (tensor.use_count() != 1) return false;
+  const auto holders = tensor.storage().use_count();
+  return holders == 1 || (holders == 2 && tensor.is_view() && tensor._base().use_count() == 1);
+}
+
+bool is_laid_out_as(const at::Tensor& tensor, const at::Tensor& like) {
+  if (tensor.is_conj() || tensor.is_neg()) return false;
+  if (!is_dense(like) || !like.is_non_overlapping_and_dense()) return tensor.is_contiguous();
+  return tensor.strides() == like.strides();
+}
+
+}  // namespace
+
+void accumulate_into(at::Tensor& slot, at::Tensor gradient, const at::Tensor& like) {
+  if (!gradient.defined()) return;
+  if (is_dense(slot)) {
+    slot.add_(gradient.requires_grad() ? gradient.detach() : gradient);
+    return;
+  }
+  if (slot.defined()) gradient = add_gradients(slot, gradient.detach());
+  if (!is_dense(gradient)) {
+    slot = gradient.detach().clone();
+  } else if (is_ours_alone(gradient) && is_laid_out_as(gradient, like)) {
+    slot = gradient.variable_data();
+  } else {
+    const bool strided = is_dense(like) && like.is_non_overlapping_and_dense();
+    slot = (strided ? at::empty_strided(like.sizes(), like.strides(), gradient.options())
+                    : at::empty(gradient.sizes(), gradient.options()))
+               .copy_(gradient.detach());
+  }
+}
+
+class ReplicaBackward::Sink final : public autograd::Node {
+ public:
+  // The highest sequence number makes the engine run it as soon as it can.
+  Sink(std::shared_ptr<ReplicaBackward*> owner, size_t index)
+      : Node(UINT64_MAX), owner(std::move(owner)), index(index) {}
+
+  const std::shared_ptr<ReplicaBackward*> owner;
+  const size_t index;
+
+ private:
+  std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) override {
+    if (*owner == nullptr) {
+      throw std::logic_error(
+          "a tensor from an earlier DataParallel::backward is still attached to its graph; "
+          "detach() it");
+    }
+    (*owner)->receive(index, std::move(gradients[0]));
+    return {};
+  }
+};
+
+// The leaves of a graph.
+struct ReplicaBackward::Reach {
+  std::vector<size_t> parameters;
+  std::vector<at::Tensor> others;
+};
+
+ReplicaBackward::ReplicaBackward(const ReplicaSet& replicas, size_t replica, Gradients& gradients,
+                                 Reducer* reducer)
+    : parameters_(replicas.parameters(replica)),
+      replica_(replica),
+      gradients_(gradients),
+      reducer_(reducer),
+      self_(std::make_shared<ReplicaBackward*>(this)),
+      awaited_(parameters_.size()) {
+  gradients_.resize(parameters_.size());
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    if (parameters_[i].requires_grad())
+      links_.add(parameters_[i], std::make_shared<Sink>(self_, i));
+  }
+}
+
+ReplicaBackward::~ReplicaBackward() { *self_ = nullptr; }
+
+ReplicaBackward::Reach ReplicaBackward::explore(const std::vector<at::Tensor>& roots) const {
+  Reach reach;
+  ska::flat_hash_set<const autograd::Node*> seen(8 * parameters_.size());
+  std::vector<autograd::Edge> edges;
+  std::vector<const autograd::Node*> stack;
+  const auto visit = [&](const autograd::Edge& edge) {
+    if (edge.is_valid() && seen.insert(edge.function.get()).second)
+      stack.push_back(edge.function.get());
+  };
+  for (const auto& root : roots) visit(edges.emplace_back(autograd::impl::gradient_edge(root)));
+  while (!stack.empty()) {
+    const auto* node = stack.back();
+    stack.pop_back();
+    for (const auto& edge : node->next_edges()) visit(edge);
+    if (node->num_outputs() > 0) continue;
+    if (const auto* sink = dynamic_cast<const Sink*>(node)) {
+      if (sink->owner == self_) {
+        reach.parameters.push_back(sink->index);
+        continue;
+      }
+      throw std::logic_error(
+          "the loss depends on another replica's parameters, or on an earlier call's graph. Use "
+          "only the model "
+          "that the function is given, and detach() what is kept between calls");
+    }
+    if (const auto* leaf = dynamic_cast<const autograd::AccumulateGrad*>(node))
+      reach.others.push_back(leaf->variable);
+  }
+  return reach;
+}
+
+void ReplicaBackward::receive(size_t index, at::Tensor gradient) {
+  accumulate_into(gradients_[index], std::move(gradient), parameters_[index]);
+  if (const auto bucket = std::exchange(awaited_[index], std::nullopt)) arrived(*bucket);
+}
+
+// Parameters that the graph does not reach hold up no bucket.
+void ReplicaBackward::expect(const std::vector<size_t>& parameters) {
+  std::vector<bool> reached(parameters_.size());
+  for (const size_t index : parameters) reached[index] = true;
+  const auto& buckets = reducer_->buckets();
+  missing_.assign(buckets.size(), 1);
+  for (size_t bucket = 0; bucket < buckets.size(); ++bucket) {
+    for (const size_t index : buckets[bucket].members) {
+      if (!reached[index]) continue;
+      awaited_[index] = bucket;
+      ++missing_[bucket];
+    }
+    arrived(bucket);
+  }
+}
+
+void ReplicaBackward::arrived(size_t bucket) {
+  if (--missing_[bucket] == 0) reducer_->deposit(replica_, bucket, gradients_);
+}
+
+bool ReplicaBackward::run(const at::Tensor& sum, const std::vector<Cut>& cuts, bool last,
+                          std::vector<OutsideGradient>& outside) {
+  const NoAutocast no_autocast;
+  auto roots = std::exchange(Seat::current()->outputs, {});
+  std::vector<at::Tensor> seeds;
+  for (const auto& root : roots) seeds.push_back(at::zeros_like(root));
+  if (sum.requires_grad()) {
+    roots.push_back(sum);
+    seeds.push_back(at::ones_like(sum));
+  }
+  auto reach = explore(roots);
+  if (reducer_ && last) expect(reach.parameters);
+
+  const auto cut_of = [&](const at::Tensor& leaf) {
+    return std::ranges::find_if(cuts, [&](const Cut& cut) { return cut.leaf.is_same(leaf); });
+  };
+  if (std::ranges::any_of(reach.others,
+                          [&](const at::Tensor& leaf) { return cut_of(leaf) == cuts.end(); })) {
+    // Captured leaves must not see unscaled gradients, and other replicas may share their graph.
+    auto inputs = reach.others;
+    for (const size_t index : reach.parameters) inputs.push_back(parameters_[index]);
+    auto results = autograd::grad(roots, inputs, seeds, /*retain_graph=*/true,
+                                  /*create_graph=*/false, /*allow_unused=*/true);
+    for (size_t i = 0; i < reach.others.size(); ++i) {
+      const auto cut = cut_of(reach.others[i]);
+      if (cut != cuts.end()) {
+        cut->leaf.mutable_grad() = add_gradients(cut->leaf.grad(), results[i]);
+      } else if (results[i].defined()) {
+        outside.push_back({reach.others[i], results[i]});
+      }
+    }
+    for (size_t i = 0; i < reach.parameters.size(); ++i) {
+      receive(reach.parameters[i], std::move(results[reach.others.size() + i]));
+    }
+  } else if (!roots.empty()) {
+    autograd::backward(roots, seeds);
+  }
+  for (const auto& cut : cuts) {
+    if (cut.leaf.grad().defined()) outside.push_back({cut.piece, cut.leaf.grad()});
+  }
+  return sum.requires_grad();
+}
+
+}  // namespace tutti::dp::internal

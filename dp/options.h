@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "tutti/dp/collective/process_group.h"
+
+namespace tutti::dp {
+
+// Which rows BatchNorm layers, stock or dp::SyncBatchNorm, take their statistics from in training.
+enum class BatchNorm {
+  // All of them, as on one device. Every replica must pass through the same layers.
+  kWholeBatch,
+  // The shard's own. Results then depend on the split; the running statistics are merged by count.
+  kPerShard,
+};
+
+struct Options {
+  BatchNorm batch_norm = BatchNorm::kWholeBatch;
+  // Pads every ragged result, as dp::padded does, for a model that cannot be edited.
+  std::optional<double> pad_value{};
+  // If positive, a replica takes its shard in pieces of at most this many rows, one after another.
+  // Under backward() that bounds the memory for activations. Collectives are then refused.
+  int64_t micro_batch_rows = 0;
+  // Weights and gradients travel between devices in flat buckets of about this size.
+  int64_t bucket_bytes = 25 << 20;
+  // The processes that train this model together.
+  ProcessGroup group{};
+  // How long NCCL may take for one operation among this process's GPUs.
+  std::chrono::milliseconds nccl_timeout = std::chrono::minutes(10);
+};
+
+}  // namespace tutti::dp

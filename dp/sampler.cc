@@ -1,0 +1,48 @@
+#include "tutti/dp/sampler.h"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "tutti/dp/apply/internal/random.h"
+#include "tutti/dp/transfer/split.h"
+
+namespace tutti::dp {
+
+Sampler::Sampler(int64_t items, const SamplerOptions& options, ProcessGroup group)
+    : items_(items), options_(options), group_(std::move(group)) {
+  if (items < 0)
+    throw std::invalid_argument("dp::Sampler cannot deal " + std::to_string(items) + " items");
+  if (options.batch_size <= 0) {
+    throw std::invalid_argument("dp::SamplerOptions::batch_size must be positive, not " +
+                                std::to_string(options.batch_size));
+  }
+}
+
+std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
+  std::vector<int64_t> order(items_);
+  std::iota(order.begin(), order.end(), 0);
+  // Not std::shuffle, whose order differs between standard libraries.
+  const uint64_t key = internal::mix(internal::mix(options_.seed) + static_cast<uint64_t>(epoch));
+  for (size_t left = order.size(); options_.shuffle && left > 1; --left) {
+    std::swap(order[left - 1], order[internal::mix(key + left) % left]);
+  }
+  std::vector<std::vector<int64_t>> batches;
+  for (auto first = order.begin(); first != order.end();) {
+    const auto last = first + std::min<int64_t>(options_.batch_size, order.end() - first);
+    batches.push_back(rank_share({first, last}, group_));
+    first = last;
+  }
+  return batches;
+}
+
+std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group) {
+  const auto sizes = Split().resolve(static_cast<int64_t>(batch.size()), group.size());
+  const auto first =
+      batch.begin() + std::accumulate(sizes.begin(), sizes.begin() + group.rank(), int64_t{0});
+  return {first, first + sizes[group.rank()]};
+}
+
+}  // namespace tutti::dp

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tutti/dp/collective/process_group.h"
+
+namespace tutti::dp {
+
+struct SamplerOptions {
+  // Rows in a batch, over all ranks together. The last batch may have fewer.
+  int64_t batch_size = 32;
+  bool shuffle = true;
+  // The same on every rank.
+  uint64_t seed = 0;
+};
+
+// Deals a data set's items to batches and ranks. Each item comes once an epoch, the batches are the
+// same for any number of ranks, and every rank gets as many, some of them maybe empty.
+//
+//   const dp::Sampler sampler(x.size(0), {.batch_size = 64}, group);
+//   for (const auto& items : sampler.batches(epoch)) {
+//     const auto index = torch::tensor(items, torch::kLong);
+//     parallel.backward(loss_fn, x.index_select(0, index), y.index_select(0, index));
+//   }
+//
+// Thread-safe, and it never talks to the other ranks.
+class Sampler {
+ public:
+  // Throws std::invalid_argument if `items` is negative or the batch size is not positive.
+  Sampler(int64_t items, const SamplerOptions& options, ProcessGroup group = {});
+
+  // This rank's items of each batch. The order depends only on the seed and the epoch.
+  std::vector<std::vector<int64_t>> batches(int64_t epoch) const;
+
+ private:
+  int64_t items_;
+  SamplerOptions options_;
+  ProcessGroup group_;
+};
+
+// This rank's consecutive part of a batch that you formed yourself, alike on every rank.
+std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group);
+
+}  // namespace tutti::dp
