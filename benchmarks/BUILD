@@ -1,0 +1,10 @@
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//benchmarks:__subpackages__"])
+
+tutti_library(
+    name = "paired",
+    hdrs = ["paired.h"],
+    torch = False,
+    deps = ["@google_benchmark//:benchmark"],
+)
