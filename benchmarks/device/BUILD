@@ -1,0 +1,12 @@
+load("//bazel:defs.bzl", "tutti_binary")
+
+package(default_visibility = ["//:__subpackages__"])
+
+tutti_binary(
+    name = "device_benchmark",
+    srcs = ["device_benchmark.cc"],
+    deps = [
+        "//device",
+        "@google_benchmark//:benchmark_main",
+    ],
+)
