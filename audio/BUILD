@@ -95,6 +95,61 @@ tutti_library(
     ],
 )
 
+tutti_binary(
+    name = "features",
+    srcs = ["tool/main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":tool",
+        "//device",
+        "//device:sim",
+        "//train:logging",
+        "//train:program",
+        "@abseil//:flags",
+    ],
+)
+
+tutti_library(
+    name = "tool",
+    srcs = [
+        "tool/convert.cc",
+        "tool/extractor.cc",
+        "tool/jobs.cc",
+    ],
+    hdrs = [
+        "tool/convert.h",
+        "tool/extractor.h",
+        "tool/jobs.h",
+    ],
+    deps = [
+        ":audio",
+        ":decoding",
+        ":picture",
+        ":spectra",
+        "//device",
+        "//dp/apply",
+        "//train:files",
+        "//train:logging",
+        "//train:program",
+        "//train:progress",
+        "@abseil//:strings",
+    ],
+)
+
+tutti_library(
+    name = "picture",
+    srcs = [
+        "tool/canvas.cc",
+        "tool/picture.cc",
+    ],
+    hdrs = [
+        "tool/canvas.h",
+        "tool/picture.h",
+    ],
+    torch = False,
+    deps = ["@libpng"],
+)
+
 tutti_library(
     name = "test_util",
     testonly = True,
@@ -115,6 +170,7 @@ tutti_test(
         "golden_test.cc",
         "modules_test.cc",
         "options_test.cc",
+        "replicas_test.cc",
         "transforms_test.cc",
     ],
     data = [
@@ -128,6 +184,7 @@ tutti_test(
         ":spectra",
         ":test_util",
         "//device:sim",
+        "//dp",
         "//tests/support:devices",
         "//train:json",
         "//train:precision",
@@ -151,5 +208,16 @@ tutti_test(
     deps = [
         ":audio",
         ":test_util",
+    ],
+)
+
+tutti_test(
+    name = "features_test",
+    srcs = ["tool/features_test.cc"],
+    data = [":features"],
+    deps = [
+        ":audio",
+        ":test_util",
+        "@libpng",
     ],
 )
