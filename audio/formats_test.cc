@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <torch/types.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
@@ -50,8 +51,8 @@ TEST_F(Formats, AllDecodeFromPathAndBytesButThoseWiderThan32Bits) {
       const auto bytes = contents(path);
       EXPECT_GT(audio.samples.size(0), 0);
       EXPECT_TRUE(decode(std::as_bytes(std::span(bytes))).samples.equal(audio.samples));
-      EXPECT_NEAR(read(path, {.sample_rate = 16000}).samples.size(0),
-                  audio.samples.size(0) * 16000.0 / audio.sample_rate, 0.5);
+      EXPECT_EQ(read(path, {.sample_rate = 16000}).samples.size(0),
+                std::ceil(audio.samples.size(0) * 16000.0 / audio.sample_rate));
       ++decoded;
     });
   }

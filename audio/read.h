@@ -38,7 +38,7 @@ Audio read(std::istream& stream, const ReadOptions& options = {});
 // The same for a file's bytes.
 Audio decode(std::span<const std::byte> bytes, const ReadOptions& options = {});
 
-// Resamples [..., n] on the CPU with soxr at high quality, to float32 of the nearest length. Not
+// Resamples [..., n] on the CPU with soxr at high quality, to float32; the length rounds up. Not
 // differentiable. Throws std::invalid_argument if the rates differ more than 256-fold.
 torch::Tensor resample(const torch::Tensor& samples, int64_t from_rate, int64_t to_rate);
 

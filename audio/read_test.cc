@@ -114,6 +114,19 @@ TEST_F(Read, ReportsTruncatedFiles) {
   }
 }
 
+TEST_F(Read, DecodesAllOfAnMp3WhoseLengthIsMissingOrTooShort) {
+  // The bit rate falls after the noise, so the first frame's understates the length.
+  torch::manual_seed(0);
+  const auto wave = torch::cat({torch::rand({8000}) - 0.5, tone(440, 16000, 80000)});
+  const auto mp3 = contents(encode("a", wave, 16000, SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III));
+  const auto untagged = mp3.substr(mp3.find(mp3.substr(0, 2), mp3.find("Xing") + 200));
+  // Without the tag, the encoder's delay and padding stay in.
+  EXPECT_NEAR(decode_string(untagged).samples.size(0), 88000 + 1000, 1000);
+  EXPECT_NEAR(decode_string(mp3 + mp3).samples.size(0), 2 * (88000 + 1500), 3000);
+  EXPECT_GT(decode_string(untagged.substr(0, untagged.size() - 9)).samples.size(0), 87000);
+  EXPECT_THAT([&] { decode_string(mp3.substr(0, mp3.size() / 2)); }, Complains("is truncated"));
+}
+
 TEST_F(Read, BelievesNoSizeOrRateInAHeader) {
   auto flac = contents(encode("a", tone(440, 8000, 1000), 8000, SF_FORMAT_FLAC | SF_FORMAT_PCM_16));
   flac[21] |= 0x0f;  // The top bits of the sample count: 250 GB of floats.

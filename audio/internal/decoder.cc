@@ -12,6 +12,8 @@ namespace tutti::audio::internal {
 namespace {
 
 constexpr int64_t kBlockValues = 1 << 14;
+// Divides the samples of every kind of MPEG frame.
+constexpr int64_t kMpegGranule = 192;
 
 // libsndfile keeps the reason for a failed open in a global.
 std::mutex open_mutex;
@@ -30,7 +32,10 @@ SF_VIRTUAL_IO Decoder::callbacks() {
         auto& view = *static_cast<View*>(data);
         const int64_t base = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? view.offset : view.size;
         if (offset < -base || offset > INT64_MAX - base) return -1;
-        return view.offset = base + offset;
+        view.offset = base + offset;
+        // The highest bit rate is 40 times the lowest.
+        const bool overstate = view.patch.overstate_end && whence == SEEK_END && offset == 0;
+        return overstate ? 64 * view.size : view.offset;
       },
       .read = [](void* to, sf_count_t count, void* data) -> sf_count_t {
         auto& view = *static_cast<View*>(data);
@@ -95,6 +100,8 @@ void Decoder::skip_to(int64_t sample) {
 
 std::span<const float> Decoder::next(int64_t most) {
   if (ended_ || most == 0) return {};
+  // A failed read loses all its samples, and the last one may fail: see check_end().
+  if (view_.patch.overstate_end) most = std::min(most, kMpegGranule);
   const int channels = info_.channels;
   const int64_t count =
       sf_readf_float(sound_.get(), block_.data(), std::min(most, std::ssize(block_) / channels));
@@ -131,6 +138,8 @@ void Decoder::check_end() {
                              std::to_string(info_.frames) + " samples, but only " +
                              std::to_string(position_) + " decode");
   }
+  // A recorded MP3 stream may stop within a frame.
+  if (view_.patch.overstate_end && view_.offset >= view_.size) return;
   if (sf_error(sound_.get()) != SF_ERR_NO_ERROR) {
     throw std::runtime_error("is damaged after sample " + std::to_string(position_) + ": " +
                              without_full_stop(sf_strerror(sound_.get())));

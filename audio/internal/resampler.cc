@@ -1,7 +1,6 @@
 #include "tutti/audio/internal/resampler.h"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
 #include <new>
 #include <stdexcept>
@@ -31,8 +30,9 @@ void resize(Samples& samples, int64_t capacity) {
 }  // namespace
 
 Resampler::Resampler(int64_t from_rate, int64_t to_rate)
-    : ratio_(static_cast<double>(to_rate) / static_cast<double>(from_rate)) {
-  if (from_rate <= 0 || to_rate <= 0 || ratio_ > kLargestRatio || ratio_ * kLargestRatio < 1) {
+    : from_rate_(from_rate), to_rate_(to_rate) {
+  const double ratio = static_cast<double>(to_rate) / static_cast<double>(from_rate);
+  if (from_rate <= 0 || to_rate <= 0 || ratio > kLargestRatio || ratio * kLargestRatio < 1) {
     throw std::invalid_argument("cannot resample from " + std::to_string(from_rate) + " Hz to " +
                                 std::to_string(to_rate) +
                                 " Hz; the rates must be positive and differ at most " +
@@ -47,7 +47,10 @@ Resampler::Resampler(int64_t from_rate, int64_t to_rate)
   check(error);
 }
 
-int64_t Resampler::resampled_size(int64_t count) const { return std::llround(count * ratio_); }
+int64_t Resampler::resampled_size(int64_t count) const {
+  return static_cast<int64_t>((static_cast<__int128>(count) * to_rate_ + from_rate_ - 1) /
+                              from_rate_);
+}
 
 void Resampler::reserve(int64_t more) {
   if (samples_.size + more <= capacity_) return;
@@ -83,7 +86,7 @@ Samples Resampler::finish() {
   if (converter_) convert(nullptr, 0);
   const int64_t size = resampled_size(received_);
   resize(samples_, size);
-  // soxr may round a half the other way.
+  // soxr rounds the length to the nearest.
   for (int64_t i = samples_.size; i < size; ++i) samples_.values.get()[i] = 0;
   samples_.size = size;
   return std::move(samples_);

@@ -22,7 +22,7 @@ class Resampler {
 
   void push(std::span<const float> block);
 
-  // The samples that `count` give in all.
+  // The samples that `count` give in all, rounded up.
   int64_t resampled_size(int64_t count) const;
 
   // Call it once, last.
@@ -33,7 +33,8 @@ class Resampler {
   // A null block drains the filter.
   void convert(const float* block, int64_t count);
 
-  double ratio_;
+  int64_t from_rate_;
+  int64_t to_rate_;
   std::unique_ptr<soxr, decltype(&soxr_delete)> converter_{nullptr, soxr_delete};
   Samples samples_;
   int64_t capacity_ = 0;

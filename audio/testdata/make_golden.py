@@ -23,17 +23,18 @@ import torchaudio  # type: ignore[import-not-found]
 from nnAudio import features  # type: ignore[import-not-found]
 
 Options = dict[str, Any]
+Grid = dict[str, list[Any]]
 Results = Iterator[tuple[str, Any]]
 
 SAMPLES = 2100
 NNAUDIO_NAMES = {"sample_rate": "sr", "trainable_stft": "trainable_STFT"}
-FRAMING: dict[str, list[Any]] = {
+FRAMING: Grid = {
     "hop_length": [333, 400],
     "window": ["hann", "hamming", "blackman", "blackmanharris", "bartlett", "boxcar"],
     "center": [True, False],
     "pad_mode": ["reflect", "constant"],
 }
-BANK: dict[str, list[Any]] = FRAMING | {
+BANK: Grid = FRAMING | {
     "sample_rate": [16000, 22050, 44100],
     "n_fft": [256, 400, 441, 480, 512],
     "win_length": [None, 200, 255],
@@ -42,8 +43,8 @@ BANK: dict[str, list[Any]] = FRAMING | {
     "fmax": [None, 7500.0],
     "trainable_stft": [False, False, True],
 }
-MEL = BANK | {"n_mels": [13, 20], "htk": [False, True], "area_norm": [True, False]}
-GRIDS: dict[str, dict[str, list[Any]]] = {
+MEL: Grid = BANK | {"n_mels": [13, 20], "htk": [False, True], "area_norm": [True, False]}
+GRIDS: dict[str, Grid] = {
     "mel": MEL | {"trainable_mel": [False, True]},
     "mfcc": MEL | {"n_mfcc": [5, 13], "ref": [1.0, 0.1], "top_db": [None, 20.0, 80.0]},
     "gammatone": BANK | {"n_bins": [8, 21], "trainable_bins": [False, True]},
