@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -98,4 +98,29 @@ tutti_library(
     srcs = ["verify.cc"],
     hdrs = ["verify.h"],
     deps = [":data_parallel"],
+)
+
+tutti_test(
+    name = "dp_test",
+    srcs = [
+        "batch_norm_test.cc",
+        "failure_test.cc",
+        "gradients_test.cc",
+        "property_test.cc",
+        "replicas_test.cc",
+        "tools_test.cc",
+        "torchscript_test.cc",
+        "traffic_test.cc",
+        "values_test.cc",
+    ] + select({
+        "//bazel:cuda": ["cuda_test.cc"],
+        "//conditions:default": [],
+    }),
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":dp",
+        "//device:sim",
+        "//tests/support:nets",
+    ],
 )

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -24,5 +24,16 @@ tutti_library(
         "//device",
         "//device/internal:link",
         "//dp/collective",
+    ],
+)
+
+tutti_test(
+    name = "apply_test",
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":apply",
+        "//tests/support:checks",
+        "//tests/support:devices",
     ],
 )

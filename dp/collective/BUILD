@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -86,4 +86,21 @@ tutti_library(
         "//bazel:cuda": ["@libtorch//:nccl"],
         "//conditions:default": [],
     }),
+)
+
+tutti_test(
+    name = "collective_test",
+    srcs = ["collective_test.cc"] + select({
+        "//bazel:cuda": ["nccl_test.cc"],
+        "//conditions:default": [],
+    }),
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":collective",
+        ":launch_environment",
+        ":nccl",
+        "//tests/support:checks",
+        "//tests/support:devices",
+    ],
 )

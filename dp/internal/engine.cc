@@ -127,8 +127,7 @@ Results Engine::apply(const Plan& plan, Scatterer& inputs, const ShardFunction& 
   replicas_.unlink();
   replicas_.refresh();
   has_graphs_ = has_graphs_ || c10::GradMode::is_enabled();
-  Links master;
-  if (has_graphs_ || !c10::InferenceMode::is_enabled()) replicas_.link(&master);
+  if (has_graphs_ || !c10::InferenceMode::is_enabled()) replicas_.link();
 
   auto results = empty_results(inputs);
   run(inputs, {}, [&](size_t shard) {
@@ -139,7 +138,7 @@ Results Engine::apply(const Plan& plan, Scatterer& inputs, const ShardFunction& 
 }
 
 void Engine::relink() {
-  if (has_graphs_) replicas_.link(nullptr);
+  if (has_graphs_) replicas_.link();
 }
 
 void Engine::for_each_replica(const std::function<void(size_t)>& change) {

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -64,5 +64,16 @@ tutti_library(
         "//device/internal:link",
         "//device/internal:walk",
         "//dp/collective",
+    ],
+)
+
+tutti_test(
+    name = "transfer_test",
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":transfer",
+        "//dp/apply",
+        "//tests/support:nets",
     ],
 )

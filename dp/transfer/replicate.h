@@ -18,7 +18,7 @@ class Replicas {
   Replicas(Factory factory, const device::Placement& placement)
       : set_(std::make_unique<internal::ReplicaSet>(internal::collecting(factory, nets_),
                                                     placement)) {
-    set_->link(nullptr);
+    set_->link();
   }
 
   size_t size() const { return nets_.size(); }
@@ -29,7 +29,7 @@ class Replicas {
   void refresh() {
     set_->unlink();
     set_->refresh();
-    set_->link(nullptr);
+    set_->link();
   }
 
  private:

@@ -15,3 +15,21 @@ tutti_library(
         "@googletest//:gtest",
     ],
 )
+
+tutti_library(
+    name = "checks",
+    srcs = ["checks.cc"],
+    hdrs = ["checks.h"],
+    deps = ["@googletest//:gtest"],
+)
+
+tutti_library(
+    name = "nets",
+    srcs = ["nets.cc"],
+    hdrs = ["nets.h"],
+    deps = [
+        ":checks",
+        ":devices",
+        "//dp",
+    ],
+)

@@ -13,7 +13,7 @@ namespace {
 
 namespace autograd = torch::autograd;
 
-// Input r * parameters + p is replica r's parameter p.
+// After one empty input come each replica's parameters in turn.
 class ReplicateBackward final : public MultiDeviceNode {
  public:
   ReplicateBackward(autograd::edge_list edges, c10::Device device, int64_t bucket_bytes)
@@ -22,7 +22,7 @@ class ReplicateBackward final : public MultiDeviceNode {
  private:
   std::vector<at::Tensor> combine(const std::vector<at::Tensor>& gradients) override {
     std::vector<at::Tensor> sums(num_outputs());
-    for (auto first = gradients.begin(); first != gradients.end(); first += num_outputs()) {
+    for (auto first = gradients.begin() + 1; first != gradients.end(); first += num_outputs()) {
       const auto moved = move_all({first, first + num_outputs()}, device_, bucket_bytes_);
       for (size_t i = 0; i < sums.size(); ++i) sums[i] = add_gradients(sums[i], moved[i]);
     }
@@ -58,9 +58,9 @@ void Links::clear() {
 }
 
 void link_to_master(const std::vector<const std::vector<at::Tensor>*>& parameters,
-                    int64_t bucket_bytes, Links* master, Links& others) {
+                    int64_t bucket_bytes, Links& links) {
   // The old node keeps the master's accumulators alive, and with them the streams of an old call.
-  others.clear();
+  links.clear();
   std::vector<size_t> trainable;
   autograd::edge_list edges;
   for (size_t i = 0; i < parameters[0]->size(); ++i) {
@@ -71,9 +71,11 @@ void link_to_master(const std::vector<const std::vector<at::Tensor>*>& parameter
   if (trainable.empty() || parameters.size() == 1) return;
   const auto node = std::make_shared<ReplicateBackward>(std::move(edges),
                                                         (*parameters[0])[0].device(), bucket_bytes);
-  for (size_t replica = master ? 0 : 1; replica < parameters.size(); ++replica) {
-    for (const size_t i : trainable)
-      (replica == 0 ? *master : others).add((*parameters[replica])[i], node);
+  // An input that stays empty puts the node on the master's thread and stream. There it follows the
+  // master's own backward, so the order of additions is fixed.
+  node->add_input_metadata((*parameters[0])[0]);
+  for (size_t replica = 1; replica < parameters.size(); ++replica) {
+    for (const size_t i : trainable) links.add((*parameters[replica])[i], node);
   }
 }
 

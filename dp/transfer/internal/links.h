@@ -29,10 +29,9 @@ class Links {
   std::vector<Link> links_;
 };
 
-// Links the trainable parameters of all replicas to one node, which sums their gradients in the
-// order of the replicas and passes them to the master's. It is differentiable itself.
-// `parameters[0]` is the master's list, whose links go to `master`, if given.
+// Links the trainable parameters of the other replicas to one node, which sums their gradients in
+// order and passes them to the master's, `parameters[0]`. The node is differentiable itself.
 void link_to_master(const std::vector<const std::vector<at::Tensor>*>& parameters,
-                    int64_t bucket_bytes, Links* master, Links& others);
+                    int64_t bucket_bytes, Links& links);
 
 }  // namespace tutti::dp::internal

@@ -249,10 +249,10 @@ void ReplicaSet::refresh() {
   }
 }
 
-void ReplicaSet::link(Links* master) {
+void ReplicaSet::link() {
   std::vector<const std::vector<at::Tensor>*> lists;
   for (size_t replica = 0; replica < size(); ++replica) lists.push_back(&parameters(replica));
-  if (size() > 1) link_to_master(lists, bucket_bytes_, master, links_);
+  if (size() > 1) link_to_master(lists, bucket_bytes_, links_);
 }
 
 void ReplicaSet::keep_buffers_of(size_t replica) {

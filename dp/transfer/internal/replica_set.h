@@ -39,8 +39,8 @@ class ReplicaSet {
   void refresh();
 
   // Sends the gradients of later forward passes to the master. The replicas stay linked, since a
-  // double backward reads their weights again. `master` adds the master's own to the ordered sum.
-  void link(Links* master);
+  // backward or double backward reads their weights again.
+  void link();
   void unlink() { links_.clear(); }
 
   // Calls `change(replica)` for each in turn, as if no other existed. Unlink first.

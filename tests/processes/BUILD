@@ -1,0 +1,35 @@
+load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_binary", "tutti_script_test")
+
+tutti_binary(
+    name = "rank",
+    testonly = True,
+    srcs = ["rank.cc"],
+    deps = [
+        "//device:sim",
+        "//dp",
+        "//tests/support:nets",
+        "@googletest//:gtest_main",
+    ],
+)
+
+[
+    tutti_script_test(
+        name = name,
+        src = name + ".sh",
+        data = [
+            ":rank",
+            "//dp:launch",
+        ],
+        tags = tags,
+        target_compatible_with = CUDA_ONLY if tags else [],
+    )
+    for name, tags in {
+        "agree_test": [],
+        "failure_test": [],
+        "gpu_test": ["gpu"],
+        "multi_gpu_test": [
+            "gpu",
+            "multi_gpu",
+        ],
+    }.items()
+]
