@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 # What the reference binaries share. It is not offered to other repositories.
 package(default_visibility = ["//:__subpackages__"])
@@ -82,5 +82,36 @@ tutti_library(
         ":files",
         ":json",
         ":safetensors",
+    ],
+)
+
+tutti_library(
+    name = "ranks",
+    srcs = ["ranks.cc"],
+    hdrs = ["ranks.h"],
+    deps = [
+        ":program",
+        "//dp",
+    ],
+)
+
+tutti_test(
+    name = "train_test",
+    srcs = [
+        "model_folder_test.cc",
+        "program_test.cc",
+    ],
+    deps = [
+        ":files",
+        ":json",
+        ":logging",
+        ":metrics",
+        ":model_folder",
+        ":precision",
+        ":program",
+        ":progress",
+        ":safetensors",
+        ":schedule",
+        "@abseil//:flags",
     ],
 )
