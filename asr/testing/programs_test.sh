@@ -1,0 +1,93 @@
+#!/bin/bash
+# Runs the trainer and the transcriber as a user would, on a few clips.
+# shellcheck source=asr/testing/common.sh
+source asr/testing/common.sh
+
+# refuses PATTERN PROGRAM ARGUMENT...: status 1, and one line that matches.
+refuses() {
+  local status=0
+  run "${@:2}" || status=$?
+  [[ $status == 1 && $(wc -l <stderr) == 1 ]] || fail "status $status or not one line from: ${*:2}"
+  has stderr "^error: .*$1"
+}
+
+losses() { sed -n 's/.* Step .*loss //p' "$1/train.log"; }
+
+# same_losses FOLDER FOLDER: 20 steps, equal to a relative 1e-3.
+same_losses() {
+  paste <(losses "$1") <(losses "$2") |
+    awk 'NF != 2 || ($1 - $2) ^ 2 > (1e-3 * $1) ^ 2 { bad = 1 } END { exit bad || NR != 20 }' ||
+    fail "the losses of $1 and $2 differ"
+}
+
+mkdir 'my data'
+for text in one two three 'one two' 'two three' 'three one' 'one two three'; do
+  "$TEST_SRCDIR/flite/flite" -voice kal -t "$text" -o "my data/$text.wav"
+  echo "{\"audio_filepath\": \"$text.wav\", \"text\": \"$text\"}"
+done >'my data/clips.jsonl'
+# The last batch of each epoch has one clip, which leaves replicas and ranks idle.
+data=(--train='my data/clips.jsonl' --valid='my data/clips.jsonl' --batch_size=6 --tokens=words)
+exact=("${data[@]}" --epochs=10 --dropout=0 --noaugment --log_every=1)
+
+echo 'The losses do not depend on the replicas or the processes'
+succeeds asr/train "${exact[@]}" --devices=cpu --out=one
+has stdout 'in 12 words'
+has one/train.log 'Devices: cpu'
+has one/metrics.jsonl '^\{"epoch":10,"seconds":[^,]+,"train_loss":[^,]+,"valid_wer":[^,]+\}$'
+has one/config.json '"format_version": 1'
+for devices in 2xcpu 3xcpu sim:0,sim:1; do
+  succeeds asr/train "${exact[@]}" --devices=$devices --out=$devices
+  same_losses one $devices
+done
+succeeds dp/launcher/launch --nproc=2 -- "$programs/asr/train" "${exact[@]}" --devices=cpu --out=ranks
+same_losses one ranks
+[[ $(grep -c 'in 12 words' stdout) == 1 ]] || fail "clips were not scored and reported once"
+[[ $(wc -l <ranks/metrics.jsonl) == 10 ]] || fail "rank 0 was not alone in writing"
+
+echo 'A seed fixes the model, bit for bit'
+for out in first second; do
+  succeeds asr/train "${data[@]}" --epochs=2 --devices=2xcpu --seed=5 --out=$out
+done
+cmp first/model.safetensors second/model.safetensors
+
+echo 'bf16 trains, characters too, and a text too long for its clip is reported'
+cp 'my data/clips.jsonl' 'my data/long.jsonl'
+echo "{\"audio_filepath\": \"one.wav\", \"text\": \"$(seq -s ' ' 99)\"}" >>'my data/long.jsonl'
+succeeds asr/train --train='my data/long.jsonl' --epochs=1 --precision=bf16 --out=bf16
+has stderr 'warning: .*left out 1 of 8 clips.* line 8$'
+
+echo 'The transcriber keeps the order and the paths as typed, on any devices'
+BUILD_WORKING_DIRECTORY="$PWD/my data" succeeds asr/transcribe --model=../one two.wav one.wav
+[[ $(cut -f 1 stdout | xargs) == 'two.wav one.wav' ]] || fail "wrong paths"
+mv stdout expected
+BUILD_WORKING_DIRECTORY="$PWD/my data" succeeds asr/transcribe --model=../one two.wav one.wav \
+  --devices=sim:0,sim:1
+cmp stdout expected
+
+echo 'Bad input gives one message and status 1, and nothing is written'
+echo '{"audio_filepath": "bad.jsonl", "text": "one"}' >bad.jsonl
+printf '\n{"audio_filepath"\n' >broken.jsonl
+before=$(cksum one/*)
+refuses 'absent.jsonl: No such file' asr/train --train=absent.jsonl --out=new
+refuses 'bad.jsonl, line 1: bad.jsonl: ' asr/train --train=bad.jsonl --out=new
+refuses 'broken.jsonl, line 2: not JSON' asr/train --train=broken.jsonl --out=new
+refuses 'abacus' asr/train --devices=abacus --out=new
+refuses '--epochs is 0' asr/train --epochs=0 --out=new
+refuses 'one is not empty' asr/train "${data[@]}" --out=one
+[[ ! -e new && $(cksum one/*) == "$before" ]] || fail "a refused run wrote something"
+refuses 'absent/config.json' asr/transcribe --model=absent 'my data/one.wav'
+refuses 'bad.jsonl: ' asr/transcribe --model=one bad.jsonl 'my data/one.wav'
+has stdout '^my data/one.wav'
+truncate -s 99999 first/model.safetensors
+refuses 'truncated' asr/transcribe --model=first 'my data/one.wav'
+
+echo 'A start-up error on one rank reaches the other'
+mkdir rank0 rank1
+cp -r 'my data' rank0
+# Each rank hides its status, or else the launcher would stop the other before it could answer.
+# shellcheck disable=SC2016
+succeeds dp/launcher/launch --nproc=2 -- bash -c 'cd "rank$RANK"; "$@" 2>log; echo "status $?" >>log' - \
+  "$programs/asr/train" "${data[@]}" --out=new
+has rank0/log '^error: rank 1: cannot read my data/clips.jsonl'
+has rank0/log '^status 1$'
+has rank1/log '^status 1$'
