@@ -8,6 +8,8 @@ _USE_PCH = Label("//bazel:use_pch")
 # Bazel refuses the absolute paths of the header's sources in a .d file, and -MMD leaves them out.
 _PCH_OPTIONS = ["-MMD", "-Wno-unused-command-line-argument", "-include-pch", "$(execpath %s)" % _PCH]
 
+_BUNDLE = [Label("//tools/bundle:__pkg__")]
+
 # For `target_compatible_with`: the target exists only under --config=gpu.
 CUDA_ONLY = select({
     Label("//bazel:cuda"): [],
@@ -56,6 +58,7 @@ def _objects(name, srcs, deps, **kwargs):
 def tutti_binary(name, srcs, deps = [], torch = True, testonly = False, **kwargs):
     """A C++ program. Other arguments are those of cc_binary."""
     objects = _objects(name, srcs, deps, torch = torch, testonly = testonly)
+    kwargs.setdefault("visibility", _BUNDLE)
     cc_binary(name = name, deps = objects, testonly = testonly, **kwargs)
 
 def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gpu = False, tags = [], **kwargs):
@@ -86,6 +89,7 @@ def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gp
             deps = objects,
             env = {"GTEST_FAIL_IF_NO_TEST_LINKED": "1", "GTEST_FILTER": cases},
             tags = tags + more_tags,
+            visibility = _BUNDLE,
             target_compatible_with = CUDA_ONLY if more_tags else [],
             **kwargs
         )

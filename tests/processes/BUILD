@@ -22,6 +22,7 @@ tutti_binary(
         ],
         tags = tags,
         target_compatible_with = CUDA_ONLY if tags else [],
+        visibility = ["//tools/bundle:__pkg__"],
     )
     for name, tags in {
         "agree_test": [],

@@ -1,0 +1,24 @@
+load("//bazel:defs.bzl", "tutti_script")
+
+# GoogleTest binaries, benchmarks, and scripts by the hardware that they need.
+PROGRAMS = {
+    "//benchmarks/device:device_benchmark": "benchmark",
+    "//benchmarks/dp:dp_benchmark": "benchmark",
+    "//device:policy_test": "gtest",
+    "//dp:dp_test": "gtest",
+    "//dp/apply:apply_test": "gtest",
+    "//dp/collective:collective_test": "gtest",
+    "//dp/transfer:transfer_test": "gtest",
+    "//tests:founding_cases_test": "gtest",
+    "//tests/processes:agree_test": "cpu",
+    "//tests/processes:gpu_test": "gpu",
+    "//tests/processes:multi_gpu_test": "multi_gpu",
+}
+
+tutti_script(
+    name = "bundle",
+    testonly = True,
+    src = "pack.sh",
+    args = ["%s:$(rootpath %s)" % (kind, label) for label, kind in PROGRAMS.items()],
+    data = PROGRAMS.keys() + ["run.sh"],
+)
