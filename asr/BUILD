@@ -210,6 +210,7 @@ tutti_test(
         ":trainer",
         "//device",
         "//device:sim",
+        "//dp",
         "//tests/support:devices",
         "//train:files",
         "//train:json",

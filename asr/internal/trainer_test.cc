@@ -19,6 +19,7 @@
 #include "tutti/asr/internal/model_files.h"
 #include "tutti/device/policy.h"
 #include "tutti/device/sim.h"
+#include "tutti/dp/apply/workers.h"
 #include "tutti/tests/support/devices.h"
 #include "tutti/train/files.h"
 #include "tutti/train/json.h"
@@ -156,6 +157,14 @@ TEST(Trainer, DropsClipsTooShortForTheirTextsAndTrainsOnEmptyTexts) {
   ASSERT_EQ(clips.size(), 2);
   Recognizer recognizer(small_config(), device::select("2xcpu"));
   for (const double loss : losses(recognizer, 3, clips)) EXPECT_GT(loss, 0);
+}
+
+// This program links soxr, which brings an OpenMP runtime of its own.
+TEST(Trainer, ReplicasShareTheThreadsBesideASecondOpenMpRuntime) {
+  const int before = at::get_num_threads();
+  at::set_num_threads(2);
+  dp::Workers(device::select("2xcpu")).run([](size_t) { EXPECT_EQ(at::get_num_threads(), 1); });
+  at::set_num_threads(before);
 }
 
 TEST(Trainer, StopsWhenTheLossIsNotFinite) {

@@ -8,9 +8,12 @@
 namespace tutti::dp::internal {
 namespace {
 
+// Searches LibTorch's own dependencies, since another library may have loaded a second OpenMP
+// runtime ahead of them, as soxr does.
 template <class Signature>
 Signature* find(const char* name) {
-  return reinterpret_cast<Signature*>(dlsym(RTLD_DEFAULT, name));
+  static void* const libtorch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  return reinterpret_cast<Signature*>(dlsym(libtorch != nullptr ? libtorch : RTLD_DEFAULT, name));
 }
 
 struct Runtime {
