@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -112,15 +112,24 @@ tutti_test(
         "torchscript_test.cc",
         "traffic_test.cc",
         "values_test.cc",
-    ] + select({
-        "//bazel:cuda": ["cuda_test.cc"],
-        "//conditions:default": [],
-    }),
+    ],
     gpu = True,
     multi_gpu = True,
     deps = [
         ":dp",
         "//device:sim",
         "//tests/support:nets",
-    ],
+    ] + select({
+        "//bazel:cuda": [":cuda_cases"],
+        "//conditions:default": [],
+    }),
+)
+
+tutti_library(
+    name = "cuda_cases",
+    testonly = True,
+    srcs = ["cuda_test.cc"],
+    target_compatible_with = CUDA_ONLY,
+    deps = ["//tests/support:nets"],
+    alwayslink = True,
 )

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
@@ -90,17 +90,27 @@ tutti_library(
 
 tutti_test(
     name = "collective_test",
-    srcs = ["collective_test.cc"] + select({
-        "//bazel:cuda": ["nccl_test.cc"],
-        "//conditions:default": [],
-    }),
     gpu = True,
     multi_gpu = True,
     deps = [
         ":collective",
         ":launch_environment",
+        "//tests/support:checks",
+    ] + select({
+        "//bazel:cuda": [":nccl_cases"],
+        "//conditions:default": [],
+    }),
+)
+
+tutti_library(
+    name = "nccl_cases",
+    testonly = True,
+    srcs = ["nccl_test.cc"],
+    target_compatible_with = CUDA_ONLY,
+    deps = [
         ":nccl",
         "//tests/support:checks",
         "//tests/support:devices",
     ],
+    alwayslink = True,
 )

@@ -26,8 +26,8 @@ printf '%s\n' "${programs[@]}" >"$bundle/programs"
 
 # LibTorch, CUDA and NCCL lie in other prefixes, and come from the host's PyTorch.
 mapfile -t executables < <(find -L .. -type f -perm -u+x)
-{ ldd "${executables[@]}" 2>/dev/null || true; } | awk -v prefix="${TUTTI_PREFIX:?}/" 'index($3, prefix) == 1 { print $3 }' |
-  sort -u | xargs -r cp -Lf --target-directory="$bundle/lib"
+{ ldd "${executables[@]}" 2>/dev/null || true; } | awk -v prefix="${TUTTI_PREFIX:?}/" 'index($3, prefix) == 1 && !seen[$1]++ { print $3 }' |
+  xargs -r cp -Lf --target-directory="$bundle/lib"
 find "$bundle/lib" "$bundle/runfiles" -type f -perm -u+x -exec "$TUTTI_PREFIX/bin/strip" --strip-unneeded {} + 2>/dev/null || true
 
 tar -C "$stage" -czf "$archive" tutti-bundle

@@ -1,0 +1,4 @@
+exports_files(
+    glob(["*.md"]),
+    visibility = ["//examples:__pkg__"],
+)

@@ -1,0 +1,195 @@
+#include <gtest/gtest.h>
+#include <torch/csrc/jit/serialization/import.h>
+#include <torch/torch.h>
+
+#include <iostream>
+
+#include "tutti/device/policy.h"
+#include "tutti/dp/apply/parallel_apply.h"
+#include "tutti/dp/clip.h"
+#include "tutti/dp/data_parallel.h"
+#include "tutti/dp/sampler.h"
+#include "tutti/dp/sharded_optimizer.h"
+#include "tutti/dp/torchscript.h"
+#include "tutti/dp/transfer/gather.h"
+#include "tutti/dp/transfer/replicate.h"
+#include "tutti/dp/transfer/scatter.h"
+#include "tutti/dp/verify.h"
+
+// The code blocks of the README and of the guides to dp. docs_test.sh checks that each is here.
+namespace {
+
+namespace dp = tutti::dp;
+using torch::Tensor;
+
+struct NetImpl : torch::nn::Module {
+  Tensor encode(const Tensor& x) { return hidden(x).tanh(); }
+  Tensor forward(const Tensor& x) { return head(encode(x)) / temperature; }
+
+  torch::nn::Linear hidden = register_module("hidden", torch::nn::Linear(8, 8));
+  torch::nn::Linear head = register_module("head", torch::nn::Linear(8, 1));
+  double temperature = 1;
+};
+TORCH_MODULE(Net);
+
+dp::Loss loss_fn(Net& net, Tensor x, Tensor y) {
+  return {.sum = (net->forward(x) - y).square().sum(), .count = y.size(0)};
+}
+
+class Guide : public ::testing::Test {
+ protected:
+  // The mean loss of the master, unwrapped.
+  Tensor expected(dp::DataParallel<Net>& wrapper) const {
+    return (wrapper.module()->forward(x) - y).square().mean();
+  }
+
+  const Tensor x = torch::randn({10, 8});
+  const Tensor y = torch::randn({10, 1});
+  dp::DataParallel<Net> parallel{[] { return Net(); }, tutti::device::select("3xcpu")};
+};
+
+TEST_F(Guide, Training) {
+  dp::DataParallel parallel([] { return Net(); }, tutti::device::select("auto"));
+  torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
+
+  optimizer.zero_grad();
+  torch::Tensor loss = parallel.backward(
+      [](Net& net, torch::Tensor x, torch::Tensor y) {
+        return dp::Loss{.sum = (net->forward(x) - y).square().sum(), .count = y.size(0)};
+      },
+      x, y);
+  optimizer.step();
+
+  parallel.module()->to(torch::kCPU);
+  EXPECT_LT(expected(parallel).item<float>(), loss.item<float>());
+}
+
+TEST_F(Guide, ForwardAndApply) {
+  Tensor prediction = parallel.forward(x);
+  auto [codes, norms] = parallel.apply(
+      [](Net& net, Tensor x) {
+        Tensor codes = net->encode(x);
+        return std::pair(codes, codes.norm(2, 1));
+      },
+      x);
+
+  EXPECT_TRUE(prediction.allclose(parallel.module()->forward(x), 1e-4, 1e-6));
+  EXPECT_TRUE(norms.allclose(codes.norm(2, 1)));
+}
+
+TEST_F(Guide, ExtrasAndASecondTerm) {
+  auto [loss, error] = parallel.backward(
+      [](Net& net, Tensor x, Tensor y) {
+        Tensor difference = net->forward(x) - y;
+        Tensor penalty = net->head->weight.square().sum();
+        const int64_t rows = y.size(0);
+        return std::tuple(dp::Loss{difference.square().sum() + 0.01 * penalty * rows, rows},
+                          dp::Loss{difference.abs().sum(), rows});
+      },
+      x, y);
+
+  EXPECT_TRUE(
+      loss.allclose(expected(parallel) + 0.01 * parallel.module()->head->weight.square().sum()));
+  EXPECT_TRUE(error.allclose((parallel.module()->forward(x) - y).abs().mean()));
+}
+
+TEST_F(Guide, Accumulation) {
+  const std::vector batches = {std::pair(x.slice(0, 0, 7), y.slice(0, 0, 7)),
+                               std::pair(x.slice(0, 7), y.slice(0, 7))};
+
+  auto window = parallel.accumulate();
+  for (const auto& [inputs, targets] : batches) window.backward(loss_fn, inputs, targets);
+  Tensor loss = window.finish();
+
+  EXPECT_TRUE(loss.allclose(expected(parallel)));
+}
+
+TEST_F(Guide, Markers) {
+  const Tensor lengths = torch::randint(1, 9, {10});
+  const Tensor mixing = torch::randn({8, 8});
+
+  Tensor trimmed = parallel.apply(
+      [](Net& net, Tensor x, Tensor lengths, Tensor mixing) {
+        const auto longest = lengths.max().item<int64_t>();
+        return dp::padded(net->encode(x.matmul(mixing)).narrow(1, 0, longest), 0);
+      },
+      x, dp::host(lengths), dp::shared(mixing));
+
+  EXPECT_EQ(trimmed.size(1), lengths.max().item<int64_t>());
+}
+
+TEST_F(Guide, SplitsAndPlainMembers) {
+  const std::vector<double> lengths = {9, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
+  parallel.for_each_replica([](Net& net) { net->temperature = 0.5; });
+
+  Tensor loss = parallel.backward(dp::Split::by_cost(lengths), loss_fn, x, y);
+
+  EXPECT_TRUE(loss.allclose(expected(parallel)));
+}
+
+TEST_F(Guide, ShardedOptimizer) {
+  dp::ShardedOptimizer optimizer(parallel, [](const std::vector<Tensor>& share) {
+    return std::make_unique<torch::optim::AdamW>(share, 1e-3);
+  });
+  optimizer.zero_grad();
+  Tensor loss = parallel.backward(loss_fn, x, y);
+  dp::clip_grad_norm(parallel.module()->parameters(), 1.0);
+  optimizer.step();
+
+  EXPECT_LT(expected(parallel).item<float>(), loss.item<float>());
+}
+
+TEST_F(Guide, Verify) {
+  dp::Report report = dp::verify(parallel, loss_fn, x, y);
+  if (!report) std::cerr << report << '\n';
+
+  EXPECT_TRUE(report);
+}
+
+TEST_F(Guide, TorchScript) {
+  const std::string path = ::testing::TempDir() + "model.pt";
+  torch::jit::Module model("Model");
+  model.define("def forward(self, x):\n  return x * 2\n");
+  model.save(path);
+
+  dp::DataParallel scripted([&] { return torch::jit::load(path); }, tutti::device::select("auto"));
+  Tensor output = scripted.forward(x).toTensor();
+
+  EXPECT_TRUE(output.cpu().equal(x * 2));
+}
+
+TEST_F(Guide, TheParts) {
+  const auto placement = tutti::device::select("2xcpu");
+  auto replicas = dp::replicate([] { return Net(); }, placement);
+  dp::Workers workers(placement);
+
+  replicas.refresh();
+  auto outputs = dp::parallel_apply(
+      workers, [](Net& net, Tensor x) { return net->encode(x); }, replicas,
+      dp::scatter(x, placement));
+  Tensor codes = dp::gather(outputs, placement.devices[0]);
+
+  EXPECT_TRUE(codes.allclose(replicas[0]->encode(x), 1e-4, 1e-6));
+}
+
+TEST_F(Guide, Processes) {
+  const auto group = dp::ProcessGroup::from_environment();
+  dp::DataParallel parallel([] { return Net(); }, tutti::device::select("auto"), {.group = group});
+  torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
+
+  const dp::Sampler sampler(x.size(0), {.batch_size = 4}, group);
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    for (const auto& items : sampler.batches(epoch)) {
+      const Tensor index = torch::tensor(items, torch::kLong);
+      optimizer.zero_grad();
+      parallel.backward(loss_fn, x.index_select(0, index), y.index_select(0, index));
+      optimizer.step();
+    }
+  }
+
+  const auto& state = *optimizer.state().begin()->second;
+  EXPECT_EQ(dynamic_cast<const torch::optim::AdamWParamState&>(state).step(), 9);
+}
+
+}  // namespace
