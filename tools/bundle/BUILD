@@ -2,6 +2,10 @@ load("//bazel:defs.bzl", "tutti_script")
 
 # GoogleTest binaries, benchmarks, and scripts by the hardware that they need.
 PROGRAMS = {
+    "//asr:conformer_test": "gtest",
+    "//asr:trainer_test": "gtest",
+    "//audio:audio_test": "gtest",
+    "//benchmarks/audio": "benchmark",
     "//benchmarks/device:device_benchmark": "benchmark",
     "//benchmarks/dp:dp_benchmark": "benchmark",
     "//device:policy_test": "gtest",
