@@ -25,7 +25,7 @@ bool is_fused(const MelSpectrogram& mel, const torch::Tensor& waves) {
 
 void expect_fused_to_match_aten() {
   torch::manual_seed(0);
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   const auto coin = [&] { return random() % 2 == 0; };
   for (const int64_t size : {4, 8, 12, 16, 20, 36, 64, 100, 128, 240, 400, 512, 600, 1024, 2048}) {
     for (const double power : {2.0, 1.0, 0.6}) {

@@ -87,6 +87,7 @@ TEST_F(Read, TakesBuffersStreamsAndPipes) {
   ASSERT_EQ(mkfifo((folder_ / "pipe").c_str(), 0600), 0);
   const auto writer = std::async(std::launch::async, [&] { write("pipe", contents(path)); });
   EXPECT_TRUE(read(folder_ / "pipe").samples.equal(expected));
+  writer.wait();
 }
 
 TEST_F(Read, TakesWavWithExtraChunksOrAnUnknownSize) {
@@ -136,7 +137,7 @@ TEST_F(Read, BelievesNoSizeOrRateInAHeader) {
 }
 
 TEST_F(Read, GivesFiniteSamplesOrAnErrorForDamagedHeaders) {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   for (const int format : kLossless) {
     const auto good = contents(encode("a", tone(440, 8000, 300), 8000, format | SF_FORMAT_PCM_16));
     for (int trial = 0; trial < 200; ++trial) {

@@ -31,7 +31,7 @@ class Transforms : public testing::OnDevices {
 TUTTI_ON_DEVICES(Transforms, Hardware::kCpu, Hardware::kSim, Hardware::kCuda);
 
 TEST_P(Transforms, MelStreamGivesTheWholeClipsFramesFromAnyChunks) {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
   const bool on_cpu = first_device().is_cpu();
   for (int trial = 0; trial < (on_cpu ? 400 : 30); ++trial) {
