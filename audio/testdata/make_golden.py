@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import librosa  # type: ignore[import-not-found]
-import numpy as np  # type: ignore[import-not-found]
-import scipy.signal  # type: ignore[import-untyped]
-import torch  # type: ignore[import-not-found]
-import torchaudio  # type: ignore[import-not-found]
-from nnAudio import features  # type: ignore[import-not-found]
+import librosa
+import numpy as np
+import scipy.signal
+import torch
+import torchaudio
+from nnAudio import features
 
 Options = dict[str, Any]
 Grid = dict[str, list[Any]]

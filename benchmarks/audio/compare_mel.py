@@ -22,12 +22,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import librosa  # type: ignore[import-not-found]
-import scipy.fft  # type: ignore[import-untyped]
-import threadpoolctl  # type: ignore[import-not-found]
-import torch  # type: ignore[import-not-found]
-import torchaudio  # type: ignore[import-not-found]
-from nnAudio import features  # type: ignore[import-not-found]
+import librosa
+import scipy.fft
+import threadpoolctl
+import torch
+import torchaudio
+from nnAudio import features
 
 TIMER = Path(__file__).resolve().parents[2] / "bazel-bin/benchmarks/audio/mel_timer"
 PAUSE_SECONDS = 0.005
