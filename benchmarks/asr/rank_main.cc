@@ -1,0 +1,28 @@
+// One rank of Tutti's side in compare_ddp.py, which describes the protocol.
+
+#include <absl/flags/flag.h>
+
+#include <cstdint>
+#include <functional>
+#include <iostream>
+
+#include "tutti/benchmarks/asr/step.h"
+#include "tutti/device/policy.h"
+#include "tutti/dp/collective/process_group.h"
+#include "tutti/train/program.h"
+
+ABSL_FLAG(int64_t, rows, 8, "This rank's rows.");
+ABSL_FLAG(int64_t, frames, 16, "Encoder frames in a row.");
+
+int main(int argc, char** argv) {
+  return tutti::train::run_main(argc, argv, "Started by compare_ddp.", [](const auto&) {
+    const std::function<void()> step = tutti::benchmarks::wrapped_step(
+        {.rows = absl::GetFlag(FLAGS_rows), .frames = absl::GetFlag(FLAGS_frames)},
+        tutti::device::select("cpu"), tutti::dp::ProcessGroup::from_environment());
+    std::cout << tutti::benchmarks::step_parameters() << '\n' << std::flush;
+    for (int steps = 0; std::cin >> steps;) {
+      for (int i = 0; i < steps; ++i) step();
+      std::cout << steps << '\n' << std::flush;
+    }
+  });
+}

@@ -1,0 +1,121 @@
+// The counter vs_NAME is NAME's time over the wrapper's, so above 1 the wrapper is faster.
+
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/ones.h>
+#include <benchmark/benchmark.h>
+#include <c10/core/thread_pool.h>
+#include <dlfcn.h>
+#include <torch/cuda.h>
+
+#include <functional>
+#include <future>
+#include <memory>
+
+#include "tutti/benchmarks/asr/step.h"
+#include "tutti/benchmarks/paired.h"
+#include "tutti/device/policy.h"
+
+namespace tutti::benchmarks {
+namespace {
+
+using Step = std::function<void()>;
+
+// LLVM's OpenMP threads spin for 200 ms after an operator. That helps within a step, but would
+// take a core from the next contender.
+void put_openmp_to_sleep() {
+  const auto get = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "kmp_get_blocktime"));
+  const auto set = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "kmp_set_blocktime"));
+  if (get == nullptr || set == nullptr) return;
+  const int before = get();
+  set(0);
+  at::ones({2 * at::internal::GRAIN_SIZE});
+  set(before);
+}
+
+// OpenMP's settings belong to a thread, so with a thread each no contender sees another's.
+class OwnThread {
+ public:
+  OwnThread(int intra_op_threads, const std::function<Step()>& make) {
+    run([&] {
+      at::get_num_threads();  // LibTorch's one-time set-up of the thread would undo the next line.
+      at::set_num_threads(intra_op_threads);
+      step_ = make();
+    });
+  }
+  ~OwnThread() {
+    run([&] { step_ = nullptr; });
+  }
+
+  void operator()() {
+    run([&] {
+      step_();
+      put_openmp_to_sleep();
+    });
+  }
+
+ private:
+  void run(const Step& work) {
+    const auto task = std::make_shared<std::packaged_task<void()>>(work);
+    std::future<void> done = task->get_future();
+    thread_.run([task] { (*task)(); });
+    done.get();
+  }
+
+  c10::ThreadPool thread_{1};
+  Step step_;
+};
+
+void two_replicas(benchmark::State& state) {
+  const StepOptions options{.frames = state.range(0), .masked_batch_norm = state.range(1) != 0};
+  OwnThread ours(2, [&] { return wrapped_step(options, device::select("2xcpu")); });
+  OwnThread one(1, [&] { return plain_step(options, at::kCPU); });
+  OwnThread two(2, [&] { return plain_step(options, at::kCPU); });
+  // Two unrelated one-thread steps at once take no longer than one only if the cores are whole.
+  OwnThread other(1, [&] { return plain_step(options, at::kCPU); });
+  const auto side_by_side = [&] {
+    std::future<void> done = std::async(std::launch::async, std::ref(other));
+    one();
+    done.get();
+  };
+  run_paired(state, std::ref(ours),
+             {{"one_thread", std::ref(one)},
+              {"two_threads", std::ref(two)},
+              {"side_by_side", side_by_side}});
+}
+BENCHMARK(two_replicas)
+    ->Name("ConformerStep/TwoReplicas")
+    ->ArgNames({"frames", "masked"})
+    ->Args({16, 0})
+    ->Args({16, 1})
+    ->Iterations(40)
+    ->Unit(benchmark::kMillisecond);
+
+void one_replica(benchmark::State& state) {
+  OwnThread ours(1, [] { return wrapped_step({}, device::select("cpu")); });
+  OwnThread plain(1, [] { return plain_step({}, at::kCPU); });
+  run_paired(state, std::ref(ours), {{"plain", std::ref(plain)}});
+}
+BENCHMARK(one_replica)
+    ->Name("ConformerStep/OneReplica")
+    ->Iterations(40)
+    ->Unit(benchmark::kMillisecond);
+
+void one_gpu(benchmark::State& state) {
+  const StepOptions options{.rows = 64, .frames = 256};
+  const device::Placement gpu = device::select("cuda:0");
+  run_paired(state, wrapped_step(options, gpu), {{"plain", plain_step(options, gpu.devices[0])}});
+}
+
+}  // namespace
+}  // namespace tutti::benchmarks
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  if (torch::cuda::is_available()) {
+    benchmark::RegisterBenchmark("ConformerStep/OneReplicaCuda", tutti::benchmarks::one_gpu)
+        ->Iterations(40)
+        ->Unit(benchmark::kMillisecond);
+  }
+  return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 1;
+}
