@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+#!/bin/bash
 # What the tests of the programs share. They run in their scratch folder.
 set -euo pipefail
 
