@@ -132,6 +132,30 @@ TEST_P(Normalization, ErrorsNameThePerShardOptionWhereItIsTheRemedy) {
               says("single row", "kWholeBatch"));
 }
 
+TEST_P(Normalization, UsesThatTheReplicasCannotShareAreRefused) {
+  DataParallel parallel(
+      [] {
+        nn::ModuleList layers(nn::BatchNorm1d(4), nn::BatchNorm1d(4));
+        return layers.ptr();
+      },
+      place(2));
+  const auto run = [&](const std::function<Tensor(nn::ModuleListImpl&, Tensor)>& fn) {
+    return error_of([&] {
+      parallel.apply([&](auto& net, const Tensor& x) { return fn(*net, x); }, torch::randn({4, 4}));
+    });
+  };
+  EXPECT_THAT(run([](nn::ModuleListImpl& net, const Tensor& x) {
+                return net.at<nn::BatchNorm1dImpl>(replica_index()).forward(x);
+              }),
+              says("'0.running_mean'", "'1.running_mean'", "kPerShard"));
+  EXPECT_THAT(run([](auto&, const Tensor& x) { return nn::BatchNorm1d(4)(x.cpu()); }),
+              says("no buffers of this replica"));
+  EXPECT_THAT(run([](auto&, const Tensor& x) {
+                return torch::batch_norm(x.unsqueeze(0), {}, {}, {}, {}, true, 0, 1e-5, false);
+              }),
+              says("instance_norm"));
+}
+
 TEST_P(Normalization, SyncBatchNormEqualsStockBatchNormOnTheValidValues) {
   const auto make = [] {
     SyncBatchNorm layer(3);

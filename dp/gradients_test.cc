@@ -329,6 +329,14 @@ TEST_P(Gradients, ABadLossIsExplained) {
                 return plain_loss(parallel.module(), x.to(first_device()));
               }),
               says("another replica's parameters"));
+  EXPECT_THAT(
+      run([](Net& net, const Tensor& x) { return Loss{x.sum(), net->forward(x).abs().sum()}; }),
+      says("count", "requires a gradient"));
+  const auto derived = parallel.module()->out->bias.softmax(0);
+  EXPECT_THAT(run([&](Net& net, const Tensor& x) {
+                return squares(net->forward(x) * derived.to(x.device()));
+              }),
+              says("computed from a parameter", "dp::shared"));
   const torch::NoGradGuard no_grad;
   EXPECT_THAT(run(plain_loss), says("grad mode"));
 }

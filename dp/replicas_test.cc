@@ -220,6 +220,19 @@ TEST_P(Replication, ASeededRunWithDropoutRepeatsBitForBit) {
   EXPECT_TRUE(testing::same_gradients(*run(), *run(), 0));
 }
 
+TEST(ReplicationOnTheHost, AMemberThatViewsAParameterFollowsTheMaster) {
+  struct Tied : testing::Kit {
+    Tensor transposed = in->weight.detach().t();
+  };
+  DataParallel parallel([] { return std::make_shared<Tied>(); }, device::select("2xcpu"));
+  parallel.for_each_replica([](auto&) {});
+  parallel.module()->in->weight.data().add_(1);
+  const auto x = noise({4, 4});
+  EXPECT_TRUE(close(
+      parallel.apply([](auto& net, const Tensor& own) { return own.matmul(net->transposed); }, x),
+      x.matmul(parallel.module()->transposed)));
+}
+
 TEST(Options, ImpossibleValuesAreNamed) {
   const auto cpu = device::select("cpu");
   EXPECT_THAT(error_of([&] { DataParallel(make_kit, cpu, {.micro_batch_rows = -1}); }),

@@ -142,6 +142,13 @@ TEST_P(Values, StructsMapsAndAbsentValuesRoundTrip) {
   EXPECT_TRUE(close(sealed.x(), x * record.table.value));
 }
 
+TEST_P(Values, ADataLoadersExampleIsSplit) {
+  DataParallel parallel(make_kit, place(2));
+  const torch::data::Example<> batch(noise({3}), noise({3}));
+  const auto sum = [](Net&, const torch::data::Example<>& own) { return own.data + own.target; };
+  EXPECT_TRUE(close(parallel.apply(sum, batch), batch.data + batch.target));
+}
+
 TEST_P(Values, AnOpaqueClassPassesWhenShared) {
   DataParallel parallel(make_kit, place(2));
   const std::function<Tensor(Tensor)> twice = [](const Tensor& x) { return x * 2; };

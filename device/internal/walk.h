@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/data/example.h>
 
 #include <array>
 #include <complex>
@@ -173,13 +174,23 @@ auto walk(V& visitor, const T& value) {
     copy.tutti_fields() =
         walk_tuple<kFlags | kKeepType>(visitor, copy.tutti_fields(), ".field", "");
     return copy;
-  } else if constexpr (std::is_aggregate_v<T> && std::is_class_v<T>) {
+  } else if constexpr (kIs<T, torch::data::Example>) {
+    T copy = value;
+    copy.data = walk_at<kFlags | kKeepType>(visitor, ".data", value.data);
+    if constexpr (requires { value.target; }) {
+      copy.target = walk_at<kFlags | kKeepType>(visitor, ".target", value.target);
+    }
+    return copy;
+  } else if constexpr (std::is_aggregate_v<T> && std::is_class_v<T> &&
+                       std::is_move_assignable_v<T>) {
+    // One that cannot be assigned may hold references, which a rebuilt copy would leave dangling.
     return std::apply([](auto&&... field) { return T{std::forward<decltype(field)>(field)...}; },
                       walk_tuple<kFlags | kKeepType>(visitor, tie_fields(value), ".field", ""));
   } else {
     static_assert((kFlags & kAllowOpaque) != 0,
                   "Tutti cannot look into this type, so it might hide tensors. Wrap the value in "
-                  "dp::shared(...) to hand it whole to every replica, or make it a plain struct, "
+                  "dp::shared(...) to hand it whole to every replica, or make it a plain struct "
+                  "without const or reference fields, "
                   "or give it a member `auto tutti_fields() { return std::tie(a, b, ...); }`.");
     return value;
   }

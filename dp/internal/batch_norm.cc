@@ -6,7 +6,9 @@
 #include <torch/nn/modules/batchnorm.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <stdexcept>
 #include <utility>
 
 #include "tutti/device/internal/link.h"
@@ -49,10 +51,7 @@ at::Tensor on_shard(const NormArguments& a, bool instance, bool cudnn, const Ker
   const auto squares = count > 1 || instance ? variance.to(dtype) * (instance ? count : count - 1)
                                              : at::zeros_like(variance, dtype);
   const auto summary = summary_of(count, mean.to(dtype), squares);
-  if (!current_scope->defer(a, summary, instance)) {
-    a.running_mean.variable_data().lerp_(mean, a.momentum);
-    a.running_var.variable_data().lerp_(variance, a.momentum);
-  }
+  current_scope->defer(a, summary, instance);
   return output;
 }
 
@@ -96,6 +95,22 @@ at::Tensor intercept_instance_norm(const at::Tensor& input, const MaybeTensor& w
   return at::instance_norm(input, weight, bias, mean, variance, use_input, momentum, eps, cudnn);
 }
 
+size_t place_of(const NamedTensors& list, const at::Tensor& tensor) {
+  return std::ranges::find_if(list.tensors,
+                              [&](const at::Tensor& other) { return other.is_same(tensor); }) -
+         list.tensors.begin();
+}
+
+// Every replica would update the statistics of a captured layer, all at once.
+size_t registered(const Inventory& inventory, const at::Tensor& statistics) {
+  const size_t place = place_of(inventory.buffers, statistics);
+  if (place < inventory.buffers.names.size()) return place;
+  throw std::logic_error(
+      "a normalisation layer is updating running statistics that are no buffers of this replica. "
+      "Build the "
+      "layer in the factory and register it, or put it in eval mode");
+}
+
 // The `num_batches_tracked` beside a running mean, if there is one.
 at::Tensor counter_beside(const NamedTensors& buffers, size_t mean) {
   const auto& name = buffers.names[mean];
@@ -134,8 +149,11 @@ at::Tensor train_batch_norm(const NormArguments& a) {
   const Centred centred(a.input, a.mask);
   const auto summary = centred.summary();
   const bool per_shard = current_scope && current_scope->rule() == BatchNorm::kPerShard;
-  const auto moments = pool(per_shard ? summary : all_gather_as("BatchNorm", summary));
-  if (!per_shard || !current_scope->defer(a, summary.detach(), false)) {
+  const std::string name = current_scope && !per_shard ? current_scope->identify(a) : "BatchNorm";
+  const auto moments = pool(per_shard ? summary : all_gather_as(name.c_str(), summary));
+  if (per_shard) {
+    current_scope->defer(a, summary.detach(), false);
+  } else {
     update_running(moments, a.momentum, a.running_mean, a.running_var);
   }
   return centred.normalize(moments, a.weight, a.bias, a.eps);
@@ -144,6 +162,7 @@ at::Tensor train_batch_norm(const NormArguments& a) {
 BatchNormScope::BatchNormScope(BatchNorm rule, const Inventory& inventory, int64_t rows,
                                std::vector<StatisticsUse>& uses)
     : rule_(rule),
+      rows_(rows),
       inventory_(inventory),
       uses_(uses),
       outer_(std::exchange(current_scope, this)),
@@ -196,19 +215,29 @@ bool BatchNormScope::resume(NormArguments& arguments) {
   return true;
 }
 
-bool BatchNormScope::defer(const NormArguments& arguments, const at::Tensor& summary,
+std::string BatchNormScope::identify(const NormArguments& arguments) const {
+  if (arguments.running_mean.defined()) {
+    return "BatchNorm with '" +
+           inventory_.buffers.names[registered(inventory_, arguments.running_mean)] + "'";
+  }
+  if (arguments.input.size(0) == 1 && rows_ > 1) {
+    throw std::logic_error(c10::str("batch_norm got the shape ", arguments.input.sizes(),
+                                    " from a shard of ", rows_, " rows, so its batch is not on ",
+                                    "axis 0. To normalise each row by itself use instance_norm, or "
+                                    "set Options::batch_norm to dp::BatchNorm::kPerShard"));
+  }
+  const auto& parameters = inventory_.parameters;
+  const size_t weight = place_of(parameters, arguments.weight);
+  return weight < parameters.names.size() ? "BatchNorm with '" + parameters.names[weight] + "'"
+                                          : "BatchNorm";
+}
+
+void BatchNormScope::defer(const NormArguments& arguments, const at::Tensor& summary,
                            bool instance) {
-  const auto& buffers = inventory_.buffers.tensors;
-  const auto place = [&](const at::Tensor& tensor) -> size_t {
-    return std::ranges::find_if(buffers,
-                                [&](const at::Tensor& buffer) { return buffer.is_same(tensor); }) -
-           buffers.begin();
-  };
-  const StatisticsUse use{place(arguments.running_mean), place(arguments.running_var), summary,
-                          arguments.momentum, instance};
-  if (use.mean == buffers.size() || use.variance == buffers.size()) return false;
-  uses_.push_back(use);
-  return true;
+  if (!has_running_statistics(arguments)) return;
+  uses_.push_back({registered(inventory_, arguments.running_mean),
+                   registered(inventory_, arguments.running_var), summary, arguments.momentum,
+                   instance});
 }
 
 void merge_statistics(const ReplicaSet& replicas, const std::vector<Shard>& shards,

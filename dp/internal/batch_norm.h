@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "tutti/dp/options.h"
@@ -47,9 +49,12 @@ class BatchNormScope {
 
   BatchNorm rule() const { return rule_; }
 
-  // Leaves the update of registered running statistics to merge_statistics. Returns false, and does
-  // nothing, if they are not registered.
-  bool defer(const NormArguments& arguments, const at::Tensor& summary, bool instance);
+  // Names the layer, so that replicas in different layers are not taken for partners. Throws
+  // std::logic_error for a use that the replicas cannot share.
+  std::string identify(const NormArguments& arguments) const;
+
+  // Leaves the update of the running statistics, if there are any, to merge_statistics.
+  void defer(const NormArguments& arguments, const at::Tensor& summary, bool instance);
 
   // Whether an eval-mode call comes from a module that only this scope has put in eval mode. If so,
   // counts the batch as the module would have, and sets the momentum.
@@ -67,6 +72,7 @@ class BatchNormScope {
   void pause(torch::nn::Module* module);
 
   BatchNorm rule_;
+  int64_t rows_;
   const Inventory& inventory_;
   std::vector<StatisticsUse>& uses_;
   std::vector<Paused> paused_;

@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/mean_gradients.h"
 
 #include <ATen/Functions.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -109,6 +110,7 @@ struct Census {
   // A nested backward delivered a gradient after its bucket had left.
   bool late = false;
   bool counts_on_device = false;
+  bool outside = false;
   double count = 0;
 };
 
@@ -129,6 +131,7 @@ Census take_census(Engine& engine, const Reducer& reducer, const Sums& sums) {
     }
   }
   vote[size][1] = sums.loss.count.tensor().defined() ? 1 : 0;
+  vote[size][2] = sums.outside.empty() ? 0 : 1;
   vote[size + 1][0] = sums.loss.count.number();
   if (engine.peers()) engine.peers()->host().reduce({votes.view({-1})})();
 
@@ -136,6 +139,7 @@ Census take_census(Engine& engine, const Reducer& reducer, const Sums& sums) {
                 .sparse = {},
                 .late = vote[size][0] > 0,
                 .counts_on_device = vote[size][1] > 0,
+                .outside = vote[size][2] > 0,
                 .count = vote[size + 1][0]};
   for (int64_t i = 0; i < size; ++i) {
     census.dense.push_back(vote[i][0] > 0);
@@ -171,35 +175,73 @@ at::Tensor sum_sparse(Engine& engine, std::vector<Gradients>& gradients, size_t 
   return dense.to_sparse(sparse_dims);
 }
 
+// Waits for a round, and adds its scaled sums to `means`.
+void add_round(Engine& engine, Reducer& reducer, const Census& census,
+               std::vector<Gradients>& gradients, const Scale& scale, Gradients& means) {
+  const auto& parameters = engine.replicas().parameters(0);
+  auto flats = reducer.finish();
+  scale.apply(flats);
+  Gradients parts(parameters.size());
+  for (size_t i = 0; i < flats.size(); ++i)
+    unpack(reducer.buckets()[i], flats[i], parameters, parts);
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (census.dense[i] && !means[i].defined() && parameters[i].is_contiguous()) {
+      means[i] = parts[i].variable_data();
+    } else if (census.dense[i]) {
+      accumulate_into(means[i], parts[i], parameters[i]);
+    }
+    if (census.sparse[i] > 0) {
+      accumulate_into(means[i], scale.times(sum_sparse(engine, gradients, i, census.sparse[i])),
+                      parameters[i]);
+    }
+  }
+}
+
+void backward_outside(const std::vector<OutsideGradient>& outside, const Scale& scale) {
+  std::vector<at::Tensor> roots;
+  std::vector<at::Tensor> seeds;
+  for (const auto& [target, gradient] : outside) {
+    roots.push_back(target);
+    seeds.push_back(scale.times(gradient));
+  }
+  if (!roots.empty()) torch::autograd::backward(roots, seeds);
+}
+
+// An argument may derive from the master's parameters. Returns what reaches them that way.
+Gradients through_arguments(const std::vector<at::Tensor>& parameters,
+                            const std::vector<OutsideGradient>& outside, const Scale& scale) {
+  Gradients gradients(parameters.size());
+  const auto swap_all = [&] {
+    for (size_t i = 0; i < parameters.size(); ++i)
+      std::swap(gradients[i], parameters[i].mutable_grad());
+  };
+  {
+    swap_all();
+    const auto swap_back = c10::make_scope_exit(swap_all);
+    backward_outside(outside, scale);
+  }
+  return gradients;
+}
+
 Gradients mean_in_buckets(Engine& engine, Sums& sums, std::unique_ptr<Reducer> reducer) {
   const auto& parameters = engine.replicas().parameters(0);
+  if (!reducer) reducer = start_round(engine, sums.gradients);
+  const auto census = take_census(engine, *reducer, sums);
+  if (engine.peers()) sums.loss = total_over_ranks(engine, sums.loss, census);
+  const Scale scale(sums.loss.count);
   Gradients means(parameters.size());
-  for (bool first = true;; first = false) {
-    if (!reducer) reducer = start_round(engine, sums.gradients);
-    const auto census = take_census(engine, *reducer, sums);
-    auto flats = reducer->finish();
-    if (first && engine.peers()) sums.loss = total_over_ranks(engine, sums.loss, census);
-    const Scale scale(sums.loss.count);
-    scale.apply(flats);
+  add_round(engine, *reducer, census, sums.gradients, scale, means);
 
-    Gradients parts(parameters.size());
-    for (size_t i = 0; i < flats.size(); ++i)
-      unpack(reducer->buckets()[i], flats[i], parameters, parts);
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      if (census.dense[i] && !means[i].defined() && parameters[i].is_contiguous()) {
-        means[i] = parts[i].variable_data();
-      } else if (census.dense[i]) {
-        accumulate_into(means[i], parts[i], parameters[i]);
-      }
-      if (census.sparse[i] > 0) {
-        accumulate_into(means[i],
-                        scale.times(sum_sparse(engine, sums.gradients, i, census.sparse[i])),
-                        parameters[i]);
-      }
-    }
-    if (!first || !census.late) return means;
-    reducer.reset();
+  const auto another_round = [&](const Scale& factor) {
+    reducer = start_round(engine, sums.gradients);
+    add_round(engine, *reducer, take_census(engine, *reducer, sums), sums.gradients, factor, means);
+  };
+  if (census.late) another_round(scale);
+  if (census.outside && engine.peers() && !scale.is_known_zero()) {
+    sums.gradients = {through_arguments(parameters, std::exchange(sums.outside, {}), scale)};
+    another_round(Scale(1));
   }
+  return means;
 }
 
 bool has_hooks(const at::Tensor& parameter) {
@@ -211,12 +253,9 @@ bool has_hooks(const at::Tensor& parameter) {
 void add_to_master(const std::vector<at::Tensor>& parameters, Gradients means,
                    const std::vector<OutsideGradient>& outside, const Scale& scale) {
   // Autograd goes first, since it may throw.
+  backward_outside(outside, scale);
   std::vector<at::Tensor> roots;
   std::vector<at::Tensor> seeds;
-  for (const auto& [target, gradient] : outside) {
-    roots.push_back(target);
-    seeds.push_back(scale.times(gradient));
-  }
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!means[i].defined() || !parameters[i].requires_grad() || !has_hooks(parameters[i]))
       continue;

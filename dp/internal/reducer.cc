@@ -39,6 +39,7 @@ void Reducer::deposit(size_t replica, size_t bucket, Gradients& gradients) {
   }
   transfers_[bucket].deposits[replica] = std::move(flat);
   ++transfers_[bucket].arrived;
+  if (peers_ && !peers_->may_overlap()) return;
   while (launched_ < buckets_.size() && transfers_[launched_].arrived == members_) launch_next();
 }
 

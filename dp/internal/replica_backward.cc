@@ -120,8 +120,14 @@ ReplicaBackward::Reach ReplicaBackward::explore(const std::vector<at::Tensor>& r
           "only the model "
           "that the function is given, and detach() what is kept between calls");
     }
-    if (const auto* leaf = dynamic_cast<const autograd::AccumulateGrad*>(node))
-      reach.others.push_back(leaf->variable);
+    const auto* leaf = dynamic_cast<const autograd::AccumulateGrad*>(node);
+    if (!leaf) continue;
+    if (!leaf->variable.is_leaf()) {
+      throw std::logic_error(
+          "the loss uses a tensor that was computed from a parameter before this call. Compute it "
+          "inside the function, or pass it as an argument with dp::shared");
+    }
+    reach.others.push_back(leaf->variable);
   }
   return reach;
 }

@@ -31,7 +31,14 @@ Loss internal::checked(const Loss& loss) {
                  "; call .sum()"));
   }
   Loss result{.sum = loss.sum.dim() == 0 ? loss.sum : loss.sum.reshape({}), .count = loss.count};
+  // Sums of 16-bit sums would stall or overflow.
+  if (c10::isReducedFloatingType(result.sum.scalar_type())) result.sum = result.sum.to(at::kFloat);
   if (const auto& count = loss.count.tensor(); count.defined()) {
+    if (count.requires_grad()) {
+      throw std::invalid_argument(
+          "dp::Loss::count is not differentiated, but requires a gradient. detach() it, or divide "
+          "the sum by dp::all_reduce of it");
+    }
     if (count.numel() != 1) {
       throw std::invalid_argument(c10::str("dp::Loss::count must hold one value, but is of shape ",
                                            count.sizes(), "; call .sum()"));

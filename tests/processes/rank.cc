@@ -141,6 +141,19 @@ TEST_F(Ranks, CountsWeighAndUnusedLayersStayUndefined) {
   EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
 }
 
+TEST_F(Ranks, AnArgumentThatDerivesFromAParameterIsReducedToo) {
+  auto parallel = wrap();
+  const auto step = [](Net& net, const Tensor& x, const Tensor& weights) {
+    return testing::squares(net->forward(x) * weights);
+  };
+  for (const int size : {7, 1}) {
+    const auto x = noise({size, 4});
+    parallel.backward(step, share(x), shared(parallel.module()->out->bias.softmax(0)));
+    step(reference_, x, reference_->out->bias.softmax(0)).mean().backward();
+    EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
+  }
+}
+
 TEST_F(Ranks, CollectivesSpanThem) {
   auto parallel = wrap();
   const auto step = [](Net& net, const Tensor& x) {

@@ -1,8 +1,10 @@
 #define USE_C10D_GLOO
 
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include <cstdlib>
+#include <iostream>
 
 #include "tutti/dp/collective/internal/c10d_backend.h"
 
@@ -17,6 +19,9 @@ std::unique_ptr<Backend> make_gloo_group(const Membership& membership) {
   } else {
     options = Gloo::Options::create_default(membership.timeout);
   }
+  // Gloo greets on standard output, which belongs to the program's results.
+  const auto restore = c10::make_scope_exit(
+      [output = std::cout.rdbuf(std::cerr.rdbuf())] { std::cout.rdbuf(output); });
   return adapt_c10d(
       c10::make_intrusive<Gloo>(membership.store, membership.rank, membership.size, options),
       membership, c10::kCPU);

@@ -81,6 +81,7 @@ std::vector<int64_t> Peers::begin(const std::string& what, int64_t rows,
                                   const std::exception_ptr& failure) {
   ended_ = nullptr;
   idle_ = rows == 0;
+  gathered_ = false;
   std::vector<int64_t> result;
   for (const auto& header : exchange({.state = kBegin, .rows = rows}, what, failure)) {
     result.push_back(header.rows);
@@ -105,6 +106,7 @@ at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Ten
 
 Gathered Peers::gather(const std::string& what, const at::Tensor& rows) {
   if (ended_) std::rethrow_exception(ended_);
+  gathered_ = true;
   const auto own = device::internal::move_to(rows, device_).contiguous().view({-1}).view(at::kByte);
   const auto headers =
       exchange({.state = kGather, .rows = rows.size(0), .bytes = own.numel()}, what, nullptr);

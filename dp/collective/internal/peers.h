@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <string>
@@ -30,6 +31,9 @@ class Peers {
   // For gradients and weights. It is apart from gather()'s, since the ranks may start a bucket at
   // different points between two gathers.
   Backend& bulk() const { return *bulk_; }
+  // Whether bulk() may be used before end(). NCCL can deadlock if ranks use two communicators in
+  // different orders, so on GPUs a gather rules that out for the rest of the call.
+  bool may_overlap() const { return !device_.is_cuda() || !gathered_; }
 
   // Returns each rank's rows. The ranks must agree on `what`. `failure` is this rank's, if any.
   std::vector<int64_t> begin(const std::string& what, int64_t rows,
@@ -52,6 +56,7 @@ class Peers {
   std::unique_ptr<Backend> bulk_;
   std::unique_ptr<Backend> activations_;
   bool idle_ = false;
+  std::atomic<bool> gathered_ = false;
   // Why the call is over, if it is.
   std::exception_ptr ended_;
 };

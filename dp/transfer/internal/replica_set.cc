@@ -77,6 +77,10 @@ ReplicaSet::ReplicaSet(const ModuleFactory& factory, const device::Placement& pl
     read(replica);
     check_distinct();
     if (placement.moves) modules_[replica]->move_to(placement.devices[replica]);
+    for (const auto& parameter : parameters(replica)) {
+      if (is_dense(parameter) && parameter.storage().use_count() > 1)
+        viewed_.insert(parameter.unsafeGetTensorImpl());
+    }
   });
   refresh();
 }
@@ -100,6 +104,7 @@ void ReplicaSet::for_each(const std::function<void(size_t)>& change) {
     at::Tensor scratch;
     for (size_t replica = 1; replica < size(); ++replica) {
       if (placement_.devices[replica] != placement_.devices[0]) continue;
+      if (viewed_.contains(parameters(replica)[i].unsafeGetTensorImpl())) continue;
       if (!scratch.defined()) scratch = parameters(0)[i].variable_data().clone();
       parameters(replica)[i].set_data(scratch);
     }
@@ -235,6 +240,7 @@ void ReplicaSet::refresh() {
     for (size_t i = 0; i < count; ++i) targets[i].set_requires_grad(false);
     // The first replica on a device holds its weights, and the others share them.
     for (size_t i = 0; i < count && host != replica; ++i) {
+      if (viewed_.contains(targets[i].unsafeGetTensorImpl())) continue;
       const auto& source = parameters(host)[i];
       if (!is_same_memory(targets[i], source)) targets[i].set_data(source.variable_data());
       targets[i].reset();

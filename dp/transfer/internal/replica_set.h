@@ -3,6 +3,8 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "tutti/device/policy.h"
@@ -66,6 +68,8 @@ class ReplicaSet {
   std::vector<Inventory> inventories_;
   // The last replica's buffers that a member of its module still points at.
   std::vector<std::string> buffers_with_handles_;
+  // Parameters whose memory something else views, such as a plain member. They keep it.
+  std::unordered_set<const void*> viewed_;
   Links links_;
 };
 
