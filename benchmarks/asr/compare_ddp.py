@@ -93,10 +93,14 @@ def main() -> None:
         ddp = stack.enter_context(contextlib.closing(Job([*peer, *sizes])))
         if ddp.answer() != parameters:
             sys.exit("the two models differ in size")
-        for job in (ours, ddp):
+        like_ddp = [args.rank_program, *sizes, "--per_shard"]
+        per_shard = stack.enter_context(contextlib.closing(Job(like_ddp)))
+        per_shard.answer()
+        for job in (ours, per_shard, ddp):
             job.seconds_per_step(5)
         print(f"{parameters} parameters, {args.rows} rows of {args.frames} frames")
-        compare("Tutti against DDP", ddp, ours, args.pairs)
+        compare("Tutti with per-shard BatchNorm against DDP", ddp, per_shard, args.pairs)
+        compare("Tutti with whole-batch BatchNorm against DDP", ddp, ours, args.pairs)
         compare("Tutti against itself", ours, ours, args.pairs)
 
 

@@ -60,7 +60,10 @@ std::function<void()> plain_step(const StepOptions& options, c10::Device device)
 std::function<void()> wrapped_step(const StepOptions& options, const device::Placement& placement,
                                    const dp::ProcessGroup& group) {
   const auto parallel = std::make_shared<dp::DataParallel<ConformerBlocks>>(
-      [&] { return make_model(options); }, placement, dp::Options{.group = group});
+      [&] { return make_model(options); }, placement,
+      dp::Options{.batch_norm = options.per_shard_batch_norm ? dp::BatchNorm::kPerShard
+                                                             : dp::BatchNorm::kWholeBatch,
+                  .group = group});
   const auto optimizer = std::make_shared<torch::optim::AdamW>(parallel->module()->parameters());
   return [parallel, optimizer, batch = Batch(options, placement.devices.front())] {
     optimizer->zero_grad();

@@ -15,6 +15,7 @@ struct StepOptions {
   int64_t frames = 16;
   // Stock BatchNorm by default, because that is what LibTorch alone offers.
   bool masked_batch_norm = false;
+  bool per_shard_batch_norm = false;
 };
 
 // Each returns a function that takes one step and waits for the devices to finish it.

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "tutti/device/internal/link.h"
@@ -112,6 +113,8 @@ struct Census {
   bool counts_on_device = false;
   bool outside = false;
   double count = 0;
+  // Set if every rank has its loss on the host.
+  std::optional<double> sum{};
 };
 
 Census take_census(Engine& engine, const Reducer& reducer, const Sums& sums) {
@@ -133,6 +136,11 @@ Census take_census(Engine& engine, const Reducer& reducer, const Sums& sums) {
   vote[size][1] = sums.loss.count.tensor().defined() ? 1 : 0;
   vote[size][2] = sums.outside.empty() ? 0 : 1;
   vote[size + 1][0] = sums.loss.count.number();
+  if (sums.loss.sum.is_cpu()) {
+    vote[size + 1][1] = sums.loss.sum.item<double>();
+  } else {
+    vote[size + 1][2] = 1;
+  }
   if (engine.peers()) engine.peers()->host().reduce({votes.view({-1})})();
 
   Census census{.dense = {},
@@ -141,6 +149,7 @@ Census take_census(Engine& engine, const Reducer& reducer, const Sums& sums) {
                 .counts_on_device = vote[size][1] > 0,
                 .outside = vote[size][2] > 0,
                 .count = vote[size + 1][0]};
+  if (vote[size + 1][2] == 0) census.sum = vote[size + 1][1];
   for (int64_t i = 0; i < size; ++i) {
     census.dense.push_back(vote[i][0] > 0);
     census.sparse.push_back(vote[i][1] > 0 ? static_cast<int64_t>(vote[i][2] / vote[i][1]) : 0);
@@ -149,6 +158,9 @@ Census take_census(Engine& engine, const Reducer& reducer, const Sums& sums) {
 }
 
 Loss total_over_ranks(Engine& engine, const Loss& own, const Census& census) {
+  if (census.sum && !census.counts_on_device) {
+    return {.sum = at::full({}, *census.sum, own.sum.options()), .count = census.count};
+  }
   const auto device = engine.replicas().master_device();
   const auto totals = at::zeros({2}, at::TensorOptions(device).dtype(at::kDouble));
   totals[0].copy_(move_to(own.sum, device));

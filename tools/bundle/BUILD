@@ -5,6 +5,7 @@ PROGRAMS = {
     "//asr:conformer_test": "gtest",
     "//asr:trainer_test": "gtest",
     "//audio:audio_test": "gtest",
+    "//benchmarks/asr": "benchmark",
     "//benchmarks/audio": "benchmark",
     "//benchmarks/device:device_benchmark": "benchmark",
     "//benchmarks/dp:dp_benchmark": "benchmark",

@@ -4,6 +4,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <cstring>
 #include <stdexcept>
 #include <utility>
 
@@ -25,28 +26,33 @@ struct Peers::Header {
   int64_t what = 0;
   int64_t rows = 0;
   int64_t bytes = 0;
+  int64_t in_pocket = 0;
 };
 
 Peers::Peers(ProcessGroup group, c10::Device device)
     : group_(std::move(group)),
       device_(device),
       bulk_(group_.connect(device)),
-      activations_(group_.connect(device)) {}
+      activations_(group_.connect(device)),
+      pocket_bytes_(std::min(1024, 8192 / group_.size()) * sizeof(int64_t)) {}
 
 std::vector<Peers::Header> Peers::exchange(Header own, const std::string& what,
-                                           const std::exception_ptr& failure) try {
+                                           const std::exception_ptr& failure,
+                                           const at::Tensor& small) try {
   own.what = hash_of(what);
   if (failure) own.state = kFailed;
+  own.in_pocket = small.defined() ? 1 : 0;
   std::vector<Header> headers(group_.size(), Header{});
-  headers[group_.rank()] = own;
   {
     const c10::InferenceMode normal(false);
-    const auto words = static_cast<int64_t>(headers.size() * sizeof(Header) / sizeof(int64_t));
-    const auto mine = at::from_blob(headers.data(), {words}, at::kLong);
-    // Gloo may still hold its tensor after a time-out.
-    const auto all = mine.clone();
-    host().reduce({all})();
-    mine.copy_(all);
+    constexpr int64_t kHeaderBytes = sizeof(Header);
+    const auto all = at::zeros({group_.size(), kHeaderBytes + pocket_bytes_}, at::kByte);
+    pockets_ = all.slice(1, kHeaderBytes);
+    std::memcpy(all[group_.rank()].data_ptr(), &own, sizeof(Header));
+    if (small.defined()) pockets_[group_.rank()].narrow(0, 0, small.numel()).copy_(small);
+    host().reduce({all.view({-1}).view(at::kLong)})();
+    for (int rank = 0; rank < group_.size(); ++rank)
+      std::memcpy(&headers[rank], all[rank].data_ptr(), sizeof(Header));
   }
 
   const auto failed = std::ranges::find(headers, kFailed, &Header::state);
@@ -89,8 +95,16 @@ std::vector<int64_t> Peers::begin(const std::string& what, int64_t rows,
   return result;
 }
 
-// A sum in which each rank fills only its own bytes is a gather.
 at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Tensor& own) {
+  if (std::ranges::all_of(headers, [](const Header& header) {
+        return header.bytes == 0 || header.in_pocket != 0;
+      })) {
+    std::vector<at::Tensor> parts;
+    for (int rank = 0; rank < group_.size(); ++rank)
+      parts.push_back(pockets_[rank].narrow(0, 0, headers[rank].bytes));
+    return device::internal::move_to(at::cat(parts), device_);
+  }
+  // A sum in which each rank fills only its own bytes is a gather.
   int64_t total = 0;
   int64_t offset = 0;
   for (int rank = 0; rank < group_.size(); ++rank) {
@@ -109,7 +123,8 @@ Gathered Peers::gather(const std::string& what, const at::Tensor& rows) {
   gathered_ = true;
   const auto own = device::internal::move_to(rows, device_).contiguous().view({-1}).view(at::kByte);
   const auto headers =
-      exchange({.state = kGather, .rows = rows.size(0), .bytes = own.numel()}, what, nullptr);
+      exchange({.state = kGather, .rows = rows.size(0), .bytes = own.numel()}, what, nullptr,
+               own.is_cpu() && own.numel() <= pocket_bytes_ ? own : at::Tensor());
   Gathered result;
   auto shape = rows.sizes().vec();
   shape[0] = 0;

@@ -47,14 +47,18 @@ class Peers {
 
  private:
   struct Header;
+  // `small` travels with the header, and every rank's is then in `pockets_`.
   std::vector<Header> exchange(Header own, const std::string& what,
-                               const std::exception_ptr& failure);
+                               const std::exception_ptr& failure, const at::Tensor& small = {});
   at::Tensor gather_bytes(const std::vector<Header>& headers, const at::Tensor& own);
 
   ProcessGroup group_;
   c10::Device device_;
   std::unique_ptr<Backend> bulk_;
   std::unique_ptr<Backend> activations_;
+  // The most that may travel with a header, which saves a round trip.
+  int64_t pocket_bytes_;
+  at::Tensor pockets_;
   bool idle_ = false;
   std::atomic<bool> gathered_ = false;
   // Why the call is over, if it is.
