@@ -157,7 +157,7 @@ TEST_P(Soak, RandomFaultsLeaveTheRightGradientAndFlatMemory) {
   const auto placement = place(3);
   DataParallel parallel(make_kit, placement, {.bucket_bytes = 64});
   auto reference = make_kit();
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): runs must repeat.
   int64_t settled = 0;
   int failures = 0;
   for (int step = 0; step < steps; ++step) {

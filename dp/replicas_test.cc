@@ -111,6 +111,10 @@ TEST_P(Replication, ReassigningABuffersMemberKeepsTheMastersWriteAndWarns) {
 }
 
 struct WithLambda : testing::Kit {
+  WithLambda() = default;
+  WithLambda(const WithLambda&) = delete;
+  WithLambda& operator=(const WithLambda&) = delete;
+
   std::function<Tensor(const Tensor&)> head = [this](const Tensor& x) { return spare(x); };
   Tensor loose = noise({3});
 };

@@ -13,7 +13,6 @@
 namespace tutti::dp {
 namespace {
 
-using testing::close;
 using testing::error_of;
 using testing::make_kit;
 using testing::Net;

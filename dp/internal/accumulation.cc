@@ -61,6 +61,7 @@ class Batch {
 
     if (overlap && needs_buckets(engine_))
       reducer = std::make_unique<Reducer>(engine_.replicas(), peers, active_replicas());
+    is_only_shard_ = overlap && !peers && inputs_.shards().size() == 1;
     failure = attempt([&] { compute(); });
     if (peers) failure = attempt([&] { peers->end(failure); });
     // Each rank must take part in every bucket, or the next call would be out of step.
@@ -135,6 +136,9 @@ class Batch {
       auto [loss, extras] = function_.run(reader);
       auto& outcome = outcomes[shard];
       outcome.loss = checked(loss);
+      // If this is all there is, dividing now saves a pass over the gradients.
+      if (is_only_shard_ && outcome.loss.count.number() > 0)
+        outcome.loss = {outcome.loss.mean(), 1};
       outcome.differentiable = passes[reader.replica()]->run(
           outcome.loss.sum, cuts, is_last_of_replica(shard), outcome.outside);
       outcome.loss.sum = outcome.loss.sum.detach();
@@ -157,6 +161,7 @@ class Batch {
   Scatterer& inputs_;
   const LossFunction& function_;
   int64_t rows_ = 0;
+  bool is_only_shard_ = false;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace {
 
 thread_local const Engine* running_engine = nullptr;
 
-const Options& checked(const Options& options) {
+Options checked(const Options& options) {
   const auto require = [](bool holds, const char* name, const char* rule, int64_t value) {
     if (!holds)
       throw std::invalid_argument(

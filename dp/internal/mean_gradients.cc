@@ -36,6 +36,7 @@ class Scale {
 
   // In place, with one launch for each dtype on an accelerator.
   void apply(std::vector<at::Tensor>& tensors) const {
+    if (!tensor_.defined() && number_ == 1) return;
     for (auto& tensor : tensors) {
       if (tensor.defined() && !is_dense(tensor)) tensor = times(tensor);
     }

@@ -32,7 +32,7 @@ TEST(Split, EvenShardsDifferByAtMostOneRow) {
 }
 
 TEST(Split, CostsGiveTheBestOfAllThreeWayCuts) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): runs must repeat.
   for (int trial = 0; trial < 200; ++trial) {
     std::vector<double> costs(random() % 12);
     for (auto& cost : costs) cost = static_cast<double>(random() % 20);

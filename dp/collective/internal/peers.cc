@@ -13,7 +13,7 @@
 namespace tutti::dp::internal {
 namespace {
 
-enum State : int64_t { kBegin = 1, kGather, kEnd, kIdle, kFailed };
+enum State : int64_t { kBegin, kGather, kEnd, kIdle, kFailed };
 
 int64_t hash_of(const std::string& text) {
   return static_cast<int64_t>(std::hash<std::string>()(text));

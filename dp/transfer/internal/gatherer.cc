@@ -82,7 +82,7 @@ size_t Gatherer::next_part() {
 }
 
 at::Tensor Gatherer::deliver(const at::Tensor& tensor, bool all_on_host) const {
-  const auto value = options_.detach ? tensor.detach() : tensor;
+  auto value = options_.detach ? tensor.detach() : tensor;
   if (!options_.device || (all_on_host && options_.keep_on_host)) return value;
   return move_to(value, rule.host ? c10::kCPU : *options_.device);
 }

@@ -18,7 +18,7 @@
 namespace tutti::dp::internal {
 namespace {
 
-const device::Placement& checked(const device::Placement& placement) {
+device::Placement checked(const device::Placement& placement) {
   if (placement.devices.empty()) throw std::invalid_argument("the placement has no device");
   if (!placement.moves && placement.devices.size() > 1) {
     throw std::invalid_argument("a placement that moves nothing can have only one replica");
