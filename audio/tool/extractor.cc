@@ -6,6 +6,7 @@
 #include <span>
 #include <stdexcept>
 #include <string_view>
+#include <system_error>
 #include <tuple>
 
 #include "tutti/audio/cqt.h"
@@ -44,6 +45,10 @@ Extractor::Extractor(const Settings& settings, c10::Device device)
   const auto& feature = settings.feature;
   const int64_t rate = settings.reading.sample_rate;
   require(rate > 0, "--sample_rate is ", rate, "; it must be positive");
+  const double offset = settings.reading.offset_seconds;
+  const double duration = settings.reading.duration_seconds.value_or(0);
+  require(offset >= 0, "--offset is ", offset, "; it must be at least 0");
+  require(duration >= 0, "--duration is ", duration, "; it must be at least 0");
   require(!settings.normalize || feature == "log_mel", "--normalize is only for log_mel");
   const auto use = [&](auto module) {
     module->to(device);
@@ -99,7 +104,6 @@ Extractor::Extractor(const Settings& settings, c10::Device device)
 }
 
 std::string Extractor::picture(const torch::Tensor& features) const {
-  require(features.sum(torch::kDouble).isfinite().item<bool>(), "the features overflow float32");
   const auto& feature = settings_.feature;
   // The picture takes natural logarithms of powers, or of magnitudes.
   const bool magnitudes = feature == "stft" || feature == "cqt";
@@ -120,7 +124,11 @@ std::string Extractor::picture(const torch::Tensor& features) const {
 void Extractor::write(const torch::Tensor& samples, const std::filesystem::path& output) const {
   require(samples.numel() > 0, "has no samples");
   const auto features = forward_(samples.to(device_))[0].cpu().contiguous();
-  if (output.has_parent_path()) std::filesystem::create_directories(output.parent_path());
+  require(features.sum(torch::kDouble).isfinite().item<bool>(), "the features overflow float32");
+  std::error_code error;
+  if (output.has_parent_path()) std::filesystem::create_directories(output.parent_path(), error);
+  require(!error, "cannot create the folder ", output.parent_path().string(), ": ",
+          error.message());
   if (absl::EndsWithIgnoreCase(output.string(), ".png")) {
     train::write_file(output, {picture(features)});
   } else {

@@ -76,7 +76,9 @@ Jobs plan_jobs(const std::vector<fs::path>& inputs, const fs::path& out,
     }
     return {.list = {{inputs[0], out}}};
   }
-  if (fs::exists(out, error) && !is_folder(out)) {
+  // For one file, "out.csv" is far likelier a wish for that format than for a new folder.
+  const bool names_file = out.has_extension() && inputs.size() == 1 && !is_folder(inputs[0]);
+  if ((names_file || fs::exists(out, error)) && !is_folder(out)) {
     throw std::invalid_argument("--out is " + out.string() +
                                 ", which is no folder and does not end in .npy or .png");
   }

@@ -70,6 +70,13 @@ std::vector<Tick> band_ticks(const std::vector<double>& positions) {
   return ticks;
 }
 
+std::vector<Tick> coefficient_ticks(size_t count) {
+  std::vector<Tick> ticks;
+  const size_t step = count <= 10 ? 1 : 5 * (1 + count / 50);
+  for (size_t i = 0; i < count; i += step) ticks.push_back({(i + 0.5) / count, std::to_string(i)});
+  return ticks;
+}
+
 int width_of(std::string_view text) { return std::ssize(text) * Canvas::kLetterWidth; }
 
 void draw_axes(const Picture& picture, int64_t frames, Canvas& canvas) {
@@ -82,7 +89,9 @@ void draw_axes(const Picture& picture, int64_t frames, Canvas& canvas) {
     canvas.write(x - width_of(label) / 2, kBottom + 2 * kTick, label);
   }
   canvas.write(kLeft + (kWidth - width_of("Time (s)")) / 2, kBottom + 40, "Time (s)");
-  for (const auto& [share, label] : band_ticks(picture.positions)) {
+  const auto ticks = picture.in_hertz ? band_ticks(picture.positions)
+                                      : coefficient_ticks(picture.positions.size());
+  for (const auto& [share, label] : ticks) {
     const int y = kBottom - static_cast<int>(share * kHeight);
     canvas.fill(kLeft - kTick, y, kTick, 1);
     canvas.write(kLeft - 2 * kTick - width_of(label), y - Canvas::kLetterHeight / 2, label);

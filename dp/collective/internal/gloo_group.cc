@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <sstream>
 
 #include "tutti/dp/collective/internal/c10d_backend.h"
 
@@ -20,8 +21,9 @@ std::unique_ptr<Backend> make_gloo_group(const Membership& membership) {
     options = Gloo::Options::create_default(membership.timeout);
   }
   // Gloo greets on standard output, which belongs to the program's results.
-  const auto restore = c10::make_scope_exit(
-      [output = std::cout.rdbuf(std::cerr.rdbuf())] { std::cout.rdbuf(output); });
+  std::stringbuf greeting;
+  const auto restore =
+      c10::make_scope_exit([output = std::cout.rdbuf(&greeting)] { std::cout.rdbuf(output); });
   return adapt_c10d(
       c10::make_intrusive<Gloo>(membership.store, membership.rank, membership.size, options),
       membership, c10::kCPU);
