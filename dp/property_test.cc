@@ -61,7 +61,10 @@ struct Drawn : nn::Module {
         case 7:
           layers.emplace_back(
               [gru = add(nn::GRU(nn::GRUOptions(kFrames, kFrames).batch_first(true)))](
-                  const Tensor& x) mutable { return std::get<0>(gru(x)); });
+                  const Tensor& x) mutable {
+                gru->train();  // cuDNN has no backward in eval mode.
+                return std::get<0>(gru(x));
+              });
           break;
         default:
           layers.emplace_back(

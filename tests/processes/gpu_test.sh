@@ -13,6 +13,7 @@ as_hosts=(sh -c 'NCCL_HOSTID=host$RANK exec "$@"' sh)
 DEVICES=2xcuda:0 "$launch" --nproc=2 -- "${as_hosts[@]}" "$rank" --gtest_filter='Ranks.*' 2>&1 | tee "${TEST_TMPDIR:?}/log"
 grep -q 'NCCL version' "$TEST_TMPDIR/log"
 
-# The launcher reports the killed rank, so only the log can tell how the other one fared.
-DEVICES=cuda:0 "$launch" --nproc=2 -- "${as_hosts[@]}" "$rank" --gtest_filter='Loses.*' 2>&1 | tee "$TEST_TMPDIR/log" || true
+# Each rank hides its status, or the launcher would stop the survivor while NCCL is still aborting.
+DEVICES=cuda:0 timeout 90 "$launch" --nproc=2 -- sh -c '"$@" || true' sh "${as_hosts[@]}" "$rank" \
+  --gtest_filter='Loses.*' 2>&1 | tee "$TEST_TMPDIR/log"
 grep -q 'PASSED.*1 test' "$TEST_TMPDIR/log"
