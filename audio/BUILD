@@ -54,7 +54,10 @@ tutti_library(
         "internal/spectrum.h",
         "stft.h",
     ],
-    deps = [":fused_kernel"],
+    deps = [
+        ":fused_kernel",
+        "//kernels:threads",
+    ],
 )
 
 tutti_library(
@@ -75,6 +78,7 @@ tutti_library(
 tutti_library(
     name = "decoding",
     srcs = [
+        "internal/block_reader.cc",
         "internal/container.cc",
         "internal/decoder.cc",
         "internal/ffmpeg.cc",
@@ -82,6 +86,7 @@ tutti_library(
         "internal/resampler.cc",
     ],
     hdrs = [
+        "internal/block_reader.h",
         "internal/container.h",
         "internal/decoder.h",
         "internal/ffmpeg.h",
@@ -89,6 +94,7 @@ tutti_library(
         "internal/resampler.h",
     ],
     torch = False,
+    visibility = ["//asr:__pkg__"],
     deps = [
         "@sndfile",
         "@soxr",

@@ -2,14 +2,12 @@
 
 #include <c10/util/FunctionRef.h>
 
-#include <algorithm>
-#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <stdexcept>
 #include <string>
 
-#include "tutti/audio/internal/decoder.h"
+#include "tutti/audio/internal/block_reader.h"
 #include "tutti/audio/internal/file.h"
 #include "tutti/audio/internal/require.h"
 #include "tutti/audio/internal/resampler.h"
@@ -20,31 +18,14 @@ namespace {
 using internal::File;
 using internal::require;
 
-int64_t to_samples(double seconds, int64_t rate) {
-  return std::llround(std::min(seconds * rate, 0x1p61));
-}
-
 torch::Tensor to_tensor(internal::Samples samples) {
   return torch::from_blob(samples.values.release(), {samples.size}, std::free, torch::kFloat);
 }
 
 Audio decode_range(const File& file, const ReadOptions& options) {
-  internal::Decoder decoder(file);
-  const int64_t rate = decoder.sample_rate();
-  const int64_t new_rate = options.sample_rate == 0 ? rate : options.sample_rate;
-  internal::Resampler resampler(rate, new_rate);
-  const int64_t first = to_samples(options.offset_seconds, rate);
-  const int64_t last = first + to_samples(options.duration_seconds.value_or(HUGE_VAL), rate);
-  decoder.skip_to(first);
-  if (decoder.position() < first) {
-    throw std::runtime_error(c10::str("ends at ", static_cast<double>(decoder.position()) / rate,
-                                      " s, before the offset of ", options.offset_seconds, " s"));
-  }
-  while (true) {
-    const auto block = decoder.next(last - decoder.position());
-    if (block.empty()) return {.samples = to_tensor(resampler.finish()), .sample_rate = new_rate};
-    resampler.push(block);
-  }
+  internal::BlockReader reader(file, options.sample_rate, options.offset_seconds,
+                               options.duration_seconds);
+  return {.samples = to_tensor(reader.rest()), .sample_rate = reader.sample_rate()};
 }
 
 Audio read_named(const std::string& name, c10::function_ref<File()> open,

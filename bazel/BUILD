@@ -8,6 +8,11 @@ config_setting(
 )
 
 config_setting(
+    name = "fuzz",
+    define_values = {"tutti_fuzz": "true"},
+)
+
+config_setting(
     name = "sanitizer",
     define_values = {"tutti_sanitizer": "true"},
 )

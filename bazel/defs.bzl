@@ -94,6 +94,31 @@ def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gp
             **kwargs
         )
 
+def tutti_fuzzer(name, deps, seeds, src = None, torch = True):
+    """A libFuzzer target, for --config=fuzz. Other configurations only compile it.
+
+    Args:
+      name: The target's name. As a test, it fuzzes for a few seconds.
+      deps: Its dependencies, apart from LibTorch.
+      seeds: A folder of inputs to start from, relative to the package.
+      src: The source; <name>.cc by default.
+      torch: Whether it uses LibTorch.
+    """
+    cc_test(
+        name = name,
+        timeout = "long",
+        deps = _objects(name, [src or name + ".cc"], deps + [Label("//tests/support:fuzzing")], torch = torch, testonly = True),
+        data = native.glob([seeds + "/*"]),
+        args = ["-max_total_time=10", "-timeout=20"] +
+               ["-seed_inputs=" + ",".join([native.package_name() + "/" + f for f in native.glob([seeds + "/*"])])],
+        linkopts = ["-fsanitize=fuzzer"],
+        tags = ["fuzzer"],
+        target_compatible_with = select({
+            Label("//bazel:fuzz"): [],
+            "//conditions:default": ["@platforms//:incompatible"],
+        }),
+    )
+
 def _script_impl(ctx):
     executable = ctx.actions.declare_file(ctx.label.name)
     ctx.actions.symlink(output = executable, target_file = ctx.file.src, is_executable = True)

@@ -48,10 +48,15 @@ def tutti_dependencies():
     ])
     prefix_repository(name = "flite", programs = ["flite"])
     prefix_repository(name = "highway", libraries = [library("hwy", ["hwy"], ["hwy"])])
+    prefix_repository(name = "icu", libraries = [library("common", ["unicode"], ["icuuc"])])
     prefix_repository(name = "indicators", libraries = [library("indicators", ["indicators"], [])])
     prefix_repository(name = "libpng", libraries = [library("libpng", ["png.h", "pngconf.h", "pnglibconf.h"], ["png16"])])
     prefix_repository(name = "llvm", programs = ["clang-tidy"])
     prefix_repository(name = "mimalloc", libraries = [library("mimalloc", [], ["mimalloc"], always_link = True)])
     prefix_repository(name = "nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
+    prefix_repository(name = "sentencepiece", libraries = [
+        library("sentencepiece", ["sentencepiece_processor.h", "sentencepiece_trainer.h"], ["sentencepiece_train", "sentencepiece"]),
+    ])
     prefix_repository(name = "sndfile", libraries = [library("sndfile", ["sndfile.h"], ["sndfile"])])
     prefix_repository(name = "soxr", libraries = [library("soxr", ["soxr.h"], ["soxr"])])
+    prefix_repository(name = "zlib", libraries = [library("zlib", ["zlib.h", "zconf.h"], ["z"])])

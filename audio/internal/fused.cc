@@ -1,7 +1,5 @@
 #include "tutti/audio/internal/fused.h"
 
-#include <ATen/Parallel.h>
-#include <ATen/TensorIterator.h>
 #include <c10/util/FunctionRef.h>
 #include <sys/mman.h>
 
@@ -15,6 +13,7 @@
 
 #include "tutti/audio/internal/fft_plan.h"
 #include "tutti/audio/internal/fused_kernel.h"
+#include "tutti/kernels/internal/threads.h"
 
 namespace tutti::audio::internal {
 namespace {
@@ -24,15 +23,8 @@ constexpr int64_t kFramesInTask = 256;
 // Less work than this many values does not pay for waking a thread.
 constexpr int64_t kValuesInThread = int64_t{1} << 17;
 
-// Runs `work` on as many of the caller's intra-op threads as `values` justify. at::parallel_for is
-// a plain loop in a file compiled without OpenMP, and a runtime of our own could clash with
-// LibTorch's. TensorIterator's loop is compiled into LibTorch.
 void on_threads(int64_t values, c10::function_ref<void()> work) {
-  const int64_t threads = std::min<int64_t>(at::get_num_threads(), values / kValuesInThread);
-  if (threads <= 1) return work();
-  const auto slots = torch::empty({threads}, torch::kByte);
-  at::TensorIteratorConfig().add_const_input(slots).build().for_each(
-      [&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
+  kernels::internal::on_threads(values / kValuesInThread, work);
 }
 
 // Faulting in fresh small pages takes a third as long as computing what goes in them.

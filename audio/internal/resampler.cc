@@ -60,7 +60,7 @@ void Resampler::reserve(int64_t more) {
 
 void Resampler::convert(const float* block, int64_t count) {
   // Room for all that is still owed, so that soxr takes the whole block.
-  const int64_t room = resampled_size(received_) - samples_.size + 16;
+  const int64_t room = resampled_size(received_) - taken_ - samples_.size + 16;
   reserve(room);
   size_t written = 0;
   check(soxr_process(converter_.get(), block, count, nullptr, samples_.values.get() + samples_.size,
@@ -82,9 +82,15 @@ void Resampler::push(std::span<const float> block) {
   }
 }
 
+Samples Resampler::take() {
+  taken_ += samples_.size;
+  capacity_ = 0;
+  return std::exchange(samples_, {});
+}
+
 Samples Resampler::finish() {
   if (converter_) convert(nullptr, 0);
-  const int64_t size = resampled_size(received_);
+  const int64_t size = std::max<int64_t>(resampled_size(received_) - taken_, 0);
   resize(samples_, size);
   // soxr rounds the length to the nearest.
   for (int64_t i = samples_.size; i < size; ++i) samples_.values.get()[i] = 0;

@@ -25,7 +25,10 @@ class Resampler {
   // The samples that `count` give in all, rounded up.
   int64_t resampled_size(int64_t count) const;
 
-  // Call it once, last.
+  // Hands over the samples that are ready.
+  Samples take();
+
+  // Hands over the rest. Call it once, last.
   Samples finish();
 
  private:
@@ -39,6 +42,7 @@ class Resampler {
   Samples samples_;
   int64_t capacity_ = 0;
   int64_t received_ = 0;
+  int64_t taken_ = 0;
 };
 
 }  // namespace tutti::audio::internal

@@ -1,6 +1,6 @@
 """Writes the peers' features of a generated signal, for audio/golden_test.cc.
 
-    benchmarks/audio/peer_python audio/testdata/make_golden.py [--draws N] [--out FOLDER]
+    benchmarks/peer_python audio/testdata/make_golden.py [--draws N] [--out FOLDER]
 
 golden.jsonl has one case a line, with Tutti's names for the options. golden.safetensors has the
 signal, and each peer's result as "<case>/<peer>".

@@ -33,3 +33,10 @@ tutti_library(
         "//dp",
     ],
 )
+
+tutti_library(
+    name = "fuzzing",
+    srcs = ["fuzzing.cc"],
+    hdrs = ["fuzzing.h"],
+    torch = False,
+)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace tutti::kernels::internal {
+
+// at::linear; `bias` may be undefined. For float32 on the CPU, outside autocast, it has a matrix
+// product of its own, since LibTorch's leaves most of an AMD processor idle. Differentiable any
+// number of times.
+at::Tensor tiled_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
+
+}  // namespace tutti::kernels::internal

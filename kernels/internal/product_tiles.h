@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tutti::kernels::internal {
+
+struct Matrix {
+  const float* values;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+// out [rows, columns], contiguous = a [rows, depth] * b [depth, columns] + bias [columns].
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;  // At least 1.
+  Matrix a;
+  Matrix b;
+  const float* bias;  // May be null.
+  float* out;
+};
+
+// Tiles are independent, and an element's value does not depend on how they are cut.
+int64_t tile_count(const Product& product);
+void multiply_tile(const Product& product, int64_t tile);
+
+}  // namespace tutti::kernels::internal
