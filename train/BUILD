@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+load("//bazel:defs.bzl", "tutti_fuzzer", "tutti_library", "tutti_test")
 
 # What the reference binaries share. It is not offered to other repositories.
 package(default_visibility = ["//:__subpackages__"])
@@ -11,11 +11,19 @@ tutti_library(
 )
 
 tutti_library(
+    name = "signals",
+    srcs = ["signals.cc"],
+    hdrs = ["signals.h"],
+    torch = False,
+)
+
+tutti_library(
     name = "program",
     srcs = ["program.cc"],
     hdrs = ["program.h"],
     deps = [
         ":logging",
+        ":signals",
         "@abseil//:flags",
         "@abseil//:strings",
     ],
@@ -30,18 +38,20 @@ tutti_library(
 
 tutti_library(
     name = "json",
-    srcs = ["json.cc"],
-    hdrs = ["json.h"],
+    srcs = [
+        "json.cc",
+        "json_fields.cc",
+    ],
+    hdrs = [
+        "json.h",
+        "json_fields.h",
+    ],
     torch = False,
-    deps = ["@nlohmann_json//:json"],
-)
-
-tutti_library(
-    name = "metrics",
-    srcs = ["metrics.cc"],
-    hdrs = ["metrics.h"],
-    torch = False,
-    deps = [":json"],
+    deps = [
+        ":files",
+        "@abseil//:strings",
+        "@nlohmann_json//:json",
+    ],
 )
 
 tutti_library(
@@ -59,6 +69,29 @@ tutti_library(
 )
 
 tutti_library(
+    name = "random",
+    hdrs = ["random.h"],
+    torch = False,
+)
+
+tutti_library(
+    name = "chart",
+    srcs = [
+        "chart.cc",
+        "svg.cc",
+    ],
+    hdrs = [
+        "chart.h",
+        "svg.h",
+    ],
+    torch = False,
+    deps = [
+        ":json",
+        "@abseil//:strings",
+    ],
+)
+
+tutti_library(
     name = "precision",
     srcs = ["precision.cc"],
     hdrs = ["precision.h"],
@@ -71,17 +104,35 @@ tutti_library(
     deps = [
         ":files",
         ":json",
+        "@zlib",
     ],
 )
 
 tutti_library(
     name = "model_folder",
-    srcs = ["model_folder.cc"],
-    hdrs = ["model_folder.h"],
+    srcs = [
+        "checkpoint.cc",
+        "model_folder.cc",
+    ],
+    hdrs = [
+        "checkpoint.h",
+        "model_folder.h",
+    ],
     deps = [
         ":files",
         ":json",
         ":safetensors",
+        "@abseil//:strings",
+    ],
+)
+
+tutti_library(
+    name = "optimizer",
+    srcs = ["optimizer.cc"],
+    hdrs = ["optimizer.h"],
+    deps = [
+        ":safetensors",
+        "//dp",
     ],
 )
 
@@ -95,6 +146,47 @@ tutti_library(
     ],
 )
 
+tutti_library(
+    name = "run",
+    srcs = [
+        "loop.cc",
+        "output_folder.cc",
+        "run.cc",
+    ],
+    hdrs = [
+        "loop.h",
+        "output_folder.h",
+        "run.h",
+    ],
+    deps = [
+        ":files",
+        ":json",
+        ":logging",
+        ":model_folder",
+        ":precision",
+        ":program",
+        ":progress",
+        ":random",
+        ":ranks",
+        ":safetensors",
+        ":signals",
+        "//device",
+        "//dp",
+        "@abseil//:strings",
+    ],
+)
+
+tutti_library(
+    name = "flags",
+    srcs = ["flags.cc"],
+    hdrs = ["flags.h"],
+    deps = [
+        ":program",
+        ":run",
+        "@abseil//:flags",
+    ],
+)
+
 tutti_test(
     name = "train_test",
     srcs = [
@@ -105,7 +197,6 @@ tutti_test(
         ":files",
         ":json",
         ":logging",
-        ":metrics",
         ":model_folder",
         ":precision",
         ":program",
@@ -113,5 +204,29 @@ tutti_test(
         ":safetensors",
         ":schedule",
         "@abseil//:flags",
+    ],
+)
+
+tutti_test(
+    name = "run_test",
+    gpu = True,
+    deps = [
+        ":chart",
+        ":files",
+        ":model_folder",
+        ":optimizer",
+        ":run",
+        ":signals",
+        "//tests/support:checks",
+        "//tests/support:devices",
+    ],
+)
+
+tutti_fuzzer(
+    name = "safetensors_fuzzer",
+    seeds = "seeds",
+    deps = [
+        ":model_folder",
+        ":safetensors",
     ],
 )

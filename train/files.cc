@@ -51,14 +51,19 @@ std::ifstream open_file(const fs::path& path) {
 
 std::string read_file(const fs::path& path, int64_t max_bytes) {
   std::ifstream file = open_file(path);
+  const auto check = [&](uintmax_t size) {
+    if (std::cmp_less_equal(size, max_bytes)) return;
+    throw std::runtime_error(path.string() + " is larger than the limit of " +
+                             std::to_string(max_bytes) + " bytes");
+  };
+  // A pipe has no size.
+  std::error_code no_size;
+  if (const uintmax_t size = fs::file_size(path, no_size); !no_size) check(size);
   std::string bytes;
   std::array<char, 1 << 16> block{};
   while (file.read(block.data(), block.size()) || file.gcount() > 0) {
     bytes.append(block.data(), file.gcount());
-    if (std::cmp_greater(bytes.size(), max_bytes)) {
-      throw std::runtime_error(path.string() + " is larger than the limit of " +
-                               std::to_string(max_bytes) + " bytes");
-    }
+    check(bytes.size());
   }
   if (file.bad()) fail("read", path, errno);
   return bytes;
@@ -72,6 +77,13 @@ void write_file(const fs::path& path, const std::vector<std::string_view>& parts
     fail("write", path, code);
   }
   sync_folder(path.parent_path());
+}
+
+bool create_folder(const fs::path& folder) {
+  std::error_code error;
+  const bool created = fs::create_directories(folder, error);
+  if (error) fail("create the folder", folder, error.value());
+  return created;
 }
 
 }  // namespace tutti::train

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <stdexcept>
 
+#include "tutti/train/files.h"
+
 namespace tutti::train {
 namespace {
 
@@ -35,6 +37,11 @@ Json parse_json(std::string_view text) {
   } catch (const Json::exception& error) {
     throw std::runtime_error("not JSON: " + json_reason(error));
   }
+}
+
+Json read_json(const std::filesystem::path& path) {
+  const std::string text = read_file(path, 16 << 20);
+  return about_file(path, [&] { return parse_json(text); });
 }
 
 std::string json_reason(const Json::exception& error) {

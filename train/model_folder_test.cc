@@ -4,9 +4,7 @@
 #include <gtest/gtest.h>
 #include <torch/torch.h>
 
-#include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <stdexcept>
 #include <string>
@@ -15,7 +13,6 @@
 
 #include "tutti/train/files.h"
 #include "tutti/train/json.h"
-#include "tutti/train/metrics.h"
 #include "tutti/train/safetensors.h"
 
 namespace tutti::train {
@@ -59,12 +56,6 @@ TEST_F(Files, ReadingNamesTheCause) {
   EXPECT_THAT([&] { read_file(folder_, 9); }, fails_with("Is a directory"));
   write_file(file_, {"0123456789"});
   EXPECT_THAT([&] { read_file(file_, 9); }, fails_with("limit of 9 bytes"));
-}
-
-TEST_F(Files, MetricsGetOneLineEach) {
-  append_metrics(folder_, {{"epoch", 1}});
-  append_metrics(folder_, {{"loss", std::nan("")}});
-  EXPECT_EQ(read_file(folder_ / "metrics.jsonl", 99), "{\"epoch\":1}\n{\"loss\":null}\n");
 }
 
 TEST(ParseJson, LimitsNestingButNotBracketsInStrings) {
@@ -115,6 +106,14 @@ TEST_F(Safetensors, RefusesHeadersThatDoNotDescribeTheData) {
   EXPECT_THAT([&] { read_safetensors(file_); }, fails_with("16 MiB"));
 }
 
+TEST_F(Safetensors, RefusesAChangedByte) {
+  write_safetensors(file_, {{"a", torch::ones(3)}});
+  std::string bytes = read_file(file_, 999);
+  bytes.back() ^= 1;
+  write_file(file_, {bytes});
+  EXPECT_THAT([&] { read_safetensors(file_); }, fails_with("corrupt"));
+}
+
 TEST_F(Safetensors, RefusesEveryTruncation) {
   write_safetensors(file_, {{"a", torch::ones({2, 3})}});
   for (auto size = fs::file_size(file_); size-- > 0;) {
@@ -123,53 +122,40 @@ TEST_F(Safetensors, RefusesEveryTruncation) {
   }
 }
 
-constexpr ModelFormat kFormat{.type = "toy", .version = 2};
+constexpr Format kFormat{.type = "toy", .version = 2};
+
+void load_weights(const fs::path& folder, const torch::nn::Module& module) {
+  restore(read_safetensors(folder / kWeightsFile), state_of(module), folder / kWeightsFile);
+}
 
 TEST_F(ModelFolder, RestoresParametersBuffersAndConfig) {
   torch::nn::BatchNorm1d saved(3);
   saved(torch::randn({4, 3}));
   saved->weight.detach().normal_();
-  save_model(folder_, kFormat, {{"width", 3}}, *saved);
+  save_model(folder_, kFormat, {{"width", 3}}, state_of(*saved));
 
-  torch::nn::BatchNorm1d loaded(read_config(folder_, kFormat).at("width").get<int>());
+  torch::nn::BatchNorm1d loaded(read_json(folder_ / kConfigFile).at("width").get<int>());
   load_weights(folder_, *loaded);
   EXPECT_TRUE(loaded->weight.equal(saved->weight));
   EXPECT_TRUE(loaded->running_var.equal(saved->running_var));
   EXPECT_EQ(loaded->num_batches_tracked.item<int>(), 1);
 }
 
-TEST_F(ModelFolder, RefusesOtherTypesAndNewerVersions) {
-  save_model(folder_, kFormat, {}, *torch::nn::Linear(2, 2));
-  EXPECT_THAT([&] { read_config(folder_, {"other", 2}); }, fails_with("model_type"));
-  EXPECT_THAT([&] { read_config(folder_, {"toy", 1}); }, fails_with("newer Tutti"));
-  EXPECT_EQ(read_config(folder_, {"toy", 3}).at("format_version"), 2);
+TEST(Format, RefusesOtherTypesAndNewerVersions) {
+  const auto opening = [](Format format) { return [=] { format.check(kFormat.stamp({})); }; };
+  EXPECT_THAT(opening({"other", 2}), fails_with("model_type"));
+  EXPECT_THAT(opening({"toy", 1}), fails_with("newer Tutti"));
+  EXPECT_NO_THROW(opening({"toy", 3})());
 }
 
 TEST_F(ModelFolder, WeightsThatDoNotFitChangeNothing) {
-  save_model(folder_, kFormat, {}, *torch::nn::Linear(2, 2));
+  save_model(folder_, kFormat, {}, state_of(*torch::nn::Linear(2, 2)));
   torch::nn::Linear wider(3, 2);
   const torch::Tensor bias = wider->bias.clone();
   EXPECT_THAT([&] { load_weights(folder_, *wider); }, fails_with("'weight' has shape [2, 2]"));
   EXPECT_TRUE(wider->bias.equal(bias));
   torch::nn::Linear unbiased(torch::nn::LinearOptions(2, 2).bias(false));
   EXPECT_THAT([&] { load_weights(folder_, *unbiased); }, fails_with("'bias' is not part"));
-}
-
-TEST_F(ModelFolder, OutputMustBeAbsentOrEmpty) {
-  create_output_folder(folder_);
-  create_output_folder(folder_ / "a/b");
-  EXPECT_TRUE(fs::is_directory(folder_ / "a/b"));
-  EXPECT_THAT([&] { create_output_folder(folder_); }, fails_with("is not empty"));
-  write_file(file_, {});
-  EXPECT_THAT([&] { create_output_folder(file_); }, fails_with("is not a folder"));
-}
-
-TEST_F(ModelFolder, RunFoldersAreFresh) {
-  setenv("BUILD_WORKSPACE_DIRECTORY", folder_.c_str(), 1);
-  const fs::path first = create_run_folder("toy");
-  EXPECT_EQ(first.parent_path(), folder_ / "runs");
-  EXPECT_NE(create_run_folder("toy"), first);
-  unsetenv("BUILD_WORKSPACE_DIRECTORY");
 }
 
 }  // namespace

@@ -6,8 +6,11 @@
 #include <absl/flags/usage.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
+#include <algorithm>
+#include <csignal>
 #include <cstddef>
 #include <cstdlib>
 #include <iostream>
@@ -16,6 +19,7 @@
 #include <stdexcept>
 
 #include "tutti/train/logging.h"
+#include "tutti/train/signals.h"
 
 namespace tutti::train {
 namespace {
@@ -67,15 +71,32 @@ int run_main(int argc, char** argv, std::string_view usage,
   absl::SetProgramUsageMessage(usage);
   const std::vector<char*> positional = absl::ParseCommandLine(argc, argv);
   start_logging();
+  // Past a limit on file size, a write should fail as it does on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     body({positional.begin() + 1, positional.end()});
     if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
     return 0;
+  } catch (const Stopped& stopped) {
+    LOG(INFO) << stopped.what();
+    return 128 + stopped.signal;
   } catch (const std::exception& error) {
     std::cout.flush();
     LOG(ERROR) << error_message(error);
     return 1;
   }
+}
+
+void refuse_arguments(const std::vector<std::string>& arguments) {
+  if (arguments.empty()) return;
+  throw std::invalid_argument("unexpected argument '" + arguments[0] + "': see --help");
+}
+
+std::string shell_word(const std::filesystem::path& path) {
+  const std::string text = std::filesystem::absolute(path).string();
+  const bool plain = std::ranges::all_of(
+      text, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); });
+  return plain ? text : "'" + absl::StrReplaceAll(text, {{"'", "'\\''"}}) + "'";
 }
 
 std::string error_message(const std::exception& error) {

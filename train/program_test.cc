@@ -129,12 +129,12 @@ TEST(Progress, DrawsAndErasesABarOnATerminal) {
 TEST(Progress, CanBeHidden) { EXPECT_EQ(shown({.visible = false, .terminal = true}), ""); }
 
 TEST(WarmupCosine, RisesToThePeakThenFallsToZero) {
-  const WarmupCosine schedule{.peak = 2, .warmup_steps = 4, .total_steps = 14};
-  EXPECT_DOUBLE_EQ(schedule.at(0), 0.5);
-  EXPECT_DOUBLE_EQ(schedule.at(3), 2);
-  EXPECT_DOUBLE_EQ(schedule.at(9), 1);
-  EXPECT_GT(schedule.at(13), 0);
-  EXPECT_DOUBLE_EQ(schedule.at(99), 0);
+  const WarmupCosine schedule{.peak = 2, .warmup = 0.2};
+  EXPECT_DOUBLE_EQ(schedule.at(0.05), 0.5);
+  EXPECT_DOUBLE_EQ(schedule.at(0.2), 2);
+  EXPECT_DOUBLE_EQ(schedule.at(0.6), 1);
+  EXPECT_GT(schedule.at(0.99), 0);
+  EXPECT_DOUBLE_EQ(schedule.at(9), 0);
 }
 
 TEST(Autocast, HoldsForItsScopeAndSeesNewWeights) {

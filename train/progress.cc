@@ -14,6 +14,7 @@ Progress::Progress(std::string title, int64_t total, const ProgressOptions& opti
     : title_(std::move(title)),
       total_(total),
       options_(options),
+      done_(options.done),
       last_shown_(std::chrono::steady_clock::now()) {
   if (!options_.visible || !options_.terminal || total_ <= 0) return;
   namespace option = indicators::option;
@@ -21,7 +22,7 @@ Progress::Progress(std::string title, int64_t total, const ProgressOptions& opti
       option::BarWidth{20}, option::PrefixText{title_ + " "}, option::ShowElapsedTime{true},
       option::ShowRemainingTime{true}, option::MaxProgress{total_},
       option::Stream{*options_.stream});
-  bar_->set_progress(0);
+  bar_->set_progress(done_);
 }
 
 Progress::~Progress() {

@@ -21,6 +21,8 @@ struct ProgressOptions {
   // A terminal gets a bar, which is erased at the end; anything else gets plain lines.
   bool terminal = isatty(STDERR_FILENO) != 0;
   std::chrono::milliseconds line_interval = std::chrono::seconds(10);
+  // Steps that were done before.
+  int64_t done = 0;
 };
 
 // Shows how far a task of `total` steps has come. Not thread-safe.
@@ -39,7 +41,7 @@ class Progress {
   std::string title_;
   int64_t total_;
   ProgressOptions options_;
-  int64_t done_ = 0;
+  int64_t done_;
   std::string note_;
   std::chrono::steady_clock::time_point last_shown_;
   std::unique_ptr<indicators::ProgressBar> bar_;

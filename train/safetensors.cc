@@ -1,6 +1,7 @@
 #include "tutti/train/safetensors.h"
 
 #include <ATen/ops/empty.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -23,6 +24,7 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr size_t kMaxAxes = 16;
+constexpr const char* kChecksumKey = "tutti_crc32";
 
 constexpr auto kTypes = std::to_array<std::pair<std::string_view, at::ScalarType>>({
     {"F64", at::kDouble},
@@ -42,6 +44,21 @@ std::string_view type_name(const std::string& name, const at::Tensor& tensor) {
     if (type == tensor.scalar_type() && tensor.layout() == at::kStrided) return text;
   }
   throw std::invalid_argument("safetensors cannot hold '" + name + "', a " + tensor.toString());
+}
+
+// Of each name, type and contents, in the order of the names.
+std::string checksum_of(const NamedTensors& tensors) {
+  uLong crc = 0;
+  const auto add = [&](const void* bytes, size_t size) {
+    // zlib starts over at a null pointer.
+    if (size > 0) crc = crc32_z(crc, static_cast<const Bytef*>(bytes), size);
+  };
+  for (const auto& [name, tensor] : tensors) {
+    const std::string label = name + std::string(type_name(name, tensor));
+    add(label.data(), label.size());
+    add(tensor.const_data_ptr(), tensor.nbytes());
+  }
+  return std::to_string(crc);
 }
 
 struct Entry {
@@ -72,8 +89,12 @@ Entry parse_entry(const std::string& name, const Json& fields) {
   const std::vector<int64_t> offsets = sizes(name, fields.at("data_offsets"));
   if (shape.size() > kMaxAxes) throw std::runtime_error("'" + name + "' has too many axes");
   auto bytes = static_cast<int64_t>(c10::elementSize(type->second));
+  // The strides of a tensor with no elements must not overflow either.
   bool overflow = false;
-  for (const int64_t size : shape) overflow |= __builtin_mul_overflow(bytes, size, &bytes);
+  for (const int64_t size : shape) {
+    overflow |= __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes);
+  }
+  if (std::ranges::count(shape, 0) > 0) bytes = 0;
   if (overflow || offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
     throw std::runtime_error("the shape of '" + name + "' does not match its offsets");
   }
@@ -81,8 +102,7 @@ Entry parse_entry(const std::string& name, const Json& fields) {
 }
 
 // The entries in the order of their data, which they must cover exactly.
-std::vector<Entry> parse_header(const std::string& text, int64_t data_bytes) {
-  const Json header = parse_json(text);
+std::vector<Entry> parse_header(const Json& header, int64_t data_bytes) {
   if (!header.is_object()) throw std::runtime_error("the header is not a JSON object");
   std::vector<Entry> entries;
   for (const auto& [name, fields] : header.items()) {
@@ -99,7 +119,7 @@ std::vector<Entry> parse_header(const std::string& text, int64_t data_bytes) {
   return entries;
 }
 
-NamedTensors read_tensors(std::ifstream& file, uint64_t file_bytes) {
+NamedTensors read_tensors(std::ifstream& file, uint64_t file_bytes, Checksum checksum) {
   const auto read = [&](void* into, uint64_t bytes) {
     if (!file.read(static_cast<char*>(into), static_cast<std::streamsize>(bytes))) {
       throw std::runtime_error("it is truncated");
@@ -108,8 +128,10 @@ NamedTensors read_tensors(std::ifstream& file, uint64_t file_bytes) {
   uint64_t header_bytes = 0;
   read(&header_bytes, sizeof header_bytes);
   if (header_bytes > kMaxHeaderBytes) throw std::runtime_error("its header would exceed 16 MiB");
-  std::string header(header_bytes, '\0');
-  read(header.data(), header_bytes);
+  if (header_bytes > file_bytes) throw std::runtime_error("it is truncated");
+  std::string text(header_bytes, '\0');
+  read(text.data(), header_bytes);
+  const Json header = parse_json(text);
 
   NamedTensors tensors;
   for (const Entry& entry : parse_header(header, file_bytes - sizeof header_bytes - header_bytes)) {
@@ -117,6 +139,11 @@ NamedTensors read_tensors(std::ifstream& file, uint64_t file_bytes) {
     read(tensor.data_ptr(), tensor.nbytes());
     // Operators assume that a bool is 0 or 1.
     tensors.emplace(entry.name, entry.type == at::kBool ? tensor.view(at::kByte).ne(0) : tensor);
+  }
+  const Json metadata = header.value("__metadata__", Json());
+  if (metadata.contains(kChecksumKey) ? metadata[kChecksumKey] != checksum_of(tensors)
+                                      : checksum == Checksum::kRequired) {
+    throw std::runtime_error("it is corrupt: the checksum does not match the contents");
   }
   return tensors;
 }
@@ -139,6 +166,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();
   }
+  header["__metadata__"][kChecksumKey] = checksum_of({ordered.begin(), ordered.end()});
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const auto size = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
@@ -150,11 +178,11 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   write_file(path, parts);
 }
 
-NamedTensors read_safetensors(const std::filesystem::path& path) {
+NamedTensors read_safetensors(const std::filesystem::path& path, Checksum checksum) {
   std::ifstream file = open_file(path);
   const std::string prefix = path.string() + " is not a usable safetensors file: ";
   try {
-    return read_tensors(file, std::filesystem::file_size(path));
+    return read_tensors(file, std::filesystem::file_size(path), checksum);
   } catch (const Json::exception& error) {
     throw std::runtime_error(prefix + json_reason(error));
   } catch (const std::exception& error) {

@@ -2,24 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 #include <numbers>
 
 namespace tutti::train {
 
-// A learning rate that rises in a line to `peak`, then falls along half a cosine to zero. It holds
-// no state, so a run can continue from any step.
+// A learning rate that rises in a line to `peak`, then falls along half a cosine to `floor`. It
+// holds no state, so a run can continue from any step.
 struct WarmupCosine {
   double peak = 1e-3;
-  int64_t warmup_steps = 0;
-  int64_t total_steps = 1;
+  // The share of the run in which it rises, below 1.
+  double warmup = 0;
+  double floor = 0;
 
-  // Steps count from 0.
-  double at(int64_t step) const {
-    if (step < warmup_steps) return peak * static_cast<double>(step + 1) / warmup_steps;
-    const double span = std::max<int64_t>(total_steps - warmup_steps, 1);
-    const double done = std::min(static_cast<double>(step - warmup_steps) / span, 1.0);
-    return peak * (1 + std::cos(std::numbers::pi * done)) / 2;
+  // `progress` is the share of the run that is done.
+  double at(double progress) const {
+    if (progress < warmup) return peak * progress / warmup;
+    const double done = std::min((progress - warmup) / (1 - warmup), 1.0);
+    return std::lerp(floor, peak, (1 + std::cos(std::numbers::pi * done)) / 2);
   }
 };
 

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <vector>
+
+#include "tutti/train/safetensors.h"
+
+namespace tutti::train {
+
+struct OptimizerOptions {
+  double weight_decay = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.98;
+  double max_gradient_norm = 1;
+};
+
+// AdamW with clipping, whose state has names and fits any number of devices. It leaves out a step
+// whose loss or gradient is not finite, without waiting for the device to say so.
+class Optimizer {
+ public:
+  // `state` is a module's, on one device. What requires a gradient is trained. BatchNorm's running
+  // statistics are taken back after a step that is left out.
+  Optimizer(const NamedTensors& state, const OptimizerOptions& options);
+
+  // Updates the parameters that have gradients, and makes those undefined. Returns a 0-d bool: true
+  // if the step was left out.
+  at::Tensor step(double learning_rate, const at::Tensor& loss);
+
+  // The tensors themselves, to save or to overwrite, with names that start with `prefix`.
+  NamedTensors state(const std::string& prefix) const;
+
+ private:
+  struct Slot {
+    std::string name;
+    at::Tensor parameter;
+    at::Tensor mean;
+    at::Tensor square;
+    at::Tensor steps;
+  };
+
+  void keep_statistics(const at::Tensor& skipped);
+
+  OptimizerOptions options_;
+  std::vector<Slot> slots_;
+  std::vector<at::Tensor> statistics_;
+  // All the statistics after the last good step, joined.
+  at::Tensor good_statistics_;
+};
+
+}  // namespace tutti::train
