@@ -1,6 +1,6 @@
-load("//bazel:defs.bzl", "tutti_binary", "tutti_library", "tutti_script_test", "tutti_test")
+load("//bazel:defs.bzl", "tutti_binary", "tutti_fuzzer", "tutti_library", "tutti_script_test", "tutti_test")
 
-package(default_visibility = ["//visibility:private"])
+package(default_visibility = ["//benchmarks/asr:__pkg__"])
 
 tutti_library(
     name = "conformer",
@@ -8,132 +8,242 @@ tutti_library(
         "conformer.cc",
         "internal/attention.cc",
         "internal/blocks.cc",
+        "internal/linear.cc",
         "internal/subsampling.cc",
     ],
     hdrs = [
         "conformer.h",
         "internal/attention.h",
         "internal/blocks.h",
+        "internal/linear.h",
         "internal/padding.h",
         "internal/subsampling.h",
     ],
     visibility = ["//visibility:public"],
-    deps = ["//dp"],
+    deps = [
+        "//device",
+        "//dp",
+        "//kernels:layers",
+    ],
+)
+
+tutti_library(
+    name = "transducer",
+    srcs = [
+        "internal/joint.cc",
+        "internal/transducer_head.cc",
+        "internal/transducer_search.cc",
+        "transducer.cc",
+    ],
+    hdrs = [
+        "hypothesis.h",
+        "internal/head.h",
+        "internal/joint.h",
+        "internal/search_paths.h",
+        "internal/transducer_head.h",
+        "internal/transducer_search.h",
+        "transducer.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":conformer",
+        "//kernels:layers",
+        "//kernels:transducer_parts",
+    ],
 )
 
 tutti_library(
     name = "text",
-    srcs = [
-        "internal/text.cc",
-        "internal/tokens.cc",
-    ],
-    hdrs = [
-        "internal/text.h",
-        "internal/tokens.h",
-    ],
+    srcs = ["internal/text.cc"],
+    hdrs = ["internal/text.h"],
     torch = False,
-    deps = ["@abseil//:strings"],
+    visibility = ["//asr:__subpackages__"],
+    deps = [
+        "@abseil//:strings",
+        "@icu//:common",
+    ],
 )
 
 tutti_library(
-    name = "manifest",
-    srcs = ["internal/manifest.cc"],
-    hdrs = ["internal/manifest.h"],
+    name = "tokens",
+    srcs = [
+        "internal/pieces.cc",
+        "internal/tokens.cc",
+    ],
+    hdrs = [
+        "internal/pieces.h",
+        "internal/tokens.h",
+    ],
     torch = False,
     deps = [
-        "//train:files",
+        ":text",
+        "@abseil//:strings",
+        "@sentencepiece",
+    ],
+)
+
+tutti_library(
+    name = "transcript",
+    srcs = [
+        "internal/scoring.cc",
+        "internal/transcript.cc",
+    ],
+    hdrs = [
+        "internal/scoring.h",
+        "internal/transcript.h",
+    ],
+    torch = False,
+    deps = [
+        ":text",
         "//train:json",
         "@abseil//:strings",
     ],
 )
 
 tutti_library(
-    name = "corpus",
+    name = "model",
+    srcs = [
+        "internal/ctc.cc",
+        "internal/model.cc",
+        "internal/recipe.cc",
+    ],
+    hdrs = [
+        "internal/ctc.h",
+        "internal/model.h",
+        "internal/recipe.h",
+    ],
+    deps = [
+        ":conformer",
+        ":tokens",
+        ":transducer",
+        "//audio",
+        "@abseil//:strings",
+    ],
+)
+
+tutti_library(
+    name = "model_files",
+    srcs = [
+        "internal/model_files.cc",
+        "internal/parakeet_config.cc",
+        "internal/parakeet_weights.cc",
+    ],
+    hdrs = [
+        "internal/model_files.h",
+        "internal/model_limits.h",
+        "internal/parakeet.h",
+    ],
+    deps = [
+        ":model",
+        "//train:files",
+        "//train:json",
+        "//train:model_folder",
+        "//train:safetensors",
+    ],
+)
+
+tutti_library(
+    name = "clips",
     srcs = [
         "internal/batches.cc",
-        "internal/corpus.cc",
+        "internal/clips.cc",
         "internal/synthetic.cc",
+        "internal/windows.cc",
     ],
     hdrs = [
         "internal/batches.h",
+        "internal/clips.h",
         "internal/concurrently.h",
-        "internal/corpus.h",
         "internal/synthetic.h",
+        "internal/windows.h",
     ],
     deps = [
-        ":manifest",
+        "//asr/corpus",
         "//audio",
+        "//audio:decoding",
         "//device",
         "//train:files",
         "//train:json",
-        "//train:program",
         "//train:progress",
         "@abseil//:strings",
     ],
 )
 
 tutti_library(
-    name = "ctc",
-    srcs = ["internal/ctc.cc"],
-    hdrs = ["internal/ctc.h"],
-)
-
-tutti_library(
     name = "recognizer",
     srcs = [
-        "internal/model.cc",
-        "internal/model_files.cc",
         "internal/recognizer.cc",
+        "internal/transcriber.cc",
     ],
     hdrs = [
-        "internal/model.h",
-        "internal/model_files.h",
         "internal/recognizer.h",
+        "internal/transcriber.h",
     ],
     deps = [
+        ":clips",
         ":conformer",
-        ":corpus",
-        ":ctc",
-        ":text",
-        "//audio",
+        ":model",
+        ":model_files",
+        ":transcript",
+        ":transducer",
+        "//asr/corpus",
         "//device",
         "//dp",
-        "//train:json",
-        "//train:model_folder",
         "//train:precision",
-        "@abseil//:strings",
+        "//train:progress",
+        "//train:signals",
     ],
 )
 
 tutti_library(
     name = "trainer",
     srcs = [
-        "internal/recipe.cc",
+        "internal/loader.cc",
+        "internal/preparation.cc",
+        "internal/speech_task.cc",
         "internal/train_job.cc",
-        "internal/trainer.cc",
     ],
     hdrs = [
-        "internal/recipe.h",
+        "internal/loader.h",
+        "internal/preparation.h",
+        "internal/speech_task.h",
         "internal/train_job.h",
-        "internal/trainer.h",
     ],
     deps = [
-        ":conformer",
-        ":corpus",
-        ":ctc",
-        ":manifest",
+        ":clips",
+        ":model",
+        ":model_files",
         ":recognizer",
-        ":text",
+        ":transcript",
+        "//asr/corpus",
         "//device",
         "//dp",
+        "//train:chart",
+        "//train:files",
         "//train:logging",
-        "//train:metrics",
         "//train:model_folder",
-        "//train:precision",
-        "//train:progress",
+        "//train:optimizer",
+        "//train:program",
+        "//train:random",
         "//train:ranks",
+        "//train:run",
         "//train:schedule",
         "@abseil//:strings",
+        "@zlib",
+    ],
+)
+
+tutti_library(
+    name = "decoding_flags",
+    srcs = ["internal/decoding_flags.cc"],
+    hdrs = ["internal/decoding_flags.h"],
+    deps = [
+        ":recognizer",
+        "//device",
+        "//device:sim",
+        "//train:precision",
+        "//train:program",
+        "@abseil//:flags",
     ],
 )
 
@@ -145,11 +255,9 @@ tutti_binary(
     deps = [
         ":trainer",
         "//device:sim",
-        "//dp",
-        "//train:precision",
+        "//train:flags",
         "//train:program",
         "@abseil//:flags",
-        "@abseil//:strings",
         "@bazel_tools//tools/cpp/runfiles",
     ],
 )
@@ -159,67 +267,116 @@ tutti_binary(
     srcs = ["transcribe_main.cc"],
     visibility = ["//visibility:public"],
     deps = [
-        ":corpus",
+        ":decoding_flags",
         ":recognizer",
-        "//device",
-        "//device:sim",
-        "//train:model_folder",
-        "//train:precision",
+        "//train:files",
+        "//train:logging",
         "//train:program",
         "@abseil//:flags",
-        "@abseil//:strings",
+    ],
+)
+
+tutti_binary(
+    name = "evaluate",
+    srcs = ["evaluate_main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":decoding_flags",
+        ":recognizer",
+        "//asr/corpus",
+        "//train:program",
+        "@abseil//:flags",
+    ],
+)
+
+tutti_library(
+    name = "tones",
+    testonly = True,
+    srcs = ["testing/tones.cc"],
+    hdrs = ["testing/tones.h"],
+    deps = [
+        ":model",
+        ":text",
+        ":trainer",
+        "@googletest//:gtest",
+        "@sndfile",
     ],
 )
 
 tutti_test(
     name = "conformer_test",
+    srcs = [
+        "conformer_test.cc",
+        "internal/heads_test.cc",
+        "transducer_test.cc",
+    ],
+    data = ["testdata/rnnt_loss.safetensors"],
     gpu = True,
     multi_gpu = True,
     deps = [
         ":conformer",
+        ":model",
+        ":transducer",
         "//dp",
+        "//kernels:transducer_loss",
+        "//tests/support:checks",
         "//tests/support:devices",
+        "//train:safetensors",
     ],
 )
 
 tutti_test(
-    name = "data_test",
-    srcs = [
-        "internal/corpus_test.cc",
-        "internal/ctc_test.cc",
-        "internal/text_test.cc",
-    ],
+    name = "text_test",
+    srcs = ["internal/text_test.cc"],
+    torch = False,
     deps = [
-        ":corpus",
-        ":ctc",
-        ":manifest",
         ":text",
-        "//train:files",
+        ":tokens",
+        ":transcript",
         "@abseil//:strings",
     ],
 )
 
 tutti_test(
     name = "trainer_test",
-    srcs = ["internal/trainer_test.cc"],
+    srcs = [
+        "internal/loading_test.cc",
+        "internal/model_test.cc",
+        "internal/training_test.cc",
+    ],
+    data = glob(["testdata/parakeet/*"]),
     gpu = True,
     multi_gpu = True,
     deps = [
-        ":corpus",
+        ":clips",
+        ":model",
+        ":model_files",
         ":recognizer",
+        ":tones",
         ":trainer",
+        ":transducer",
+        "//audio",
         "//device",
         "//device:sim",
         "//dp",
+        "//tests/support:checks",
         "//tests/support:devices",
         "//train:files",
         "//train:json",
-        "//train:model_folder",
+        "//train:safetensors",
     ],
+)
+
+tutti_fuzzer(
+    name = "config_fuzzer",
+    src = "internal/config_fuzzer.cc",
+    seeds = "testdata/seeds",
+    deps = [":model_files"],
 )
 
 PROGRAMS = [
     "testing/common.sh",
+    ":evaluate",
     ":train",
     ":transcribe",
     "//dp:launch",
@@ -228,6 +385,12 @@ PROGRAMS = [
 tutti_script_test(
     name = "programs_test",
     src = "testing/programs_test.sh",
+    data = PROGRAMS + glob(["testdata/parakeet/*"]) + ["@flite"],
+)
+
+tutti_script_test(
+    name = "resume_test",
+    src = "testing/resume_test.sh",
     data = PROGRAMS + ["@flite"],
 )
 
@@ -238,31 +401,27 @@ tutti_script_test(
     tags = ["cpu:2"],
 )
 
-# Arguments: the highest WER to accept, then flags for the trainer.
 tutti_script_test(
-    name = "fsdd_short_test",
-    src = "testing/fsdd_test.sh",
-    args = [
-        "15",
-        "--epochs=4",
-    ],
+    name = "corpora_test",
+    src = "testing/corpora_test.sh",
     data = PROGRAMS,
-    tags = [
-        "cpu:2",
-        "data",
-    ],
+    tags = ["data"],
 )
 
-tutti_script_test(
-    name = "fsdd_test",
-    timeout = "long",
-    src = "testing/fsdd_test.sh",
-    args = ["3"],
+# The slow ones run only by name.
+[tutti_script_test(
+    name = name,
+    timeout = "eternal" if slow else "moderate",
+    src = "testing/accuracy_test.sh",
+    args = args.split(" "),
     data = PROGRAMS,
     tags = [
         "cpu:2",
         "data",
-        "manual",
-        "slow",
-    ],
-)
+    ] + (["manual"] if slow else []),
+) for name, slow, args in [
+    ("fsdd_short_test", False, "fsdd 15 --epochs=4"),
+    ("fsdd_test", True, "fsdd 3"),
+    ("fsdd_transducer_test", True, "fsdd 3 --head=transducer"),
+    ("an4_test", True, "an4 10 --preset=an4"),
+]]

@@ -2,6 +2,8 @@
 
 #include <c10/util/Exception.h>
 
+#include <algorithm>
+
 #include "tutti/asr/internal/blocks.h"
 #include "tutti/asr/internal/subsampling.h"
 
@@ -10,20 +12,27 @@ namespace {
 
 void check_options(const ConformerOptions& o) {
   TORCH_CHECK_VALUE(o.bands > 0 && o.width > 0 && o.layers > 0 && o.heads > 0 &&
-                        o.kernel_size > 0 && o.subsampling_channels > 0,
+                        o.kernel_size > 0 && o.subsampling_channels > 0 &&
+                        o.feed_forward_width >= 0,
                     "ConformerEncoder: every size must be positive");
   TORCH_CHECK_VALUE(o.width % 2 == 0 && o.width % o.heads == 0, "ConformerEncoder: width ", o.width,
                     " must be even and a multiple of the ", o.heads, " heads");
   TORCH_CHECK_VALUE(o.dropout >= 0 && o.dropout < 1, "ConformerEncoder: dropout ", o.dropout,
                     " must be at least 0 and below 1");
-  TORCH_CHECK_VALUE(encoded_length(o, o.bands) > 0,
-                    "ConformerEncoder: unpadded subsampling needs 7 bands, not ", o.bands);
+  const int64_t factor = o.subsampling_factor;
+  TORCH_CHECK_VALUE(factor == 2 || factor == 4 || factor == 8 || factor == 16,
+                    "ConformerEncoder: subsampling_factor must be 2, 4, 8 or 16, not ", factor);
+  TORCH_CHECK_VALUE(encoded_length(o, o.bands) > 0, "ConformerEncoder: unpadded subsampling needs ",
+                    2 * factor - 1, " bands, not ", o.bands);
 }
 
 }  // namespace
 
 int64_t encoded_length(const ConformerOptions& options, int64_t frames) {
-  return internal::subsampled_length(options.subsampling, frames);
+  for (int64_t factor = options.subsampling_factor; factor > 1; factor /= 2) {
+    frames = std::max<int64_t>(frames + internal::length_offset(options.subsampling), 0) / 2;
+  }
+  return frames;
 }
 
 ConformerEncoderImpl::ConformerEncoderImpl(const ConformerOptions& options)

@@ -15,10 +15,11 @@ class ConformerBlocksImpl;
 class SubsamplingImpl;
 }  // namespace internal
 
-// How two 3x3 convolutions of stride 2 shorten T frames.
+// What each 3x3 convolution of stride 2 makes of T frames.
 enum class Subsampling {
-  kPadded,    // ceil(T / 4)
-  kUnpadded,  // ((T - 1) / 2 - 1) / 2, and none below 7
+  kPadded,     // ceil(T / 2)
+  kUnpadded,   // (T - 1) / 2
+  kDepthwise,  // ceil(T / 2). All but the first are depthwise and then pointwise, as in Parakeet.
 };
 
 struct ConformerOptions {
@@ -30,6 +31,10 @@ struct ConformerOptions {
   double dropout = 0.1;
   Subsampling subsampling = Subsampling::kPadded;
   int64_t subsampling_channels = 144;
+  int64_t subsampling_factor = 4;  // 2, 4, 8 or 16.
+  int64_t feed_forward_width = 0;  // 0 for four times the width.
+  // Multiplies the subsampled frames by the square root of the width.
+  bool scale_input = false;
   // True leaves padding out of BatchNorm's statistics, with dp::SyncBatchNorm. False uses the stock
   // layer, which counts padding and follows dp::Options::batch_norm. The weights are the same.
   bool masked_batch_norm = true;

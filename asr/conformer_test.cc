@@ -56,7 +56,7 @@ class PaperEncoder {
   Tensor encode(const Tensor& features) const {
     const int64_t padding = options_.subsampling == Subsampling::kPadded ? 1 : 0;
     Tensor x = features.unsqueeze(0);
-    for (const std::string name : {"subsampling.first", "subsampling.second"}) {
+    for (const std::string name : {"subsampling.strided0", "subsampling.strided1"}) {
       x = torch::conv2d(x, weights_[name + ".weight"], weights_[name + ".bias"], 2, padding).relu();
     }
     x = linear("subsampling.projection", x.transpose(0, 1).flatten(1));
@@ -245,6 +245,18 @@ TEST_P(ConformerOn, ReplicasMatchTheUnwrappedEncoderOnTheCpu) {
       EXPECT_LT(distance(item.value(), plain->named_buffers()[item.key()]), 1e-9) << item.key();
     }
   }
+}
+
+TEST(ConformerEncoder, AClipOfSeveralBlocksOfQueriesMatchesThePaperToo) {
+  ConformerOptions options = kSmall;
+  options.layers = 1;
+  ConformerEncoder encoder = random_encoder(options);
+  encoder->eval();
+  const torch::NoGradGuard no_grad;
+  // The last block has two queries.
+  const Tensor features = torch::randn({1, 4 * 258, 9}, torch::kDouble);
+  const Tensor encoded = std::get<0>(encoder(features, torch::tensor({4 * 258})));
+  EXPECT_LT(distance(encoded[0], PaperEncoder(encoder, options).encode(features[0])), 1e-9);
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include <absl/flags/flag.h>
-#include <absl/strings/str_cat.h>
 
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -12,34 +10,45 @@
 
 #include "tools/cpp/runfiles/runfiles.h"
 #include "tutti/asr/internal/train_job.h"
-#include "tutti/dp/collective/process_group.h"
-#include "tutti/train/precision.h"
+#include "tutti/train/flags.h"
 #include "tutti/train/program.h"
 
 ABSL_FLAG(std::string, train, "",
-          "JSON Lines manifest of the training clips. Without it, digits are synthesised.");
+          "The corpus to train on: JSON Lines, CSV or TSV, or a LibriSpeech or Kaldi folder. "
+          "Without it, digits are synthesised.");
 ABSL_FLAG(std::string, valid, "",
-          "Manifest of the clips to measure the WER on. By default, 5% of --train is held out.");
-ABSL_FLAG(std::string, out, "",
-          "The model folder to write, absent or empty. By default, a new one under runs/.");
-ABSL_FLAG(std::string, devices, "auto",
-          "Where the replicas go: auto, cpu, 2xcpu, cuda:all, cuda:0,cuda:1, sim:0,sim:1, ...");
+          "The corpus to measure the WER on. By default, 5% of --train is held out.");
+ABSL_FLAG(std::string, init, "",
+          "A model folder to fine-tune. The preset then gives only the recipe, at a tenth of its "
+          "learning rate.");
 ABSL_FLAG(std::string, preset, "",
-          "The model's size and recipe: tiny (the default with --train) or demo (without).");
-ABSL_FLAG(std::optional<int64_t>, epochs, std::nullopt, "Overrides the preset's passes.");
-ABSL_FLAG(std::optional<int64_t>, batch_size, std::nullopt,
-          "Overrides the preset's clips in a step, counted over all replicas and processes.");
-ABSL_FLAG(std::optional<double>, learning_rate, std::nullopt, "Overrides the preset's peak rate.");
-ABSL_FLAG(std::optional<double>, dropout, std::nullopt, "Overrides the preset's; 0 turns it off.");
-ABSL_FLAG(bool, augment, true, "Masks random bands and frames; --noaugment turns it off.");
+          "The model's size and recipe: tiny (the default with --train), demo (without), an4, or "
+          "the paper's S, M or L.");
+ABSL_FLAG(std::string, head, "", "ctc or transducer. Overrides the preset's.");
 ABSL_FLAG(std::string, tokens, "auto",
-          "characters, words, or auto: words if the texts have a small, closed vocabulary.");
+          "characters, words, pieces, a SentencePiece .model file, or auto: the preset's, or else "
+          "words if the texts have a small, closed vocabulary, and otherwise characters.");
+ABSL_FLAG(int64_t, vocab_size, 1024, "The most pieces to learn for --tokens=pieces.");
 ABSL_FLAG(std::optional<int64_t>, sample_rate, std::nullopt,
           "The rate that the model hears, in Hz. By default 16000, or 8000 for narrower clips.");
-ABSL_FLAG(std::string, precision, "fp32", "fp32, or bf16 for autocast.");
-ABSL_FLAG(uint64_t, seed, 0, "Fixes the first weights, the batches, dropout and the masks.");
-ABSL_FLAG(int64_t, log_every, 0, "Logs the loss of every so many steps; 0 for none.");
-ABSL_FLAG(double, timeout, 300, "Seconds to wait for the job's other processes before failing.");
+ABSL_FLAG(std::optional<int64_t>, epochs, std::nullopt, "Overrides the preset's passes.");
+ABSL_FLAG(std::optional<int64_t>, batch_size, std::nullopt,
+          "The most clips in a batch, over all replicas and processes.");
+ABSL_FLAG(std::optional<double>, batch_seconds, std::nullopt,
+          "The most audio in a batch, padding included. Either of the two replaces both of the "
+          "preset's limits.");
+ABSL_FLAG(std::optional<int64_t>, accumulate, std::nullopt,
+          "Overrides the preset's batches a step.");
+ABSL_FLAG(std::optional<double>, learning_rate, std::nullopt, "Overrides the preset's peak rate.");
+ABSL_FLAG(std::optional<double>, warmup, std::nullopt,
+          "Overrides the share of the run in which the rate rises.");
+ABSL_FLAG(std::optional<double>, weight_decay, std::nullopt, "Overrides the preset's, for AdamW.");
+ABSL_FLAG(std::optional<double>, max_gradient_norm, std::nullopt,
+          "Overrides the norm at which gradients are clipped.");
+ABSL_FLAG(std::optional<double>, dropout, std::nullopt, "Overrides the preset's; 0 turns it off.");
+ABSL_FLAG(std::optional<double>, speed_perturbation, std::nullopt,
+          "Overrides the preset's. 0.1 plays clips at 0.9, 1 or 1.1 times their speed.");
+ABSL_FLAG(bool, augment, true, "--noaugment turns off SpecAugment and speed perturbation.");
 
 namespace {
 
@@ -48,14 +57,7 @@ namespace train = tutti::train;
 
 constexpr const char* kUsage =
     "Trains a Conformer speech recogniser on any number of devices and processes.\n\n"
-    "Usage: train [--train=MANIFEST [--valid=MANIFEST]] [--out=DIR] [--devices=SPEC]";
-
-template <typename T>
-T within(const char* flag, T value, double least, double most) {
-  if (value >= least && value <= most) return value;
-  throw std::invalid_argument(
-      absl::StrCat("--", flag, " is ", value, "; it must be from ", least, " to ", most));
-}
+    "Usage: train [--train=CORPUS [--valid=CORPUS]] [--out=DIR [--resume]] [--devices=SPEC]";
 
 std::filesystem::path find_flite(const char* argv0) {
   using bazel::tools::cpp::runfiles::Runfiles;
@@ -65,38 +67,63 @@ std::filesystem::path find_flite(const char* argv0) {
   throw std::runtime_error("flite is not among this program's runfiles: give --train");
 }
 
-asr::Recipe recipe_from_flags(bool synthetic) {
+asr::Recipe recipe_from_flags(const asr::TrainJob& job) {
+  using train::override_with;
   const std::string name = absl::GetFlag(FLAGS_preset);
-  asr::Recipe r = asr::preset(!name.empty() ? name : synthetic ? "demo" : "tiny");
-  r.epochs = within("epochs", absl::GetFlag(FLAGS_epochs).value_or(r.epochs), 1, 100000);
-  r.batch_size =
-      within("batch_size", absl::GetFlag(FLAGS_batch_size).value_or(r.batch_size), 1, 100000);
-  r.learning_rate =
-      within("learning_rate", absl::GetFlag(FLAGS_learning_rate).value_or(r.learning_rate), 0, 1);
-  r.encoder.dropout =
-      within("dropout", absl::GetFlag(FLAGS_dropout).value_or(r.encoder.dropout), 0, 0.9);
-  r.augment = absl::GetFlag(FLAGS_augment);
+  asr::Recipe r = asr::preset(!name.empty() ? name : job.train.empty() ? "demo" : "tiny");
+  r.fine_tunes = !job.init.empty();
+  if (r.fine_tunes) r.learning_rate /= 10;
+  if (absl::GetFlag(FLAGS_batch_size) || absl::GetFlag(FLAGS_batch_seconds)) {
+    r.batch_size = asr::Recipe().batch_size;
+    r.batch_seconds = asr::Recipe().batch_seconds;
+  }
+  r.vocab_size = train::within("vocab_size", absl::GetFlag(FLAGS_vocab_size), 2, 65535);
+  override_with(FLAGS_epochs, 1, 100000, r.epochs);
+  override_with(FLAGS_batch_size, 1, 100000, r.batch_size);
+  override_with(FLAGS_batch_seconds, 0.01, 100000, r.batch_seconds);
+  override_with(FLAGS_accumulate, 1, 1000, r.accumulate);
+  override_with(FLAGS_learning_rate, 0, 1, r.learning_rate);
+  override_with(FLAGS_warmup, 0, 0.99, r.warmup);
+  override_with(FLAGS_weight_decay, 0, 1, r.weight_decay);
+  override_with(FLAGS_max_gradient_norm, 1e-6, 1e30, r.max_gradient_norm);
+  override_with(FLAGS_dropout, 0, 0.9, r.encoder.dropout);
+  override_with(FLAGS_speed_perturbation, 0, 0.5, r.speed_perturbation);
+  if (!absl::GetFlag(FLAGS_augment)) {
+    r.masks.reset();
+    r.speed_perturbation = 0;
+  }
   return r;
 }
 
+void choose_head_and_tokens(asr::TrainJob& job) {
+  const std::string head = absl::GetFlag(FLAGS_head);
+  if (head == "ctc" || head == "transducer") {
+    job.head = head == "ctc" ? asr::HeadKind::kCtc : asr::HeadKind::kTransducer;
+  } else if (!head.empty()) {
+    throw std::invalid_argument("--head is '" + head + "'; it must be ctc or transducer");
+  }
+  const std::string tokens = absl::GetFlag(FLAGS_tokens);
+  job.tokens = asr::parse_token_kind(tokens);
+  if (tokens.ends_with(".model")) {
+    job.piece_model = train::user_path(tokens);
+  } else if (!job.tokens && tokens != "auto") {
+    throw std::invalid_argument("--tokens is '" + tokens +
+                                "'; it must be auto, characters, words, pieces or a .model file");
+  }
+}
+
 asr::TrainJob job_from_flags(const char* argv0) {
-  asr::TrainJob job;
-  job.train = train::user_path(absl::GetFlag(FLAGS_train));
-  job.valid = train::user_path(absl::GetFlag(FLAGS_valid));
+  asr::TrainJob job{.train = train::user_path(absl::GetFlag(FLAGS_train)),
+                    .valid = train::user_path(absl::GetFlag(FLAGS_valid)),
+                    .init = train::user_path(absl::GetFlag(FLAGS_init))};
   if (job.train.empty() && !job.valid.empty()) throw std::invalid_argument("--valid needs --train");
-  job.out = train::user_path(absl::GetFlag(FLAGS_out));
   if (job.train.empty()) job.flite = find_flite(argv0);
-  job.devices = absl::GetFlag(FLAGS_devices);
-  job.recipe = recipe_from_flags(job.train.empty());
-  if (const std::string tokens = absl::GetFlag(FLAGS_tokens); tokens != "auto") {
-    job.tokens = asr::parse_token_kind(tokens);
-  }
+  job.recipe = recipe_from_flags(job);
+  choose_head_and_tokens(job);
   if (const auto rate = absl::GetFlag(FLAGS_sample_rate)) {
-    job.sample_rate = within("sample_rate", *rate, 4000, 48000);
+    if (!job.init.empty()) throw std::invalid_argument("--init fixes the rate: drop --sample_rate");
+    job.sample_rate = train::within("sample_rate", *rate, 4000, 48000);
   }
-  job.precision = train::parse_precision(absl::GetFlag(FLAGS_precision));
-  job.seed = absl::GetFlag(FLAGS_seed);
-  job.log_every = within("log_every", absl::GetFlag(FLAGS_log_every), 0, 100000);
   return job;
 }
 
@@ -104,14 +131,8 @@ asr::TrainJob job_from_flags(const char* argv0) {
 
 int main(int argc, char** argv) {
   return train::run_main(argc, argv, kUsage, [&](const std::vector<std::string>& arguments) {
-    if (!arguments.empty()) {
-      throw std::invalid_argument("unexpected argument '" + arguments[0] + "': see --help");
-    }
+    train::refuse_arguments(arguments);
     const asr::TrainJob job = job_from_flags(argv[0]);
-    const std::chrono::duration<double> timeout(
-        within("timeout", absl::GetFlag(FLAGS_timeout), 0.1, 86400));
-    asr::run_train_job(job,
-                       tutti::dp::ProcessGroup::from_environment(
-                           {.timeout = std::chrono::ceil<std::chrono::milliseconds>(timeout)}));
+    asr::run_train_job(job, train::run_options_from_flags());
   });
 }

@@ -1,72 +1,91 @@
 #include <absl/flags/flag.h>
-#include <absl/strings/str_join.h>
 
 #include <cstddef>
-#include <exception>
+#include <cstdint>
 #include <filesystem>
 #include <iostream>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
-#include "tutti/asr/internal/corpus.h"
-#include "tutti/asr/internal/model_files.h"
-#include "tutti/asr/internal/recognizer.h"
-#include "tutti/device/policy.h"
-#include "tutti/train/model_folder.h"
-#include "tutti/train/precision.h"
+#include "tutti/asr/internal/decoding_flags.h"
+#include "tutti/asr/internal/transcriber.h"
+#include "tutti/train/files.h"
+#include "tutti/train/logging.h"
 #include "tutti/train/program.h"
 
-ABSL_FLAG(std::string, model, "", "A model folder that //asr:train wrote.");
-ABSL_FLAG(std::string, devices, "auto",
-          "Where the replicas go: auto, cpu, 2xcpu, cuda:all, cuda:0,cuda:1, sim:0,sim:1, ...");
-ABSL_FLAG(std::string, precision, "fp32", "fp32, or bf16 for autocast.");
+ABSL_FLAG(std::string, format, "text",
+          "text: the path, a tab and the text. json: an object a line, with word times. srt: "
+          "subtitles.");
+ABSL_FLAG(std::string, out, "",
+          "With --format=srt, a folder to write a file for each recording to.");
 
 namespace {
 
 namespace asr = tutti::asr::internal;
+namespace fs = std::filesystem;
 namespace train = tutti::train;
 
 constexpr const char* kUsage =
     "Prints each audio file's path, a tab and its text, in order.\n\n"
-    "Usage: transcribe --model=DIR FILE...";
+    "Usage: transcribe --model=DIR [--format=text|json|srt] FILE...";
 
-constexpr size_t kFilesAtOnce = 64;
+struct Output {
+  std::string format = absl::GetFlag(FLAGS_format);
+  fs::path folder = train::user_path(absl::GetFlag(FLAGS_out));
 
-// Goes on past files that cannot be read, and names them all at the end.
-void transcribe(asr::Recognizer& recognizer, const std::vector<std::string>& files) {
-  std::vector<std::string> faults;
-  for (size_t next = 0; next < files.size();) {
-    std::vector<std::string> names;
-    std::vector<asr::Clip> clips;
-    for (; next < files.size() && clips.size() < kFilesAtOnce; ++next) {
-      try {
-        clips.push_back(asr::load_clip({.audio = train::user_path(files[next])},
-                                       recognizer.config().sample_rate));
-        names.push_back(files[next]);
-      } catch (const std::exception& error) {
-        faults.push_back(train::error_message(error));
-      }
+  void check(size_t files) const {
+    if (files == 0) throw std::invalid_argument("give at least one audio file: see --help");
+    if (format != "text" && format != "json" && format != "srt") {
+      throw std::invalid_argument("--format is '" + format + "'; it must be text, json or srt");
     }
-    const std::vector<std::string> texts = recognizer.transcribe(clips);
-    for (size_t i = 0; i < names.size(); ++i) std::cout << names[i] << '\t' << texts[i] << '\n';
-    std::cout.flush();
+    if (format != "srt" && !folder.empty()) throw std::invalid_argument("--out is only for srt");
+    if (format == "srt" && folder.empty() && files > 1) {
+      throw std::invalid_argument("subtitles for several files need --out=DIR");
+    }
   }
-  if (!faults.empty()) throw std::runtime_error(absl::StrJoin(faults, "\n       "));
-}
+
+  void write(const std::string& name, const asr::Transcript& transcript) const {
+    if (!transcript.error.empty()) throw std::runtime_error(transcript.error);
+    if (format == "text") {
+      std::cout << name << '\t' << transcript.text() << '\n';
+    } else if (format == "json") {
+      std::cout << transcript.json(name) << '\n';
+    } else if (folder.empty()) {
+      std::cout << transcript.srt();
+    } else {
+      const fs::path path = folder / fs::path(name).filename().replace_extension(".srt");
+      if (fs::exists(path))
+        throw std::runtime_error(name + ": " + path.string() + " exists already");
+      train::write_file(path, {transcript.srt()});
+      std::cout << name << '\t' << path.string() << '\n';
+    }
+  }
+};
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return train::run_main(argc, argv, kUsage, [](const std::vector<std::string>& files) {
-    const std::filesystem::path folder = train::user_path(absl::GetFlag(FLAGS_model));
-    if (folder.empty() || files.empty()) {
-      throw std::invalid_argument("give --model=DIR and at least one audio file: see --help");
-    }
-    asr::Recognizer recognizer(
-        asr::read_model_config(folder), tutti::device::select(absl::GetFlag(FLAGS_devices)),
-        {.precision = train::parse_precision(absl::GetFlag(FLAGS_precision))});
-    train::load_weights(folder, *recognizer.model());
-    transcribe(recognizer, files);
+  return train::run_main(argc, argv, kUsage, [](const std::vector<std::string>& names) {
+    const Output output;
+    output.check(names.size());
+    const int64_t beam = asr::beam_from_flags();
+    asr::Recognizer recognizer = asr::recognizer_from_flags();
+    if (!output.folder.empty()) train::create_folder(output.folder);
+    std::vector<asr::Utterance> files;
+    for (const std::string& name : names) files.push_back({.audio = train::user_path(name)});
+    size_t failed = 0;
+    asr::transcribe(recognizer, files, beam, [&](size_t i, const asr::Transcript& transcript) {
+      try {
+        output.write(names[i], transcript);
+      } catch (const std::runtime_error& error) {
+        if (names.size() == 1) throw;
+        LOG(ERROR) << error.what();
+        ++failed;
+      }
+      return std::cout.flush().good();
+    });
+    if (failed > 0)
+      throw std::runtime_error(absl::StrCat(failed, " of ", names.size(), " files failed"));
   });
 }

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_script_test", "tutti_test")
+load("//bazel:defs.bzl", "tutti_binary", "tutti_script_test", "tutti_test")
 
 tutti_test(
     name = "guide_test",
@@ -14,4 +14,20 @@ tutti_script_test(
         "//docs:dp.md",
         "//docs:processes.md",
     ],
+)
+
+tutti_binary(
+    name = "long_transducer",
+    srcs = ["long_transducer.cc"],
+    deps = [
+        "//asr:transducer",
+        "//device",
+        "//dp",
+    ],
+)
+
+tutti_script_test(
+    name = "long_transducer_test",
+    src = "long_transducer_test.sh",
+    data = [":long_transducer"],
 )

@@ -2,10 +2,11 @@
 
 #include <ATen/core/Tensor.h>
 #include <torch/nn/module.h>
-#include <torch/nn/modules/linear.h>
 #include <torch/nn/pimpl.h>
 
 #include <cstdint>
+
+#include "tutti/asr/internal/linear.h"
 
 namespace tutti::asr::internal {
 
@@ -24,9 +25,9 @@ class RelativeAttentionImpl : public torch::nn::Module {
 
  private:
   int64_t heads_;
-  torch::nn::Linear query_key_value_{nullptr};
-  torch::nn::Linear position_{nullptr};
-  torch::nn::Linear output_{nullptr};
+  Linear query_key_value_{nullptr};
+  Linear position_{nullptr};
+  Linear output_{nullptr};
   at::Tensor content_bias_;  // [heads, head width]
   at::Tensor position_bias_;
 };

@@ -1,13 +1,14 @@
 #include "tutti/asr/internal/batches.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <iterator>
 #include <numeric>
-#include <random>
+#include <utility>
 
 namespace tutti::asr::internal {
 namespace {
@@ -36,44 +37,38 @@ std::vector<Batch> cut(const std::vector<double>& keys, const std::vector<int64_
 
 }  // namespace
 
-std::vector<int64_t> lengths_of(const std::vector<Clip>& clips) {
-  std::vector<int64_t> lengths;
-  for (const Clip& clip : clips) lengths.push_back(clip.wave.size(0));
-  return lengths;
-}
-
 std::vector<Batch> sorted_batches(const std::vector<int64_t>& lengths, const BatchLimits& limits) {
   return cut({lengths.begin(), lengths.end()}, lengths, limits);
 }
 
 std::vector<Batch> bucketed_batches(const std::vector<int64_t>& lengths, const BatchLimits& limits,
-                                    uint64_t seed, int64_t epoch) {
-  std::seed_seq seeds{seed, seed >> 32U, static_cast<uint64_t>(epoch)};
-  std::mt19937_64 random(seeds);
+                                    std::mt19937_64& random) {
   std::uniform_real_distribution<double> blur(1 - kJitter, 1 + kJitter);
   std::vector<double> keys;
   for (const int64_t length : lengths) keys.push_back(length * blur(random));
   std::vector<Batch> batches = cut(keys, lengths, limits);
+  for (Batch& batch : batches) {
+    std::ranges::sort(batch, {}, [&](int64_t clip) { return std::pair(lengths[clip], clip); });
+  }
   std::ranges::shuffle(batches, random);
   return batches;
 }
 
-std::pair<at::Tensor, at::Tensor> pad(const std::vector<at::Tensor>& rows, at::ScalarType type) {
+Padded pad(const std::vector<at::Tensor>& rows, at::ScalarType type) {
   std::vector<int64_t> lengths;
   int64_t longest = 1;
   for (const at::Tensor& row : rows) {
     lengths.push_back(row.size(0));
     longest = std::max(longest, row.size(0));
   }
-  const at::Tensor padded = at::zeros({std::ssize(rows), longest}, type);
-  for (int64_t i = 0; i < std::ssize(rows); ++i) padded[i].narrow(0, 0, lengths[i]).copy_(rows[i]);
+  const at::Tensor padded = at::empty({std::ssize(rows), longest}, type);
+  if (!rows.empty()) std::memset(padded.data_ptr(), 0, padded.nbytes());
+  // Not with operators, which would start a team of threads from each of the loader's.
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    const at::Tensor row = rows[i].contiguous();
+    if (lengths[i] > 0) std::memcpy(padded[i].data_ptr(), row.const_data_ptr(), row.nbytes());
+  }
   return {padded, at::tensor(lengths, at::kLong)};
-}
-
-std::pair<at::Tensor, at::Tensor> pad_waves(const std::vector<Clip>& clips, const Batch& batch) {
-  std::vector<at::Tensor> waves;
-  for (const int64_t clip : batch) waves.push_back(clips[clip].wave);
-  return pad(waves, at::kFloat);
 }
 
 }  // namespace tutti::asr::internal

@@ -3,10 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <utility>
+#include <random>
 #include <vector>
-
-#include "tutti/asr/internal/corpus.h"
 
 namespace tutti::asr::internal {
 
@@ -19,22 +17,21 @@ struct BatchLimits {
   int64_t padded_samples = 1 << 30;
 };
 
-// The clips' lengths in samples.
-std::vector<int64_t> lengths_of(const std::vector<Clip>& clips);
-
 // Every clip once, from the shortest to the longest.
 std::vector<Batch> sorted_batches(const std::vector<int64_t>& lengths, const BatchLimits& limits);
 
-// Every clip once, beside others of about its length. The batches and their order depend on the
-// seed and the epoch alone, so every rank draws the same ones.
+// Every clip once, beside others of about its length. The batches are in a random order, and each
+// goes from its shortest clip to its longest, so that a shard needs less padding than its batch.
 std::vector<Batch> bucketed_batches(const std::vector<int64_t>& lengths, const BatchLimits& limits,
-                                    uint64_t seed, int64_t epoch);
+                                    std::mt19937_64& random);
 
-// Stacks CPU vectors of type `type` into [rows, longest], padded with zeros and at least one wide,
-// and their int64 lengths [rows]. There may be no rows.
-std::pair<at::Tensor, at::Tensor> pad(const std::vector<at::Tensor>& rows, at::ScalarType type);
+// Rows of different lengths, on the CPU. There may be none.
+struct Padded {
+  at::Tensor values;   // [rows, at least the longest], padded with zeros
+  at::Tensor lengths;  // [rows], int64
+};
 
-// pad() for the waves of a batch.
-std::pair<at::Tensor, at::Tensor> pad_waves(const std::vector<Clip>& clips, const Batch& batch);
+// The rows are vectors of that type.
+Padded pad(const std::vector<at::Tensor>& rows, at::ScalarType type);
 
 }  // namespace tutti::asr::internal

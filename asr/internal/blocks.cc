@@ -4,42 +4,45 @@
 #include <ATen/autocast_mode.h>
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/conv.h>
-#include <torch/nn/modules/dropout.h>
-#include <torch/nn/modules/linear.h>
 #include <torch/nn/modules/normalization.h>
 
 #include <cstdint>
 #include <string>
 
 #include "tutti/asr/internal/attention.h"
+#include "tutti/asr/internal/linear.h"
 #include "tutti/asr/internal/padding.h"
 #include "tutti/dp/sync_batch_norm.h"
+#include "tutti/kernels/internal/depthwise.h"
+#include "tutti/kernels/internal/dropout.h"
 
 namespace tutti::asr::internal {
 namespace {
 
 namespace nn = torch::nn;
+using kernels::internal::counter_dropout;
 
 nn::LayerNorm layer_norm(int64_t width) { return nn::LayerNorm(nn::LayerNormOptions({width})); }
 
 class FeedForwardImpl : public nn::Module {
  public:
-  explicit FeedForwardImpl(const ConformerOptions& options) {
+  explicit FeedForwardImpl(const ConformerOptions& options) : dropout_(options.dropout) {
+    const int64_t hidden =
+        options.feed_forward_width > 0 ? options.feed_forward_width : 4 * options.width;
     norm_ = register_module("norm", layer_norm(options.width));
-    expand_ = register_module("expand", nn::Linear(options.width, 4 * options.width));
-    dropout_ = register_module("dropout", nn::Dropout(options.dropout));
-    contract_ = register_module("contract", nn::Linear(4 * options.width, options.width));
+    expand_ = register_module("expand", Linear(options.width, hidden));
+    contract_ = register_module("contract", Linear(hidden, options.width));
   }
 
   at::Tensor forward(const at::Tensor& x) {
-    return contract_(dropout_(at::silu(expand_(norm_(x)))));
+    return contract_(counter_dropout(at::silu(expand_(norm_(x))), dropout_, is_training()));
   }
 
  private:
   nn::LayerNorm norm_{nullptr};
-  nn::Linear expand_{nullptr};
-  nn::Dropout dropout_{nullptr};
-  nn::Linear contract_{nullptr};
+  Linear expand_{nullptr};
+  double dropout_;
+  Linear contract_{nullptr};
 };
 TORCH_MODULE(FeedForward);
 
@@ -50,36 +53,32 @@ class ConvolutionImpl : public nn::Module {
     const int64_t width = options.width;
     const int64_t kernel = options.kernel_size;
     norm_ = register_module("norm", layer_norm(width));
-    expand_ = register_module("expand", nn::Linear(width, 2 * width));
+    expand_ = register_module("expand", Linear(width, 2 * width));
     depthwise_ = register_module(
-        "depthwise",
-        nn::Conv1d(
-            nn::Conv1dOptions(width, width, kernel).padding(kernel / 2).groups(width).bias(false)));
+        "depthwise", nn::Conv1d(nn::Conv1dOptions(width, width, kernel).groups(width).bias(false)));
     if (options.masked_batch_norm) {
       masked_norm_ = register_module("batch_norm", dp::SyncBatchNorm(nn::BatchNormOptions(width)));
     } else {
       stock_norm_ = register_module("batch_norm", nn::BatchNorm1d(width));
     }
-    output_ = register_module("output", nn::Linear(width, width));
+    output_ = register_module("output", Linear(width, width));
   }
 
   at::Tensor forward(const at::Tensor& x, const at::Tensor& padding) {
-    const int64_t frames = x.size(1);
     at::Tensor y = at::glu(expand_(norm_(x)), 2).masked_fill(padding.unsqueeze(2), 0);
-    y = depthwise_(y.transpose(1, 2));
-    // An even kernel makes one frame too many.
-    if (y.size(2) > frames) y = y.narrow(2, 1, frames);
-    y = masked_norm_ ? masked_norm_->forward(y, padding.logical_not()) : stock_norm_(y);
-    return output_(at::silu(y).transpose(1, 2).contiguous());
+    // To BatchNorm every frame is a row, which spares two transpositions.
+    y = kernels::internal::depthwise_conv1d(y, depthwise_->weight).flatten(0, 1);
+    y = masked_norm_ ? masked_norm_->forward(y, padding.logical_not().flatten()) : stock_norm_(y);
+    return output_(at::silu(y)).view_as(x);
   }
 
  private:
   nn::LayerNorm norm_{nullptr};
-  nn::Linear expand_{nullptr};
+  Linear expand_{nullptr};
   nn::Conv1d depthwise_{nullptr};
   dp::SyncBatchNorm masked_norm_{nullptr};
   nn::BatchNorm1d stock_norm_{nullptr};
-  nn::Linear output_{nullptr};
+  Linear output_{nullptr};
 };
 TORCH_MODULE(Convolution);
 
@@ -87,21 +86,23 @@ TORCH_MODULE(Convolution);
 
 class Block : public nn::Module {
  public:
-  explicit Block(const ConformerOptions& options) {
+  explicit Block(const ConformerOptions& options) : dropout_(options.dropout) {
     first_half_ = register_module("feed_forward1", FeedForward(options));
     attention_norm_ = register_module("attention_norm", layer_norm(options.width));
     attention_ = register_module("attention", RelativeAttention(options.width, options.heads));
     convolution_ = register_module("convolution", Convolution(options));
     second_half_ = register_module("feed_forward2", FeedForward(options));
     norm_ = register_module("norm", layer_norm(options.width));
-    dropout_ = register_module("dropout", nn::Dropout(options.dropout));
   }
 
   at::Tensor forward(at::Tensor x, const at::Tensor& positions, const at::Tensor& padding) {
-    x = x.add(dropout_(first_half_(x)), 0.5);
-    x = x + dropout_(attention_(attention_norm_(x), positions, padding));
-    x = x + dropout_(convolution_(x, padding));
-    x = x.add(dropout_(second_half_(x)), 0.5);
+    const auto drop = [&](const at::Tensor& y) {
+      return counter_dropout(y, dropout_, is_training());
+    };
+    x = x.add(drop(first_half_(x)), 0.5);
+    x = x + drop(attention_(attention_norm_(x), positions, padding));
+    x = x + drop(convolution_(x, padding));
+    x = x.add(drop(second_half_(x)), 0.5);
     return norm_(x);
   }
 
@@ -112,7 +113,7 @@ class Block : public nn::Module {
   Convolution convolution_{nullptr};
   FeedForward second_half_{nullptr};
   nn::LayerNorm norm_{nullptr};
-  nn::Dropout dropout_{nullptr};
+  double dropout_;
 };
 
 ConformerBlocksImpl::ConformerBlocksImpl(const ConformerOptions& options) {

@@ -6,19 +6,33 @@
 #include <span>
 #include <vector>
 
+#include "tutti/asr/hypothesis.h"
+#include "tutti/asr/internal/head.h"
+#include "tutti/asr/internal/linear.h"
+
 // Connectionist temporal classification. The blank is the last class.
 namespace tutti::asr::internal {
 
 // The fewest frames that can spell `target`: one for each token, and a blank between repeats.
 int64_t ctc_min_frames(std::span<const int64_t> target);
 
-// The rows' negative log-likelihoods, summed. logits are [B, T, classes] and targets int64
-// [B, longest], on one device. A target that needs more frames than it has adds nothing to the loss
-// or the gradient.
-at::Tensor ctc_loss_sum(const at::Tensor& logits, at::IntArrayRef frames, const at::Tensor& targets,
-                        at::IntArrayRef target_lengths);
+// Head::loss for logits [B, T, classes].
+at::Tensor ctc_losses(const at::Tensor& logits, at::IntArrayRef frames, const at::Tensor& targets,
+                      at::IntArrayRef target_lengths);
 
-// Greedy decoding: merges repeats in the frames' best classes, then drops blanks.
-std::vector<int64_t> ctc_collapse(std::span<const int64_t> best, int64_t blank);
+// Head::decode for such logits: the frames' best classes, or a prefix beam search.
+std::vector<Hypothesis> ctc_search(const at::Tensor& logits, at::IntArrayRef frames, int64_t beam);
+
+class CtcHeadImpl : public Head {
+ public:
+  CtcHeadImpl(int64_t width, int64_t classes);
+
+  at::Tensor loss(const at::Tensor& encoded, at::IntArrayRef frames, const at::Tensor& targets,
+                  at::IntArrayRef target_lengths) override;
+  std::vector<Hypothesis> decode(const at::Tensor& encoded, at::IntArrayRef frames,
+                                 int64_t beam) override;
+
+  Linear output{nullptr};
+};
 
 }  // namespace tutti::asr::internal

@@ -2,12 +2,16 @@
 
 #include <ATen/core/Tensor.h>
 #include <torch/nn/module.h>
-#include <torch/nn/modules/linear.h>
 #include <torch/nn/pimpl.h>
 
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <tuple>
 
 #include "tutti/asr/conformer.h"
+#include "tutti/asr/internal/head.h"
 #include "tutti/asr/internal/tokens.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_spectrogram.h"
@@ -15,40 +19,60 @@
 
 namespace tutti::asr::internal {
 
+enum class HeadKind { kCtc, kTransducer };
+
+enum class Normalization {
+  // Maps the 70 dB below each clip's loudest bin to [-2, 2]. Unlike the other, it keeps the
+  // spectrum
+  // of a clip that holds a single short word.
+  kPeak,
+  // Gives each band of a clip zero mean and unit deviation.
+  kBands,
+};
+
 // Everything that is needed to build a model again.
 struct ModelConfig {
-  // Frames are centred and padded with zeros; there are `encoder.bands` mel bands.
-  int64_t sample_rate = 16000;
-  int64_t n_fft = 512;
-  int64_t win_length = 400;
-  int64_t hop_length = 160;
-  ConformerOptions encoder;
-  Tokens tokens;
+  // Its n_mels are the encoder's bands.
+  audio::MelOptions mel = {};
+  Normalization normalization = Normalization::kPeak;
+  ConformerOptions encoder = {};
+  HeadKind head = HeadKind::kCtc;
+  int64_t decoder_width = 320;
+  Tokens tokens = {};
+  // Longer recordings are transcribed in parts.
+  int64_t window_seconds = 30;
 
-  // Windows of 25 ms, every 10 ms.
-  static ModelConfig for_rate(int64_t sample_rate, const ConformerOptions& encoder, Tokens tokens);
-
-  audio::MelOptions mel() const;
-
-  // The frames of logits for a clip of that many samples.
+  // The encoder's frames for a clip of that many samples.
   int64_t frames(int64_t samples) const;
+  double frame_seconds() const;
+  // Whether the head can emit the tokens within such a clip.
+  bool fits(std::span<const int64_t> target, int64_t samples) const;
 };
 
-// Waves in, CTC logits out. The mel layer is part of it, so it runs on the replicas too.
-class CtcModelImpl : public torch::nn::Module {
- public:
-  // With `augment`, it masks bands and frames in training mode.
-  explicit CtcModelImpl(const ModelConfig& config, bool augment = false);
+// Windows of 25 ms, every 10 ms, centred and padded with zeros.
+audio::MelOptions speech_mel(int64_t sample_rate, int64_t bands);
 
-  // waves [B, samples] and their int64 lengths [B], on the model's device -> [B, T, tokens + 1].
+// From waves to what the head takes. The mel layer is part of it, so it runs on the replicas too.
+class SpeechModelImpl : public torch::nn::Module {
+ public:
+  // With `masks`, it masks bands and frames in training mode.
+  explicit SpeechModelImpl(const ModelConfig& config,
+                           const std::optional<audio::SpecAugmentOptions>& masks = std::nullopt);
+
+  // waves [B, samples] and their int64 lengths [B], on the model's device -> [B, bands, frames] and
+  // the rows' frames.
+  std::tuple<at::Tensor, at::Tensor> features(at::Tensor waves, const at::Tensor& lengths);
+
+  // The same -> [B, T, width].
   at::Tensor forward(const at::Tensor& waves, const at::Tensor& lengths);
 
+  ConformerEncoder encoder{nullptr};
+  std::shared_ptr<Head> head;
+
  private:
-  audio::LogMel features_{nullptr};
+  audio::LogMel log_mel_{nullptr};
   audio::SpecAugment augment_{nullptr};
-  ConformerEncoder encoder_{nullptr};
-  torch::nn::Linear head_{nullptr};
 };
-TORCH_MODULE(CtcModel);
+TORCH_MODULE(SpeechModel);
 
 }  // namespace tutti::asr::internal

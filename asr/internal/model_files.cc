@@ -1,121 +1,159 @@
 #include "tutti/asr/internal/model_files.h"
 
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
-
 #include <algorithm>
 #include <cstdint>
-#include <exception>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "tutti/train/json.h"
+#include "tutti/asr/internal/model_limits.h"
+#include "tutti/asr/internal/parakeet.h"
+#include "tutti/train/files.h"
+#include "tutti/train/json_fields.h"
 #include "tutti/train/model_folder.h"
 
 namespace tutti::asr::internal {
 namespace {
 
+namespace fs = std::filesystem;
 using train::Json;
+using train::JsonFields;
 
-constexpr train::ModelFormat kFormat{.type = "tutti_asr", .version = 1};
+constexpr train::Format kFormat{.type = "tutti_asr", .version = 1};
+constexpr const char* kPiecesFile = "tokenizer.model";
 
-// Reads the fields of one of config.json's objects.
-class Section {
- public:
-  Section(const Json& config, const std::string& name)
-      : name_(name), fields_(config.value(name, Json())) {}
+// In the order of their enumerations.
+using Names = std::vector<std::string>;
+const Names kNormalizations = {"peak", "bands"};
+const Names kSubsamplings = {"padded", "unpadded", "depthwise"};
+const Names kHeads = {"ctc", "transducer"};
 
-  int64_t integer(const std::string& key, int64_t least, int64_t most) const {
-    const Json value = field(key);
-    require(value.is_number_integer() && value >= least && value <= most, key,
-            absl::StrCat("an integer from ", least, " to ", most));
-    return value.get<int64_t>();
-  }
+template <class Enum>
+Enum chosen(const JsonFields& fields, const std::string& key, const Names& names) {
+  return static_cast<Enum>(std::ranges::find(names, fields.choice(key, names)) - names.begin());
+}
 
-  std::string choice(const std::string& key, const std::vector<std::string>& allowed) const {
-    const Json value = field(key);
-    require(value.is_string() && std::ranges::count(allowed, value.get<std::string>()) > 0, key,
-            absl::StrJoin(allowed, " or "));
-    return value.get<std::string>();
-  }
-
-  std::vector<std::string> strings(const std::string& key, size_t most) const {
-    const Json value = field(key);
-    require(
-        value.is_array() && value.size() <= most &&
-            std::all_of(value.begin(), value.end(), [](const Json& v) { return v.is_string(); }),
-        key, absl::StrCat("a list of at most ", most, " strings"));
-    return value.get<std::vector<std::string>>();
-  }
-
- private:
-  Json field(const std::string& key) const { return fields_.contains(key) ? fields_[key] : Json(); }
-
-  void require(bool holds, const std::string& key, const std::string& what) const {
-    if (!holds) throw std::runtime_error(absl::StrCat(name_, ".", key, " must be ", what));
-  }
-
-  std::string name_;
-  Json fields_;
-};
+audio::MelOptions parse_mel(const JsonFields& features) {
+  audio::MelOptions mel = read_framing(features, "sample_rate", "bands");
+  mel.symmetric_window = features.boolean("symmetric_window");
+  mel.drop_last_frame = features.boolean("drop_last_frame");
+  return mel;
+}
 
 ModelConfig parse(const Json& json) {
-  const Section features(json, "features");
-  const Section encoder(json, "encoder");
-  const Section tokens(json, "tokens");
-  features.choice("normalization", {"peak"});
-  Section(json, "head").choice("type", {"ctc"});
-  const bool padded = encoder.choice("subsampling", {"padded", "unpadded"}) == "padded";
-  const int64_t sample_rate = features.integer("sample_rate", 4000, 48000);
-  const int64_t n_fft = features.integer("n_fft", 2, 4096);
-  return {.sample_rate = sample_rate,
-          .n_fft = n_fft,
-          .win_length = features.integer("win_length", 1, n_fft),
-          .hop_length = features.integer("hop_length", sample_rate / 100, sample_rate),
-          .encoder = {.bands = features.integer("bands", 1, 256),
-                      .width = encoder.integer("width", 2, 1024),
-                      .layers = encoder.integer("layers", 1, 24),
-                      .heads = encoder.integer("heads", 1, 16),
-                      .kernel_size = encoder.integer("kernel_size", 1, 255),
-                      .subsampling = padded ? Subsampling::kPadded : Subsampling::kUnpadded,
-                      .subsampling_channels = encoder.integer("subsampling_channels", 1, 1024)},
-          .tokens = Tokens(parse_token_kind(tokens.choice("kind", {"characters", "words"})),
-                           tokens.strings("symbols", Tokens::kMaxSymbols))};
+  kFormat.check(json);
+  const JsonFields all(json);
+  const JsonFields features = all.section("features");
+  const JsonFields encoder = all.section("encoder");
+  const JsonFields head = all.section("head");
+  const JsonFields tokens = all.section("tokens");
+  const audio::MelOptions mel = parse_mel(features);
+  const TokenKind kind =
+      *parse_token_kind(tokens.choice("kind", {"characters", "words", "pieces"}));
+  ModelConfig config{
+      .mel = mel,
+      .normalization = chosen<Normalization>(features, "normalization", kNormalizations),
+      .encoder = {.bands = mel.n_mels,
+                  .width = encoder.integer("width", 2, kMaxWidth),
+                  .layers = encoder.integer("layers", 1, kMaxLayers),
+                  .heads = encoder.integer("heads", 1, kMaxHeads),
+                  .kernel_size = encoder.integer("kernel_size", 1, kMaxKernel),
+                  .subsampling = chosen<Subsampling>(encoder, "subsampling", kSubsamplings),
+                  .subsampling_channels = encoder.integer("subsampling_channels", 1, kMaxChannels),
+                  .subsampling_factor = encoder.integer("subsampling_factor", 2, 16),
+                  .feed_forward_width = encoder.integer("feed_forward_width", 0, 4 * kMaxWidth),
+                  .scale_input = encoder.boolean("scale_input")},
+      .head = chosen<HeadKind>(head, "type", kHeads),
+      .tokens = Tokens(kind, tokens.strings("symbols", Tokens::kMaxSymbols)),
+      .window_seconds = all.integer("window_seconds", 1, 120)};
+  if (config.head == HeadKind::kTransducer)
+    config.decoder_width = head.integer("width", 1, kMaxWidth);
+  tokens.require(config.tokens.classes() > 1, "symbols", "a list that is not empty");
+  check_sizes_agree(config.encoder);
+  return config;
 }
 
 }  // namespace
 
-void save_model(const std::filesystem::path& folder, const ModelConfig& config,
-                const CtcModel& model) {
+Json to_json(const ModelConfig& config) {
+  const audio::MelOptions& mel = config.mel;
   const ConformerOptions& encoder = config.encoder;
   Json json;
-  json["features"] = {{"sample_rate", config.sample_rate},
-                      {"n_fft", config.n_fft},
-                      {"win_length", config.win_length},
-                      {"hop_length", config.hop_length},
-                      {"bands", encoder.bands},
-                      {"normalization", "peak"}};
-  json["encoder"] = {
-      {"width", encoder.width},
-      {"layers", encoder.layers},
-      {"heads", encoder.heads},
-      {"kernel_size", encoder.kernel_size},
-      {"subsampling", encoder.subsampling == Subsampling::kPadded ? "padded" : "unpadded"},
-      {"subsampling_channels", encoder.subsampling_channels}};
-  json["head"] = {{"type", "ctc"}};
+  json["features"] = {{"sample_rate", mel.sample_rate},
+                      {"n_fft", mel.n_fft},
+                      {"win_length", mel.win_length.value_or(mel.n_fft)},
+                      {"hop_length", mel.hop_length},
+                      {"bands", mel.n_mels},
+                      {"preemphasis", mel.preemphasis},
+                      {"symmetric_window", mel.symmetric_window},
+                      {"drop_last_frame", mel.drop_last_frame},
+                      {"normalization", kNormalizations[static_cast<int>(config.normalization)]}};
+  json["encoder"] = {{"width", encoder.width},
+                     {"layers", encoder.layers},
+                     {"heads", encoder.heads},
+                     {"kernel_size", encoder.kernel_size},
+                     {"subsampling", kSubsamplings[static_cast<int>(encoder.subsampling)]},
+                     {"subsampling_channels", encoder.subsampling_channels},
+                     {"subsampling_factor", encoder.subsampling_factor},
+                     {"feed_forward_width", encoder.feed_forward_width},
+                     {"scale_input", encoder.scale_input}};
+  json["head"] = {{"type", kHeads[static_cast<int>(config.head)]}};
+  if (config.head == HeadKind::kTransducer) json["head"]["width"] = config.decoder_width;
   json["tokens"] = {{"kind", token_kind_name(config.tokens.kind())},
                     {"symbols", config.tokens.symbols()}};
-  train::save_model(folder, kFormat, json, *model);
+  json["window_seconds"] = config.window_seconds;
+  return json;
 }
 
-ModelConfig read_model_config(const std::filesystem::path& folder) {
-  const Json json = train::read_config(folder, kFormat);
-  try {
-    return parse(json);
-  } catch (const std::exception& error) {
-    throw std::runtime_error((folder / "config.json").string() + ": " + error.what());
+train::NamedTensors stored_state(const SpeechModel& model) {
+  train::NamedTensors state = train::state_of(*model);
+  std::erase_if(state, [](const auto& item) { return item.first.starts_with("features."); });
+  return state;
+}
+
+void save_model(const fs::path& folder, const ModelConfig& config, const SpeechModel& model) {
+  if (const auto& pieces = config.tokens.model()) {
+    train::write_file(folder / kPiecesFile, {pieces->bytes()});
   }
+  train::save_model(folder, kFormat, to_json(config), stored_state(model));
+}
+
+ModelFolder::ModelFolder(fs::path folder) : folder_(std::move(folder)) {
+  if (fs::is_regular_file(folder_)) {
+    throw std::runtime_error(folder_.string() + " is a file: give the model's folder");
+  }
+  const fs::path path = folder_ / train::kConfigFile;
+  const Json json = train::read_json(path);
+  parakeet_ = is_parakeet(json);
+  if (parakeet_) {
+    config_ = read_parakeet_config(folder_, json);
+    return;
+  }
+  config_ = train::about_file(path, [&] { return parse(json); });
+  const fs::path pieces = folder_ / kPiecesFile;
+  if (config_.tokens.kind() != TokenKind::kPieces || !fs::exists(pieces)) return;
+  const std::string bytes = train::read_file(pieces, PieceModel::kMaxBytes);
+  config_.tokens = train::about_file(pieces, [&] {
+    Tokens tokens{PieceModel(bytes)};
+    if (tokens.symbols() == config_.tokens.symbols()) return tokens;
+    throw std::runtime_error("its pieces are not those of config.json");
+  });
+}
+
+void ModelFolder::load(SpeechModel& model, bool with_head) const {
+  const fs::path path = folder_ / train::kWeightsFile;
+  train::NamedTensors saved = train::read_safetensors(path);
+  if (parakeet_) {
+    saved = train::about_file(path, [&] { return import_parakeet(std::move(saved), config_); });
+  }
+  train::NamedTensors state = stored_state(model);
+  for (train::NamedTensors* tensors : {&saved, &state}) {
+    std::erase_if(*tensors, [&](const auto& item) {
+      return !with_head && !item.first.starts_with("encoder.");
+    });
+  }
+  train::restore(std::move(saved), state, path);
 }
 
 }  // namespace tutti::asr::internal

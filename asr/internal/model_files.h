@@ -3,15 +3,36 @@
 #include <filesystem>
 
 #include "tutti/asr/internal/model.h"
+#include "tutti/train/json.h"
+#include "tutti/train/safetensors.h"
 
+// docs/models.md gives the formats. Functions throw std::runtime_error with the file, and with the
+// field of a value that is missing, unknown or past its limit.
 namespace tutti::asr::internal {
 
-// Writes config.json and model.safetensors; docs/asr.md gives the format.
-void save_model(const std::filesystem::path& folder, const ModelConfig& config,
-                const CtcModel& model);
+// What config.json holds, but for its type and version.
+train::Json to_json(const ModelConfig& config);
 
-// Reads config.json; train::load_weights then fills a model built from it. Throws
-// std::runtime_error, naming the field, for a value that is missing, unknown or past its limit.
-ModelConfig read_model_config(const std::filesystem::path& folder);
+// The model's own tensors, but for the mel layer's, which follow from the configuration.
+train::NamedTensors stored_state(const SpeechModel& model);
+
+void save_model(const std::filesystem::path& folder, const ModelConfig& config,
+                const SpeechModel& model);
+
+// A folder of ours, or one of Hugging Face's ParakeetForCTC.
+class ModelFolder {
+ public:
+  explicit ModelFolder(std::filesystem::path folder);
+
+  const ModelConfig& config() const { return config_; }
+
+  // Fills a model that was built from config() or, without the head, from its encoder's options.
+  void load(SpeechModel& model, bool with_head = true) const;
+
+ private:
+  std::filesystem::path folder_;
+  bool parakeet_ = false;
+  ModelConfig config_;
+};
 
 }  // namespace tutti::asr::internal

@@ -1,74 +1,101 @@
 #include "tutti/asr/internal/recognizer.h"
 
-#include <ATen/ops/tensor.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <utility>
 
-#include "tutti/asr/internal/batches.h"
-#include "tutti/asr/internal/ctc.h"
+#include "tutti/asr/internal/linear.h"
+#include "tutti/asr/internal/model_files.h"
 
 namespace tutti::asr::internal {
+namespace {
+
+// What a replica decodes at once.
+constexpr int64_t kClipsInShard = 16;
+constexpr int64_t kSecondsInShard = 40;
+
+at::IntArrayRef listed(const at::Tensor& lengths) {
+  return {lengths.data_ptr<int64_t>(), static_cast<size_t>(lengths.size(0))};
+}
+
+dp::Split by_length(const Padded& waves) {
+  const at::IntArrayRef lengths = listed(waves.lengths);
+  return dp::Split::by_cost({lengths.begin(), lengths.end()});
+}
+
+}  // namespace
 
 Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
                        const RecognizerOptions& options)
     : config_(std::move(config)),
       precision_(options.precision),
-      parallel_([&] { return CtcModel(config_, options.augment); }, placement,
+      parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
                 {.group = options.group}) {}
 
-at::Tensor Recognizer::backward(const std::vector<Clip>& clips, const std::vector<int64_t>& batch) {
-  std::vector<at::Tensor> tokens;
-  std::vector<int64_t> frames;
-  for (const int64_t clip : batch) {
-    tokens.push_back(at::tensor(config_.tokens.encode(clips[clip].text), at::kLong));
-    frames.push_back(config_.frames(clips[clip].wave.size(0)));
-  }
-  const auto [waves, lengths] = pad_waves(clips, batch);
-  const auto [targets, target_lengths] = pad(tokens, at::kLong);
-
-  // CTC takes its lengths on the host, and they are known there: reading them back would wait.
-  const auto loss = [this](CtcModel& net, const at::Tensor& waves, const at::Tensor& lengths,
-                           const at::Tensor& frames, const at::Tensor& targets,
-                           const at::Tensor& target_lengths) {
-    const auto listed = [](const at::Tensor& t) {
-      return at::IntArrayRef(t.data_ptr<int64_t>(), t.size(0));
-    };
-    const train::Autocast autocast(precision_, waves.device().type());
-    return dp::Loss{.sum = ctc_loss_sum(net->forward(waves, lengths), listed(frames), targets,
-                                        listed(target_lengths)),
-                    .count = target_lengths.clamp_min(1).sum().item<int64_t>()};
-  };
-  if (!model()->is_training()) model()->train();
-  return parallel_.backward(loss, waves, lengths, dp::host(at::tensor(frames, at::kLong)), targets,
-                            dp::host(target_lengths));
+Recognizer Recognizer::load(const std::filesystem::path& folder, const device::Placement& placement,
+                            train::Precision precision) {
+  const ModelFolder files(folder);
+  const WeightsWillBeLoaded lazily;
+  Recognizer recognizer(files.config(), placement, {.precision = precision});
+  files.load(recognizer.model());
+  return recognizer;
 }
 
-std::vector<std::string> Recognizer::transcribe(const std::vector<Clip>& clips) {
-  const auto best_classes = [this](CtcModel& net, const at::Tensor& waves,
-                                   const at::Tensor& lengths) {
-    const train::Autocast autocast(precision_, waves.device().type());
-    return net->forward(waves, lengths).argmax(2);
+std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
+    SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths) const {
+  int64_t longest = 0;
+  std::vector<int64_t> frames;
+  for (const int64_t samples : listed(host_lengths)) {
+    longest = std::max(longest, samples);
+    frames.push_back(config_.frames(samples));
+  }
+  return {net(waves.values.narrow(1, 0, longest), waves.lengths), frames};
+}
+
+at::Tensor Recognizer::backward(const std::vector<Examples>& batches) {
+  const auto loss = [this](SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths,
+                           const at::Tensor& targets, const at::Tensor& target_lengths) {
+    const train::Autocast autocast(precision_, targets.device().type());
+    const auto [encoded, frames] = encode(net, waves, host_lengths);
+    return dp::Loss{.sum = net->head->loss(encoded, frames, targets, listed(target_lengths)).sum(),
+                    .count = target_lengths.clamp_min(1).sum().item<int64_t>()};
+  };
+  const auto add = [&](auto& sums, const Examples& batch) {
+    return sums.backward(by_length(batch.waves), loss, batch.waves, dp::host(batch.waves.lengths),
+                         batch.targets.values, dp::host(batch.targets.lengths));
+  };
+  if (!model()->is_training()) model()->train();
+  if (batches.size() == 1) return add(parallel_, batches[0]);
+  auto window = parallel_.accumulate();
+  for (const Examples& batch : batches) add(window, batch);
+  return window.finish();
+}
+
+std::vector<Hypothesis> Recognizer::recognize(const std::vector<at::Tensor>& waves, int64_t beam) {
+  const auto decode = [&](SpeechModel& net, const Padded& shard, const at::Tensor& host_lengths) {
+    const train::Autocast autocast(precision_, shard.values.device().type());
+    const auto [encoded, frames] = encode(net, shard, host_lengths);
+    return dp::per_sample(net->head->decode(encoded, frames, beam));
   };
   const c10::AutoGradMode no_grad(false);
   model()->eval();
-  const int64_t replicas = std::ssize(devices());
-  const BatchLimits limits{.clips = 16 * replicas,
-                           .padded_samples = kMaxClipSeconds * config_.sample_rate * replicas};
-  std::vector<std::string> texts(clips.size());
-  for (const Batch& batch : sorted_batches(lengths_of(clips), limits)) {
-    const auto [waves, lengths] = pad_waves(clips, batch);
-    const at::Tensor best = parallel_.apply(best_classes, waves, lengths).cpu().contiguous();
-    for (size_t row = 0; row < batch.size(); ++row) {
-      const std::span<const int64_t> path(best.data_ptr<int64_t>() + row * best.size(1),
-                                          config_.frames(clips[batch[row]].wave.size(0)));
-      texts[batch[row]] = config_.tokens.decode(ctc_collapse(path, config_.tokens.blank()));
-    }
+  // A GPU needs more at once to be busy.
+  const int64_t shards = std::ssize(devices()) * (devices()[0].is_cuda() ? 8 : 1);
+  const BatchLimits limits{.clips = kClipsInShard * shards,
+                           .padded_samples = kSecondsInShard * config_.mel.sample_rate * shards};
+  std::vector<int64_t> lengths;
+  for (const at::Tensor& wave : waves) lengths.push_back(wave.size(0));
+  std::vector<Hypothesis> results(waves.size());
+  for (const Batch& batch : sorted_batches(lengths, limits)) {
+    std::vector<at::Tensor> rows;
+    for (const int64_t index : batch) rows.push_back(waves[index]);
+    const Padded padded = pad(rows, at::kFloat);
+    auto heard = parallel_.apply(by_length(padded), decode, padded, dp::host(padded.lengths));
+    for (size_t row = 0; row < batch.size(); ++row) results[batch[row]] = std::move(heard[row]);
   }
-  return texts;
+  return results;
 }
 
 }  // namespace tutti::asr::internal

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
+#include <filesystem>
+#include <optional>
 #include <vector>
 
-#include "tutti/asr/internal/corpus.h"
+#include "tutti/asr/hypothesis.h"
+#include "tutti/asr/internal/batches.h"
 #include "tutti/asr/internal/model.h"
 #include "tutti/device/policy.h"
 #include "tutti/dp/collective/process_group.h"
@@ -15,33 +17,48 @@ namespace tutti::asr::internal {
 
 struct RecognizerOptions {
   train::Precision precision = train::Precision::kFloat32;
-  bool augment = false;
+  std::optional<audio::SpecAugmentOptions> masks = std::nullopt;
   dp::ProcessGroup group = {};
 };
 
-// A CTC model on its replicas: all that training and transcribing need of dp. Not thread-safe.
+struct Examples {
+  Padded waves;
+  Padded targets;
+};
+
+// A model on its replicas: all that training and transcribing need of dp. Shards are balanced by
+// their clips' lengths. Not thread-safe.
 class Recognizer {
  public:
   // The weights start at random.
   Recognizer(ModelConfig config, const device::Placement& placement,
              const RecognizerOptions& options = {});
 
-  // Adds the gradient of the clips' loss to model()'s, and returns that loss, for each token, over
-  // all ranks; an empty transcript counts as one token. A rank may have no clips. Only LibTorch's
-  // CTC operator waits for a device.
-  at::Tensor backward(const std::vector<Clip>& clips, const std::vector<int64_t>& batch);
+  // From a model folder. Throws as ModelFolder does.
+  static Recognizer load(const std::filesystem::path& folder, const device::Placement& placement,
+                         train::Precision precision = train::Precision::kFloat32);
 
-  // The clips' texts by greedy decoding, in order. Involves no other rank.
-  std::vector<std::string> transcribe(const std::vector<Clip>& clips);
+  // Adds the gradient of the batches' loss to model()'s, and returns that loss, for each token,
+  // over all ranks; an empty transcript counts as one token. A batch may be empty. Only LibTorch's
+  // CTC operator waits for a device.
+  at::Tensor backward(const std::vector<Examples>& batches);
+
+  // One result for each wave, [samples], in order. Involves no other rank.
+  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam = 1);
 
   const ModelConfig& config() const { return config_; }
-  CtcModel model() { return parallel_.module(); }
-  std::vector<c10::Device> devices() const { return parallel_.devices(); }
+  SpeechModel& model() { return parallel_.module(); }
+  const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
 
  private:
+  // Runs the encoder on a shard, without the padding that only other shards need. Also returns the
+  // rows' frames.
+  std::pair<at::Tensor, std::vector<int64_t>> encode(SpeechModel& net, const Padded& waves,
+                                                     const at::Tensor& host_lengths) const;
+
   ModelConfig config_;
   train::Precision precision_;
-  dp::DataParallel<CtcModel> parallel_;
+  dp::DataParallel<SpeechModel> parallel_;
 };
 
 }  // namespace tutti::asr::internal

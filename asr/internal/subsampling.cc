@@ -1,51 +1,72 @@
 #include "tutti/asr/internal/subsampling.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/thnn_conv2d.h>
 
-#include <algorithm>
+#include <cmath>
+#include <string>
 
 #include "tutti/asr/internal/padding.h"
+#include "tutti/kernels/internal/dropout.h"
 
 namespace tutti::asr::internal {
 namespace {
 
 namespace nn = torch::nn;
 
-// One convolution makes (T + length_offset) / 2 frames of T.
-int64_t length_offset(Subsampling kind) { return kind == Subsampling::kPadded ? 1 : -1; }
+// oneDNN compiles and keeps a kernel for each shape, and nearly every batch of speech has a new
+// one.
+at::Tensor convolve(nn::Conv2d& layer, const at::Tensor& x) {
+  const auto& options = layer->options;
+  if (!x.is_cpu() || options.groups() > 1 || at::autocast::is_autocast_enabled(at::kCPU)) {
+    return layer(x);
+  }
+  return at::thnn_conv2d(x, layer->weight, options.kernel_size(), layer->bias, options.stride(),
+                         std::get<torch::ExpandingArray<2>>(options.padding()));
+}
 
 }  // namespace
 
-int64_t subsampled_length(Subsampling kind, int64_t frames) {
-  const auto halve = [&](int64_t n) { return std::max<int64_t>(n + length_offset(kind), 0) / 2; };
-  return halve(halve(frames));
-}
-
-SubsamplingImpl::SubsamplingImpl(const ConformerOptions& options) : kind_(options.subsampling) {
+SubsamplingImpl::SubsamplingImpl(const ConformerOptions& options) : options_(options) {
   const int64_t channels = options.subsampling_channels;
-  const auto convolution = [&](int64_t inputs) {
-    const int64_t padding = kind_ == Subsampling::kPadded ? 1 : 0;
-    return nn::Conv2d(nn::Conv2dOptions(inputs, channels, 3).stride(2).padding(padding));
-  };
-  first_ = register_module("first", convolution(1));
-  second_ = register_module("second", convolution(channels));
+  for (int64_t factor = 1; factor < options.subsampling_factor; factor *= 2) {
+    const std::string number = std::to_string(stages_.size());
+    const bool depthwise = options.subsampling == Subsampling::kDepthwise && factor > 1;
+    Stage& stage = stages_.emplace_back();
+    stage.strided = register_module(
+        "strided" + number, nn::Conv2d(nn::Conv2dOptions(factor == 1 ? 1 : channels, channels, 3)
+                                           .stride(2)
+                                           .padding(length_offset(options.subsampling) > 0 ? 1 : 0)
+                                           .groups(depthwise ? channels : 1)));
+    if (depthwise) {
+      stage.pointwise = register_module("pointwise" + number, nn::Conv2d(channels, channels, 1));
+    }
+  }
   projection_ = register_module(
-      "projection", nn::Linear(channels * subsampled_length(kind_, options.bands), options.width));
-  dropout_ = register_module("dropout", nn::Dropout(options.dropout));
+      "projection", Linear(channels * encoded_length(options, options.bands), options.width));
 }
 
 std::tuple<at::Tensor, at::Tensor> SubsamplingImpl::forward(const at::Tensor& features,
                                                             at::Tensor lengths) {
+  const int64_t offset = length_offset(options_.subsampling);
   at::Tensor x = features.unsqueeze(1);  // [B, channels, T, bands]
   // A convolution refuses an input that gives no frame at all.
-  const int64_t shortest = kind_ == Subsampling::kPadded ? 1 : 7;
+  const int64_t shortest = offset > 0 ? 1 : 2 * options_.subsampling_factor - 1;
   if (x.size(2) < shortest) x = at::constant_pad_nd(x, {0, 0, 0, shortest - x.size(2)});
-  for (nn::Conv2d* convolution : {&first_, &second_}) {
-    const at::Tensor padding = padding_mask(lengths, x.size(2)).unsqueeze(1).unsqueeze(3);
-    x = (*convolution)(x.masked_fill(padding, 0)).relu_();
-    lengths = (lengths + length_offset(kind_)).clamp_min(0).div(2, "floor");
+  for (Stage& stage : stages_) {
+    // Unpadded, no valid frame sees the padding, so it only has to be finite.
+    if (offset > 0 || &stage == stages_.data()) {
+      x = x.masked_fill(padding_mask(lengths, x.size(2)).unsqueeze(1).unsqueeze(3), 0);
+    }
+    x = convolve(stage.strided, x);
+    if (stage.pointwise) x = stage.pointwise(x);
+    x = x.relu_();
+    lengths = (lengths + offset).clamp_min(0).div(2, "floor");
   }
-  return {dropout_(projection_(x.transpose(1, 2).flatten(2))), lengths};
+  x = projection_(x.transpose(1, 2).flatten(2));
+  if (options_.scale_input) x = x * std::sqrt(options_.width);
+  return {kernels::internal::counter_dropout(x, options_.dropout, is_training()), lengths};
 }
 
 }  // namespace tutti::asr::internal

@@ -3,19 +3,17 @@
 #include <ATen/core/Tensor.h>
 #include <torch/nn/module.h>
 #include <torch/nn/modules/conv.h>
-#include <torch/nn/modules/dropout.h>
-#include <torch/nn/modules/linear.h>
 
 #include <cstdint>
 #include <tuple>
+#include <vector>
 
 #include "tutti/asr/conformer.h"
+#include "tutti/asr/internal/linear.h"
 
 namespace tutti::asr::internal {
 
-int64_t subsampled_length(Subsampling kind, int64_t frames);
-
-// The encoder's front: two strided convolutions and a projection to its width.
+// The encoder's front: strided convolutions and a projection to its width.
 class SubsamplingImpl : public torch::nn::Module {
  public:
   explicit SubsamplingImpl(const ConformerOptions& options);
@@ -24,11 +22,18 @@ class SubsamplingImpl : public torch::nn::Module {
   std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& features, at::Tensor lengths);
 
  private:
-  Subsampling kind_;
-  torch::nn::Conv2d first_{nullptr};
-  torch::nn::Conv2d second_{nullptr};
-  torch::nn::Linear projection_{nullptr};
-  torch::nn::Dropout dropout_{nullptr};
+  struct Stage {
+    torch::nn::Conv2d strided{nullptr};
+    // Only after a depthwise convolution.
+    torch::nn::Conv2d pointwise{nullptr};
+  };
+
+  ConformerOptions options_;
+  std::vector<Stage> stages_;
+  Linear projection_{nullptr};
 };
+
+// One stage makes (T + length_offset) / 2 frames of T.
+inline int64_t length_offset(Subsampling kind) { return kind == Subsampling::kUnpadded ? -1 : 1; }
 
 }  // namespace tutti::asr::internal

@@ -1,25 +1,25 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
+// All text is UTF-8.
 namespace tutti::asr::internal {
 
-// Splits UTF-8 text at white space, no-break and ideographic spaces included.
+// Replaces whatever is not UTF-8 with U+FFFD.
+std::string repaired(std::string_view bytes);
+
+// The text in normal form C, with single spaces for all white space and control characters, and
+// none at the ends.
+std::string tidied(std::string_view text);
+
+// tidied(), and also without case, width variants and punctuation. Apostrophes vanish, and other
+// marks separate words.
+std::string folded(std::string_view text);
+
+// Of tidied text.
 std::vector<std::string> split_words(std::string_view text);
-
-// Word errors, summed over any number of clips.
-struct WordErrors {
-  int64_t errors = 0;  // Substitutions, deletions and insertions.
-  int64_t words = 0;   // In the references.
-
-  // Words are compared exactly, with their case and punctuation.
-  void add(std::string_view reference, std::string_view hypothesis);
-
-  // The word error rate. With no reference words, it counts as if there were one.
-  double percent() const;
-};
+std::vector<std::string> split_characters(std::string_view text);
 
 }  // namespace tutti::asr::internal

@@ -30,3 +30,12 @@ wer_at_most() {
   awk -v wer="$wer" -v most="$2" 'BEGIN { exit !(wer != "" && wer <= most) }' ||
     fail "the WER is $wer%, above $2%"
 }
+
+# speak_clips FOLDER: seven clips of 12 words in all, listed in FOLDER/clips.jsonl.
+speak_clips() {
+  mkdir "$1"
+  for text in one two three 'one two' 'two three' 'three one' 'one two three'; do
+    "$TEST_SRCDIR/flite/flite" -voice kal -t "$text" -o "$1/$text.wav"
+    echo "{\"audio_filepath\": \"$text.wav\", \"text\": \"$text\"}"
+  done >"$1/clips.jsonl"
+}

@@ -6,7 +6,8 @@ source asr/testing/common.sh
 succeeds asr/train
 has stderr 'speech is synthetic'
 has stderr '^Devices: .+ \(.+\)'
-has stdout '^WER: .* unseen strings'
+has stdout 'unseen strings'
+has stdout '^WER: '
 has stdout '^  heard: [a-z]'
 wer_at_most runs/asr-* 5
 

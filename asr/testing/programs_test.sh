@@ -20,11 +20,7 @@ same_losses() {
     fail "the losses of $1 and $2 differ"
 }
 
-mkdir 'my data'
-for text in one two three 'one two' 'two three' 'three one' 'one two three'; do
-  "$TEST_SRCDIR/flite/flite" -voice kal -t "$text" -o "my data/$text.wav"
-  echo "{\"audio_filepath\": \"$text.wav\", \"text\": \"$text\"}"
-done >'my data/clips.jsonl'
+speak_clips 'my data'
 # The last batch of each epoch has one clip, which leaves replicas and ranks idle.
 data=(--train='my data/clips.jsonl' --valid='my data/clips.jsonl' --batch_size=6 --tokens=words)
 exact=("${data[@]}" --epochs=10 --dropout=0 --noaugment --log_every=1)
@@ -33,7 +29,8 @@ echo 'The losses do not depend on the replicas or the processes'
 succeeds asr/train "${exact[@]}" --devices=cpu --out=one
 has stdout 'in 12 words'
 has one/train.log 'Devices: cpu'
-has one/metrics.jsonl '^\{"epoch":10,"seconds":[^,]+,"train_loss":[^,]+,"valid_wer":[^,]+\}$'
+has one/metrics.jsonl '^\{"epoch":10,"seconds":[^,]+,"skipped_steps":0,"train_loss":[^,]+,"valid_cer":[^,]+,"valid_wer":[^,]+\}$'
+has one/curves.svg 'Validation WER'
 has one/config.json '"format_version": 1'
 for devices in 2xcpu 3xcpu sim:0,sim:1; do
   succeeds asr/train "${exact[@]}" --devices=$devices --out=$devices
@@ -64,6 +61,34 @@ BUILD_WORKING_DIRECTORY="$PWD/my data" succeeds asr/transcribe --model=../one tw
   --devices=sim:0,sim:1
 cmp stdout expected
 
+echo 'Fine-tuning keeps the head if it can, and pieces are stored with the model'
+succeeds asr/train --train='my data/clips.jsonl' --init=one --tokens=words --epochs=1 --learning_rate=0 --out=kept
+has stderr '^Starting from one$'
+succeeds asr/train --train='my data/clips.jsonl' --init="$programs/asr/testdata/parakeet" --epochs=1 \
+  --head=transducer --accumulate=2 --batch_seconds=2 --out=pieces
+has stderr 'cannot spell these texts'
+has stderr '^Starting from .*, with a new head'
+succeeds asr/train --train='my data/clips.jsonl' --init=pieces --tokens=pieces/tokenizer.model \
+  --epochs=1 --out=again
+has stderr '^Starting from pieces$'
+succeeds asr/transcribe --model=again --beam=2 'my data/one.wav'
+
+echo 'A model that knows its clips gives their words in every format, and the errors of a wrong table'
+succeeds asr/train "${data[@]}" --epochs=60 --noaugment --out=learnt
+succeeds asr/transcribe --model=learnt --format=json 'my data/one two.wav'
+has stdout '"text":"one two","words":\[\{"word":"one","start":[0-9.]+,"end":[0-9.]+\}'
+succeeds asr/transcribe --model=learnt --format=srt --out=subtitles 'my data/one two.wav' 'my data/two.wav'
+has 'subtitles/one two.srt' '^00:00:0.,... --> 00:00:0.,...$'
+has subtitles/two.srt '^two$'
+printf 'File;Text\r\none.wav;One!\r\ntwo three.wav;two four\r\n' >'my data/table.csv'
+succeeds asr/evaluate --model=learnt --data='my data/table.csv' --errors --beam=4
+has stdout '^WER: 33.33%'
+has stdout '^CER: '
+has stdout 'two three.wav .*line 3'
+has stdout '^  heard: two three$'
+succeeds asr/evaluate --model=learnt --data='my data/table.csv' --exact
+has stdout '^WER: 66.67%'
+
 echo 'Bad input gives one message and status 1, and nothing is written'
 echo '{"audio_filepath": "bad.jsonl", "text": "one"}' >bad.jsonl
 printf '\n{"audio_filepath"\n' >broken.jsonl
@@ -76,7 +101,13 @@ refuses '--epochs is 0' asr/train --epochs=0 --out=new
 refuses 'one is not empty' asr/train "${data[@]}" --out=one
 [[ ! -e new && $(cksum one/*) == "$before" ]] || fail "a refused run wrote something"
 refuses 'absent/config.json' asr/transcribe --model=absent 'my data/one.wav'
-refuses 'bad.jsonl: ' asr/transcribe --model=one bad.jsonl 'my data/one.wav'
+refuses 'bad.jsonl: ' asr/transcribe --model=one bad.jsonl
+refuses 'bad.jsonl, line 1: ' asr/evaluate --model=one --data=bad.jsonl
+refuses 'need --out' asr/transcribe --model=one --format=srt a.wav b.wav
+if run asr/train "${exact[@]}" --out=one --resume --seed=1; then fail "another seed was resumed"; fi
+has stderr '^error: .*has --seed 0, but this run has 1'
+if run asr/transcribe --model=one bad.jsonl 'my data/one.wav'; then fail "a bad file gave status 0"; fi
+has stderr '^error: bad.jsonl: '
 has stdout '^my data/one.wav'
 truncate -s 99999 first/model.safetensors
 refuses 'truncated' asr/transcribe --model=first 'my data/one.wav'

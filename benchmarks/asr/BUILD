@@ -37,3 +37,28 @@ tutti_binary(
         "@abseil//:flags",
     ],
 )
+
+tutti_binary(
+    name = "heads",
+    srcs = ["heads_benchmark.cc"],
+    deps = [
+        "//asr:model",
+        "//asr:transducer",
+        "//benchmarks:paired",
+        "//kernels:transducer_loss",
+        "//kernels:transducer_parts",
+        "@google_benchmark//:benchmark",
+    ],
+)
+
+# Started by compare_parakeet.py.
+tutti_binary(
+    name = "transcribe_timer",
+    srcs = ["transcribe_timer.cc"],
+    deps = [
+        "//asr:decoding_flags",
+        "//asr:recognizer",
+        "//train:program",
+        "@abseil//:strings",
+    ],
+)

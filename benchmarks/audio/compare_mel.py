@@ -1,7 +1,7 @@
 """Times the mel spectrogram against torchaudio, librosa and nnAudio, in alternating rounds.
 
     ./bazelw build //benchmarks/audio:mel_timer
-    benchmarks/audio/peer_python benchmarks/audio/compare_mel.py [--threads 1 2] [--n_fft 400 512]
+    benchmarks/peer_python benchmarks/audio/compare_mel.py [--threads 1 2] [--n_fft 400 512]
 
 The input is 32 clips of 10 s at 16 kHz, with a hop of 160 and 64 bands. Each peer takes the batch
 whole or clip by clip, whichever is faster for it. The control is Tutti against itself.

@@ -1,0 +1,48 @@
+#include <absl/flags/flag.h>
+
+#include <filesystem>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "tutti/asr/corpus/corpus.h"
+#include "tutti/asr/internal/decoding_flags.h"
+#include "tutti/asr/internal/transcriber.h"
+#include "tutti/train/program.h"
+
+ABSL_FLAG(std::string, data, "",
+          "The corpus: JSON Lines, CSV or TSV, or a LibriSpeech or Kaldi folder.");
+ABSL_FLAG(bool, errors, false, "Lists every clip that has an error, with its words aligned.");
+ABSL_FLAG(bool, exact, false, "Counts differences in case and punctuation as errors.");
+
+namespace {
+
+namespace asr = tutti::asr::internal;
+namespace train = tutti::train;
+
+constexpr const char* kUsage =
+    "Prints a model's word and character error rates on a corpus.\n\n"
+    "Usage: evaluate --model=DIR --data=CORPUS [--errors]";
+
+void list_errors(const asr::Utterance& clip, const std::vector<asr::AlignedWord>& words) {
+  std::cout << clip.audio << " (" << clip.origin.name() << ")\n" << asr::show_alignment(words);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return train::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
+    train::refuse_arguments(arguments);
+    const std::filesystem::path data = train::user_path(absl::GetFlag(FLAGS_data));
+    if (data.empty()) throw std::invalid_argument("give --data=CORPUS: see --help");
+    asr::EvaluateOptions options{.beam = asr::beam_from_flags(),
+                                 .exact = absl::GetFlag(FLAGS_exact)};
+    if (absl::GetFlag(FLAGS_errors)) options.on_error = list_errors;
+    const std::vector<asr::Utterance> clips = asr::read_corpus(data);
+    asr::Recognizer recognizer = asr::recognizer_from_flags();
+    const asr::Score score = asr::evaluate(recognizer, clips, options);
+    if (score.words == 0) throw std::runtime_error(data.string() + ": the texts have no words");
+    std::cout << score.summary();
+  });
+}

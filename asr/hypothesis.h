@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace tutti::asr {
+
+// What a decoder heard in one clip.
+struct Hypothesis {
+  std::vector<int64_t> tokens;
+  // The encoder frame at which each token was emitted.
+  std::vector<int64_t> frames;
+  // Of the alignments of these tokens that the search kept.
+  double log_probability = 0;
+};
+
+}  // namespace tutti::asr

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "tutti/asr/hypothesis.h"
+
+namespace tutti::asr::internal {
+
+// What turns the encoder's frames, [B, T, width], into tokens. The blank is the last class. Lengths
+// are on the host, because reading them from a device would wait for it.
+class Head : public torch::nn::Module {
+ public:
+  // Each row's negative log-likelihood, [B]. targets are [B, any] on the head's device. A row whose
+  // target cannot fit its frames has a loss of zero and no gradient.
+  virtual at::Tensor loss(const at::Tensor& encoded, at::IntArrayRef frames,
+                          const at::Tensor& targets, at::IntArrayRef target_lengths) = 0;
+
+  // Greedy for a beam of 1. Call it without gradients.
+  virtual std::vector<Hypothesis> decode(const at::Tensor& encoded, at::IntArrayRef frames,
+                                         int64_t beam) = 0;
+};
+
+}  // namespace tutti::asr::internal

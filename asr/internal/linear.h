@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+#include <torch/nn/pimpl.h>
+
+#include <cstdint>
+
+namespace tutti::asr::internal {
+
+// torch::nn::Linear, but for WeightsWillBeLoaded.
+class LinearImpl : public torch::nn::Module {
+ public:
+  LinearImpl(int64_t inputs, int64_t outputs, bool with_bias = true);
+
+  // [..., inputs] -> [..., outputs]
+  at::Tensor forward(const at::Tensor& x) const;
+
+  at::Tensor weight;  // [outputs, inputs]
+  at::Tensor bias;
+};
+TORCH_MODULE(Linear);
+
+// While one lives, the Linear layers that this thread builds leave their memory untouched. Drawing
+// a large model's weights takes longer than reading them, and doubles the peak memory.
+class WeightsWillBeLoaded {
+ public:
+  WeightsWillBeLoaded();
+  ~WeightsWillBeLoaded();
+  WeightsWillBeLoaded(const WeightsWillBeLoaded&) = delete;
+  WeightsWillBeLoaded& operator=(const WeightsWillBeLoaded&) = delete;
+};
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tutti/asr/internal/loader.h"
+#include "tutti/asr/internal/model.h"
+#include "tutti/asr/internal/model_files.h"
+#include "tutti/asr/internal/train_job.h"
+
+namespace tutti::asr::internal {
+
+struct Prepared {
+  // The model to start from, and whether its head serves too.
+  std::optional<ModelFolder> init;
+  bool keeps_head = false;
+
+  ModelConfig config;
+  TrainingSet train;
+  std::vector<Utterance> valid;
+};
+
+// Reads and checks the corpora, settles the model, and logs what it chose. `data.init` is an input.
+// Throws std::runtime_error for bad input.
+void prepare(const TrainJob& job, Prepared& data);
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,88 @@
+"""Writes what transformers and torchaudio give on generated inputs, for the tests to compare with.
+
+benchmarks/peer_python --wheels asr/testdata/make_golden.py
+"""
+
+import json
+from pathlib import Path
+
+import tokenizers
+import torch
+import torchaudio
+import transformers
+from safetensors.torch import save_file
+
+HERE = Path(__file__).parent
+
+
+def make_tokenizer() -> transformers.PreTrainedTokenizerFast:
+    pieces = ["<unk>", "▁t", "he", "▁the", "at", "▁c", "▁", "t", "h", "e", "a", "c"]
+    model = tokenizers.models.BPE(
+        {piece: i for i, piece in enumerate(pieces)}, [], unk_token="<unk>"
+    )
+    inner = tokenizers.Tokenizer(model)
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    inner.decoder = tokenizers.decoders.Metaspace()
+    return transformers.ParakeetTokenizer(
+        tokenizer_object=inner, unk_token="<unk>", pad_token="<pad>"
+    )
+
+
+def make_model() -> transformers.ParakeetForCTC:
+    encoder = {
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 24,
+        "subsampling_conv_channels": 4,
+    }
+    config = transformers.ParakeetCTCConfig(vocab_size=13, pad_token_id=12, encoder_config=encoder)
+    model = transformers.ParakeetForCTC(config).eval()
+    # No bias or statistic keeps a value that could hide a mistake.
+    for name, tensor in model.state_dict().items():
+        if name.endswith(("running_var", "norm.weight", "norm_out.weight")):
+            tensor.uniform_(0.5, 1.5)
+        elif tensor.is_floating_point():
+            tensor.normal_(0, 0.1 if name.endswith("bias") else 0.3)
+    return model
+
+
+@torch.no_grad()
+def write_parakeet(folder: Path) -> None:
+    model, tokenizer = make_model(), make_tokenizer()
+    extractor = transformers.ParakeetFeatureExtractor()
+    model.save_pretrained(folder)
+    extractor.save_pretrained(folder)
+    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "generation_config.json").unlink(missing_ok=True)
+
+    lengths = [12345, 6400, 1999]
+    waves = [torch.randn(n) * 0.02 + 0.3 * (torch.arange(n) ** 2 / 1e4).sin() for n in lengths]
+    inputs = extractor([wave.numpy() for wave in waves], sampling_rate=16000, return_tensors="pt")
+    expected = {
+        "waves": torch.nn.utils.rnn.pad_sequence(waves, batch_first=True),
+        "lengths": torch.tensor(lengths),
+        "frames": inputs["attention_mask"].sum(1),
+        "features": inputs["input_features"].contiguous(),
+        "logits": model(**inputs).logits.contiguous(),
+    }
+    save_file(expected, folder / "expected.safetensors")
+    texts = tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
+    (folder / "expected.json").write_text(json.dumps([text.split() for text in texts]) + "\n")
+
+
+def write_loss(path: Path) -> None:
+    logits = (2 * torch.randn(3, 12, 6, 19)).requires_grad_()
+    targets = torch.randint(18, (3, 5), dtype=torch.int32)
+    frames = torch.tensor([12, 7, 1], dtype=torch.int32)
+    lengths = torch.tensor([3, 5, 2], dtype=torch.int32)
+    losses = torchaudio.functional.rnnt_loss(logits, targets, frames, lengths, reduction="none")
+    (gradient,) = torch.autograd.grad(losses.sum(), logits)
+    inputs = {"logits": logits.detach(), "targets": targets, "frames": frames, "lengths": lengths}
+    save_file(inputs | {"losses": losses.detach(), "gradient": gradient}, path)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    write_parakeet(HERE / "parakeet")
+    write_loss(HERE / "rnnt_loss.safetensors")
