@@ -47,7 +47,6 @@ def make_model() -> transformers.ParakeetForCTC:
     return model
 
 
-@torch.no_grad()
 def write_parakeet(folder: Path) -> None:
     model, tokenizer = make_model(), make_tokenizer()
     extractor = transformers.ParakeetFeatureExtractor()
@@ -84,5 +83,6 @@ def write_loss(path: Path) -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    write_parakeet(HERE / "parakeet")
+    with torch.no_grad():
+        write_parakeet(HERE / "parakeet")
     write_loss(HERE / "rnnt_loss.safetensors")

@@ -3,6 +3,8 @@
 set -euo pipefail
 rank=tests/processes/rank
 log=${TEST_TMPDIR:?}/log
+# Some ranks are meant to fail, so their reports are not this test's.
+unset XML_OUTPUT_FILE
 export MASTER_ADDR=127.0.0.1 TIMEOUT_SECONDS=8
 # shellcheck disable=SC2016  # The launcher's child expands it.
 MASTER_PORT=$(dp/launcher/launch --nproc=1 -- sh -c 'echo "$MASTER_PORT"')
