@@ -62,7 +62,16 @@ void restore(NamedTensors saved, const NamedTensors& state, const std::filesyste
     if (!state.contains(name)) throw misfit(name, "is not part of it");
   }
   const c10::AutoGradMode no_grad(false);
-  for (const auto& [name, tensor] : state) tensor.copy_(saved.extract(name).mapped());
+  for (const auto& [name, tensor] : state) {
+    const at::Tensor source = saved.extract(name).mapped();
+    // Taking the memory over keeps a large model from being held twice.
+    if (tensor.is_cpu() && tensor.dtype() == source.dtype() &&
+        tensor.strides() == source.strides()) {
+      tensor.set_data(source);
+    } else {
+      tensor.copy_(source);
+    }
+  }
 }
 
 }  // namespace tutti::train

@@ -33,7 +33,7 @@ NamedTensors state_of(const torch::nn::Module& module);
 void save_model(const std::filesystem::path& folder, const Format& format, const Json& config,
                 const NamedTensors& state);
 
-// Copies `saved`, which came from `origin`, into `state`, and frees it on the way. If any name or
+// Gives the tensors of `state` the values of `saved`, which came from `origin`. If any name or
 // shape differs, it changes nothing.
 void restore(NamedTensors saved, const NamedTensors& state, const std::filesystem::path& origin);
 

@@ -24,13 +24,12 @@ using Step = std::function<void()>;
 // LLVM's OpenMP threads spin for 200 ms after an operator. That helps within a step, but would
 // take a core from the next contender.
 void put_openmp_to_sleep() {
-  const auto get = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "kmp_get_blocktime"));
   const auto set = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "kmp_set_blocktime"));
-  if (get == nullptr || set == nullptr) return;
-  const int before = get();
+  if (set == nullptr) return;
   set(0);
   at::ones({2 * at::internal::GRAIN_SIZE});
-  set(before);
+  // Not what it reported before: among this program's many threads, the default drops to zero.
+  set(200);
 }
 
 // OpenMP's settings belong to a thread, so with a thread each no contender sees another's.

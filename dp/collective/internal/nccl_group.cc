@@ -24,6 +24,8 @@ std::unique_ptr<Backend> make_nccl_group(const Membership& membership) {
   setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", /*overwrite=*/0);
   setenv("TORCH_NCCL_RETHROW_CUDA_ERRORS", "0", /*overwrite=*/0);
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*overwrite=*/0);
+  // Dump or not, the watchdog sleeps four times this long before it aborts each failed operation.
+  setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "100", /*overwrite=*/0);
   auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = membership.timeout;
   return adapt_c10d(c10::make_intrusive<c10d::ProcessGroupNCCL>(membership.store, membership.rank,
