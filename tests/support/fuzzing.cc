@@ -1,7 +1,5 @@
 #include "tutti/tests/support/fuzzing.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdlib>
@@ -15,9 +13,14 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Scratch {
-  Scratch() { fs::create_directories(path); }
+  Scratch() {
+    std::string name = fs::temp_directory_path() / "tutti-fuzz-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) std::abort();
+    path = name;
+  }
   ~Scratch() { fs::remove_all(path); }
-  fs::path path = fs::temp_directory_path() / ("tutti-fuzz-" + std::to_string(getpid()));
+
+  fs::path path;
 };
 
 const fs::path& scratch() {
