@@ -3,6 +3,7 @@ load("//bazel:defs.bzl", "tutti_script")
 exports_files([
     ".clang-tidy",
     "LICENSE",
+    "MODULE.bazel",
     "README.md",
 ])
 

@@ -3,7 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 _PCH = Label("//bazel:pch")
-_USE_PCH = Label("//bazel:use_pch")
+_USE_PCH = Label("//bazel/settings:pch")
 
 # Bazel refuses the absolute paths of the header's sources in a .d file, and -MMD leaves them out.
 _PCH_OPTIONS = ["-MMD", "-Wno-unused-command-line-argument", "-include-pch", "$(execpath %s)" % _PCH]
@@ -12,26 +12,43 @@ _BUNDLE = [Label("//tools/bundle:__pkg__")]
 
 # For `target_compatible_with`: the target exists only under --config=gpu.
 CUDA_ONLY = select({
-    Label("//bazel:cuda"): [],
+    Label("//bazel/settings:cuda"): [],
     "//conditions:default": ["@platforms//:incompatible"],
 })
 
-def tutti_library(name, deps = [], copts = [], torch = True, pch = True, **kwargs):
+def _joined(name, srcs):
+    # Without the precompiled header, a file takes as long as LibTorch's headers take to parse.
+    native.genrule(
+        name = name + "_joined",
+        srcs = srcs,
+        outs = [name + "_joined.cc"],
+        cmd = """for file in $(SRCS); do echo "#line 1 \\"$$file\\""; cat "$$file"; done >$@""",
+        visibility = ["//visibility:private"],
+    )
+    return select({
+        Label("//bazel/settings:separate_sources"): srcs,
+        "//conditions:default": [name + "_joined"],
+    })
+
+def tutti_library(name, srcs = [], deps = [], copts = [], torch = True, pch = True, join = False, **kwargs):
     """A C++ library whose headers are included as "tutti/<package>/<file>".
 
     Args:
       name: The target's name.
+      srcs: Its sources.
       deps: Its dependencies, apart from LibTorch.
       copts: Further compiler options.
       torch: Whether it uses LibTorch.
       pch: False for sources whose options or macros clash with the precompiled header.
+      join: Whether other repositories compile the sources as one file. Their private names must differ.
       **kwargs: Passed to cc_library.
     """
     precompiled = torch and pch
     cc_library(
         name = name,
+        srcs = _joined(name, srcs) if join else srcs,
         include_prefix = "tutti/" + native.package_name(),
-        deps = deps + ([Label("//bazel:libtorch")] if torch else []),
+        deps = deps + ([Label("//bazel/settings:libtorch")] if torch else []),
         copts = ["-std=c++20"] + copts + select({
             _USE_PCH: _PCH_OPTIONS if precompiled else [],
             "//conditions:default": [],
@@ -59,7 +76,9 @@ def tutti_binary(name, srcs, deps = [], torch = True, testonly = False, **kwargs
     """A C++ program. Other arguments are those of cc_binary."""
     objects = _objects(name, srcs, deps, torch = torch, testonly = testonly)
     kwargs.setdefault("visibility", _BUNDLE)
-    cc_binary(name = name, deps = objects, testonly = testonly, **kwargs)
+
+    # There //tools/release:binaries puts the libraries.
+    cc_binary(name = name, deps = objects, linkopts = ["-Wl,-rpath,$$ORIGIN/../lib"], testonly = testonly, **kwargs)
 
 def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gpu = False, tags = [], **kwargs):
     """A GoogleTest binary.
@@ -114,7 +133,7 @@ def tutti_fuzzer(name, deps, seeds, src = None, torch = True):
         linkopts = ["-fsanitize=fuzzer"],
         tags = ["fuzzer"],
         target_compatible_with = select({
-            Label("//bazel:fuzz"): [],
+            Label("//bazel/settings:fuzz"): [],
             "//conditions:default": ["@platforms//:incompatible"],
         }),
     )

@@ -60,6 +60,7 @@ tutti_binary(
     deps = [
         ":device",
         ":sim",
+        "//device/internal:version",
         "@abseil//:flags",
     ],
 )

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tutti/device/internal/version.h"
 #include "tutti/device/policy.h"
 #include "tutti/device/sim.h"
 
@@ -47,6 +48,10 @@ int main(int argc, char** argv) {
   if (argc > 1 && (argv[1] == std::string_view("--help") || argv[1] == std::string_view("-h"))) {
     std::cout << tutti::device::kUsage << "\n\nFlags:\n  --devices (default: auto)\n      "
               << absl::GetFlagReflectionHandle(FLAGS_devices).Help() << '\n';
+    return 0;
+  }
+  if (argc > 1 && argv[1] == std::string_view("--version")) {
+    std::cout << tutti::device::internal::kVersion << '\n';
     return 0;
   }
   absl::SetProgramUsageMessage(tutti::device::kUsage);

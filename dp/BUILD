@@ -58,7 +58,8 @@ tutti_library(
         "options.h",
         "sync_batch_norm.h",
     ],
-    implementation_deps = ["@abseil//:strings"],
+    implementation_deps = ["//device/internal:text"],
+    join = True,
     deps = [
         "//device",
         "//device/internal:link",
@@ -120,7 +121,7 @@ tutti_test(
         "//device:sim",
         "//tests/support:nets",
     ] + select({
-        "//bazel:cuda": [":cuda_cases"],
+        "//bazel/settings:cuda": [":cuda_cases"],
         "//conditions:default": [],
     }),
 )

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "tutti/dp/apply/internal/random.h"
-#include "tutti/dp/transfer/split.h"
 
 namespace tutti::dp {
 
@@ -38,8 +37,9 @@ std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
   return batches;
 }
 
-std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group) {
-  const auto sizes = Split().resolve(static_cast<int64_t>(batch.size()), group.size());
+std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group,
+                                const Split& split) {
+  const auto sizes = split.resolve(static_cast<int64_t>(batch.size()), group.size());
   const auto first =
       batch.begin() + std::accumulate(sizes.begin(), sizes.begin() + group.rank(), int64_t{0});
   return {first, first + sizes[group.rank()]};

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tutti/dp/collective/process_group.h"
+#include "tutti/dp/transfer/split.h"
 
 namespace tutti::dp {
 
@@ -39,7 +40,9 @@ class Sampler {
   ProcessGroup group_;
 };
 
-// This rank's consecutive part of a batch that you formed yourself, alike on every rank.
-std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group);
+// This rank's consecutive part of a batch that you formed yourself, alike on every rank. Throws
+// as Split::resolve does.
+std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group,
+                                const Split& split = {});
 
 }  // namespace tutti::dp

@@ -6,7 +6,7 @@ load(":toolchain.bzl", "CC_TOOLCHAIN", "compile_command")
 
 def _sources(target, ctx):
     """Returns the target's .cc files, the command that compiles them, and what that reads."""
-    if ctx.rule.kind != "cc_library" or target.label.workspace_name:
+    if ctx.rule.kind != "cc_library" or target.label.repo_name:
         return [], [], depset()
     infos = [dep[CcInfo] for dep in [target] + ctx.rule.attr.implementation_deps]
     context = cc_common.merge_compilation_contexts(compilation_contexts = [info.compilation_context for info in infos])
@@ -18,27 +18,37 @@ def _sources(target, ctx):
 def _output(ctx, source, extension):
     return ctx.actions.declare_file("_aspects/%s/%s.%s" % (ctx.label.name, source.short_path, extension))
 
+# Most of a run goes to LibTorch's headers, so a target's sources are first checked as one file. If
+# that finds anything, if only a clash of private names, they are checked one by one.
+_TIDY = """
+stamp=$1 tidy=$(realpath "$2") sources=($3)
+shift 3
+# The compiler is a script that hides its own options from clang-tidy.
+options=(--no-default-config --sysroot="${tidy%/bin/*}/x86_64-conda-linux-gnu/sysroot" --gcc-toolchain="${tidy%/bin/*}" "$@")
+check() { "$tidy" --quiet --config-file=.clang-tidy "$1" -- "${options[@]}" >"$stamp" 2>&1; }
+if [[ ${#sources[@]} -gt 1 ]] && ! grep -q foreach_target "${sources[@]}"; then
+  cat "${sources[@]}" >"$stamp.cc"
+  check "$stamp.cc" && exit
+fi
+status=0
+for source in "${sources[@]}"; do check "$source" || { cat "$stamp"; status=1; }; done
+exit $status
+"""
+
 def _clang_tidy_impl(target, ctx):
     sources, command, inputs = _sources(target, ctx)
-    stamps = []
-    for source in sources:
-        stamps.append(_output(ctx, source, "tidy"))
-        ctx.actions.run_shell(
-            # The compiler is a script that hides its own options from clang-tidy.
-            command = """
-                stamp=$1 tidy=$(realpath "$2") source=$3
-                shift 3
-                "$tidy" --quiet --config-file=.clang-tidy "$source" -- --no-default-config \\
-                    --sysroot="${tidy%/bin/*}/x86_64-conda-linux-gnu/sysroot" --gcc-toolchain="${tidy%/bin/*}" "$@" \\
-                    >"$stamp" 2>&1 || { cat "$stamp"; exit 1; }
-            """,
-            arguments = [stamps[-1].path, ctx.file._clang_tidy.path, source.path] + command[1:],
-            inputs = depset([ctx.file._clang_tidy, ctx.file._config], transitive = [inputs]),
-            outputs = [stamps[-1]],
-            mnemonic = "ClangTidy",
-            progress_message = "Running clang-tidy on " + source.short_path,
-        )
-    return [OutputGroupInfo(clang_tidy = stamps)]
+    if not sources:
+        return []
+    stamp = ctx.actions.declare_file("_aspects/%s.tidy" % ctx.label.name)
+    ctx.actions.run_shell(
+        command = _TIDY,
+        arguments = [stamp.path, ctx.file._clang_tidy.path, " ".join([source.path for source in sources])] + command[1:],
+        inputs = depset([ctx.file._clang_tidy, ctx.file._config], transitive = [inputs]),
+        outputs = [stamp],
+        mnemonic = "ClangTidy",
+        progress_message = "Running clang-tidy on %{label}",
+    )
+    return [OutputGroupInfo(clang_tidy = [stamp])]
 
 clang_tidy = aspect(
     _clang_tidy_impl,

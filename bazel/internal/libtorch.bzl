@@ -1,27 +1,34 @@
-"""The @libtorch repository, over the LibTorch that LIBTORCH_ROOT names."""
+"""A repository over the user's LibTorch, or else the pinned one."""
 
+load(":environment.bzl", "pinned_prefix")
 load(":prefix.bzl", "BUILD_HEADER", "link_options")
 
 _OLDEST = (2, 10)
 _API = "include/torch/csrc/api/include"
 
+_WHAT_TO_SET = "Set LIBTORCH_ROOT, or the path that you give Tutti in WORKSPACE or MODULE.bazel, to "
+
 _BUILD = """
 cc_library(
     name = "libtorch",
-    hdrs = glob(["include/**/*.h", "include/**/*.hpp"]),
+    hdrs = glob(["include/**/*.h", "include/**/*.hpp"], allow_empty = True),
     includes = ["include", "{api}"],
     linkopts = {cpu},
 )
+"""
 
+_CUDA_BUILD = """
 cc_library(
     name = "cuda",
+    hdrs = glob(["cuda/**"], allow_empty = True),
+    includes = ["cuda"],
     linkopts = {cuda},
-    deps = [":libtorch", "@cuda//:headers"],
+    deps = [":libtorch"],
 )
 
 cc_library(
     name = "nccl",
-    hdrs = glob(["nccl/*.h"], allow_empty = True),
+    hdrs = ["nccl/nccl.h"],
     includes = ["nccl"],
     linkopts = {nccl},
     deps = [":cuda"],
@@ -36,25 +43,27 @@ def _children(folder):
     return folder.readdir() if folder.is_dir else []
 
 def _find_root(ctx):
-    value = ctx.getenv("LIBTORCH_ROOT")
+    value = ctx.getenv("LIBTORCH_ROOT") or ctx.attr.path
     if not value:
-        fail("LIBTORCH_ROOT is not set: run ./bazelw, which installs the pinned LibTorch, or set it to your own")
-    given = ctx.path(value)
+        return pinned_prefix(ctx, "torch_cuda" if ctx.attr.cuda else "torch_cpu", _WHAT_TO_SET + "use your own LibTorch.")
+    given = ctx.path(value) if value.startswith("/") else ctx.workspace_root.get_child(value)
     candidates = [given, given.get_child("torch"), given.get_child("libtorch")]
     candidates += [python.get_child("site-packages/torch") for python in _children(given.get_child("lib"))]
     for root in candidates:
         if root.get_child("lib/libtorch_cpu.so").exists and root.get_child(_API).exists:
             return root
-    fail(("LIBTORCH_ROOT=%s holds no LibTorch. Set it to an unpacked LibTorch archive, a conda prefix, " +
-          "a Python environment with PyTorch, or its torch folder") % value)
+    fail("%s holds no LibTorch. %san unpacked LibTorch archive, a conda prefix, a Python environment with PyTorch, or its torch folder" %
+         (given, _WHAT_TO_SET))
 
 def _check_version(ctx, root):
     header = _first([root.get_child("include/torch/headeronly/version.h"), root.get_child(_API, "torch/version.h")])
+    if not header:
+        fail("%s holds a LibTorch without a version header. %s%d.%d or newer" % ((root, _WHAT_TO_SET) + _OLDEST))
     lines = [line.split(" ") for line in ctx.read(header).splitlines() if line.startswith("#define TORCH_VERSION_M")]
     parts = {line[1]: int(line[2]) for line in lines}
     version = (parts["TORCH_VERSION_MAJOR"], parts["TORCH_VERSION_MINOR"])
     if version < _OLDEST:
-        fail("%s holds LibTorch %d.%d. Set LIBTORCH_ROOT to %d.%d or newer, or unset it" % ((root,) + version + _OLDEST))
+        fail("%s holds LibTorch %d.%d. %s%d.%d or newer, or to nothing for the pinned one" % ((root,) + version + (_WHAT_TO_SET,) + _OLDEST))
 
 def _find_library(name, folders):
     # Archives add a hash to the names of the libraries that they bundle, and wheels only a version.
@@ -63,6 +72,35 @@ def _find_library(name, folders):
             if file.basename.startswith(name + ".so") or (file.basename.startswith(name + "-") and ".so" in file.basename):
                 return [file]
     return []
+
+def _cuda_targets(ctx, root):
+    lib = root.get_child("lib")
+    if not lib.get_child("libtorch_cuda.so").exists:
+        fail("A GPU build needs a LibTorch with CUDA, and %s has none. %sone that has, or to nothing for the pinned one" % (root, _WHAT_TO_SET))
+
+    # LibTorch's headers include CUDA's, which it does not ship. The pinned one has its own.
+    home = ctx.getenv("TUTTI_CUDA_PREFIX") or (ctx.getenv("CUDA_HOME") if not root.get_child("targets").exists else None)
+    toolkit = ctx.path(home) if home else pinned_prefix(ctx, "torch_cuda", "Set CUDA_HOME to use your own CUDA toolkit.")
+    headers = _first([toolkit.get_child(folder, "cuda_runtime.h") for folder in ["targets/x86_64-linux/include", "include"]])
+    if not headers:
+        fail("%s holds no CUDA headers. Set CUDA_HOME to a CUDA toolkit, or unset it" % toolkit)
+    ctx.symlink(headers.dirname, "cuda")
+
+    # Prefer the copies that this LibTorch loads itself.
+    wheels = [package.get_child("lib") for package in _children(root.dirname.get_child("nvidia"))]
+    folders = [lib] + wheels + [toolkit.get_child("lib"), toolkit.get_child("lib64"), ctx.path("/usr/lib/x86_64-linux-gnu")]
+
+    # c10d's classes embed NCCL's structs, so the header must match the library if it can.
+    nccl = _first([folder.dirname.get_child("include/nccl.h") for folder in folders] + [ctx.path("/usr/include/nccl.h")])
+    if not nccl:
+        fail("Neither %s nor %s holds nccl.h. Install NCCL there, or unset CUDA_HOME" % (root, toolkit))
+    ctx.symlink(nccl, "nccl/nccl.h")
+    cuda = [lib.get_child("libtorch_cuda.so"), lib.get_child("libc10_cuda.so")] + _find_library("libcudart", folders)
+    return _CUDA_BUILD.format(
+        # Nothing refers to libtorch_cuda's symbols, and a program that drops it sees no GPU.
+        cuda = link_options(cuda, always_link = True),
+        nccl = link_options(_find_library("libnccl", folders)),
+    )
 
 def _libtorch_repository_impl(ctx):
     root = _find_root(ctx)
@@ -73,29 +111,11 @@ def _libtorch_repository_impl(ctx):
         if root.get_child("include", folder).exists:
             ctx.symlink(root.get_child("include", folder), "include/" + folder)
 
-    lib = root.get_child("lib")
-    cuda, nccl = [], []
-    pinned = ctx.getenv("TUTTI_CUDA_PREFIX")
-    if pinned:
-        if not lib.get_child("libtorch_cuda.so").exists:
-            fail("--config=gpu needs a LibTorch with CUDA, and %s has none. Change or unset LIBTORCH_ROOT" % root)
-
-        # Prefer the copies that this LibTorch loads itself.
-        wheels = [package.get_child("lib") for package in _children(root.dirname.get_child("nvidia"))]
-        folders = [lib] + wheels + [ctx.path(pinned).get_child("lib")]
-        cuda = [lib.get_child("libtorch_cuda.so"), lib.get_child("libc10_cuda.so")] + _find_library("libcudart", folders)
-        nccl = _find_library("libnccl", folders)
-
-        # c10d's classes embed NCCL's structs, so the header must match the library if it can.
-        ctx.symlink(_first([folder.dirname.get_child("include/nccl.h") for folder in folders]), "nccl/nccl.h")
-
-    ctx.file("BUILD", BUILD_HEADER + _BUILD.format(
-        api = _API,
-        cpu = link_options([lib.get_child("libtorch_cpu.so"), lib.get_child("libc10.so")]),
-        # Nothing refers to libtorch_cuda's symbols, and a program that drops it sees no GPU.
-        cuda = link_options(cuda, always_link = True),
-        nccl = link_options(nccl),
-    ))
+    cpu = link_options([root.get_child("lib/libtorch_cpu.so"), root.get_child("lib/libc10.so")])
+    ctx.file("BUILD", BUILD_HEADER + _BUILD.format(api = _API, cpu = cpu) + (_cuda_targets(ctx, root) if ctx.attr.cuda else ""))
     ctx.file("paths.bzl", "INCLUDES = %s\n" % [str(root.get_child("include")), str(root.get_child(_API))])
 
-libtorch_repository = repository_rule(_libtorch_repository_impl)
+libtorch_repository = repository_rule(
+    _libtorch_repository_impl,
+    attrs = {"cuda": attr.bool(), "path": attr.string()},
+)

@@ -8,6 +8,9 @@ def _precompiled_header_impl(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".pch")
     command = compile_command(ctx)
 
+    if not command[0].endswith("/tutti-clang"):
+        fail("Inside Tutti's own repository, run ./bazelw and not a Bazel of your own")
+
     # The result records the headers' paths, so they must outlive this action's sandbox.
     includes = ["-isystem" + folder for folder in INCLUDES]
 

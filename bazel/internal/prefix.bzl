@@ -1,5 +1,7 @@
 """Turns part of an installed prefix into a Bazel repository."""
 
+load(":environment.bzl", "pinned_prefix")
+
 _LIBRARY = """
 cc_library(
     name = {name},
@@ -47,23 +49,23 @@ def link_options(files, always_link = False):
     mode = "--no-as-needed" if always_link else "--as-needed"
     folders = {str(file.dirname): None for file in files}
     return ["-Wl,-rpath," + folder for folder in folders] + [
+        # They load their own libstdc++, which may be newer than the one that the linker sees.
+        "-Wl,--allow-shlib-undefined",
         "-Wl,--push-state,%s,%s,--pop-state" % (mode, ",".join([str(file) for file in files])),
     ]
 
 def _prefix_repository_impl(ctx):
-    root = ctx.getenv(ctx.attr.variable)
-    if not root and not ctx.attr.optional:
-        fail("%s is not set: run ./bazelw, not a Bazel of your own" % ctx.attr.variable)
-    prefix = ctx.path(root).get_child(ctx.attr.subdirectory) if root else None
+    root = ctx.getenv("TUTTI_PREFIX")
+    prefix = ctx.path(root) if root else pinned_prefix(ctx, "base", "Only //dp and //device build without it.")
     build = BUILD_HEADER
     for spec in [json.decode(item) for item in ctx.attr.libraries]:
         patterns = []
-        for header in spec["headers"] if prefix else []:
-            link = "include" if header == "." else "include/" + header
+        for header in spec["headers"]:
+            link = "include/" + header
             if not ctx.path(link).exists:
                 ctx.symlink(prefix.get_child(link), link)
             patterns.append(link + "/**" if ctx.path(link).is_dir else link)
-        files = [prefix.get_child("lib/lib%s.so" % lib) for lib in spec["libs"]] if prefix else []
+        files = [prefix.get_child("lib/lib%s.so" % lib) for lib in spec["libs"]]
         build += _LIBRARY.format(
             name = repr(spec["name"]),
             hdrs = patterns,
@@ -78,9 +80,6 @@ prefix_repository = repository_rule(
     _prefix_repository_impl,
     attrs = {
         "libraries": attr.string_list(doc = "Results of library()."),
-        "optional": attr.bool(doc = "Leave the targets empty if the variable is not set."),
         "programs": attr.string_list(doc = "Files of the bin folder to export."),
-        "subdirectory": attr.string(default = "."),
-        "variable": attr.string(default = "TUTTI_PREFIX", doc = "The environment variable that holds the prefix."),
     },
 )

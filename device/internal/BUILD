@@ -23,3 +23,16 @@ tutti_library(
         "walk.h",
     ],
 )
+
+tutti_library(
+    name = "text",
+    hdrs = ["text.h"],
+    torch = False,
+)
+
+tutti_library(
+    name = "version",
+    hdrs = ["version.h"],
+    torch = False,
+    visibility = ["//:__subpackages__"],
+)

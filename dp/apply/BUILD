@@ -18,6 +18,7 @@ tutti_library(
         "replica_error.h",
         "workers.h",
     ],
+    join = True,
     linkopts = ["-ldl"],
     visibility = ["//visibility:public"],
     deps = [

@@ -21,6 +21,7 @@ tutti_library(
         "internal/waiter.h",
         "process_group.h",
     ],
+    join = True,
     visibility = ["//visibility:public"],
     deps = [
         ":backend",
@@ -47,6 +48,7 @@ tutti_library(
         "internal/store.h",
     ],
     implementation_deps = [":gloo_stand_in"],
+    join = True,
     deps = [
         ":backend",
         ":launch_environment",
@@ -65,14 +67,14 @@ tutti_library(
     name = "launch_environment",
     srcs = ["internal/launch_environment.cc"],
     hdrs = ["internal/launch_environment.h"],
-    implementation_deps = ["@abseil//:strings"],
+    implementation_deps = ["//device/internal:text"],
     torch = False,
 )
 
 tutti_library(
     name = "nccl",
     srcs = select({
-        "//bazel:cuda": [
+        "//bazel/settings:cuda": [
             "internal/nccl_devices.cc",
             "internal/nccl_group.cc",
         ],
@@ -83,7 +85,7 @@ tutti_library(
         ":backend",
         ":c10d",
     ] + select({
-        "//bazel:cuda": ["@libtorch//:nccl"],
+        "//bazel/settings:cuda": ["@libtorch_cuda//:nccl"],
         "//conditions:default": [],
     }),
 )
@@ -97,7 +99,7 @@ tutti_test(
         ":launch_environment",
         "//tests/support:checks",
     ] + select({
-        "//bazel:cuda": [":nccl_cases"],
+        "//bazel/settings:cuda": [":nccl_cases"],
         "//conditions:default": [],
     }),
 )

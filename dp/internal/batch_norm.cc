@@ -159,6 +159,39 @@ at::Tensor train_batch_norm(const NormArguments& a) {
   return centred.normalize(moments, a.weight, a.bias, a.eps);
 }
 
+Moments joint_moments(int64_t count, const at::Tensor& mean, const at::Tensor& squares,
+                      const std::vector<RunningStatistics>& running, double momentum) {
+  const NoAutocast no_autocast;
+  const auto layer = [&](size_t i) {
+    return bundle(mean, {}, {}, running[i].mean, running[i].variance, momentum, 0);
+  };
+  Moments moments;
+  if (current_scope && current_scope->rule() == BatchNorm::kWholeBatch) {
+    const auto summary = differentiable_summary(count, mean.flatten(), squares.flatten());
+    moments = pool(all_gather_as(current_scope->identify(layer(0)).c_str(), summary));
+  } else {
+    moments = {.count = at::full({1}, count, mean.options()),
+               .mean = mean.flatten(),
+               .variance = squares.flatten() / std::max<int64_t>(count, 1)};
+  }
+  const c10::AutoGradMode no_grad(false);
+  if (current_scope && current_scope->rule() == BatchNorm::kPerShard) {
+    for (int64_t i = 0; i < mean.size(0); ++i) {
+      current_scope->defer(layer(i), summary_of(count, mean[i], squares[i]), false);
+    }
+    return moments;
+  }
+  std::vector<at::Tensor> buffers;
+  for (const auto& each : running) buffers.push_back(each.mean);
+  for (const auto& each : running) buffers.push_back(each.variance);
+  const auto joined = at::cat(buffers).view({2, -1});
+  update_running(moments, momentum, joined[0], joined[1]);
+  at::_foreach_copy_(buffers, joined.view({-1, mean.size(1)}).unbind());
+  return moments;
+}
+
+bool is_divided() { return current_scope != nullptr; }
+
 BatchNormScope::BatchNormScope(BatchNorm rule, const Inventory& inventory, int64_t rows,
                                std::vector<StatisticsUse>& uses)
     : rule_(rule),

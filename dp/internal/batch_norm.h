@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tutti/dp/internal/moments.h"
 #include "tutti/dp/options.h"
 #include "tutti/dp/transfer/internal/replica_set.h"
 #include "tutti/dp/transfer/internal/scatterer.h"
@@ -27,6 +28,21 @@ struct NormArguments {
 
 // Normalises by the rule of the replica that runs on this thread, or plainly outside one.
 at::Tensor train_batch_norm(const NormArguments& arguments);
+
+// A layer's running statistics, [C] each.
+struct RunningStatistics {
+  at::Tensor mean;
+  at::Tensor variance;
+};
+
+// For a model that normalises by itself, many layers at once. From this shard's `count` values in
+// each channel, their `mean` and their summed squared deviations, both [layers, C], it returns the
+// moments to normalise by, [layers * C], by the same rule and with one exchange. Moves `running`.
+Moments joint_moments(int64_t count, const at::Tensor& mean, const at::Tensor& squares,
+                      const std::vector<RunningStatistics>& running, double momentum);
+
+// Whether this thread runs a shard that is not the whole batch.
+bool is_divided();
 
 // One shard's use of a layer whose running statistics are merged after the call.
 struct StatisticsUse {

@@ -51,6 +51,16 @@ at::Tensor summary_of(int64_t count, const at::Tensor& mean, const at::Tensor& s
       .unsqueeze(0);
 }
 
+at::Tensor differentiable_summary(int64_t count, const at::Tensor& mean,
+                                  const at::Tensor& squares) {
+  // A centre counts as a constant, so the mean's gradient flows through its distance from it.
+  const auto centre = mean.detach();
+  const auto distance = mean - centre;
+  const auto sum = distance * count;
+  return at::cat({at::full({1}, count, mean.options()), centre, sum, squares + sum * distance})
+      .unsqueeze(0);
+}
+
 Moments pool(const at::Tensor& summaries) {
   const int64_t channels = summaries.size(1) / 3;
   const auto parts = summaries.split_with_sizes({1, channels, channels, channels}, 1);

@@ -37,6 +37,9 @@ class Centred {
 // The summary of `count` values with this mean and sum of squared deviations.
 at::Tensor summary_of(int64_t count, const at::Tensor& mean, const at::Tensor& squares);
 
+// The same, through which gradients reach both.
+at::Tensor differentiable_summary(int64_t count, const at::Tensor& mean, const at::Tensor& squares);
+
 // The moments of all the values behind summaries [shards, 1 + 3C]. Differentiable.
 Moments pool(const at::Tensor& summaries);
 

@@ -1,12 +1,11 @@
 #include "tutti/dp/internal/ranks.h"
 
-#include <absl/strings/str_split.h>
-
 #include <algorithm>
 #include <numeric>
 #include <stdexcept>
 #include <string>
 
+#include "tutti/device/internal/text.h"
 #include "tutti/dp/collective/internal/fan_out.h"
 
 namespace tutti::dp::internal {
@@ -59,8 +58,8 @@ void check_ranks_match(const ReplicaSet& replicas, const Options& options) {
   const auto models = options.group.all_gather(describe(replicas, options));
   for (size_t rank = 1; rank < models.size(); ++rank) {
     if (models[rank] == models[0]) continue;
-    const std::vector<std::string> first = absl::StrSplit(models[0], '\n');
-    const std::vector<std::string> other = absl::StrSplit(models[rank], '\n');
+    const auto first = device::internal::split(models[0], '\n');
+    const auto other = device::internal::split(models[rank], '\n');
     const auto [a, b] = std::ranges::mismatch(first, other);
     throw std::invalid_argument(
         c10::str("every rank needs the same model and options, but rank 0 has ", *a, " where rank ",

@@ -9,6 +9,7 @@ tutti_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":job",
+        "//device/internal:version",
         "@abseil//:flags",
     ],
 )

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tutti/device/internal/version.h"
 #include "tutti/dp/launcher/job.h"
 
 ABSL_FLAG(int, nproc, 1, "How many ranks to start.");
@@ -26,6 +27,10 @@ int main(int argc, char** argv) {
     std::cout << kUsage << "\n\nFlags:\n  --nproc  "
               << absl::GetFlagReflectionHandle(FLAGS_nproc).Help() << "\n  --port   "
               << absl::GetFlagReflectionHandle(FLAGS_port).Help() << '\n';
+    return 0;
+  }
+  if (argc > 1 && argv[1] == std::string_view("--version")) {
+    std::cout << tutti::device::internal::kVersion << '\n';
     return 0;
   }
   absl::SetProgramUsageMessage(kUsage);

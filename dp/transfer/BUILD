@@ -27,6 +27,7 @@ tutti_library(
         "internal/replica_set.h",
         "replicate.h",
     ],
+    join = True,
     deps = [
         "//device",
         "//device/internal:link",
@@ -38,8 +39,6 @@ tutti_library(
     name = "split",
     srcs = ["split.cc"],
     hdrs = ["split.h"],
-    implementation_deps = ["@abseil//:strings"],
-    torch = False,
 )
 
 tutti_library(
@@ -58,6 +57,7 @@ tutti_library(
         "markers.h",
         "scatter.h",
     ],
+    join = True,
     deps = [
         ":split",
         "//device",

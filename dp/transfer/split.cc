@@ -1,7 +1,6 @@
 #include "tutti/dp/transfer/split.h"
 
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
+#include <c10/util/StringUtil.h>
 
 #include <algorithm>
 #include <cmath>
@@ -68,7 +67,7 @@ Split Split::by_cost(std::vector<double> costs) {
 std::vector<int64_t> Split::resolve(int64_t rows, size_t replicas) const {
   if (rows < 0 || replicas == 0) {
     throw std::invalid_argument(
-        absl::StrCat("cannot split ", rows, " rows among ", replicas, " replicas"));
+        c10::str("cannot split ", rows, " rows among ", replicas, " replicas"));
   }
   if (kind_ == Kind::kEven) return even(rows, replicas);
   if (kind_ == Kind::kSizes) {
@@ -76,19 +75,19 @@ std::vector<int64_t> Split::resolve(int64_t rows, size_t replicas) const {
         std::ranges::any_of(sizes_, [&](int64_t size) { return size < 0 || size > rows; }) ||
         std::accumulate(sizes_.begin(), sizes_.end(), int64_t{0}) != rows) {
       throw std::invalid_argument(
-          absl::StrCat("dp::Split::sizes got [", absl::StrJoin(sizes_, ", "), "], but needs ",
-                       replicas, " sizes, none negative, that add up to the batch size ", rows));
+          c10::str("dp::Split::sizes got [", c10::Join(", ", sizes_), "], but needs ", replicas,
+                   " sizes, none negative, that add up to the batch size ", rows));
     }
     return sizes_;
   }
   if (std::cmp_not_equal(costs_.size(), rows)) {
     throw std::invalid_argument(
-        absl::StrCat("dp::Split::by_cost got ", costs_.size(), " costs for ", rows, " rows"));
+        c10::str("dp::Split::by_cost got ", costs_.size(), " costs for ", rows, " rows"));
   }
   for (size_t row = 0; row < costs_.size(); ++row) {
     if (!std::isfinite(costs_[row]) || costs_[row] < 0) {
-      throw std::invalid_argument(absl::StrCat("dp::Split::by_cost got ", costs_[row], " for row ",
-                                               row, "; costs must be finite and not negative"));
+      throw std::invalid_argument(c10::str("dp::Split::by_cost got ", costs_[row], " for row ", row,
+                                           "; costs must be finite and not negative"));
     }
   }
   return balanced(costs_, replicas);

@@ -6,12 +6,12 @@ tutti_library(
     name = "cores",
     srcs = ["cores.cc"],
     hdrs = ["cores.h"],
+    implementation_deps = ["//device/internal:text"],
     torch = False,
     visibility = [
         "//device:__subpackages__",
         "//dp/launcher:__pkg__",
     ],
-    deps = ["@abseil//:strings"],
 )
 
 tutti_library(
@@ -24,11 +24,11 @@ tutti_library(
         "machine.h",
         "resolve.h",
     ],
+    join = True,
     deps = [
         ":cores",
         ":spec",
         "//device:declarations",
-        "@abseil//:strings",
     ],
 )
 
@@ -36,8 +36,8 @@ tutti_library(
     name = "spec",
     srcs = ["spec.cc"],
     hdrs = ["spec.h"],
+    implementation_deps = ["//device/internal:text"],
     torch = False,
-    deps = ["@abseil//:strings"],
 )
 
 tutti_test(

@@ -1,7 +1,5 @@
 #include "tutti/device/internal/policy/cores.h"
 
-#include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -11,13 +9,15 @@
 #include <thread>
 #include <vector>
 
+#include "tutti/device/internal/text.h"
+
 namespace tutti::device::internal {
 namespace {
 
 namespace fs = std::filesystem;
 
 bool lists_cpu(std::string_view controllers) {
-  const std::vector<std::string_view> names = absl::StrSplit(controllers, ',');
+  const std::vector<std::string_view> names = split(controllers, ',');
   return std::ranges::find(names, "cpu") != names.end();
 }
 
@@ -25,8 +25,10 @@ bool lists_cpu(std::string_view controllers) {
 std::optional<fs::path> own_group(const fs::path& root, bool v2) {
   std::ifstream file(root / "proc/self/cgroup");
   for (std::string line; std::getline(file, line);) {
-    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() == 3 && (v2 ? fields[1].empty() : lists_cpu(fields[1]))) return fields[2];
+    const std::vector<std::string_view> fields = split(line, ':');
+    if (fields.size() < 3 || !(v2 ? fields[1].empty() : lists_cpu(fields[1]))) continue;
+    // The path may hold colons too.
+    return line.substr(fields[0].size() + fields[1].size() + 2);
   }
   return std::nullopt;
 }
@@ -45,8 +47,15 @@ std::optional<double> quota_in(const fs::path& group, bool v2) {
   return std::nullopt;
 }
 
+// The kernel writes white space and backslashes as a backslash and three octal digits.
 fs::path unescape(std::string_view field) {
-  return absl::StrReplaceAll(field, {{"\\040", " "}, {"\\011", "\t"}, {"\\134", "\\"}});
+  std::string text;
+  for (size_t i = 0; i < field.size(); ++i) {
+    const auto code = field[i] == '\\' ? parse_int(field.substr(i + 1, 3), 8) : std::nullopt;
+    text += code ? static_cast<char>(*code) : field[i];
+    if (code) i += 3;
+  }
+  return text;
 }
 
 int affinity_cores() {
@@ -64,7 +73,7 @@ std::optional<double> cgroup_quota(const fs::path& root) {
   std::ifstream mounts(root / "proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
     // ID PARENT DEVICE SUBTREE MOUNT_POINT ... - TYPE SOURCE OPTIONS
-    const std::vector<std::string_view> fields = absl::StrSplit(line, ' ');
+    const std::vector<std::string_view> fields = split(line, ' ');
     const auto dash = std::ranges::find(fields, "-");
     if (dash - fields.begin() < 5 || fields.end() - dash < 4) continue;
     const bool v2 = dash[1] == "cgroup2";

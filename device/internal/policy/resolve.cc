@@ -1,6 +1,6 @@
 #include "tutti/device/internal/policy/resolve.h"
 
-#include <absl/strings/str_cat.h>
+#include <c10/util/StringUtil.h>
 
 #include <algorithm>
 #include <exception>
@@ -18,7 +18,7 @@ namespace {
 constexpr int kMostCpuReplicas = 8;
 
 std::string counted(size_t count, std::string_view noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+  return c10::str(count, " ", noun, count == 1 ? "" : "s");
 }
 
 c10::Device indexed(c10::DeviceType type, int index) {
@@ -33,7 +33,7 @@ std::string why_no_gpu(const Machine& machine) {
                  : "no GPU was found, and this build has no CUDA (--config=gpu adds it)";
   }
   if (const auto visible = machine.visible_gpus()) {
-    return absl::StrCat("CUDA sees no GPU, with CUDA_VISIBLE_DEVICES=\"", *visible, "\"");
+    return c10::str("CUDA sees no GPU, with CUDA_VISIBLE_DEVICES=\"", *visible, "\"");
   }
   return files ? "this machine has an NVIDIA GPU, but CUDA cannot start (check the driver)"
                : "no GPU was found";
@@ -58,8 +58,7 @@ Placement choose(std::string_view spec, Machine& machine) {
       placement.devices.push_back(indexed(c10::kCUDA, gpu));
     } catch (const std::exception& error) {
       const std::string_view message = error.what();
-      absl::StrAppend(&skipped, "; skipped cuda:", gpu, " (", message.substr(0, message.find('\n')),
-                      ")");
+      skipped += c10::str("; skipped cuda:", gpu, " (", message.substr(0, message.find('\n')), ")");
     }
   }
   if (!placement.devices.empty()) {
@@ -71,7 +70,7 @@ Placement choose(std::string_view spec, Machine& machine) {
 
   const int cores = machine.cores();
   placement.devices.assign(std::min(cores, kMostCpuReplicas), c10::kCPU);
-  placement.reason = absl::StrCat(
+  placement.reason = c10::str(
       counted(placement.devices.size(), "CPU replica"), " for ", counted(cores, "usable core"),
       ": ", gpus > 0 ? "no GPU passed a trial kernel" + skipped : why_no_gpu(machine));
   return placement;
@@ -85,8 +84,8 @@ std::vector<c10::Device> expand(std::string_view spec, const Entry& entry, const
   if (count == 0) refuse(spec, why_no_gpu(machine));
   if (entry.index >= count) {
     const std::string_view name = cuda ? "cuda:" : "sim:";
-    refuse(spec, count == 1 ? absl::StrCat("there is only ", name, 0)
-                            : absl::StrCat("there are only ", name, 0, " to ", name, count - 1));
+    refuse(spec, count == 1 ? c10::str("there is only ", name, 0)
+                            : c10::str("there are only ", name, 0, " to ", name, count - 1));
   }
 
   const c10::DeviceType type = cuda ? c10::kCUDA : c10::kPrivateUse1;

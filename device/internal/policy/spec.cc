@@ -1,53 +1,59 @@
 #include "tutti/device/internal/policy/spec.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_split.h>
-
-#include <algorithm>
 #include <limits>
 #include <optional>
 #include <stdexcept>
 
+#include "tutti/device/internal/text.h"
+
 namespace tutti::device::internal {
 namespace {
 
-constexpr std::string_view kForms =
+constexpr const char* kForms =
     "use auto, none, or a list of cpu, cuda, cuda:N, cuda:all and sim:N, such as cuda:0,cuda:2 or "
     "4xcpu";
 
 std::string quoted(std::string_view text) {
   constexpr size_t kLongest = 60;
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(text.substr(0, kLongest)),
-                      text.size() > kLongest ? "..." : "", "\"");
+  constexpr std::string_view kSpecial = "\n\r\t\"'\\";
+  std::string result = "\"";
+  for (const unsigned char c : text.substr(0, kLongest)) {
+    if (const size_t i = kSpecial.find(c); i != std::string_view::npos) {
+      result += {'\\', "nrt\"'\\"[i]};
+    } else if (c < ' ' || c == 127) {
+      result += '\\';
+      for (const int shift : {6, 3, 0}) result += static_cast<char>('0' + (c >> shift) % 8);
+    } else {
+      result += static_cast<char>(c);
+    }
+  }
+  return result + (text.size() > kLongest ? "...\"" : "\"");
 }
 
 // Digits only. A number too large for an int comes back as the largest.
 std::optional<int> natural_number(std::string_view text) {
-  if (text.empty() || !std::ranges::all_of(text, absl::ascii_isdigit)) return std::nullopt;
-  int number = 0;
-  return absl::SimpleAtoi(text, &number) ? number : std::numeric_limits<int>::max();
+  if (text.empty() || text.find_first_not_of("0123456789") != std::string_view::npos)
+    return std::nullopt;
+  return parse_int(text).value_or(std::numeric_limits<int>::max());
 }
 
 Entry::Kind parse_kind(std::string_view spec, std::string_view name, std::string_view text) {
   if (name == "cpu") return Entry::Kind::kCpu;
   if (name == "cuda") return Entry::Kind::kCuda;
   if (name == "sim") return Entry::Kind::kSim;
-  if (name == "auto" || name == "none") refuse(spec, absl::StrCat(name, " must stand alone"));
-  refuse(spec, absl::StrCat("unknown device ", quoted(text), "; ", kForms));
+  if (name == "auto" || name == "none") refuse(spec, std::string(name) + " must stand alone");
+  refuse(spec, "unknown device " + quoted(text) + "; " + kForms);
 }
 
 Entry parse_entry(std::string_view spec, std::string_view text) {
-  if (text.empty()) refuse(spec, absl::StrCat("an entry is empty; ", kForms));
+  if (text.empty()) refuse(spec, std::string("an entry is empty; ") + kForms);
   Entry entry;
   std::string_view device = text;
   if (const size_t x = text.find('x'); x != std::string_view::npos) {
-    if (const auto repeats = natural_number(absl::StripAsciiWhitespace(text.substr(0, x)))) {
+    if (const auto repeats = natural_number(strip(text.substr(0, x)))) {
       if (*repeats == 0) refuse(spec, "the count in " + quoted(text) + " must be at least 1");
       entry.repeats = *repeats;
-      device = absl::StripAsciiWhitespace(text.substr(x + 1));
+      device = strip(text.substr(x + 1));
     }
   }
   const size_t colon = device.find(':');
@@ -71,15 +77,16 @@ Entry parse_entry(std::string_view spec, std::string_view text) {
 }  // namespace
 
 std::vector<Entry> parse_spec(std::string_view spec) {
-  const std::string text = absl::AsciiStrToLower(absl::StripAsciiWhitespace(spec));
-  if (text.empty()) refuse(spec, absl::StrCat("the spec is empty; ", kForms));
+  std::string text(strip(spec));
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  if (text.empty()) refuse(spec, std::string("the spec is empty; ") + kForms);
   if (text == "auto") return {{.kind = Entry::Kind::kAuto}};
   if (text == "none") return {{.kind = Entry::Kind::kNone}};
 
   std::vector<Entry> entries;
   size_t replicas = 0;
-  for (const std::string_view part : absl::StrSplit(text, ',')) {
-    entries.push_back(parse_entry(spec, absl::StripAsciiWhitespace(part)));
+  for (const std::string_view part : split(text, ',')) {
+    entries.push_back(parse_entry(spec, strip(part)));
     replicas += entries.back().repeats;
     check_replica_count(spec, replicas);
   }
@@ -87,12 +94,12 @@ std::vector<Entry> parse_spec(std::string_view spec) {
 }
 
 void refuse(std::string_view spec, const std::string& why) {
-  throw std::invalid_argument(absl::StrCat("cannot use the devices ", quoted(spec), ": ", why));
+  throw std::invalid_argument("cannot use the devices " + quoted(spec) + ": " + why);
 }
 
 void check_replica_count(std::string_view spec, size_t replicas) {
   if (replicas > kMaxReplicas) {
-    refuse(spec, absl::StrCat("the limit is ", kMaxReplicas, " replicas"));
+    refuse(spec, "the limit is " + std::to_string(kMaxReplicas) + " replicas");
   }
 }
 

@@ -29,6 +29,7 @@ tutti_library(
         "scheduler.h",
         "tensors.h",
     ],
+    join = True,
     linkopts = ["-ldl"],
     deps = [
         "//device:declarations",

@@ -1,11 +1,9 @@
 #include "tutti/dp/collective/internal/launch_environment.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
-
 #include <optional>
 #include <stdexcept>
+
+#include "tutti/device/internal/text.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -27,17 +25,18 @@ constexpr Launcher kLaunchers[] = {
 }  // namespace
 
 LaunchEnvironment read_launch_environment(const std::function<const char*(const char*)>& lookup) {
+  const std::string variable = "the environment variable ";
   const auto text = [&](const char* name) {
     const char* value = lookup(name);
-    return std::string(absl::StripAsciiWhitespace(value ? value : ""));
+    return std::string(device::internal::strip(value ? value : ""));
   };
   const auto number = [&](const char* name, int least, int most) -> std::optional<int> {
-    int value = 0;
     if (text(name).empty()) return std::nullopt;
-    if (absl::SimpleAtoi(text(name), &value) && value >= least && value <= most) return value;
-    throw std::invalid_argument(absl::StrCat("the environment variable ", name, " is '", text(name),
-                                             "'; it must be a whole number from ", least, " to ",
-                                             most));
+    const auto value = device::internal::parse_int(text(name));
+    if (value && *value >= least && *value <= most) return value;
+    throw std::invalid_argument(variable + name + " is '" + text(name) +
+                                "'; it must be a whole number from " + std::to_string(least) +
+                                " to " + std::to_string(most));
   };
   if (!text("RANK").empty() && text("WORLD_SIZE").empty()) {
     throw std::invalid_argument("the environment variable RANK is set but WORLD_SIZE is not");
@@ -50,8 +49,8 @@ LaunchEnvironment read_launch_environment(const std::function<const char*(const 
     const auto rank = number(launcher.rank, 0, *size - 1);
     if (*size == 1) break;
     if (!rank) {
-      throw std::invalid_argument(absl::StrCat("the environment variable ", launcher.size,
-                                               " is set but ", launcher.rank, " is not"));
+      throw std::invalid_argument(variable + launcher.size + " is set but " + launcher.rank +
+                                  " is not");
     }
     result.rank = *rank;
     result.size = *size;

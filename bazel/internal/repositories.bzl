@@ -1,0 +1,62 @@
+"""Tutti's dependencies. Bazel fetches only those that a build reaches."""
+
+load(":libtorch.bzl", "libtorch_repository")
+load(":prefix.bzl", "library", "prefix_repository")
+
+def _abseil(package, libs):
+    return library(package, ["absl"], ["absl_" + lib for lib in libs])
+
+def declare_repositories(declare, libtorch):
+    """Declares one repository for each library. MODULE.bazel lists their names too.
+
+    Args:
+      declare: Called with each repository rule and its attributes.
+      libtorch: The user's LibTorch, or "".
+    """
+    declare(libtorch_repository, name = "libtorch", path = libtorch)
+    declare(libtorch_repository, name = "libtorch_cuda", path = libtorch, cuda = True)
+    declare(prefix_repository, name = "abseil", libraries = [
+        _abseil("strings", ["strings", "strings_internal", "str_format_internal", "int128", "base", "throw_delegate", "raw_logging_internal"]),
+        _abseil("flags", [
+            "flags_commandlineflag",
+            "flags_commandlineflag_internal",
+            "flags_config",
+            "flags_internal",
+            "flags_marshalling",
+            "flags_parse",
+            "flags_program_name",
+            "flags_reflection",
+            "flags_usage",
+            "flags_usage_internal",
+            "hash",
+            "raw_hash_set",
+            "strings",
+            "synchronization",
+        ]),
+    ])
+    declare(prefix_repository, name = "glog", libraries = [
+        library("glog", ["glog"], ["glog"], defines = ["GLOG_USE_GLOG_EXPORT"]),
+    ])
+    declare(prefix_repository, name = "googletest", libraries = [
+        library("gtest", ["gtest", "gmock"], ["gmock", "gtest"]),
+        library("gtest_main", ["gtest", "gmock"], ["gmock_main", "gmock", "gtest"]),
+    ])
+    declare(prefix_repository, name = "google_benchmark", libraries = [
+        library("benchmark", ["benchmark"], ["benchmark"]),
+        library("benchmark_main", ["benchmark"], ["benchmark_main", "benchmark"]),
+    ])
+    declare(prefix_repository, name = "flite", programs = ["flite"])
+    declare(prefix_repository, name = "highway", libraries = [library("hwy", ["hwy"], ["hwy"])])
+    declare(prefix_repository, name = "icu", libraries = [library("common", ["unicode"], ["icuuc"])])
+    declare(prefix_repository, name = "indicators", libraries = [library("indicators", ["indicators"], [])])
+    declare(prefix_repository, name = "libjpeg", libraries = [library("libjpeg", ["turbojpeg.h"], ["turbojpeg"])])
+    declare(prefix_repository, name = "libpng", libraries = [library("libpng", ["png.h", "pngconf.h", "pnglibconf.h"], ["png16"])])
+    declare(prefix_repository, name = "llvm", programs = ["clang-tidy"])
+    declare(prefix_repository, name = "mimalloc", libraries = [library("mimalloc", [], ["mimalloc"], always_link = True)])
+    declare(prefix_repository, name = "nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
+    declare(prefix_repository, name = "sentencepiece", libraries = [
+        library("sentencepiece", ["sentencepiece_processor.h", "sentencepiece_trainer.h"], ["sentencepiece_train", "sentencepiece"]),
+    ])
+    declare(prefix_repository, name = "sndfile", libraries = [library("sndfile", ["sndfile.h"], ["sndfile"])])
+    declare(prefix_repository, name = "soxr", libraries = [library("soxr", ["soxr.h"], ["soxr"])])
+    declare(prefix_repository, name = "zlib", libraries = [library("zlib", ["zlib.h", "zconf.h"], ["z"])])

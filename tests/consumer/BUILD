@@ -1,0 +1,8 @@
+load("//bazel:defs.bzl", "tutti_binary")
+
+# `run` builds this program from outside. Here it gets the warnings and clang-tidy.
+tutti_binary(
+    name = "train",
+    srcs = ["train.cc"],
+    deps = ["//dp"],
+)

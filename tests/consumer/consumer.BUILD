@@ -1,0 +1,13 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "train",
+    srcs = ["train.cc"],
+    copts = ["-std=c++20"],
+    deps = [
+        "@abseil//:own",
+        "@glog//:own",
+        "@googletest//:own",
+        "@tutti//dp",
+    ],
+)
