@@ -189,6 +189,7 @@ tutti_library(
         "//asr/corpus",
         "//device",
         "//dp",
+        "//kernels:row_random",
         "//train:precision",
         "//train:progress",
         "//train:signals",
@@ -219,6 +220,7 @@ tutti_library(
         "//device",
         "//dp",
         "//train:chart",
+        "//train:digest",
         "//train:files",
         "//train:logging",
         "//train:model_folder",
@@ -229,7 +231,6 @@ tutti_library(
         "//train:run",
         "//train:schedule",
         "@abseil//:strings",
-        "@zlib",
     ],
 )
 

@@ -32,6 +32,7 @@ tutti_library(
     deps = [
         ":decoding",
         ":spectra",
+        "//kernels:row_random",
     ],
 )
 
@@ -72,7 +73,10 @@ tutti_library(
         "internal/fused_kernel.h",
     ],
     torch = False,
-    deps = ["@highway//:hwy"],
+    deps = [
+        "//kernels:highway_targets",
+        "@highway//:hwy",
+    ],
 )
 
 tutti_library(

@@ -4,6 +4,7 @@
 
 #include "tutti/audio/internal/clips.h"
 #include "tutti/audio/internal/require.h"
+#include "tutti/kernels/internal/row_keys.h"
 
 namespace tutti::audio {
 namespace {
@@ -15,7 +16,7 @@ constexpr int64_t kMostMasks = 1000;
 // Uniform over 0 to `most`, [B, 1, 1], once for each mask: [B, masks, 1].
 torch::Tensor draw(const torch::Tensor& most, int64_t masks) {
   const auto uniform =
-      torch::empty({most.size(0), masks, 1}, most.options().dtype(torch::kFloat)).uniform_();
+      kernels::internal::row_uniform(most.size(0), masks, most.device()).unsqueeze(2);
   return torch::minimum((uniform * (most + 1)).to(torch::kLong), most);
 }
 

@@ -22,7 +22,8 @@ struct SpecAugmentOptions {
 
 // SpecAugment (Park et al. 2019) without time warping. In training mode it sets random runs of
 // bands and of frames to zero, anew for each clip; otherwise it returns its input. It draws from
-// LibTorch's generator for the features' device, and never waits for that device.
+// a kernels::RowRandom if one lives, or else from LibTorch's CPU generator. It never waits for a
+// device.
 //
 //   features      [B, bands, frames]
 //   frame_counts  optionally [B], int32 or int64, on the CPU or on the features' device

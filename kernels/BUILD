@@ -9,38 +9,73 @@ tutti_library(
 )
 
 tutti_library(
+    name = "highway_targets",
+    hdrs = ["internal/highway_targets.h"],
+    torch = False,
+)
+
+tutti_library(
     name = "vectors",
     srcs = [
+        "internal/attention_rows.cc",
         "internal/depthwise_rows.cc",
         "internal/dropout_rows.cc",
+        "internal/image_planes.cc",
+        "internal/mix_rows.cc",
         "internal/product_tiles.cc",
         "internal/softmax_rows.cc",
     ],
     hdrs = [
+        "internal/attention_rows.h",
         "internal/depthwise_rows.h",
         "internal/dropout_rows.h",
-        "internal/highway_targets.h",
+        "internal/image_planes.h",
+        "internal/lanes-inl.h",
+        "internal/mix_rows.h",
+        "internal/planes-inl.h",
         "internal/product_tiles.h",
         "internal/softmax_rows.h",
     ],
     torch = False,
     visibility = ["//visibility:private"],
-    deps = ["@highway//:hwy"],
+    deps = [
+        ":highway_targets",
+        "@highway//:hwy",
+    ],
+)
+
+tutti_library(
+    name = "row_random",
+    srcs = ["row_random.cc"],
+    hdrs = [
+        "internal/row_keys.h",
+        "row_random.h",
+    ],
+    visibility = ["//visibility:public"],
 )
 
 tutti_library(
     name = "layers",
     srcs = [
+        "internal/attention.cc",
         "internal/depthwise.cc",
         "internal/dropout.cc",
+        "internal/fused.cc",
+        "internal/images.cc",
         "internal/linear.cc",
+        "internal/mix.cc",
     ],
     hdrs = [
+        "internal/attention.h",
         "internal/depthwise.h",
         "internal/dropout.h",
+        "internal/fused.h",
+        "internal/images.h",
         "internal/linear.h",
+        "internal/mix.h",
     ],
     deps = [
+        ":row_random",
         ":threads",
         ":vectors",
     ],
@@ -79,6 +114,7 @@ tutti_test(
     gpu = True,
     deps = [
         ":layers",
+        ":row_random",
         ":transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",

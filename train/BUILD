@@ -21,6 +21,7 @@ tutti_library(
     name = "program",
     srcs = ["program.cc"],
     hdrs = ["program.h"],
+    implementation_deps = ["//device/internal:version"],
     deps = [
         ":logging",
         ":signals",
@@ -60,6 +61,16 @@ tutti_library(
     hdrs = ["progress.h"],
     torch = False,
     deps = ["@indicators"],
+)
+
+tutti_library(
+    name = "digest",
+    hdrs = ["digest.h"],
+    torch = False,
+    deps = [
+        "@abseil//:strings",
+        "@zlib",
+    ],
 )
 
 tutti_library(

@@ -73,7 +73,7 @@ void draw_chart(const Chart& chart, Point corner, Svg& svg) {
                  corner.y + kTop + kHeight * (high - height) / (high - low)};
   };
   svg.text({corner.x + kLeft + kWidth / 2, corner.y + 24}, chart.title, "middle", 15);
-  svg.text({corner.x + kLeft + kWidth / 2, corner.y + kTop + kHeight + 36}, "Epoch", "middle");
+  svg.text({corner.x + kLeft + kWidth / 2, corner.y + kTop + kHeight + 36}, chart.axis, "middle");
   for (const double tick : even_ticks(low, high, chart.logarithmic ? 1 : 0)) {
     const Point start = at(1, tick);
     svg.line({start, at(epochs, tick)}, "#dddddd", 1);

@@ -18,6 +18,7 @@ struct Chart {
   std::vector<Series> series;
   // Needs positive values; others are left out.
   bool logarithmic = false;
+  std::string axis = "Epoch";
 };
 
 // One field of every epoch's metrics.

@@ -82,7 +82,7 @@ Loop::Loop(Task& task, int64_t epochs, const RunOptions& options)
 }
 
 void Loop::resume(const fs::path& folder) {
-  const std::string name = on_first_rank(options_.group, [&] {
+  const std::string name = from_first_rank(options_.group, [&] {
     const std::vector<fs::path> saved = list_checkpoints(folder);
     return saved.empty() ? std::string() : saved[0].filename().string();
   });
@@ -143,7 +143,8 @@ void Loop::train_epoch() {
     const auto [loss, skipped] =
         task_.step({.epoch = epoch_,
                     .index = index_,
-                    .progress = (epoch_ - 1 + (index_ + 0.5) / steps) / epochs_});
+                    .progress = (epoch_ - 1 + (index_ + 0.5) / steps) / epochs_,
+                    .number = step_});
     totals_ = totals_.to(loss.device()) +
               at::stack({loss.masked_fill(skipped, 0).to(at::kDouble), skipped.to(at::kDouble)});
     ++index_;
@@ -219,7 +220,6 @@ void Loop::save_checkpoint() {
                          {"skipped_steps", totals_[1].item<int64_t>()},
                          {"history", history_}};
     train::save_checkpoint(folder_, step_, {record, task_.state()});
-    return "";
   });
   saved_ = Clock::now();
 }
@@ -230,7 +230,6 @@ void Loop::save_results() {
     std::string lines;
     for (const Json& record : history_) lines += record.dump() + "\n";
     write_file(folder_ / "metrics.jsonl", {lines});
-    return "";
   });
 }
 

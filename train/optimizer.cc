@@ -13,11 +13,13 @@ Optimizer::Optimizer(const NamedTensors& state, const OptimizerOptions& options)
     : options_(options) {
   for (const auto& [name, tensor] : state) {
     if (tensor.requires_grad()) {
-      slots_.push_back({.name = name,
-                        .parameter = tensor,
-                        .mean = at::zeros_like(tensor),
-                        .square = at::zeros_like(tensor),
-                        .steps = at::zeros({}, tensor.options().dtype(at::kFloat))});
+      const bool adam = options.rule != Rule::kSgd;
+      slots_.push_back(
+          {.name = name,
+           .parameter = tensor,
+           .mean = at::zeros_like(tensor),
+           .square = adam ? at::zeros_like(tensor) : at::Tensor(),
+           .steps = adam ? at::zeros({}, tensor.options().dtype(at::kFloat)) : at::Tensor()});
     } else if (name.ends_with("running_mean") || name.ends_with("running_var")) {
       statistics_.push_back(tensor);
     }
@@ -43,12 +45,20 @@ at::Tensor Optimizer::step(double learning_rate, const at::Tensor& loss) {
   }
   const at::Tensor norm = dp::clip_grad_norm(parameters, options_.max_gradient_norm);
   at::Tensor skipped = (loss + norm).isfinite().logical_not();
-  if (!parameters.empty()) {
-    const at::Tensor flag = skipped.to(at::kFloat);
+  const at::Tensor flag = skipped.to(at::kFloat);
+  const OptimizerOptions& o = options_;
+  if (!parameters.empty() && o.rule == Rule::kSgd) {
+    at::_fused_sgd_(
+        parameters, gradients, means, o.weight_decay, o.beta1, learning_rate, /*dampening=*/0,
+        /*nesterov=*/false, /*maximize=*/false, /*is_first_step=*/false, /*grad_scale=*/{}, flag);
+  } else if (!parameters.empty()) {
+    using Update = decltype(&at::_ops::_fused_adamw_::call);
+    const Update update =
+        o.rule == Rule::kAdam ? at::_ops::_fused_adam_::call : at::_ops::_fused_adamw_::call;
     at::_foreach_add_(steps, 1 - flag, /*alpha=*/1);
-    at::_fused_adamw_(parameters, gradients, means, squares, /*max_exp_avg_sqs=*/{}, steps,
-                      learning_rate, options_.beta1, options_.beta2, options_.weight_decay,
-                      /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false, /*grad_scale=*/{}, flag);
+    update(parameters, gradients, means, squares, /*max_exp_avg_sqs=*/{}, steps, learning_rate,
+           o.beta1, o.beta2, o.weight_decay, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false,
+           /*grad_scale=*/{}, flag);
   }
   for (const at::Tensor& parameter : parameters) parameter.mutable_grad().reset();
   keep_statistics(skipped);
@@ -64,10 +74,23 @@ void Optimizer::keep_statistics(const at::Tensor& skipped) {
   at::_foreach_copy_(statistics_, good_statistics_.split_with_sizes(sizes));
 }
 
+std::vector<at::Tensor> Optimizer::parameters() const {
+  std::vector<at::Tensor> tensors;
+  for (const Slot& slot : slots_) tensors.push_back(slot.parameter);
+  return tensors;
+}
+
+std::vector<at::Tensor> Optimizer::momenta() const {
+  std::vector<at::Tensor> tensors;
+  for (const Slot& slot : slots_) tensors.push_back(slot.mean);
+  return tensors;
+}
+
 NamedTensors Optimizer::state(const std::string& prefix) const {
   NamedTensors state;
   for (const Slot& slot : slots_) {
     state[prefix + slot.name + ".mean"] = slot.mean;
+    if (!slot.square.defined()) continue;
     state[prefix + slot.name + ".square"] = slot.square;
     state[prefix + slot.name + ".steps"] = slot.steps;
   }

@@ -4,10 +4,13 @@
 #include <absl/flags/parse.h>
 #include <absl/flags/reflection.h>
 #include <absl/flags/usage.h>
+#include <absl/flags/usage_config.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+
+#include <torch/version.h>
 
 #include <algorithm>
 #include <csignal>
@@ -18,6 +21,7 @@
 #include <span>
 #include <stdexcept>
 
+#include "tutti/device/internal/version.h"
 #include "tutti/train/logging.h"
 #include "tutti/train/signals.h"
 
@@ -68,6 +72,11 @@ int run_main(int argc, char** argv, std::string_view usage,
     print_help(usage);
     return 0;
   }
+  absl::FlagsUsageConfig config;
+  config.version_string = [] {
+    return absl::StrCat(device::internal::kVersion, ", with LibTorch ", TORCH_VERSION, "\n");
+  };
+  absl::SetFlagsUsageConfig(config);
   absl::SetProgramUsageMessage(usage);
   const std::vector<char*> positional = absl::ParseCommandLine(argc, argv);
   start_logging();

@@ -24,11 +24,16 @@ void on_every_rank(const dp::ProcessGroup& group, const std::function<void()>& w
   throw std::runtime_error((everywhere ? "" : where) + failed->substr(1));
 }
 
-std::string on_first_rank(const dp::ProcessGroup& group, const std::function<std::string()>& work) {
-  std::string result;
+void on_first_rank(const dp::ProcessGroup& group, const std::function<void()>& work) {
   on_every_rank(group, [&] {
-    if (group.rank() == 0) result = work();
+    if (group.rank() == 0) work();
   });
+}
+
+std::string from_first_rank(const dp::ProcessGroup& group,
+                            const std::function<std::string()>& work) {
+  std::string result;
+  on_first_rank(group, [&] { result = work(); });
   return group.all_gather(result).front();
 }
 

@@ -12,7 +12,11 @@ namespace tutti::train {
 // threw anywhere, every rank throws the message of the lowest such rank as a std::runtime_error.
 void on_every_rank(const dp::ProcessGroup& group, const std::function<void()>& work);
 
-// Likewise, but only rank 0 runs `work`; all ranks get its result.
-std::string on_first_rank(const dp::ProcessGroup& group, const std::function<std::string()>& work);
+// Likewise, but only rank 0 runs `work`.
+void on_first_rank(const dp::ProcessGroup& group, const std::function<void()>& work);
+
+// The same, and all ranks get its result.
+std::string from_first_rank(const dp::ProcessGroup& group,
+                            const std::function<std::string()>& work);
 
 }  // namespace tutti::train

@@ -35,7 +35,7 @@ void Run::log_devices(const std::vector<c10::Device>& devices) const {
 
 const fs::path& Run::folder() {
   if (!folder_.empty()) return folder_;
-  folder_ = on_first_rank(group(), [&] {
+  folder_ = from_first_rank(group(), [&] {
     const fs::path path = options_.out.empty() ? OutputFolder::create_fresh(name_) : options_.out;
     held_.emplace(path, options_.resume);
     log_to_file(path / OutputFolder::kLogFile);

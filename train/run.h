@@ -37,6 +37,7 @@ struct Step {
   int64_t index = 0;  // Within the epoch, from 0.
   // The share of the run that is done in the middle of this step.
   double progress = 0;
+  int64_t number = 0;  // Within the run, from 0.
 };
 
 // Both 0-d, on one device.

@@ -21,6 +21,12 @@ void Svg::line(const std::vector<Point>& points, std::string_view colour, double
                         colour, thickness);
 }
 
+void Svg::box(Point centre, double width, double height, std::string_view colour) {
+  absl::StrAppendFormat(
+      &body_, "<rect x=\"%.1f\" y=\"%.1f\" width=\"%g\" height=\"%g\" rx=\"5\" fill=\"%s\"/>\n",
+      centre.x - width / 2, centre.y - height / 2, width, height, colour);
+}
+
 void Svg::text(Point at, std::string_view text, std::string_view anchor, double size) {
   absl::StrAppendFormat(
       &body_, "<text x=\"%.1f\" y=\"%.1f\" text-anchor=\"%s\" font-size=\"%g\">%s</text>\n", at.x,

@@ -18,6 +18,7 @@ class Svg {
   Svg(double width, double height);
 
   void line(const std::vector<Point>& points, std::string_view colour, double thickness);
+  void box(Point centre, double width, double height, std::string_view colour);
   // `anchor` is "start", "middle" or "end"; `at` is on the baseline.
   void text(Point at, std::string_view text, std::string_view anchor, double size = 12);
 

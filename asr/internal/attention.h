@@ -24,7 +24,6 @@ class RelativeAttentionImpl : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& x, const at::Tensor& positions, const at::Tensor& padding);
 
  private:
-  int64_t heads_;
   Linear query_key_value_{nullptr};
   Linear position_{nullptr};
   Linear output_{nullptr};

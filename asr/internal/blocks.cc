@@ -20,7 +20,8 @@ namespace tutti::asr::internal {
 namespace {
 
 namespace nn = torch::nn;
-using kernels::internal::counter_dropout;
+using kernels::internal::add_dropout;
+using kernels::internal::silu_dropout;
 
 nn::LayerNorm layer_norm(int64_t width) { return nn::LayerNorm(nn::LayerNormOptions({width})); }
 
@@ -35,7 +36,7 @@ class FeedForwardImpl : public nn::Module {
   }
 
   at::Tensor forward(const at::Tensor& x) {
-    return contract_(counter_dropout(at::silu(expand_(norm_(x))), dropout_, is_training()));
+    return contract_(silu_dropout(expand_(norm_(x)), is_training() ? dropout_ : 0));
   }
 
  private:
@@ -69,7 +70,7 @@ class ConvolutionImpl : public nn::Module {
     // To BatchNorm every frame is a row, which spares two transpositions.
     y = kernels::internal::depthwise_conv1d(y, depthwise_->weight).flatten(0, 1);
     y = masked_norm_ ? masked_norm_->forward(y, padding.logical_not().flatten()) : stock_norm_(y);
-    return output_(at::silu(y)).view_as(x);
+    return output_(silu_dropout(y.view_as(x), 0));
   }
 
  private:
@@ -96,13 +97,11 @@ class Block : public nn::Module {
   }
 
   at::Tensor forward(at::Tensor x, const at::Tensor& positions, const at::Tensor& padding) {
-    const auto drop = [&](const at::Tensor& y) {
-      return counter_dropout(y, dropout_, is_training());
-    };
-    x = x.add(drop(first_half_(x)), 0.5);
-    x = x + drop(attention_(attention_norm_(x), positions, padding));
-    x = x + drop(convolution_(x, padding));
-    x = x.add(drop(second_half_(x)), 0.5);
+    const double p = is_training() ? dropout_ : 0;
+    x = add_dropout(x, first_half_(x), 0.5, p);
+    x = add_dropout(x, attention_(attention_norm_(x), positions, padding), 1, p);
+    x = add_dropout(x, convolution_(x, padding), 1, p);
+    x = add_dropout(x, second_half_(x), 0.5, p);
     return norm_(x);
   }
 

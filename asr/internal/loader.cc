@@ -5,29 +5,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <numeric>
 #include <random>
 #include <stdexcept>
 
 #include "tutti/device/policy.h"
-#include "tutti/dp/transfer/split.h"
+#include "tutti/dp/sampler.h"
 #include "tutti/train/random.h"
 
 namespace tutti::asr::internal {
-namespace {
-
-Batch share_of(const Batch& batch, const std::vector<int64_t>& lengths,
-               const dp::ProcessGroup& group) {
-  std::vector<double> costs;
-  for (const int64_t clip : batch) costs.push_back(lengths[clip]);
-  const std::vector<int64_t> sizes =
-      dp::Split::by_cost(costs).resolve(std::ssize(batch), group.size());
-  const auto first =
-      batch.begin() + std::accumulate(sizes.begin(), sizes.begin() + group.rank(), int64_t{0});
-  return {first, first + sizes[group.rank()]};
-}
-
-}  // namespace
 
 Loader::Loader(const TrainingSet& set, const ModelConfig& config, const Recipe& recipe,
                uint64_t seed, int64_t epoch, const dp::ProcessGroup& group)
@@ -48,7 +33,11 @@ Loader::Loader(const TrainingSet& set, const ModelConfig& config, const Recipe& 
   const BatchLimits limits{.clips = recipe.batch_size,
                            .padded_samples = std::llround(recipe.batch_seconds * plain)};
   for (const Batch& batch : bucketed_batches(lengths, limits, random)) {
-    batches_.push_back(share_of(batch, lengths, group));
+    std::vector<double> costs;
+    for (const int64_t clip : batch) costs.push_back(lengths[clip]);
+    const Batch& share =
+        batches_.emplace_back(dp::rank_share(batch, group, dp::Split::by_cost(costs)));
+    first_rows_.push_back(std::ranges::search(batch, share).begin() - batch.begin());
   }
 }
 
@@ -81,7 +70,7 @@ std::vector<Examples> Loader::load(int64_t step) const {
       }
       targets.push_back(at::tensor(config_.tokens.encode(clip.text), at::kLong));
     }
-    loaded.push_back({pad(waves, at::kFloat), pad(targets, at::kLong)});
+    loaded.push_back({pad(waves, at::kFloat), pad(targets, at::kLong), first_rows_[i]});
   }
   return loaded;
 }

@@ -44,6 +44,7 @@ class Loader {
   // What each clip is resampled to. Heard at the model's rate, that changes its speed.
   std::vector<int64_t> rates_;
   std::vector<Batch> batches_;
+  std::vector<int64_t> first_rows_;
   // Last, because its threads use the rest until it is destroyed.
   std::deque<std::future<std::vector<Examples>>> ahead_;
 };

@@ -1,5 +1,6 @@
 #include "tutti/asr/internal/recognizer.h"
 
+#include <ATen/Functions.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include "tutti/asr/internal/linear.h"
 #include "tutti/asr/internal/model_files.h"
+#include "tutti/kernels/row_random.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -55,16 +57,21 @@ std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
 }
 
 at::Tensor Recognizer::backward(const std::vector<Examples>& batches) {
-  const auto loss = [this](SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths,
-                           const at::Tensor& targets, const at::Tensor& target_lengths) {
+  const auto seed = at::empty({}, at::kLong).random_().item<int64_t>();
+  const auto loss = [&](SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths,
+                        const at::Tensor& targets, const at::Tensor& target_lengths,
+                        const at::Tensor& rows, int64_t turn) {
+    const kernels::RowRandom random(seed, turn, rows);
     const train::Autocast autocast(precision_, targets.device().type());
     const auto [encoded, frames] = encode(net, waves, host_lengths);
     return dp::Loss{.sum = net->head->loss(encoded, frames, targets, listed(target_lengths)).sum(),
                     .count = target_lengths.clamp_min(1).sum().item<int64_t>()};
   };
   const auto add = [&](auto& sums, const Examples& batch) {
+    const at::Tensor rows = at::arange(batch.waves.lengths.size(0), at::kLong) + batch.first_row;
     return sums.backward(by_length(batch.waves), loss, batch.waves, dp::host(batch.waves.lengths),
-                         batch.targets.values, dp::host(batch.targets.lengths));
+                         batch.targets.values, dp::host(batch.targets.lengths), dp::host(rows),
+                         int64_t{&batch - batches.data()});
   };
   if (!model()->is_training()) model()->train();
   if (batches.size() == 1) return add(parallel_, batches[0]);

@@ -24,6 +24,8 @@ struct RecognizerOptions {
 struct Examples {
   Padded waves;
   Padded targets;
+  // Where these rows start in the batch of all ranks.
+  int64_t first_row = 0;
 };
 
 // A model on its replicas: all that training and transcribing need of dp. Shards are balanced by
@@ -40,7 +42,8 @@ class Recognizer {
 
   // Adds the gradient of the batches' loss to model()'s, and returns that loss, for each token,
   // over all ranks; an empty transcript counts as one token. A batch may be empty. Only LibTorch's
-  // CTC operator waits for a device.
+  // CTC operator waits for a device. Dropout and masks follow from one number of LibTorch's CPU
+  // generator and the rows' places, so they are the same for any replicas and ranks.
   at::Tensor backward(const std::vector<Examples>& batches);
 
   // One result for each wave, [samples], in order. Involves no other rank.

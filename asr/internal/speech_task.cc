@@ -1,42 +1,21 @@
 #include "tutti/asr/internal/speech_task.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
-#include <zlib.h>
 
 #include <cstddef>
 #include <cstring>
 #include <string>
-#include <string_view>
 
 #include "tutti/asr/internal/model_files.h"
 #include "tutti/asr/internal/transcriber.h"
 #include "tutti/train/chart.h"
+#include "tutti/train/digest.h"
 #include "tutti/train/files.h"
 #include "tutti/train/model_folder.h"
 #include "tutti/train/ranks.h"
 #include "tutti/train/schedule.h"
 
 namespace tutti::asr::internal {
-namespace {
-
-// Stands for a list in a plan, and tells it from others.
-class Digest {
- public:
-  void add(const std::string& item) {
-    crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(item.c_str()), item.size() + 1);
-    ++count_;
-  }
-  std::string of(std::string_view things) const {
-    return absl::StrFormat("%d %s, checksum %08x", count_, things, crc_);
-  }
-
- private:
-  uLong crc_ = 0;
-  int64_t count_ = 0;
-};
-
-}  // namespace
 
 SpeechTask::SpeechTask(Recognizer& recognizer, const TrainingSet& set,
                        const std::vector<Utterance>& valid, const Recipe& recipe,
@@ -53,7 +32,7 @@ SpeechTask::SpeechTask(Recognizer& recognizer, const TrainingSet& set,
 train::Json SpeechTask::plan() const {
   const ModelConfig& config = recognizer_.config();
   // Paths are left out, so that a corpus may move.
-  Digest clips, valid, symbols;
+  train::Digest clips, valid, symbols;
   for (size_t i = 0; i < set_.clips.size(); ++i) {
     clips.add(absl::StrCat(set_.sizes[i].samples, " ", set_.clips[i].text));
   }

@@ -66,7 +66,7 @@ std::tuple<at::Tensor, at::Tensor> SubsamplingImpl::forward(const at::Tensor& fe
   }
   x = projection_(x.transpose(1, 2).flatten(2));
   if (options_.scale_input) x = x * std::sqrt(options_.width);
-  return {kernels::internal::counter_dropout(x, options_.dropout, is_training()), lengths};
+  return {kernels::internal::counter_dropout(x, is_training() ? options_.dropout : 0), lengths};
 }
 
 }  // namespace tutti::asr::internal

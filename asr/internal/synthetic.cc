@@ -92,7 +92,7 @@ void speak(const fs::path& flite, const Line& line, const fs::path& wav) {
 
 void synthesize_digits(const fs::path& flite, const fs::path& folder,
                        const SyntheticOptions& options) {
-  fs::create_directories(folder);
+  train::create_folder(folder);
   const std::vector<Line> lines = write_script(options);
   train::Progress progress("Synthesising", std::ssize(lines));
   std::mutex progress_mutex;

@@ -29,7 +29,6 @@ void use_synthetic_speech(train::Run& run, TrainJob& job) {
   train::on_first_rank(run.group(), [&] {
     // That file is written last, so a resumed run that has it has everything.
     if (!fs::exists(job.valid)) synthesize_digits(job.flite, folder);
-    return "";
   });
 }
 
@@ -84,7 +83,6 @@ void run_train_job(TrainJob job, const train::RunOptions& options) {
   train::on_first_rank(run.group(), [&] {
     if (synthetic) std::cout << "On synthetic speech, in unseen strings:\n";
     print_results(data, score, run.folder(), recognizer);
-    return "";
   });
 }
 

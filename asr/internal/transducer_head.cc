@@ -9,6 +9,7 @@
 #include "tutti/asr/internal/joint.h"
 #include "tutti/asr/internal/padding.h"
 #include "tutti/asr/internal/transducer_search.h"
+#include "tutti/kernels/internal/dropout.h"
 #include "tutti/kernels/internal/transducer_lattice.h"
 #include "tutti/kernels/internal/transducer_moves.h"
 
@@ -28,7 +29,7 @@ TransducerHeadImpl::TransducerHeadImpl(const TransducerOptions& options)
   const int64_t embedded = std::min(width, kWidestEmbedding);
   embedding_ = register_module("embedding", nn::Embedding(options.classes, embedded));
   lstm_ = register_module("lstm", nn::LSTM(nn::LSTMOptions(embedded, width).batch_first(true)));
-  dropout_ = register_module("dropout", nn::Dropout(options.encoder.dropout));
+  dropout_ = options.encoder.dropout;
   from_encoder_ = register_module("from_encoder", Linear(options.encoder.width, width));
   from_predictor_ = register_module("from_predictor", Linear(width, width, /*with_bias=*/false));
   output_ = register_module("output", Linear(width, options.classes));
@@ -48,7 +49,9 @@ std::tuple<at::Tensor, TransducerHeadImpl::State> TransducerHeadImpl::predict(
   // Many CPUs have no LSTM in bfloat16, and its state would drift in it.
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   auto [outputs, after] = lstm_->forward(embedding_(tokens), std::move(state));
-  return {from_predictor_(dropout_(outputs)), std::move(after)};
+  return {
+      from_predictor_(kernels::internal::counter_dropout(outputs, is_training() ? dropout_ : 0)),
+      std::move(after)};
 }
 
 at::Tensor TransducerHeadImpl::logits(const at::Tensor& encoded, const at::Tensor& targets,

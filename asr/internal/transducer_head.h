@@ -1,6 +1,5 @@
 #pragma once
 
-#include <torch/nn/modules/dropout.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/rnn.h>
 
@@ -40,7 +39,7 @@ class TransducerHeadImpl : public Head {
   int64_t blank_;
   torch::nn::Embedding embedding_{nullptr};
   torch::nn::LSTM lstm_{nullptr};
-  torch::nn::Dropout dropout_{nullptr};
+  double dropout_ = 0;
   Linear from_encoder_{nullptr};
   Linear from_predictor_{nullptr};
   Linear output_{nullptr};

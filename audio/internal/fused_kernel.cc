@@ -6,11 +6,7 @@
 #include <new>
 #include <span>
 
-// The kernel needs vectors of a fixed size, with at least four lanes. The variants of SSE and of
-// AVX-512 would add compile time and no speed.
-#define HWY_DISABLED_TARGETS                                                                     \
-  (HWY_SCALAR | HWY_ALL_SVE | HWY_RVV | HWY_SSSE3 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | \
-   HWY_AVX10_2)
+#include "tutti/kernels/internal/highway_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "audio/internal/fused_kernel.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.

@@ -125,10 +125,7 @@ void Extractor::write(const torch::Tensor& samples, const std::filesystem::path&
   require(samples.numel() > 0, "has no samples");
   const auto features = forward_(samples.to(device_))[0].cpu().contiguous();
   require(features.sum(torch::kDouble).isfinite().item<bool>(), "the features overflow float32");
-  std::error_code error;
-  if (output.has_parent_path()) std::filesystem::create_directories(output.parent_path(), error);
-  require(!error, "cannot create the folder ", output.parent_path().string(), ": ",
-          error.message());
+  if (output.has_parent_path()) train::create_folder(output.parent_path());
   if (absl::EndsWithIgnoreCase(output.string(), ".png")) {
     train::write_file(output, {picture(features)});
   } else {

@@ -5,31 +5,50 @@
 #define HWY_TARGET_INCLUDE "kernels/internal/dropout_rows.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include <hwy/highway.h>
+#include "tutti/kernels/internal/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::kernels::internal::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
+HWY_INLINE Vector kept(const DroppedRow& row, int64_t index, Vector values) {
+  constexpr hn::RebindToUnsigned<decltype(kD)> kU;
+  constexpr hn::RebindToSigned<decltype(kD)> kI;
+  values = hn::Mul(values, hn::Set(kD, row.scale));
+  if (row.least == INT32_MIN) return values;
+  auto x = hn::Iota(kU, static_cast<uint32_t>(row.key + index));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(kU, kFirstFactor));
+  x = hn::Xor(x, hn::Set(kU, static_cast<uint32_t>(row.key >> 32U)));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<13>(x)), hn::Set(kU, kSecondFactor));
+  return hn::IfThenZeroElse(hn::RebindMask(kD, hn::Lt(hn::BitCast(kI, x), hn::Set(kI, row.least))),
+                            values);
+}
 
-void drop_range(const float* in, int64_t begin, int64_t end, uint64_t key, double p, float* out) {
-  constexpr hn::ScalableTag<float> kF;
-  constexpr hn::RebindToUnsigned<decltype(kF)> kU;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(kF));
-  const auto least = hn::Set(kU, static_cast<uint32_t>(p * 0x1p32));
-  const auto scale = hn::Set(kF, static_cast<float>(1 / (1 - p)));
-  const auto dropped = [&](int64_t index, auto values) HWY_ATTR {
-    // MurmurHash3's finaliser, with half of the key in its counter and half between its rounds.
-    auto x = hn::Iota(kU, static_cast<uint32_t>(key + index));
-    x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(kU, 0x85EBCA6B));
-    x = hn::Xor(x, hn::Set(kU, static_cast<uint32_t>(key >> 32U)));
-    x = hn::Mul(hn::Xor(x, hn::ShiftRight<13>(x)), hn::Set(kU, 0xC2B2AE35));
-    x = hn::Xor(x, hn::ShiftRight<16>(x));
-    return hn::IfThenZeroElse(hn::RebindMask(kF, hn::Lt(x, least)), hn::Mul(values, scale));
-  };
-  int64_t i = begin;
-  for (; i + lanes <= end; i += lanes) hn::StoreU(dropped(i, hn::LoadU(kF, in + i)), kF, out + i);
-  hn::StoreN(dropped(i, hn::LoadN(kF, in + i, end - i)), kF, out + i, end - i);
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector one = hn::Set(kD, 1);
+  const Vector small = exp_or_zero(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kD)), small, one), hn::Add(one, small));
+}
+
+void drop_forward(const DroppedRow row, const float* x, const float* base, float* out) {
+  for (int64_t i = 0; i < row.size; i += kLanes) {
+    const int64_t left = row.size - i;
+    Vector value = load(x + i, left);
+    value = kept(row, i, row.silu ? hn::Mul(value, sigmoid(value)) : value);
+    store(base != nullptr ? hn::Add(value, load(base + i, left)) : value, out + i, left);
+  }
+}
+
+void drop_backward(const DroppedRow row, const float* x, const float* dy, float* dx) {
+  for (int64_t i = 0; i < row.size; i += kLanes) {
+    const int64_t left = row.size - i;
+    Vector slope = load(dy + i, left);
+    if (row.silu) {
+      const Vector value = load(x + i, left);
+      const Vector gate = sigmoid(value);
+      slope = hn::Mul(slope, hn::MulAdd(hn::NegMulAdd(value, gate, value), gate, gate));
+    }
+    store(kept(row, i, slope), dx + i, left);
+  }
 }
 
 }  // namespace tutti::kernels::internal::HWY_NAMESPACE
@@ -38,11 +57,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tutti::kernels::internal {
 
-HWY_EXPORT(drop_range);
+HWY_EXPORT(drop_forward);
+HWY_EXPORT(drop_backward);
 
-void drop_elements(const float* in, int64_t begin, int64_t end, uint64_t key, double p,
-                   float* out) {
-  HWY_DYNAMIC_DISPATCH(drop_range)(in, begin, end, key, p, out);
+void drop_row(const DroppedRow& row, const float* x, const float* base, float* out) {
+  HWY_DYNAMIC_DISPATCH(drop_forward)(row, x, base, out);
+}
+
+void drop_row_back(const DroppedRow& row, const float* x, const float* dy, float* dx) {
+  HWY_DYNAMIC_DISPATCH(drop_backward)(row, x, dy, dx);
 }
 
 }  // namespace tutti::kernels::internal

@@ -7,14 +7,10 @@
 #define HWY_TARGET_INCLUDE "kernels/internal/product_tiles.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include <hwy/highway.h>
+#include "tutti/kernels/internal/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::kernels::internal::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
-constexpr hn::ScalableTag<float> kD;
-constexpr int64_t kLanes = hn::MaxLanes(kD);
 
 // A block of sums fills most of the registers: 24 of AVX-512's 32, or 12 of 16.
 constexpr int64_t kRows = kLanes == 16 ? 8 : 6;
@@ -38,14 +34,19 @@ HWY_INLINE void copy_transposed(const float* from, int64_t stride, float* to) {
   hn::Store(hn::ConcatUpperUpper(kFour, high23, high01), kFour, to + 3 * kColumns);
 }
 
-// Copies b's first `depth` rows and `columns` columns to [depth, kColumns], padded with zeros.
+// Copies b's first `depth` rows and `columns` columns to [depth, kColumns], padded to whole
+// vectors.
 void pack(const Matrix& b, int64_t depth, int64_t columns, float* panel) {
-  if (columns < kColumns) std::fill_n(panel, depth * kColumns, 0.0F);
   if (b.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
-      std::copy_n(b.values + k * b.row_stride, columns, panel + k * kColumns);
+      for (int64_t j = 0; j < columns; j += kLanes) {
+        hn::Store(load(b.values + k * b.row_stride + j, columns - j), kD, panel + k * kColumns + j);
+      }
     }
     return;
+  }
+  for (int64_t k = 0; columns % kLanes != 0 && k < depth; ++k) {
+    hn::Store(hn::Zero(kD), kD, panel + k * kColumns + columns / kLanes * kLanes);
   }
   const int64_t whole_depth = b.row_stride == 1 ? depth / 4 * 4 : 0;
   for (int64_t j = 0; j < columns; ++j) {
@@ -61,11 +62,13 @@ void pack(const Matrix& b, int64_t depth, int64_t columns, float* panel) {
 }
 
 // Up to kRows rows of out = start + a * panel. `start` has a row stride of its own.
-template <bool kWhole>
+template <int64_t kUsed, bool kWhole>
 HWY_INLINE void multiply_block(const Matrix& a, const float* panel, int64_t depth, int64_t rows,
                                int64_t columns, const Matrix& start, float* out, int64_t stride) {
-  const auto left = [&](int64_t v) { return std::max<int64_t>(columns - v * kLanes, 0); };
-  hn::Vec<decltype(kD)> sums[kRows][kVectors];
+  const auto left = [&](int64_t v) {
+    return kWhole || v + 1 < kUsed ? kLanes : columns - v * kLanes;
+  };
+  Vector sums[kRows][kUsed];
   const float* sources[kRows];
   HWY_UNROLL(8)
   for (int64_t i = 0; i < kRows; ++i) {
@@ -73,9 +76,9 @@ HWY_INLINE void multiply_block(const Matrix& a, const float* panel, int64_t dept
     const int64_t row = kWhole ? i : std::min(i, rows - 1);
     sources[i] = a.values + row * a.row_stride;
     HWY_UNROLL(3)
-    for (int64_t v = 0; v < kVectors; ++v) {
+    for (int64_t v = 0; v < kUsed; ++v) {
       const float* from = start.values + row * start.row_stride + v * kLanes;
-      sums[i][v] = kWhole ? hn::LoadU(kD, from) : hn::LoadN(kD, from, left(v));
+      sums[i][v] = load(from, left(v));
     }
   }
   for (int64_t k = 0; k < depth; ++k, panel += kColumns) {
@@ -83,7 +86,7 @@ HWY_INLINE void multiply_block(const Matrix& a, const float* panel, int64_t dept
     for (int64_t i = 0; i < kRows; ++i) {
       const auto factor = hn::Set(kD, sources[i][k * a.column_stride]);
       HWY_UNROLL(3)
-      for (int64_t v = 0; v < kVectors; ++v) {
+      for (int64_t v = 0; v < kUsed; ++v) {
         sums[i][v] = hn::MulAdd(factor, hn::Load(kD, panel + v * kLanes), sums[i][v]);
       }
     }
@@ -91,13 +94,25 @@ HWY_INLINE void multiply_block(const Matrix& a, const float* panel, int64_t dept
   HWY_UNROLL(8)
   for (int64_t i = 0; i < kRows; ++i) {
     HWY_UNROLL(3)
-    for (int64_t v = 0; v < kVectors; ++v) {
-      if (kWhole) {
-        hn::StoreU(sums[i][v], kD, out + i * stride + v * kLanes);
-      } else if (i < rows) {
-        hn::StoreN(sums[i][v], kD, out + i * stride + v * kLanes, left(v));
-      }
+    for (int64_t v = 0; v < kUsed; ++v) {
+      if (kWhole || i < rows) store(sums[i][v], out + i * stride + v * kLanes, left(v));
     }
+  }
+}
+
+// The same for any number of rows, with kUsed vectors of the panel.
+template <int64_t kUsed>
+void multiply_rows(Matrix a, const float* panel, int64_t depth, int64_t rows, int64_t columns,
+                   Matrix start, float* out, int64_t stride) {
+  for (; rows > 0; rows -= kRows) {
+    if (rows >= kRows && columns == kUsed * kLanes) {
+      multiply_block<kUsed, true>(a, panel, depth, kRows, columns, start, out, stride);
+    } else {
+      multiply_block<kUsed, false>(a, panel, depth, rows, columns, start, out, stride);
+    }
+    a.values += kRows * a.row_stride;
+    start.values += kRows * start.row_stride;
+    out += kRows * stride;
   }
 }
 
@@ -110,8 +125,15 @@ int64_t count_tiles(const Product& p) {
 void run_tile(const Product& p, int64_t tile) {
   const int64_t first_row = tile / panel_count(p) * kTileRows;
   const int64_t end_row = std::min(first_row + kTileRows, p.rows);
-  const int64_t column = tile % panel_count(p) * kColumns;
-  const int64_t columns = std::min(kColumns, p.columns - column);
+  // Panels share the vectors evenly, since one of a single vector is slow.
+  const int64_t panels = panel_count(p), vectors = (p.columns + kLanes - 1) / kLanes;
+  const int64_t column = tile % panels * vectors / panels * kLanes;
+  const int64_t columns =
+      std::min((tile % panels + 1) * vectors / panels * kLanes, p.columns) - column;
+  const auto rows = columns <= kLanes       ? multiply_rows<1>
+                    : columns <= 2 * kLanes ? multiply_rows<2>
+                                            : multiply_rows<kVectors>;
+  float* out = p.out + first_row * p.out_stride + column;
   HWY_ALIGN float bias[kColumns] = {};
   if (p.bias != nullptr) std::copy_n(p.bias + column, columns, bias);
   HWY_ALIGN float panel[kDepth * kColumns];
@@ -120,17 +142,11 @@ void run_tile(const Product& p, int64_t tile) {
     Matrix b = p.b;
     b.values += k * b.row_stride + column * b.column_stride;
     pack(b, depth, columns, panel);
-    for (int64_t row = first_row; row < end_row; row += kRows) {
-      Matrix a = p.a;
-      a.values += row * a.row_stride + k * a.column_stride;
-      float* out = p.out + row * p.columns + column;
-      const Matrix start = k == 0 ? Matrix{bias, 0, 1} : Matrix{out, p.columns, 1};
-      if (row + kRows <= end_row && columns == kColumns) {
-        multiply_block<true>(a, panel, depth, kRows, kColumns, start, out, p.columns);
-      } else {
-        multiply_block<false>(a, panel, depth, end_row - row, columns, start, out, p.columns);
-      }
-    }
+    Matrix a = p.a;
+    a.values += first_row * a.row_stride + k * a.column_stride;
+    const Matrix start =
+        k == 0 && !p.accumulate ? Matrix{bias, 0, 1} : Matrix{out, p.out_stride, 1};
+    rows(a, panel, depth, end_row - first_row, columns, start, out, p.out_stride);
   }
 }
 
@@ -147,6 +163,11 @@ int64_t tile_count(const Product& product) { return HWY_DYNAMIC_DISPATCH(count_t
 
 void multiply_tile(const Product& product, int64_t tile) {
   HWY_DYNAMIC_DISPATCH(run_tile)(product, tile);
+}
+
+void multiply(const Product& product) {
+  for (int64_t tile = 0, tiles = tile_count(product); tile < tiles; ++tile)
+    multiply_tile(product, tile);
 }
 
 }  // namespace tutti::kernels::internal

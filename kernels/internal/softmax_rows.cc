@@ -8,21 +8,10 @@
 #define HWY_TARGET_INCLUDE "kernels/internal/softmax_rows.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include <hwy/contrib/math/math-inl.h>
-#include <hwy/highway.h>
+#include "tutti/kernels/internal/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::kernels::internal::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
-constexpr hn::ScalableTag<float> kD;
-using Vector = hn::Vec<decltype(kD)>;
-
-// For x up to 0. It stops well above the denormals, which are slow to compute with.
-HWY_INLINE Vector exp_or_zero(Vector x) {
-  const Vector least = hn::Set(kD, -60);
-  return hn::IfThenZeroElse(hn::Lt(x, least), hn::Exp(kD, hn::Max(x, least)));
-}
 
 float log_sum_exp_row(const float* row, int64_t size) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(kD));

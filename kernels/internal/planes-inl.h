@@ -1,0 +1,96 @@
+// Slides a window over one vector of an image's channels. Read once for each Highway target.
+#if defined(TUTTI_PLANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TUTTI_PLANES_INL_H
+#undef TUTTI_PLANES_INL_H
+#else
+#define TUTTI_PLANES_INL_H
+#endif
+
+#include <hwy/aligned_allocator.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "tutti/kernels/internal/image_planes.h"
+#include "tutti/kernels/internal/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::kernels::internal::HWY_NAMESPACE {
+
+using Buffer = hwy::AlignedFreeUniquePtr<float[]>;
+using Offsets = std::vector<int32_t>;
+
+inline Buffer buffer(int64_t size) { return hwy::AllocateAligned<float>(size); }
+
+// A plane has one vector for each pixel, and a margin. These are places in it, in floats.
+struct Layout {
+  explicit Layout(const ImageJob& job) {
+    const Window& window = job.window;
+    const int64_t margin = window.reach() + window.offset;
+    const int64_t row = (job.width + 2 * margin) * kLanes;
+    size = (job.height + 2 * margin) * row;
+    const auto grid = [&](int64_t rows, int64_t columns, int64_t first, int64_t step) {
+      Offsets places(rows * columns);
+      for (int64_t y = 0; y < rows; ++y) {
+        for (int64_t x = 0; x < columns; ++x) {
+          places[y * columns + x] = (first + y * step) * row + (first + x * step) * kLanes;
+        }
+      }
+      return places;
+    };
+    inputs = grid(job.height, job.width, margin, 1);
+    centres = grid(window.outputs(job.height), window.outputs(job.width), margin + window.offset,
+                   window.stride);
+    taps = grid(window.size, window.size, -window.reach(), window.dilation);
+    mirrored_taps = grid(window.size, window.size, window.reach(), -window.dilation);
+  }
+
+  Buffer plane(float margin) const {
+    Buffer values = buffer(size);
+    std::fill_n(values.get(), size, margin);
+    return values;
+  }
+
+  int64_t size;
+  Offsets inputs;
+  Offsets centres;
+  // From a centre.
+  Offsets taps;
+  Offsets mirrored_taps;
+};
+
+// Calls `take(i, sum over j of plane[outer[i] + inner[j]] * factors[j * stride])`. With pixels
+// outside and taps inside it convolves; the other way round it gives the taps' gradients.
+template <int64_t kBlock, class Take>
+HWY_INLINE void correlate(const float* plane, const Offsets& outer, const Offsets& inner,
+                          const float* factors, int64_t stride, const Take& take) {
+  const auto count = static_cast<int64_t>(outer.size());
+  for (int64_t first = 0; first < count; first += kBlock) {
+    Vector sums[kBlock];
+    const float* sources[kBlock];
+    HWY_UNROLL(9)
+    for (int64_t i = 0; i < kBlock; ++i) {
+      sums[i] = hn::Zero(kD);
+      sources[i] = plane + outer[std::min(first + i, count - 1)];
+    }
+    const float* factor = factors;
+    for (const int64_t offset : inner) {
+      const Vector weight = hn::Load(kD, factor);
+      factor += stride;
+      HWY_UNROLL(9)
+      for (int64_t i = 0; i < kBlock; ++i) {
+        sums[i] = hn::MulAdd(hn::Load(kD, sources[i] + offset), weight, sums[i]);
+      }
+    }
+    HWY_UNROLL(9)
+    for (int64_t i = 0; i < kBlock; ++i) {
+      if (HWY_LIKELY(first + i < count)) take(first + i, sums[i]);
+    }
+  }
+}
+
+}  // namespace tutti::kernels::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
