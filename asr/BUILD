@@ -153,7 +153,6 @@ tutti_library(
     hdrs = [
         "internal/batches.h",
         "internal/clips.h",
-        "internal/concurrently.h",
         "internal/synthetic.h",
         "internal/windows.h",
     ],
@@ -162,6 +161,7 @@ tutti_library(
         "//audio",
         "//audio:decoding",
         "//device",
+        "//train:concurrently",
         "//train:files",
         "//train:json",
         "//train:progress",
@@ -381,6 +381,7 @@ PROGRAMS = [
     ":train",
     ":transcribe",
     "//dp:launch",
+    "//tests/support:programs.sh",
 ]
 
 tutti_script_test(

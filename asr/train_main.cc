@@ -64,6 +64,9 @@ std::filesystem::path find_flite(const char* argv0) {
   const std::unique_ptr<Runfiles> runfiles(Runfiles::Create(argv0));
   const std::filesystem::path flite = runfiles ? runfiles->Rlocation("flite/flite") : "";
   if (std::filesystem::exists(flite)) return flite;
+  // As in the release archive.
+  if (std::filesystem::exists(train::program_folder() / "flite"))
+    return train::program_folder() / "flite";
   throw std::runtime_error("flite is not among this program's runfiles: give --train");
 }
 

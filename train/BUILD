@@ -74,6 +74,12 @@ tutti_library(
 )
 
 tutti_library(
+    name = "concurrently",
+    hdrs = ["concurrently.h"],
+    deps = ["//device"],
+)
+
+tutti_library(
     name = "schedule",
     hdrs = ["schedule.h"],
     torch = False,

@@ -41,6 +41,12 @@ NamedTensors state_of(const torch::nn::Module& module) {
   return state;
 }
 
+int64_t count_parameters(const torch::nn::Module& module) {
+  int64_t count = 0;
+  for (const at::Tensor& parameter : module.parameters()) count += parameter.numel();
+  return count;
+}
+
 void save_model(const std::filesystem::path& folder, const Format& format, const Json& config,
                 const NamedTensors& state) {
   write_safetensors(folder / kWeightsFile, state);

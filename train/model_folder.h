@@ -29,6 +29,8 @@ struct Format {
 // The module's own parameters and buffers, under their plain names.
 NamedTensors state_of(const torch::nn::Module& module);
 
+int64_t count_parameters(const torch::nn::Module& module);
+
 // Writes `state`, then `config`.
 void save_model(const std::filesystem::path& folder, const Format& format, const Json& config,
                 const NamedTensors& state);

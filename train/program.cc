@@ -108,6 +108,18 @@ std::string shell_word(const std::filesystem::path& path) {
   return plain ? text : "'" + absl::StrReplaceAll(text, {{"'", "'\\''"}}) + "'";
 }
 
+std::string command_for(std::string_view package, std::string_view name) {
+  const std::filesystem::path packed = program_folder() / absl::StrCat(package, "_", name);
+  return std::filesystem::exists(packed)
+             ? shell_word(packed)
+             : absl::StrCat("./bazelw run //", package, ":", name, " --");
+}
+
+std::filesystem::path program_folder() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+}
+
 std::string error_message(const std::exception& error) {
   // Cut by text, because other exceptions quote a c10::Error's what().
   const std::string_view text = error.what();

@@ -21,9 +21,10 @@ inline constexpr const char* kDevicesHelp =
     "Where the replicas go: auto, cpu, 2xcpu, cuda:all, cuda:0,cuda:1, sim:0,sim:1, ...";
 
 // Parses Abseil flags, starts logging and calls `body` with the arguments that are not flags.
-// --help prints `usage` and the program's own flags instead. Returns the exit status: 0, or 1 after
-// logging one message if `body` throws or standard output could not be written. A bad flag ends
-// the process with a message and status 1. signals.h has the status of a stopped run.
+// --help prints `usage` and the program's own flags instead, and --version the version. Returns the
+// exit status: 0, or 1 after logging one message if `body` throws or standard output could not be
+// written. A bad flag ends the process with a message and status 1. signals.h has the status of a
+// stopped run.
 int run_main(int argc, char** argv, std::string_view usage,
              const std::function<void(const std::vector<std::string>& arguments)>& body);
 
@@ -40,6 +41,12 @@ void refuse_arguments(const std::vector<std::string>& arguments);
 
 // A path as one word of a command that the user may paste into a shell.
 std::string shell_word(const std::filesystem::path& path);
+
+// How the user starts another of Tutti's programs: through Bazel, or from the same release archive.
+std::string command_for(std::string_view package, std::string_view name);
+
+// The folder of this program's file.
+std::filesystem::path program_folder();
 
 // The exception's message, without the stack trace that LibTorch appends.
 std::string error_message(const std::exception& error);

@@ -9,9 +9,9 @@
 #include <optional>
 #include <stdexcept>
 
-#include "tutti/asr/internal/concurrently.h"
 #include "tutti/audio/internal/block_reader.h"
 #include "tutti/audio/read.h"
+#include "tutti/train/concurrently.h"
 #include "tutti/train/progress.h"
 
 namespace tutti::asr::internal {
@@ -49,7 +49,7 @@ std::vector<ClipSize> measure_clips(const std::vector<Utterance>& utterances, bo
   BadLines bad;
   train::Progress progress("Checking the audio", std::ssize(utterances));
   std::mutex mutex;
-  concurrently(utterances.size(), [&](size_t i) {
+  train::concurrently(utterances.size(), [&](size_t i) {
     std::optional<std::string> fault;
     try {
       sizes[i] = measure(utterances[i], limited);

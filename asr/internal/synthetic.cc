@@ -17,7 +17,7 @@
 #include <system_error>
 #include <vector>
 
-#include "tutti/asr/internal/concurrently.h"
+#include "tutti/train/concurrently.h"
 #include "tutti/train/files.h"
 #include "tutti/train/json.h"
 #include "tutti/train/progress.h"
@@ -96,7 +96,7 @@ void synthesize_digits(const fs::path& flite, const fs::path& folder,
   const std::vector<Line> lines = write_script(options);
   train::Progress progress("Synthesising", std::ssize(lines));
   std::mutex progress_mutex;
-  concurrently(lines.size(), [&](size_t i) {
+  train::concurrently(lines.size(), [&](size_t i) {
     speak(flite, lines[i], folder / lines[i].file);
     const std::scoped_lock lock(progress_mutex);
     progress.advance();

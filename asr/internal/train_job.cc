@@ -13,6 +13,7 @@
 #include "tutti/asr/internal/synthetic.h"
 #include "tutti/asr/internal/transcriber.h"
 #include "tutti/train/logging.h"
+#include "tutti/train/model_folder.h"
 #include "tutti/train/program.h"
 #include "tutti/train/ranks.h"
 
@@ -33,11 +34,9 @@ void use_synthetic_speech(train::Run& run, TrainJob& job) {
 }
 
 void log_model(Recognizer& recognizer) {
-  int64_t parameters = 0;
-  for (const at::Tensor& tensor : recognizer.model()->parameters()) parameters += tensor.numel();
   LOG(INFO) << "Model: a Conformer with "
             << (recognizer.config().head == HeadKind::kCtc ? "CTC" : "a transducer") << " and "
-            << parameters << " parameters";
+            << train::count_parameters(*recognizer.model()) << " parameters";
 }
 
 void print_results(const Prepared& data, const Score& score, const fs::path& folder,
@@ -51,8 +50,8 @@ void print_results(const Prepared& data, const Score& score, const fs::path& fol
     std::cout << "  said:  " << shown[i].text << "\n  heard: " << transcript.text() << "\n";
     return true;
   });
-  std::cout << "To transcribe a file:\n  ./bazelw run //asr:transcribe -- --model="
-            << train::shell_word(folder) << " "
+  std::cout << "To transcribe a file:\n  " << train::command_for("asr", "transcribe")
+            << " --model=" << train::shell_word(folder) << " "
             << train::shell_word((shown.empty() ? data.train.clips : shown)[0].audio) << "\n";
 }
 

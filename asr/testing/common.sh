@@ -1,23 +1,7 @@
 #!/bin/bash
-# What the tests of the programs share. They run in their scratch folder.
-set -euo pipefail
-
-programs=$PWD
-cd "$TEST_TMPDIR"
-
-fail() {
-  echo "FAILED: $*" >&2
-  tail -n 40 stdout stderr >&2
-  exit 1
-}
-
-# run PROGRAM ARGUMENT...: the output goes to the files stdout and stderr.
-run() { "$programs/$1" "${@:2}" >stdout 2>stderr; }
-
-succeeds() { run "$@" || fail "status $? from: $*"; }
-
-# has FILE PATTERN
-has() { grep -Eq -- "$2" "$1" || fail "$1 lacks '$2'"; }
+# What the tests of the speech programs share.
+# shellcheck source=tests/support/programs.sh
+source tests/support/programs.sh
 
 # The last WER in a model folder's metrics.
 final_wer() { sed -En '$s/.*"valid_wer":([0-9.]+).*/\1/p' "$1/metrics.jsonl"; }

@@ -3,43 +3,25 @@
 # shellcheck source=asr/testing/common.sh
 source asr/testing/common.sh
 
-# refuses PATTERN PROGRAM ARGUMENT...: status 1, and one line that matches.
-refuses() {
-  local status=0
-  run "${@:2}" || status=$?
-  [[ $status == 1 && $(wc -l <stderr) == 1 ]] || fail "status $status or not one line from: ${*:2}"
-  has stderr "^error: .*$1"
-}
-
-losses() { sed -n 's/.* Step .*loss //p' "$1/train.log"; }
-
-# same_losses FOLDER FOLDER: 20 steps, equal to a relative 1e-3.
-same_losses() {
-  paste <(losses "$1") <(losses "$2") |
-    awk 'NF != 2 || ($1 - $2) ^ 2 > (1e-3 * $1) ^ 2 { bad = 1 } END { exit bad || NR != 20 }' ||
-    fail "the losses of $1 and $2 differ"
-}
-
 speak_clips 'my data'
 # The last batch of each epoch has one clip, which leaves replicas and ranks idle.
 data=(--train='my data/clips.jsonl' --valid='my data/clips.jsonl' --batch_size=6 --tokens=words)
-exact=("${data[@]}" --epochs=10 --dropout=0 --noaugment --log_every=1)
+drawn=("${data[@]}" --epochs=10 --dropout=0.1 --speed_perturbation=0.1 --log_every=1)
 
-echo 'The losses do not depend on the replicas or the processes'
-succeeds asr/train "${exact[@]}" --devices=cpu --out=one
+echo 'With dropout and augmentation, the losses do not depend on the replicas or the processes'
+on_all_layouts asr/train transducer "${drawn[@]}" --head=transducer
+same_losses transducer
+succeeds asr/train "${drawn[@]}" --devices=sim:0,sim:1 --out=ctc-sim
+on_all_layouts asr/train ctc "${drawn[@]}"
+same_losses ctc
+mv ctc-1 one
 has stdout 'in 12 words'
 has one/train.log 'Devices: cpu'
 has one/metrics.jsonl '^\{"epoch":10,"seconds":[^,]+,"skipped_steps":0,"train_loss":[^,]+,"valid_cer":[^,]+,"valid_wer":[^,]+\}$'
 has one/curves.svg 'Validation WER'
 has one/config.json '"format_version": 1'
-for devices in 2xcpu 3xcpu sim:0,sim:1; do
-  succeeds asr/train "${exact[@]}" --devices=$devices --out=$devices
-  same_losses one $devices
-done
-succeeds dp/launcher/launch --nproc=2 -- "$programs/asr/train" "${exact[@]}" --devices=cpu --out=ranks
-same_losses one ranks
 [[ $(grep -c 'in 12 words' stdout) == 1 ]] || fail "clips were not scored and reported once"
-[[ $(wc -l <ranks/metrics.jsonl) == 10 ]] || fail "rank 0 was not alone in writing"
+[[ $(wc -l <ctc-ranks/metrics.jsonl) == 10 ]] || fail "rank 0 was not alone in writing"
 
 echo 'A seed fixes the model, bit for bit'
 for out in first second; do

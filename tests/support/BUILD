@@ -40,3 +40,5 @@ tutti_library(
     hdrs = ["fuzzing.h"],
     torch = False,
 )
+
+exports_files(["programs.sh"])

@@ -8,7 +8,7 @@
 
 #include "tutti/device/policy.h"
 
-namespace tutti::asr::internal {
+namespace tutti::train {
 
 // Calls `work` for 0 to count - 1, on a thread for each usable core. If a call throws, no more are
 // started, and the exception is passed on once all threads have ended.
@@ -28,4 +28,4 @@ inline void concurrently(size_t count, const std::function<void(size_t)>& work) 
   for (std::future<void>& thread : threads) thread.get();
 }
 
-}  // namespace tutti::asr::internal
+}  // namespace tutti::train

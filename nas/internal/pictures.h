@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "tutti/nas/genotype.h"
+#include "tutti/train/json.h"
+
+// SVG documents.
+namespace tutti::nas::internal {
+
+std::string draw_cells(const Genotype& genotype);
+
+// A chart for each edge. Each item of `records` has "op_weights", [2, edges, ops], or lacks it.
+std::string draw_op_weights(const SearchSpace& space, const train::Json& records,
+                            const std::string& axis);
+
+std::string draw_curves(const train::Json& history, const std::string& accuracy_title);
+
+}  // namespace tutti::nas::internal

@@ -1,0 +1,18 @@
+#!/bin/bash
+# Searching and training come out the same on 1, 2 and 3 replicas and on 2 processes.
+# shellcheck source=tests/support/programs.sh
+source tests/support/programs.sh
+
+small=(--cells=3 --channels=8 --batch_size=14 --log_every=1)
+for method in darts darts2 pcdarts gumbel evolution; do
+  flags=(--method="$method" --nodes=2 --train_size=86 --epochs=2 --flops_penalty=0.1)
+  [[ $method != evolution ]] || flags+=(--candidates=7 --population=3)
+  on_all_layouts nas/search "$method" "${small[@]}" "${flags[@]}"
+  for other in "$method"-*; do
+    cmp "$method-1/genotype.json" "$other/genotype.json" || fail "$other found another genotype"
+  done
+done
+
+# With shifts, flips, cutout and drop path.
+on_all_layouts nas/train network "${small[@]}" --train_size=280 --epochs=1 --drop_path=0.3
+same_losses network

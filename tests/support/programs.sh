@@ -1,0 +1,48 @@
+#!/bin/bash
+# What the tests of the programs share. They run in their scratch folder.
+set -euo pipefail
+
+programs=$PWD
+cd "$TEST_TMPDIR"
+
+fail() {
+  echo "FAILED: $*" >&2
+  tail -n 40 stdout stderr >&2
+  exit 1
+}
+
+# run PROGRAM ARGUMENT...: the output goes to the files stdout and stderr.
+run() { "$programs/$1" "${@:2}" >stdout 2>stderr; }
+
+succeeds() { run "$@" || fail "status $? from: $*"; }
+
+# has FILE PATTERN
+has() { grep -Eq -- "$2" "$1" || fail "$1 lacks '$2'"; }
+
+# refuses PATTERN PROGRAM ARGUMENT...: status 1, and one line that matches.
+refuses() {
+  local status=0
+  run "${@:2}" || status=$?
+  [[ $status == 1 && $(wc -l <stderr) == 1 ]] || fail "status $status or not one line from: ${*:2}"
+  has stderr "^error: .*$1"
+}
+
+# on_all_layouts PROGRAM NAME ARGUMENT...: writes NAME-1, -2 and -3 on that many replicas, and
+# NAME-ranks on two processes.
+on_all_layouts() {
+  local replicas
+  for replicas in 1 2 3; do succeeds "$1" "${@:3}" --devices=${replicas}xcpu --out="$2-$replicas"; done
+  succeeds dp/launcher/launch --nproc=2 -- "$programs/$1" "${@:3}" --devices=cpu --out="$2-ranks"
+}
+
+losses() { sed -n 's/.* Step .*loss //p' "$1/train.log"; }
+
+# same_losses NAME: every NAME-* has the 20 losses of NAME-1, to a relative 1e-3.
+same_losses() {
+  local other
+  for other in "$1"-*; do
+    paste <(losses "$1-1") <(losses "$other") |
+      awk 'NF != 2 || ($1 - $2) ^ 2 > (1e-3 * $1) ^ 2 { bad = 1; print } END { exit bad || NR != 20 }' ||
+      fail "the losses of $1-1 and $other differ"
+  done
+}
