@@ -1,6 +1,6 @@
 load("//bazel:defs.bzl", "tutti_binary", "tutti_fuzzer", "tutti_library", "tutti_script_test", "tutti_test")
 
-package(default_visibility = ["//benchmarks/asr:__pkg__"])
+package(default_visibility = ["//benchmarks:__subpackages__"])
 
 tutti_library(
     name = "conformer",

@@ -1,5 +1,31 @@
 load("//bazel:defs.bzl", "tutti_binary", "tutti_script_test", "tutti_test")
 
+EXAMPLES = [
+    "find_a_device_bug",
+    "port_a_loop",
+    "ragged_outputs",
+    "several_processes",
+    "shared_arguments",
+]
+
+[
+    tutti_binary(
+        name = name,
+        srcs = [name + ".cc"],
+        deps = ["//dp"] + (["//device:sim"] if name == "find_a_device_bug" else []),
+    )
+    for name in EXAMPLES
+]
+
+tutti_script_test(
+    name = "examples_test",
+    src = "examples_test.sh",
+    data = EXAMPLES + [
+        "//dp:launch",
+        "//tests/support:programs.sh",
+    ],
+)
+
 tutti_test(
     name = "guide_test",
     deps = ["//dp"],

@@ -11,6 +11,13 @@ tutti_library(
 )
 
 tutti_library(
+    name = "allocator",
+    srcs = ["allocator.cc"],
+    hdrs = ["allocator.h"],
+    implementation_deps = ["@mimalloc"],
+)
+
+tutti_library(
     name = "signals",
     srcs = ["signals.cc"],
     hdrs = ["signals.h"],
@@ -21,7 +28,10 @@ tutti_library(
     name = "program",
     srcs = ["program.cc"],
     hdrs = ["program.h"],
-    implementation_deps = ["//device/internal:version"],
+    implementation_deps = [
+        ":allocator",
+        "//device/internal:version",
+    ],
     deps = [
         ":logging",
         ":signals",

@@ -22,6 +22,7 @@
 #include <stdexcept>
 
 #include "tutti/device/internal/version.h"
+#include "tutti/train/allocator.h"
 #include "tutti/train/logging.h"
 #include "tutti/train/signals.h"
 
@@ -80,6 +81,7 @@ int run_main(int argc, char** argv, std::string_view usage,
   absl::SetProgramUsageMessage(usage);
   const std::vector<char*> positional = absl::ParseCommandLine(argc, argv);
   start_logging();
+  if (!std::getenv("NOMI")) use_mimalloc();
   // Past a limit on file size, a write should fail as it does on a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   try {

@@ -17,7 +17,7 @@ BUILD_HEADER = """load("@rules_cc//cc:defs.bzl", "cc_library")
 package(default_visibility = ["//visibility:public"])
 """
 
-def library(name, headers, libs, defines = [], always_link = False):
+def library(name, headers, libs, defines = []):
     """Describes one target of a prefix_repository.
 
     Args:
@@ -25,12 +25,11 @@ def library(name, headers, libs, defines = [], always_link = False):
       headers: Files and folders under the prefix's include folder.
       libs: Shared libraries, without "lib" and ".so".
       defines: Macros that its users need.
-      always_link: Keep the libraries although no symbol of theirs is used.
 
     Returns:
       An item for `libraries`.
     """
-    return json.encode(struct(name = name, headers = headers, libs = libs, defines = defines, always_link = always_link))
+    return json.encode(struct(name = name, headers = headers, libs = libs, defines = defines))
 
 def link_options(files, always_link = False):
     """Returns the options that link shared libraries where they lie.
@@ -70,7 +69,7 @@ def _prefix_repository_impl(ctx):
             name = repr(spec["name"]),
             hdrs = patterns,
             defines = spec["defines"],
-            linkopts = link_options(files, spec["always_link"]),
+            linkopts = link_options(files),
         )
     for program in ctx.attr.programs:
         ctx.symlink(prefix.get_child("bin", program), program)

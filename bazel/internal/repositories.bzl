@@ -52,7 +52,7 @@ def declare_repositories(declare, libtorch):
     declare(prefix_repository, name = "libjpeg", libraries = [library("libjpeg", ["turbojpeg.h"], ["turbojpeg"])])
     declare(prefix_repository, name = "libpng", libraries = [library("libpng", ["png.h", "pngconf.h", "pnglibconf.h"], ["png16"])])
     declare(prefix_repository, name = "llvm", programs = ["clang-tidy"])
-    declare(prefix_repository, name = "mimalloc", libraries = [library("mimalloc", [], ["mimalloc"], always_link = True)])
+    declare(prefix_repository, name = "mimalloc", libraries = [library("mimalloc", ["mimalloc.h"], ["mimalloc"])])
     declare(prefix_repository, name = "nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
     declare(prefix_repository, name = "sentencepiece", libraries = [
         library("sentencepiece", ["sentencepiece_processor.h", "sentencepiece_trainer.h"], ["sentencepiece_train", "sentencepiece"]),

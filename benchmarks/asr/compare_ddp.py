@@ -1,79 +1,19 @@
-"""Times a Conformer step on two processes of Tutti and on two of PyTorch DDP over Gloo, in pairs.
-
-Both jobs stay alive and take turns. A rank first prints its parameter count. Then, for each number
-on its standard input, it takes that many steps and prints the number back.
-"""
+"""Times a Conformer step on two processes of Tutti and on two of PyTorch DDP over Gloo, in pairs."""
 
 import argparse
 import contextlib
-import os
-import socket
 import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 
+from benchmarks.yardstick.jobs import Job, quartiles, take_turns
+
 RANKS = 2
-STEPS_IN_A_TURN = 2
-
-
-class Job:
-    """Two ranks of one thread each, which talk over the loopback interface."""
-
-    def __init__(self, command: list[str]) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        shared = os.environ | {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(port),
-            "GLOO_SOCKET_IFNAME": "lo",
-            "WORLD_SIZE": str(RANKS),
-            "LOCAL_WORLD_SIZE": str(RANKS),
-            "OMP_NUM_THREADS": "1",
-        }
-        self.ranks = [
-            subprocess.Popen(
-                command,
-                env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            for rank in range(RANKS)
-        ]
-
-    def answer(self) -> int:
-        """Waits for a number from every rank. Gloo prints other lines."""
-        for rank in self.ranks:
-            assert rank.stdout
-            line = next((line for line in rank.stdout if line.strip().isdigit()), None)
-            if line is None:
-                sys.exit(f"a rank ended with status {rank.wait()}: {rank.args!r}")
-        assert line
-        return int(line)
-
-    def seconds_per_step(self, steps: int = STEPS_IN_A_TURN) -> float:
-        start = time.perf_counter()
-        for rank in self.ranks:
-            print(steps, file=rank.stdin, flush=True)
-        self.answer()
-        return (time.perf_counter() - start) / steps
-
-    def close(self) -> None:
-        for rank in self.ranks:
-            rank.kill()
-        for rank in self.ranks:
-            rank.wait()
 
 
 def compare(title: str, baseline: Job, contender: Job, pairs: int) -> None:
-    times: list[list[float]] = [[], []]
-    for pair in range(pairs):
-        for side in (pair % 2, 1 - pair % 2):
-            times[side].append((baseline, contender)[side].seconds_per_step())
-    low, median, high = statistics.quantiles([a / b for a, b in zip(*times, strict=True)], n=4)
+    times = take_turns([baseline, contender], steps=2, rounds=pairs)
+    low, median, high = quartiles(*times)
     before, after = (1000 * statistics.median(side) for side in times)
     print(f"{title}: {median:.2f}x ({low:.2f} to {high:.2f}); {after:.0f} ms against {before:.0f}")
 
@@ -88,13 +28,13 @@ def main() -> None:
     sizes = [f"--rows={args.rows // RANKS}", f"--frames={args.frames}"]
     peer = [sys.executable, str(Path(__file__).with_name("ddp_rank.py"))]
     with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(contextlib.closing(Job([args.rank_program, *sizes])))
+        ours = stack.enter_context(contextlib.closing(Job([args.rank_program, *sizes], RANKS)))
         parameters = ours.answer()
-        ddp = stack.enter_context(contextlib.closing(Job([*peer, *sizes])))
+        ddp = stack.enter_context(contextlib.closing(Job([*peer, *sizes], RANKS)))
         if ddp.answer() != parameters:
             sys.exit("the two models differ in size")
         like_ddp = [args.rank_program, *sizes, "--per_shard"]
-        per_shard = stack.enter_context(contextlib.closing(Job(like_ddp)))
+        per_shard = stack.enter_context(contextlib.closing(Job(like_ddp, RANKS)))
         per_shard.answer()
         for job in (ours, per_shard, ddp):
             job.seconds_per_step(5)

@@ -1,4 +1,4 @@
-// One rank of Tutti's side in compare_ddp.py, which describes the protocol.
+// One rank of Tutti's side in compare_ddp.py. benchmarks/yardstick/jobs.py has the protocol.
 
 #include <absl/flags/flag.h>
 

@@ -8,3 +8,15 @@ tutti_binary(
         "@google_benchmark//:benchmark",
     ],
 )
+
+tutti_binary(
+    name = "traffic",
+    srcs = ["traffic_benchmark.cc"],
+    deps = [
+        "//benchmarks:paired",
+        "//device:sim",
+        "//dp",
+        "//train:allocator",
+        "@google_benchmark//:benchmark",
+    ],
+)

@@ -1,6 +1,7 @@
 #include "tutti/kernels/internal/image_planes.h"
 
 #include <cmath>
+#include <utility>
 
 #include "tutti/kernels/internal/highway_targets.h"
 #include "tutti/kernels/internal/product_tiles.h"
@@ -12,6 +13,12 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::kernels::internal::HWY_NAMESPACE {
+
+// Starts to fetch a line into the second cache. The convolutions call it as they go, so that the
+// next stage or image finds its memory there.
+HWY_INLINE void prefetch(const float* line) {
+  __builtin_prefetch(line, /*write=*/0, /*locality=*/2);
+}
 
 // One thread's scratch space, and the stages that forward and backward share.
 struct Filtering {
@@ -61,10 +68,22 @@ struct Filtering {
     }
   }
 
-  void convolve_plane(int64_t c) const {
+  // How far the next image's input and output are from this one's; for the last image, 0.
+  std::pair<int64_t, int64_t> ahead(int64_t image) const {
+    if (image + 1 == job.images) return {0, 0};
+    return {input(image + 1) - input(image), output(image + 1) - output(image)};
+  }
+
+  void convolve_plane(int64_t image, int64_t c) const {
+    const float* x = input(image) + ahead(image).first + c;
+    const float* y = output(image) + std::min(c, job.out_channels - 1);
     correlate<8>(plane.get(), layout.centres, layout.taps, weights.get() + c, padded,
-                 [to = filtered.get() + c, stride = padded](int64_t n, Vector sum)
-                     HWY_ATTR { hn::Store(sum, kD, to + n * stride); });
+                 [=, to = filtered.get() + c, stride = padded, inputs = job.channels,
+                  outputs = job.out_channels](int64_t n, Vector sum) HWY_ATTR {
+                   hn::Store(sum, kD, to + n * stride);
+                   prefetch(x + n * inputs);
+                   prefetch(y + n * outputs);
+                 });
   }
 
   const ImageJob job;
@@ -129,7 +148,7 @@ void filter_forward(const ImageJob& job, float* moments, std::atomic<int64_t>& n
     float* y = f.output(image);
     for (int64_t c = 0; c < job.channels; c += kLanes) {
       f.fill_plane(image, c);
-      job.filter == Filter::kSeparable ? f.convolve_plane(c) : pool_plane(f, c, y);
+      job.filter == Filter::kSeparable ? f.convolve_plane(image, c) : pool_plane(f, c, y);
     }
     if (job.filter == Filter::kSeparable) {
       multiply({.rows = f.pixels,
@@ -209,7 +228,7 @@ class Differentiating : Filtering {
               .out_stride = padded});
     for (int64_t c = 0; c < channels; c += kLanes) {
       fill_plane(image, c);
-      if (g_.pointwise != nullptr) convolve_plane(c);
+      if (g_.pointwise != nullptr) convolve_plane(image, c);
       if (g_.depthwise != nullptr) {
         correlate<9>(plane.get(), layout.taps, layout.centres, slopes_.get() + c, padded,
                      [&](int64_t t, Vector sum)
@@ -240,6 +259,12 @@ class Differentiating : Filtering {
     const float *x = input(image) + c, *active = plane.get();
     const int32_t* places = layout.inputs.data();
     float* to = dx(image) + c;
+    const int64_t next_input = ahead(image).first;
+    // With a stride there are fewer outputs than inputs.
+    const int64_t next_output =
+        output(image) - job.y + ahead(image).second + std::min(c, job.out_channels - 1);
+    const float *y = job.y + next_output, *dy = g_.dy + next_output;
+    const int64_t outputs = job.out_channels, count = pixels;
     Vector by_scale = hn::Zero(kD), by_shift = hn::Zero(kD);
     correlate<8>(spread, layout.inputs, layout.mirrored_taps, weights.get() + c, padded,
                  [&](int64_t n, Vector sum) HWY_ATTR {
@@ -248,6 +273,11 @@ class Differentiating : Filtering {
                    by_scale = hn::MulAdd(sum, load(x + n * channels, left), by_scale);
                    by_shift = hn::Add(by_shift, sum);
                    store(hn::Mul(sum, factor), to + n * channels, left);
+                   prefetch(x + next_input + n * channels);
+                   prefetch(to + next_input + n * channels);
+                   if (n >= count) return;
+                   prefetch(y + n * outputs);
+                   prefetch(dy + n * outputs);
                  });
     if (g_.scale == nullptr) return;
     add_to(by_scale, g_.scale + part * channels + c, left);

@@ -1,0 +1,34 @@
+#include "tutti/train/allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/alignment.h>
+#include <mimalloc.h>
+
+#include <cstddef>
+
+namespace tutti::train {
+namespace {
+
+class Mimalloc final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = bytes == 0 ? nullptr : mi_malloc_aligned(bytes, c10::gAlignment);
+    TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr || bytes == 0,
+                     "out of memory: cannot allocate ", bytes, " bytes");
+    return {data, data, mi_free, c10::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return mi_free; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+}  // namespace
+
+void use_mimalloc() {
+  // Tensors with static lifetime may outlive any object of ours.
+  static auto* const allocator = new Mimalloc;
+  c10::SetCPUAllocator(allocator, /*priority=*/1);
+}
+
+}  // namespace tutti::train
