@@ -28,7 +28,10 @@ tutti_script_test(
 
 tutti_test(
     name = "guide_test",
-    deps = ["//dp"],
+    deps = [
+        "//dp",
+        "//nas",
+    ],
 )
 
 tutti_script_test(
@@ -38,6 +41,7 @@ tutti_script_test(
         "guide_test.cc",
         "//:README.md",
         "//docs:dp.md",
+        "//docs:nas.md",
         "//docs:processes.md",
     ],
 )

@@ -4,7 +4,7 @@ set -euo pipefail
 
 compiled=$(tr -d ' \n' <examples/guide_test.cc)
 status=0
-for page in README.md docs/dp.md docs/processes.md; do
+for page in README.md docs/dp.md docs/nas.md docs/processes.md; do
   blocks=$(awk '/^```cpp$/ { inside = 1; next }
                 /^```$/ && inside { inside = 0; print "" }
                 inside && !/^#include/ { gsub(/ /, ""); printf "%s", $0 }' "$page")

@@ -16,7 +16,9 @@
 #include "tutti/dp/transfer/scatter.h"
 #include "tutti/dp/verify.h"
 
-// The code blocks of the README and of the guides to dp. docs_test.sh checks that each is here.
+// The code blocks of the README and of the guides to dp and nas. docs_test.sh checks that each is
+// here.#include "tutti/nas/supernet.h"
+
 namespace {
 
 namespace dp = tutti::dp;
@@ -190,6 +192,28 @@ TEST_F(Guide, Processes) {
 
   const auto& state = *optimizer.state().begin()->second;
   EXPECT_EQ(dynamic_cast<const torch::optim::AdamWParamState&>(state).step(), 9);
+}
+
+TEST(Guide, SearchesOverReplicas) {
+  namespace nas = tutti::nas;
+  const nas::SearchSpace space{.nodes = 1};
+  const nas::SupernetOptions options{.space = space, .shape = {.channels = 2, .cells = 3}};
+  const torch::Tensor images = torch::randn({5, 3, 8, 8});
+  dp::DataParallel parallel([&] { return nas::Supernet(options); }, tutti::device::select("auto"));
+
+  // A rollout batch of 4: image i uses architecture i mod 4, on any number of replicas.
+  const torch::Tensor logits = torch::randn({2, space.edges(), 4, 8}, torch::requires_grad());
+  const nas::Architecture architecture{{logits[0].softmax(-1)}, {logits[1].softmax(-1)}};
+  torch::Tensor y =
+      parallel.forward(images, dp::shared(architecture), torch::arange(images.size(0)),
+                       /*detach_arch=*/false);
+
+  // A discrete candidate runs only its own operations.
+  const nas::Genotype genotype = nas::derive(space, architecture);
+  torch::Tensor z = parallel.forward(images, dp::shared(genotype));
+  y.square().sum().backward();
+  EXPECT_TRUE(logits.grad().any().item<bool>());
+  EXPECT_EQ(z.sizes(), y.sizes());
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ tutti_library(
         "internal/product_tiles.h",
         "internal/softmax_rows.h",
     ],
+    # It moves the test for a partial vector out of the loops.
+    copts = ["-O3"],
     torch = False,
     visibility = ["//visibility:private"],
     deps = [

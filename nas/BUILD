@@ -59,6 +59,7 @@ tutti_library(
         "//train:files",
         "//train:json",
         "//train:model_folder",
+        "//train:text",
         "@abseil//:strings",
     ],
 )
@@ -147,10 +148,7 @@ tutti_test(
         "internal/search_test.cc",
         "supernet_test.cc",
     ],
-    data = glob(
-        ["testdata/**"],
-        allow_empty = True,
-    ),
+    data = glob(["testdata/**"]),
     gpu = True,
     multi_gpu = True,
     deps = [
@@ -195,3 +193,19 @@ tutti_library(
         "programs_test",
     ]
 ]
+
+tutti_script_test(
+    name = "fashion_mnist_test",
+    timeout = "eternal",
+    src = "testing/fashion_mnist_test.sh",
+    data = [
+        ":search",
+        ":train",
+        "//tests/support:programs.sh",
+    ],
+    tags = [
+        "cpu:2",
+        "data",
+        "manual",
+    ],
+)

@@ -108,8 +108,11 @@ TEST(Supernet, TheKernelsGiveWhatFloat64Does) {
   const Tensor expected = take_gradients(architecture);
   fast->forward(images.to(torch::kFloat), architecture, {}, false).sin().sum().backward();
   EXPECT_TRUE(close(take_gradients(architecture), expected, 1e-3));
-  fast->to(torch::kDouble);
-  EXPECT_TRUE(testing::same_gradients(*fast, *exact, 1e-3));
+  const auto others = exact->named_parameters();
+  for (const auto& item : fast->named_parameters()) {
+    EXPECT_TRUE(close(item.value().grad().to(torch::kDouble), others[item.key()].grad(), 1e-3))
+        << item.key();
+  }
 }
 
 TEST(Supernet, DetachesTheArchitectureByDefault) {
@@ -168,8 +171,10 @@ TEST(Supernet, SaysWhatIsWrong) {
               says("[14, 8]", "[5, 8]", "dp::shared"));
   EXPECT_THAT(error_of([&] { net->forward(images, darts_v2()); }), says("2 nodes"));
   EXPECT_THAT(error_of([&] { net->forward(images[0], rollout); }), says("[B, 2, H, W]"));
-  EXPECT_THAT(error_of([] { Supernet({.partial_channels = 3}); }), says("partial_channels", "16"));
-  EXPECT_THAT(error_of([] { Supernet({.shape = {.cells = 2}}); }), says("cells is 2"));
+  EXPECT_THAT(error_of([] { Supernet(SupernetOptions{.partial_channels = 3}); }),
+              says("partial_channels", "16"));
+  EXPECT_THAT(error_of([] { Supernet(SupernetOptions{.shape = {.cells = 2}}); }),
+              says("cells is 2"));
   dp::DataParallel parallel([] { return make_supernet(small_options()); }, device::select("2xcpu"));
   EXPECT_THAT(error_of([&] { parallel.forward(images, dp::shared(rollout)); }),
               says("torch::arange(B)"));

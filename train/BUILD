@@ -90,6 +90,17 @@ tutti_library(
 )
 
 tutti_library(
+    name = "text",
+    srcs = ["text.cc"],
+    hdrs = ["text.h"],
+    implementation_deps = [
+        "@abseil//:strings",
+        "@icu//:common",
+    ],
+    torch = False,
+)
+
+tutti_library(
     name = "schedule",
     hdrs = ["schedule.h"],
     torch = False,

@@ -26,6 +26,8 @@ class Mimalloc final : public c10::Allocator {
 }  // namespace
 
 void use_mimalloc() {
+  // By default it returns memory after a second, which is less than some steps take.
+  mi_option_set_default(mi_option_purge_delay, 10'000);
   // Tensors with static lifetime may outlive any object of ours.
   static auto* const allocator = new Mimalloc;
   c10::SetCPUAllocator(allocator, /*priority=*/1);

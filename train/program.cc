@@ -81,7 +81,7 @@ int run_main(int argc, char** argv, std::string_view usage,
   absl::SetProgramUsageMessage(usage);
   const std::vector<char*> positional = absl::ParseCommandLine(argc, argv);
   start_logging();
-  if (!std::getenv("NOMI")) use_mimalloc();
+  use_mimalloc();
   // Past a limit on file size, a write should fail as it does on a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   try {

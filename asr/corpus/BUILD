@@ -25,8 +25,8 @@ tutti_library(
         "//asr:text",
         "//train:files",
         "//train:json",
+        "//train:text",
         "@abseil//:strings",
-        "@icu//:common",
     ],
 )
 

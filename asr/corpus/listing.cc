@@ -6,7 +6,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <unicode/unistr.h>
 
 #include <cmath>
 #include <cstddef>
@@ -15,6 +14,7 @@
 
 #include "tutti/asr/internal/text.h"
 #include "tutti/train/files.h"
+#include "tutti/train/text.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -30,17 +30,7 @@ constexpr size_t kMaxPathBytes = 4096;
 Listing::Listing(const fs::path& path)
     : path_(path),
       name_(std::make_shared<const std::string>(path)),
-      text_(train::read_file(path, kMaxFileBytes)) {
-  // Windows PowerShell and Excel's "Unicode text" write UTF-16.
-  if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF")) {
-    const icu::UnicodeString wide(text_.data(), static_cast<int32_t>(text_.size()), "UTF-16");
-    text_.clear();
-    wide.toUTF8String(text_);
-  }
-  // Files that were joined have a byte order mark in the middle.
-  text_ = absl::StrReplaceAll(
-      text_, {{"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}, {"\xEF\xBB\xBF", ""}});
-}
+      text_(train::plain_text(train::read_file(path, kMaxFileBytes))) {}
 
 void Listing::for_each_line(
     BadLines& bad, const std::function<void(std::string_view, const Origin&)>& parse) const {

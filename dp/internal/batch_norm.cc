@@ -167,8 +167,10 @@ Moments joint_moments(int64_t count, const at::Tensor& mean, const at::Tensor& s
   };
   Moments moments;
   if (current_scope && current_scope->rule() == BatchNorm::kWholeBatch) {
-    const auto summary = differentiable_summary(count, mean.flatten(), squares.flatten());
-    moments = pool(all_gather_as(current_scope->identify(layer(0)).c_str(), summary));
+    const auto row = at::cat(
+        {at::full({1, 1}, count, mean.options()), mean.reshape({1, -1}), squares.reshape({1, -1})},
+        1);
+    moments = pool_means(all_gather_as(current_scope->identify(layer(0)).c_str(), row));
   } else {
     moments = {.count = at::full({1}, count, mean.options()),
                .mean = mean.flatten(),

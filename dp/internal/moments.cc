@@ -51,16 +51,6 @@ at::Tensor summary_of(int64_t count, const at::Tensor& mean, const at::Tensor& s
       .unsqueeze(0);
 }
 
-at::Tensor differentiable_summary(int64_t count, const at::Tensor& mean,
-                                  const at::Tensor& squares) {
-  // A centre counts as a constant, so the mean's gradient flows through its distance from it.
-  const auto centre = mean.detach();
-  const auto distance = mean - centre;
-  const auto sum = distance * count;
-  return at::cat({at::full({1}, count, mean.options()), centre, sum, squares + sum * distance})
-      .unsqueeze(0);
-}
-
 Moments pool(const at::Tensor& summaries) {
   const int64_t channels = summaries.size(1) / 3;
   const auto parts = summaries.split_with_sizes({1, channels, channels, channels}, 1);
@@ -77,6 +67,17 @@ Moments pool(const at::Tensor& summaries) {
   return {.count = count,
           .mean = centre + drift,
           .variance = (squares.sum(0) * inverse - drift * drift).clamp_min(0)};
+}
+
+Moments pool_means(const at::Tensor& rows) {
+  const int64_t channels = rows.size(1) / 2;
+  const auto parts = rows.split_with_sizes({1, channels, channels}, 1);
+  const auto counts = parts[0].detach();
+  const auto count = counts.sum(0);
+  const auto divisor = count.clamp_min(1);
+  const auto mean = (parts[1] * (counts / divisor)).sum(0);
+  const auto offsets = parts[1] - mean;
+  return {count, mean, at::addcmul(parts[2], counts * offsets, offsets).sum(0) / divisor};
 }
 
 void update_running(const Moments& moments, double momentum, const at::Tensor& running_mean,

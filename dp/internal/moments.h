@@ -37,11 +37,11 @@ class Centred {
 // The summary of `count` values with this mean and sum of squared deviations.
 at::Tensor summary_of(int64_t count, const at::Tensor& mean, const at::Tensor& squares);
 
-// The same, through which gradients reach both.
-at::Tensor differentiable_summary(int64_t count, const at::Tensor& mean, const at::Tensor& squares);
-
 // The moments of all the values behind summaries [shards, 1 + 3C]. Differentiable.
 Moments pool(const at::Tensor& summaries);
+
+// The same from rows of 1 + 2C: a count, the mean, and the summed squared deviations from it.
+Moments pool_means(const at::Tensor& rows);
 
 // Moves running statistics as BatchNorm does, or not at all if the count is zero.
 void update_running(const Moments& moments, double momentum, const at::Tensor& running_mean,

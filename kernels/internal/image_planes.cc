@@ -1,5 +1,6 @@
 #include "tutti/kernels/internal/image_planes.h"
 
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -53,16 +54,27 @@ struct Filtering {
     return job.scale != nullptr ? load(job.scale + c, job.channels - c) : hn::Set(kD, 1);
   }
 
+  Vector shift(int64_t c) const {
+    return job.shift != nullptr ? load(job.shift + c, job.channels - c) : hn::Zero(kD);
+  }
+
+  // A copy of a known size stays in registers.
+  std::array<int32_t, 9> pool_taps() const {
+    std::array<int32_t, 9> copy{};
+    std::copy_n(layout.taps.begin(), copy.size(), copy.begin());
+    return copy;
+  }
+
   // Copies the channels from `c` on to the plane; for a convolution through its ReLU.
   void fill_plane(int64_t image, int64_t c) const {
     const int64_t channels = job.channels;
     const Vector factor = scale(c);
-    const Vector shift = job.shift != nullptr ? load(job.shift + c, channels - c) : hn::Zero(kD);
+    const Vector offset = shift(c);
     const Vector least = hn::Set(kD, job.filter == Filter::kSeparable ? 0 : -HUGE_VALF);
     const float* from = input(image) + c;
     float* to = plane.get();
     for (const int32_t place : layout.inputs) {
-      const Vector x = hn::MulAdd(load(from, channels - c), factor, shift);
+      const Vector x = hn::MulAdd(load(from, channels - c), factor, offset);
       hn::Store(hn::IfThenZeroElse(hn::Lt(x, least), x), kD, to + place);
       from += channels;
     }
@@ -105,10 +117,11 @@ void pool_plane(const Filtering& f, int64_t c, float* y) {
                                 channels - c);
                         });
   }
+  const auto taps = f.pool_taps();
   for (const int32_t centre : f.layout.centres) {
     Vector most = hn::Load(kD, plane + centre);
     auto broken = hn::IsNaN(most);
-    for (const int32_t tap : f.layout.taps) {
+    for (const int32_t tap : taps) {
       const Vector x = hn::Load(kD, plane + centre + tap);
       most = hn::Max(most, x);
       broken = hn::Or(broken, hn::IsNaN(x));
@@ -172,7 +185,8 @@ class Differentiating : Filtering {
         slopes_(buffer(pixels * padded)),
         whole_(buffer(pixels * job.out_channels)),
         spread_(layout.plane(0)),
-        tap_sums_(buffer(taps * padded)) {
+        tap_sums_(buffer(taps * padded)),
+        phases_(phases_of(job, layout, weights.get(), padded)) {
     std::fill_n(slopes_.get(), pixels * padded, 0.0F);
   }
 
@@ -227,7 +241,7 @@ class Differentiating : Filtering {
               .out = slopes_.get(),
               .out_stride = padded});
     for (int64_t c = 0; c < channels; c += kLanes) {
-      fill_plane(image, c);
+      if (g_.pointwise != nullptr || g_.depthwise != nullptr) fill_plane(image, c);
       if (g_.pointwise != nullptr) convolve_plane(image, c);
       if (g_.depthwise != nullptr) {
         correlate<9>(plane.get(), layout.taps, layout.centres, slopes_.get() + c, padded,
@@ -255,30 +269,31 @@ class Differentiating : Filtering {
       hn::Store(hn::Load(kD, slope), kD, spread + centre);
       slope += stride;
     }
-    const Vector factor = scale(c);
-    const float *x = input(image) + c, *active = plane.get();
-    const int32_t* places = layout.inputs.data();
+    const Vector factor = scale(c), offset = shift(c);
+    const float* x = input(image) + c;
     float* to = dx(image) + c;
     const int64_t next_input = ahead(image).first;
-    // With a stride there are fewer outputs than inputs.
     const int64_t next_output =
         output(image) - job.y + ahead(image).second + std::min(c, job.out_channels - 1);
     const float *y = job.y + next_output, *dy = g_.dy + next_output;
-    const int64_t outputs = job.out_channels, count = pixels;
+    const int64_t outputs = job.out_channels;
     Vector by_scale = hn::Zero(kD), by_shift = hn::Zero(kD);
-    correlate<8>(spread, layout.inputs, layout.mirrored_taps, weights.get() + c, padded,
-                 [&](int64_t n, Vector sum) HWY_ATTR {
-                   sum = hn::IfThenZeroElse(hn::Le(hn::Load(kD, active + places[n]), hn::Zero(kD)),
-                                            sum);
-                   by_scale = hn::MulAdd(sum, load(x + n * channels, left), by_scale);
-                   by_shift = hn::Add(by_shift, sum);
-                   store(hn::Mul(sum, factor), to + n * channels, left);
-                   prefetch(x + next_input + n * channels);
-                   prefetch(to + next_input + n * channels);
-                   if (n >= count) return;
-                   prefetch(y + n * outputs);
-                   prefetch(dy + n * outputs);
-                 });
+    for (const Phase& phase : phases_) {
+      correlate<8>(spread, phase.places, phase.taps, phase.weights.get() + c, padded,
+                   [&, numbers = phase.pixels.data()](int64_t i, Vector sum) HWY_ATTR {
+                     const int64_t at = numbers[i] * channels;
+                     const Vector value = load(x + at, left);
+                     sum = hn::IfThenZeroElse(
+                         hn::Le(hn::MulAdd(value, factor, offset), hn::Zero(kD)), sum);
+                     by_scale = hn::MulAdd(sum, value, by_scale);
+                     by_shift = hn::Add(by_shift, sum);
+                     store(hn::Mul(sum, factor), to + at, left);
+                     prefetch(x + next_input + at);
+                     prefetch(to + next_input + at);
+                     prefetch(y + i * outputs);
+                     prefetch(dy + i * outputs);
+                   });
+    }
     if (g_.scale == nullptr) return;
     add_to(by_scale, g_.scale + part * channels + c, left);
     add_to(by_shift, g_.shift + part * channels + c, left);
@@ -290,9 +305,11 @@ class Differentiating : Filtering {
       hn::Store(hn::Mul(load(dy + n * channels + c, channels - c), hn::Set(kD, shares[n])), kD,
                 &spread_[layout.centres[n]]);
     }
-    correlate<8>(spread_.get(), layout.inputs, layout.mirrored_taps, weights.get(), 0,
-                 [=, to = dx(image) + c](int64_t n, Vector sum)
-                     HWY_ATTR { store(sum, to + n * channels, channels - c); });
+    for (const Phase& phase : phases_) {
+      correlate<8>(spread_.get(), phase.places, phase.taps, weights.get(), 0,
+                   [=, to = dx(image) + c, numbers = phase.pixels.data()](int64_t i, Vector sum)
+                       HWY_ATTR { store(sum, to + numbers[i] * channels, channels - c); });
+    }
   }
 
   // As in ATen, the first of equal maxima takes the gradient.
@@ -302,10 +319,11 @@ class Differentiating : Filtering {
     const float *x = plane.get(), *y = output(image);
     float* sums = spread_.get();
     int64_t at = c;
+    const auto window = pool_taps();
     for (const int32_t centre : layout.centres) {
       const Vector most = load(y + at, channels - c);
       Vector rest = load(dy + at, channels - c);
-      for (const int32_t tap : layout.taps) {
+      for (const int32_t tap : window) {
         const auto wins = hn::Eq(hn::Load(kD, x + centre + tap), most);
         add_to(hn::IfThenElseZero(wins, rest), sums + centre + tap, kLanes);
         rest = hn::IfThenZeroElse(wins, rest);
@@ -325,6 +343,7 @@ class Differentiating : Filtering {
   const Buffer whole_;
   const Buffer spread_;  // A plane of gradients at the windows' centres.
   const Buffer tap_sums_;
+  const std::vector<Phase> phases_;
 };
 
 void filter_backward(const ImageJob& job, const ImageGradients& gradients,

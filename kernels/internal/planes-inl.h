@@ -43,7 +43,6 @@ struct Layout {
     centres = grid(window.outputs(job.height), window.outputs(job.width), margin + window.offset,
                    window.stride);
     taps = grid(window.size, window.size, -window.reach(), window.dilation);
-    mirrored_taps = grid(window.size, window.size, window.reach(), -window.dilation);
   }
 
   Buffer plane(float margin) const {
@@ -57,8 +56,45 @@ struct Layout {
   Offsets centres;
   // From a centre.
   Offsets taps;
-  Offsets mirrored_taps;
 };
+
+// Input pixels that the same taps reach. With a stride of 2 there are four kinds, and each meets
+// only a quarter of the taps.
+struct Phase {
+  Offsets pixels;  // Their numbers.
+  Offsets places;
+  Offsets taps;  // From such a pixel back to the windows' centres.
+  Buffer weights;
+};
+
+// `weights` is [taps, padded].
+inline std::vector<Phase> phases_of(const ImageJob& job, const Layout& layout, const float* weights,
+                                    int64_t padded) {
+  const Window& window = job.window;
+  std::vector<Phase> phases(window.stride * window.stride);
+  for (int64_t kind = 0; kind < std::ssize(phases); ++kind) {
+    Phase& phase = phases[kind];
+    const int64_t row = kind / window.stride, column = kind % window.stride;
+    phase.pixels.reserve(layout.centres.size());
+    phase.places.reserve(layout.centres.size());
+    for (int64_t y = row; y < job.height; y += window.stride) {
+      for (int64_t x = column; x < job.width; x += window.stride) {
+        phase.pixels.push_back(y * job.width + x);
+        phase.places.push_back(layout.inputs[y * job.width + x]);
+      }
+    }
+    const auto meets = [&](int64_t pixel, int64_t tap) {
+      return (pixel - window.offset + window.reach() - tap * window.dilation) % window.stride == 0;
+    };
+    phase.weights = buffer(layout.taps.size() * padded);
+    for (int64_t t = 0; t < std::ssize(layout.taps); ++t) {
+      if (!meets(row, t / window.size) || !meets(column, t % window.size)) continue;
+      std::copy_n(weights + t * padded, padded, &phase.weights[phase.taps.size() * padded]);
+      phase.taps.push_back(-layout.taps[t]);
+    }
+  }
+  return phases;
+}
 
 // Calls `take(i, sum over j of plane[outer[i] + inner[j]] * factors[j * stride])`. With pixels
 // outside and taps inside it convolves; the other way round it gives the taps' gradients.

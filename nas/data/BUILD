@@ -31,6 +31,7 @@ tutti_library(
         "//train:json",
         "//train:logging",
         "//train:random",
+        "//train:text",
         "@abseil//:strings",
         "@libjpeg",
         "@libpng",

@@ -2,13 +2,13 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
 #include <stdexcept>
 #include <string>
 
 #include "tutti/nas/data/formats.h"
 #include "tutti/train/files.h"
+#include "tutti/train/text.h"
 
 // A record has its label (CIFAR-100: a coarse one, then the fine one), and then three planes of
 // 32x32.
@@ -25,16 +25,14 @@ struct CifarLayout {
 
 std::vector<std::string> class_names(const CifarLayout& layout) {
   if (!std::filesystem::exists(layout.names)) return numbered_classes(layout.classes);
-  const std::string text = train::read_file(layout.names, 1 << 20);
+  const std::string text = train::plain_text(train::read_file(layout.names, 1 << 20));
   std::vector<std::string> names;
-  for (const std::string_view line :
-       absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"), absl::ByAnyChar("\r\n"),
-                      absl::SkipWhitespace())) {
+  for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
     names.emplace_back(absl::StripAsciiWhitespace(line));
   }
-  if (std::ssize(names) == layout.classes && text.find('\0') == std::string::npos) return names;
-  throw std::runtime_error(absl::StrCat(layout.names.string(), " must name ", layout.classes,
-                                        " classes, one a line, in UTF-8"));
+  if (std::ssize(names) == layout.classes) return names;
+  throw std::runtime_error(
+      absl::StrCat(layout.names.string(), " must name ", layout.classes, " classes, one a line"));
 }
 
 ImageSet read_records(const CifarLayout& layout, const std::vector<std::filesystem::path>& files) {

@@ -105,12 +105,14 @@ class PythonReader {
   }
 
   void skip_space() {
-    do {
+    while (true) {
       rest_ = absl::StripLeadingAsciiWhitespace(rest_);
-      if (rest_.starts_with('#'))
-        rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size() - 1));
-    } while (absl::ConsumePrefix(&rest_, "\u00a0") || absl::ConsumePrefix(&rest_, "\n") ||
-             absl::ConsumePrefix(&rest_, "\r"));
+      if (rest_.starts_with('#')) {
+        rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size()));
+      } else if (!absl::ConsumePrefix(&rest_, "\u00a0")) {
+        return;
+      }
+    }
   }
 
   std::string_view text_;

@@ -1,9 +1,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/strip.h>
 
-#include <cstddef>
 #include <stdexcept>
 #include <string>
 
@@ -13,6 +11,7 @@
 #include "tutti/train/files.h"
 #include "tutti/train/json_fields.h"
 #include "tutti/train/model_folder.h"
+#include "tutti/train/text.h"
 
 namespace tutti::nas {
 namespace {
@@ -52,18 +51,6 @@ std::pair<std::string, std::string> spell(const CellGenotype& cell, std::string_
   return {absl::StrJoin(cell.inputs, ", ", input), absl::StrJoin(cell.concat, ", ")};
 }
 
-// A genotype is ASCII, so of UTF-16, which PowerShell's redirection writes, one byte in two will
-// do.
-std::string narrowed(std::string_view text) {
-  absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
-  const bool little = absl::ConsumePrefix(&text, "\xFF\xFE");
-  if (!little && !absl::ConsumePrefix(&text, "\xFE\xFF")) return std::string(text);
-  std::string narrow;
-  for (size_t i = 0; i + 1 < text.size(); i += 2)
-    narrow += text[i + little] == 0 ? text[i + !little] : '?';
-  return narrow;
-}
-
 }  // namespace
 
 train::Json internal::genotype_to_json(const Genotype& genotype) {
@@ -93,7 +80,7 @@ std::string to_darts_text(const Genotype& genotype) {
 }
 
 Genotype parse_genotype(std::string_view text) {
-  const std::string plain = narrowed(text);
+  const std::string plain = train::plain_text(std::string(text));
   Genotype genotype;
   try {
     genotype = absl::StripLeadingAsciiWhitespace(plain).starts_with('{')

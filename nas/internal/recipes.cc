@@ -84,13 +84,13 @@ SearchRecipe search_preset(std::string_view name, Method method) {
   const bool demo = name == "demo";
   r.weights = {.shape = {.cells = demo ? 3 : 5, .stem_stride = 2},
                // A single path trains a twelfth of the operations in a step.
-               .epochs = (demo ? 6 : 8) * (r.is_single_path() ? 5 : 1),
+               .epochs = (demo ? 4 : 5) * (r.is_single_path() ? 5 : 1),
                .batch_size = demo ? 32 : 64,
-               .train_size = 10000,
+               .train_size = 8000,
                .schedule = {.peak = 0.05, .warmup = 0.05},
                .optimizer = kPaperSgd,
                .augmentation = {.shift = 2, .flip = true}};
-  // The logits have a thirtieth of the paper's steps.
+  // The logits have a seventieth of the paper's steps.
   r.arch_learning_rate = 3e-3;
   r.warmup_epochs = 1;
   return r;
@@ -109,11 +109,11 @@ TrainRecipe train_preset(std::string_view name) {
   }
   if (name != "small" && name != "demo") refuse_preset(name);
   return {.weights = {.shape = {.cells = 5, .stem_stride = 2},
-                      .epochs = 6,
-                      .batch_size = name == "demo" ? 32 : 64,
-                      .schedule = {.peak = 4e-3, .warmup = 0.1},
+                      .epochs = 3,
+                      .batch_size = name == "demo" ? 32 : 96,
+                      .schedule = {.peak = 5e-3, .warmup = 0.1},
                       .optimizer = {.weight_decay = 0.05, .beta2 = 0.99, .max_gradient_norm = 5},
-                      .augmentation = {.shift = 1, .flip = true, .cutout = 6}},
+                      .augmentation = {.shift = 1, .flip = true, .cutout = 4}},
           .drop_path = 0.05,
           .auxiliary_weight = 0.4};
 }
