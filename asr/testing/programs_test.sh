@@ -86,7 +86,7 @@ refuses 'absent/config.json' asr/transcribe --model=absent 'my data/one.wav'
 refuses 'bad.jsonl: ' asr/transcribe --model=one bad.jsonl
 refuses 'bad.jsonl, line 1: ' asr/evaluate --model=one --data=bad.jsonl
 refuses 'need --out' asr/transcribe --model=one --format=srt a.wav b.wav
-if run asr/train "${exact[@]}" --out=one --resume --seed=1; then fail "another seed was resumed"; fi
+if run asr/train "${drawn[@]}" --out=one --resume --seed=1; then fail "another seed was resumed"; fi
 has stderr '^error: .*has --seed 0, but this run has 1'
 if run asr/transcribe --model=one bad.jsonl 'my data/one.wav'; then fail "a bad file gave status 0"; fi
 has stderr '^error: bad.jsonl: '

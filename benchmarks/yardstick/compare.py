@@ -20,7 +20,13 @@ WORKER = str(Path(__file__).resolve().parents[2] / "bazel-bin/benchmarks/yardsti
 PEER = [sys.executable, "-m", "benchmarks.yardstick.peer"]
 SETUPS = {
     "conformer_step": ["eager", "ddp", "compile", "ddp+compile"],
-    "supernet_step": ["eager", "channels_last", "ddp", "ddp+channels_last", "compile+channels_last"],
+    "supernet_step": [
+        "eager",
+        "channels_last",
+        "ddp",
+        "ddp+channels_last",
+        "compile+channels_last",
+    ],
     "transducer_loss": ["eager"],
     "mel": ["eager", "by_clip", "compile"],
 }
@@ -36,7 +42,9 @@ def check_same_results(key: str) -> None:
                 sys.exit(f"{key}: the check that both sides compute the same has failed")
 
 
-def start_peer(key: str, setup: str, args: argparse.Namespace, stack: contextlib.ExitStack) -> Job | None:
+def start_peer(
+    key: str, setup: str, args: argparse.Namespace, stack: contextlib.ExitStack
+) -> Job | None:
     """Returns it warmed up, or None if torch.compile fails or takes too long."""
     ranks = args.cores if "ddp" in setup else 1
     job = Job([*PEER, key, f"--setup={setup}"], ranks, args.cores // ranks)
@@ -53,7 +61,9 @@ def start_peer(key: str, setup: str, args: argparse.Namespace, stack: contextlib
     return job
 
 
-def best_peer(key: str, ours: Job, args: argparse.Namespace, stack: contextlib.ExitStack) -> tuple[str, Job]:
+def best_peer(
+    key: str, ours: Job, args: argparse.Namespace, stack: contextlib.ExitStack
+) -> tuple[str, Job]:
     """Each set-up meets Tutti in a short trial, so that the machine's drift does not choose."""
     best: tuple[float, str, Job] | None = None
     for setup in SETUPS[key]:
@@ -63,7 +73,10 @@ def best_peer(key: str, ours: Job, args: argparse.Namespace, stack: contextlib.E
             continue
         theirs, mine = take_turns([job, ours], STEPS_IN_A_TURN[key], TRIAL_ROUNDS)
         ratio = quartiles(theirs, mine)[1]
-        print(f"  {setup}: {1000 * statistics.median(theirs):.0f} ms, {ratio:.2f}x, {job.peak_megabytes():.0f} MB", flush=True)
+        print(
+            f"  {setup}: {1000 * statistics.median(theirs):.0f} ms, {ratio:.2f}x, {job.peak_megabytes():.0f} MB",
+            flush=True,
+        )
         if best and best[0] <= ratio:
             job.close()
             continue
@@ -90,30 +103,56 @@ def measure(key: str, args: argparse.Namespace) -> dict[str, object]:
     times = 1000 * statistics.median(mine), 1000 * statistics.median(theirs)
     norm = ""
     if key.endswith("_step"):
-        norm = "; BatchNorm over the whole batch" + (", the peer's per shard" if "ddp" in setup else " in both")
+        norm = "; BatchNorm over the whole batch" + (
+            ", the peer's per shard" if "ddp" in setup else " in both"
+        )
     print(
         f"  {ratio:.2f}x (quartiles {low:.2f} to {high:.2f}, control {control:.2f}) against {setup}:"
         f" {times[0]:.1f} ms and {memory[0]:.0f} MB against {times[1]:.1f} ms and {memory[1]:.0f} MB{norm}",
         flush=True,
     )
-    return {"ratio": ratio, "quartiles": [low, high], "control": control, "peer": setup,
-            "ours_ms": times[0], "peer_ms": times[1], "ours_peak_mb": memory[0], "peer_peak_mb": memory[1]}
+    return {
+        "ratio": ratio,
+        "quartiles": [low, high],
+        "control": control,
+        "peer": setup,
+        "ours_ms": times[0],
+        "peer_ms": times[1],
+        "ours_peak_mb": memory[0],
+        "peer_peak_mb": memory[1],
+    }
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benchmarks/compare", description=__doc__)
-    parser.add_argument("keys", nargs="*", metavar="KEY", help=f"by default all: {', '.join(SETUPS)}")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="gets each ratio under its key, and the rest under 'details'")
+    parser.add_argument(
+        "keys", nargs="*", metavar="KEY", help=f"by default all: {', '.join(SETUPS)}"
+    )
+    parser.add_argument(
+        "--json",
+        type=Path,
+        metavar="FILE",
+        help="gets each ratio under its key, and the rest under 'details'",
+    )
     parser.add_argument("--rounds", type=int, default=40, help="40 by default")
-    parser.add_argument("--cores", type=int, default=2, choices=[1, 2, 4, 8, 16], help="2 by default")
-    parser.add_argument("--compile_seconds", type=float, default=600, help="what torch.compile may take for a workload, 600 by default; 0 leaves it out")
+    parser.add_argument(
+        "--cores", type=int, default=2, choices=[1, 2, 4, 8, 16], help="2 by default"
+    )
+    parser.add_argument(
+        "--compile_seconds",
+        type=float,
+        default=600,
+        help="what torch.compile may take for a workload, 600 by default; 0 leaves it out",
+    )
     args = parser.parse_args()
     if unknown := set(args.keys) - set(SETUPS):
         parser.error(f"there is no workload {min(unknown)!r}; there are {', '.join(SETUPS)}")
     if args.rounds < 2 or not args.compile_seconds >= 0:
         parser.error("--rounds must be at least 2, and --compile_seconds at least 0")
     if args.cores > len(os.sched_getaffinity(0)):
-        parser.error(f"--cores is {args.cores}, but this process may use only {len(os.sched_getaffinity(0))}")
+        parser.error(
+            f"--cores is {args.cores}, but this process may use only {len(os.sched_getaffinity(0))}"
+        )
     if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
         parser.error(f"cannot write {args.json}")
     return args

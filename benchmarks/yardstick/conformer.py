@@ -51,7 +51,9 @@ class Convolution(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(WIDTH)
         self.expand = nn.Linear(WIDTH, 2 * WIDTH)
-        self.depthwise = nn.Conv1d(WIDTH, WIDTH, KERNEL, padding=KERNEL // 2, groups=WIDTH, bias=False)
+        self.depthwise = nn.Conv1d(
+            WIDTH, WIDTH, KERNEL, padding=KERNEL // 2, groups=WIDTH, bias=False
+        )
         # PyTorch's SyncBatchNorm needs GPUs, so this side is spared the exchange of statistics.
         self.batch_norm = nn.BatchNorm1d(WIDTH)
         self.output = nn.Linear(WIDTH, WIDTH)

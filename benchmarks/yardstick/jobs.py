@@ -108,4 +108,6 @@ def take_turns(jobs: list[Job], steps: int, rounds: int) -> list[list[float]]:
 
 def quartiles(theirs: list[float], ours: list[float]) -> list[float]:
     """Of the rounds' ratios: above 1, ours is faster."""
-    return statistics.quantiles([a / b for a, b in zip(theirs, ours, strict=True)], n=4, method="inclusive")
+    return statistics.quantiles(
+        [a / b for a, b in zip(theirs, ours, strict=True)], n=4, method="inclusive"
+    )

@@ -22,7 +22,12 @@ class Separable(nn.Sequential):
         for i, stride in enumerate(strides):
             padding = size // 2 * dilation
             self.add_module(f"relu{i}", nn.ReLU())
-            self.add_module(f"depthwise{i}", nn.Conv2d(channels, channels, size, stride, padding, dilation, channels, bias=False))
+            self.add_module(
+                f"depthwise{i}",
+                nn.Conv2d(
+                    channels, channels, size, stride, padding, dilation, channels, bias=False
+                ),
+            )
             self.add_module(f"pointwise{i}", nn.Conv2d(channels, channels, 1, bias=False))
             self.add_module(f"norm{i}", norm(channels))
 
@@ -49,7 +54,9 @@ class MixedOp(nn.Module):
     def __init__(self, channels: int, stride: int) -> None:
         super().__init__()
         self.max_pool_3x3 = nn.Sequential(nn.MaxPool2d(3, stride, 1), norm(channels))
-        self.avg_pool_3x3 = nn.Sequential(nn.AvgPool2d(3, stride, 1, count_include_pad=False), norm(channels))
+        self.avg_pool_3x3 = nn.Sequential(
+            nn.AvgPool2d(3, stride, 1, count_include_pad=False), norm(channels)
+        )
         self.skip_connect = Adapter(channels, channels, 2) if stride == 2 else nn.Identity()
         self.sep_conv_3x3 = Separable(channels, 3, [stride, 1])
         self.sep_conv_5x5 = Separable(channels, 5, [stride, 1])
@@ -57,18 +64,24 @@ class MixedOp(nn.Module):
         self.dil_conv_5x5 = Separable(channels, 5, [stride], dilation=2)
 
     def forward(self, x: Tensor, weights: Tensor) -> Tensor:
-        terms = (weight * op(x) for weight, op in zip(weights[1:].unbind(), self.children(), strict=True))
+        terms = (
+            weight * op(x) for weight, op in zip(weights[1:].unbind(), self.children(), strict=True)
+        )
         return sum(terms, start=next(terms))
 
 
 class Cell(nn.Module):
-    def __init__(self, older: int, newer: int, channels: int, reduces: bool, after_reduction: bool) -> None:
+    def __init__(
+        self, older: int, newer: int, channels: int, reduces: bool, after_reduction: bool
+    ) -> None:
         super().__init__()
         self.reduces = reduces
         self.input0 = Adapter(older, channels, 2 if after_reduction else 1)
         self.input1 = Adapter(newer, channels, 1)
         sources = [source for node in range(NODES) for source in range(node + 2)]
-        self.edges = nn.ModuleList(MixedOp(channels, 2 if reduces and s < 2 else 1) for s in sources)
+        self.edges = nn.ModuleList(
+            MixedOp(channels, 2 if reduces and s < 2 else 1) for s in sources
+        )
 
     def forward(self, older: Tensor, newer: Tensor, weights: Tensor) -> Tensor:
         states = [self.input0(older), self.input1(newer)]

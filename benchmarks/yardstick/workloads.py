@@ -33,11 +33,19 @@ def wrapped(model: nn.Module, setup: set[str], repeated: type) -> nn.Module:
                 module.compile(dynamic=False)  # type: ignore[attr-defined]
     if "ddp" not in setup:
         return model
-    return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True, broadcast_buffers=False)
+    return nn.parallel.DistributedDataParallel(
+        model, gradient_as_bucket_view=True, broadcast_buffers=False
+    )
 
 
 def load(model: nn.Module, tensors: Tensors) -> None:
-    weights = {name for name in tensors if not name.startswith(("in.", "out.")) and "running_" not in name and "num_batches" not in name}
+    weights = {
+        name
+        for name in tensors
+        if not name.startswith(("in.", "out."))
+        and "running_" not in name
+        and "num_batches" not in name
+    }
     if weights != set(dict(model.named_parameters())):
         raise SystemExit("the two models have different parameters")
     for name, weight in model.named_parameters():
@@ -76,7 +84,10 @@ class SupernetStep:
         self.logits = (1e-3 * torch.randn(2, 14, 8)).requires_grad_()
         self.sgd = torch.optim.SGD(self.weights, 0.025, 0.9, weight_decay=3e-4, fused=True)
         self.adam = torch.optim.Adam([self.logits], 3e-4, (0.5, 0.999), weight_decay=1e-3)
-        self.images = [torch.randn(own_rows(setup), 3, 32, 32).contiguous(memory_format=layout) for _ in range(2)]
+        self.images = [
+            torch.randn(own_rows(setup), 3, 32, 32).contiguous(memory_format=layout)
+            for _ in range(2)
+        ]
         self.labels = torch.randint(10, (2, own_rows(setup)))
 
     def logit_gradient(self, images: Tensor, labels: Tensor) -> Tensors:
@@ -114,7 +125,9 @@ class TransducerLoss:
     def step(self) -> Tensor:
         self.logits.grad = None
         frames, labels = (torch.full((8,), size, dtype=torch.int32) for size in (200, 40))
-        losses = torchaudio.functional.rnnt_loss(self.logits, self.targets, frames, labels, blank=255, reduction="none")
+        losses = torchaudio.functional.rnnt_loss(
+            self.logits, self.targets, frames, labels, blank=255, reduction="none"
+        )
         losses.sum().backward()
         return losses
 
@@ -125,7 +138,9 @@ class TransducerLoss:
 
 class Mel:
     def __init__(self, setup: set[str]) -> None:
-        self.layer = torchaudio.transforms.MelSpectrogram(16000, n_fft=400, hop_length=160, n_mels=64, norm="slaney", mel_scale="slaney")
+        self.layer = torchaudio.transforms.MelSpectrogram(
+            16000, n_fft=400, hop_length=160, n_mels=64, norm="slaney", mel_scale="slaney"
+        )
         if "compile" in setup:
             self.layer.compile()
         waves = torch.rand(32, 160_000) - 0.5
