@@ -59,8 +59,8 @@ tutti_library(
     torch = False,
     visibility = ["//asr:__subpackages__"],
     deps = [
-        "@abseil//:strings",
-        "@icu//:common",
+        "@tutti_abseil//:strings",
+        "@tutti_icu//:common",
     ],
 )
 
@@ -77,8 +77,8 @@ tutti_library(
     torch = False,
     deps = [
         ":text",
-        "@abseil//:strings",
-        "@sentencepiece",
+        "@tutti_abseil//:strings",
+        "@tutti_sentencepiece//:sentencepiece",
     ],
 )
 
@@ -96,7 +96,7 @@ tutti_library(
     deps = [
         ":text",
         "//train:json",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -117,7 +117,7 @@ tutti_library(
         ":tokens",
         ":transducer",
         "//audio",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -165,7 +165,7 @@ tutti_library(
         "//train:files",
         "//train:json",
         "//train:progress",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -230,7 +230,7 @@ tutti_library(
         "//train:ranks",
         "//train:run",
         "//train:schedule",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -244,22 +244,22 @@ tutti_library(
         "//device:sim",
         "//train:precision",
         "//train:program",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
 tutti_binary(
     name = "train",
     srcs = ["train_main.cc"],
-    data = ["@flite"],
+    data = ["@tutti_flite//:flite"],
     visibility = ["//visibility:public"],
     deps = [
         ":trainer",
         "//device:sim",
         "//train:flags",
         "//train:program",
-        "@abseil//:flags",
         "@bazel_tools//tools/cpp/runfiles",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -273,7 +273,7 @@ tutti_binary(
         "//train:files",
         "//train:logging",
         "//train:program",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -286,7 +286,7 @@ tutti_binary(
         ":recognizer",
         "//asr/corpus",
         "//train:program",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -299,8 +299,8 @@ tutti_library(
         ":model",
         ":text",
         ":trainer",
-        "@googletest//:gtest",
-        "@sndfile",
+        "@tutti_googletest//:gtest",
+        "@tutti_sndfile//:sndfile",
     ],
 )
 
@@ -334,7 +334,7 @@ tutti_test(
         ":text",
         ":tokens",
         ":transcript",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -387,13 +387,13 @@ PROGRAMS = [
 tutti_script_test(
     name = "programs_test",
     src = "testing/programs_test.sh",
-    data = PROGRAMS + glob(["testdata/parakeet/*"]) + ["@flite"],
+    data = PROGRAMS + glob(["testdata/parakeet/*"]) + ["@tutti_flite//:flite"],
 )
 
 tutti_script_test(
     name = "resume_test",
     src = "testing/resume_test.sh",
-    data = PROGRAMS + ["@flite"],
+    data = PROGRAMS + ["@tutti_flite//:flite"],
 )
 
 tutti_script_test(

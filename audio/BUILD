@@ -75,7 +75,7 @@ tutti_library(
     torch = False,
     deps = [
         "//kernels:highway_targets",
-        "@highway//:hwy",
+        "@tutti_highway//:hwy",
     ],
 )
 
@@ -100,8 +100,8 @@ tutti_library(
     torch = False,
     visibility = ["//asr:__pkg__"],
     deps = [
-        "@sndfile",
-        "@soxr",
+        "@tutti_sndfile//:sndfile",
+        "@tutti_soxr//:soxr",
     ],
 )
 
@@ -115,7 +115,7 @@ tutti_binary(
         "//device:sim",
         "//train:logging",
         "//train:program",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -142,7 +142,7 @@ tutti_library(
         "//train:logging",
         "//train:program",
         "//train:progress",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -157,7 +157,7 @@ tutti_library(
         "tool/picture.h",
     ],
     torch = False,
-    deps = ["@libpng"],
+    deps = ["@tutti_libpng//:libpng"],
 )
 
 tutti_library(
@@ -168,8 +168,8 @@ tutti_library(
         "test_util.h",
     ],
     deps = [
-        "@googletest//:gtest",
-        "@sndfile",
+        "@tutti_googletest//:gtest",
+        "@tutti_sndfile//:sndfile",
     ],
 )
 
@@ -199,7 +199,7 @@ tutti_test(
         "//train:json",
         "//train:precision",
         "//train:safetensors",
-        "@highway//:hwy",
+        "@tutti_highway//:hwy",
     ],
 )
 
@@ -208,7 +208,7 @@ tutti_test(
     deps = [
         ":audio",
         ":test_util",
-        "@sndfile",
+        "@tutti_sndfile//:sndfile",
     ],
 )
 
@@ -228,6 +228,6 @@ tutti_test(
     deps = [
         ":audio",
         ":test_util",
-        "@libpng",
+        "@tutti_libpng//:libpng",
     ],
 )

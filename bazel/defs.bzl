@@ -96,7 +96,7 @@ def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gp
       tags: Tags for all of these.
       **kwargs: Passed to cc_test.
     """
-    objects = _objects(name, srcs or [name + ".cc"], deps + ["@googletest//:gtest_main"], torch = torch, testonly = True)
+    objects = _objects(name, srcs or [name + ".cc"], deps + ["@tutti_googletest//:gtest_main"], torch = torch, testonly = True)
     variants = [("", "-*Cuda*:*MultiGpu*", [])]
     if gpu:
         variants.append(("_gpu", "*Cuda*", ["gpu"]))

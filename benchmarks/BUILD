@@ -6,5 +6,5 @@ tutti_library(
     name = "paired",
     hdrs = ["paired.h"],
     torch = False,
-    deps = ["@google_benchmark//:benchmark"],
+    deps = ["@tutti_google_benchmark//:benchmark"],
 )

@@ -61,7 +61,7 @@ tutti_binary(
         ":device",
         ":sim",
         "//device/internal:version",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 

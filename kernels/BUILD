@@ -42,7 +42,7 @@ tutti_library(
     visibility = ["//visibility:private"],
     deps = [
         ":highway_targets",
-        "@highway//:hwy",
+        "@tutti_highway//:hwy",
     ],
 )
 
@@ -120,6 +120,6 @@ tutti_test(
         ":transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",
-        "@highway//:hwy",
+        "@tutti_highway//:hwy",
     ],
 )

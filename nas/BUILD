@@ -60,7 +60,7 @@ tutti_library(
         "//train:json",
         "//train:model_folder",
         "//train:text",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -104,7 +104,7 @@ tutti_library(
         "//train:run",
         "//train:schedule",
         "//train:signals",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -116,7 +116,7 @@ tutti_library(
         ":jobs",
         "//train:flags",
         "//train:program",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -131,8 +131,8 @@ tutti_library(
             "//device:sim",
             "//train:flags",
             "//train:program",
-            "@abseil//:flags",
-            "@abseil//:strings",
+            "@tutti_abseil//:flags",
+            "@tutti_abseil//:strings",
         ],
     )
     for name in [
@@ -161,7 +161,7 @@ tutti_test(
         "//tests/support:checks",
         "//tests/support:devices",
         "//train:model_folder",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -172,7 +172,7 @@ tutti_library(
     deps = [
         ":nas",
         "//train:model_folder",
-        "@googletest//:gtest",
+        "@tutti_googletest//:gtest",
     ],
 )
 

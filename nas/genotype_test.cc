@@ -42,6 +42,8 @@ TEST(Genotype, IsReadAsPeopleSaveIt) {
        {std::string(kPrinted), wide, "\xEF\xBB\xBF" + to_json_text(printed()), with("'", "\""),
         with("'", "\u2019"), with(", ", ",  # why\r\n\t"), with(")]", "),]"), with("=", " = "),
         with(" 1)", " np.int64(1))"),
+        std::string(kPrinted) + "  # " + to_darts_text(darts_v2()) + "\n#" +
+            to_darts_text(darts_v2()),
         "12/25 genotype = " + to_darts_text(darts_v2()) +
             "\nepoch 1\n12/25 genotype = " + kPrinted + "\ntrain 000"}) {
     EXPECT_EQ(parse_genotype(text), printed()) << text;

@@ -111,6 +111,6 @@ int main(int argc, char** argv) {
     std::cout << to_darts_text(genotype) << "\nTo train it:\n  "
               << train::command_for("nas", "train")
               << " --genotype=" << train::shell_word(folder / "genotype.json")
-              << (job.data.empty() ? "" : " --data=" + train::shell_word(job.data)) << '\n';
+              << nas::flags_for_training() << '\n';
   });
 }

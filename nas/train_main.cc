@@ -50,6 +50,11 @@ nas::Genotype genotype_from_flags() {
     throw std::invalid_argument(std::string("--genotype: ") + error.what());
   }
   const std::filesystem::path path = train::user_path(text);
+  if (!std::filesystem::exists(path)) {
+    throw std::invalid_argument("--genotype: " + path.string() +
+                                " does not exist. Give a file, a search's folder, a "
+                                "Genotype(...), darts_v2 or random:SEED");
+  }
   return nas::read_genotype(std::filesystem::is_directory(path) ? path / "genotype.json" : path);
 }
 

@@ -7,14 +7,14 @@ tutti_library(
     name = "logging",
     srcs = ["logging.cc"],
     hdrs = ["logging.h"],
-    deps = ["@glog"],
+    deps = ["@tutti_glog//:glog"],
 )
 
 tutti_library(
     name = "allocator",
     srcs = ["allocator.cc"],
     hdrs = ["allocator.h"],
-    implementation_deps = ["@mimalloc"],
+    implementation_deps = ["@tutti_mimalloc//:mimalloc"],
 )
 
 tutti_library(
@@ -35,8 +35,8 @@ tutti_library(
     deps = [
         ":logging",
         ":signals",
-        "@abseil//:flags",
-        "@abseil//:strings",
+        "@tutti_abseil//:flags",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -60,8 +60,8 @@ tutti_library(
     torch = False,
     deps = [
         ":files",
-        "@abseil//:strings",
-        "@nlohmann_json//:json",
+        "@tutti_abseil//:strings",
+        "@tutti_nlohmann_json//:json",
     ],
 )
 
@@ -70,7 +70,7 @@ tutti_library(
     srcs = ["progress.cc"],
     hdrs = ["progress.h"],
     torch = False,
-    deps = ["@indicators"],
+    deps = ["@tutti_indicators//:indicators"],
 )
 
 tutti_library(
@@ -78,8 +78,8 @@ tutti_library(
     hdrs = ["digest.h"],
     torch = False,
     deps = [
-        "@abseil//:strings",
-        "@zlib",
+        "@tutti_abseil//:strings",
+        "@tutti_zlib//:zlib",
     ],
 )
 
@@ -94,8 +94,8 @@ tutti_library(
     srcs = ["text.cc"],
     hdrs = ["text.h"],
     implementation_deps = [
-        "@abseil//:strings",
-        "@icu//:common",
+        "@tutti_abseil//:strings",
+        "@tutti_icu//:common",
     ],
     torch = False,
 )
@@ -125,7 +125,7 @@ tutti_library(
     torch = False,
     deps = [
         ":json",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -142,7 +142,7 @@ tutti_library(
     deps = [
         ":files",
         ":json",
-        "@zlib",
+        "@tutti_zlib//:zlib",
     ],
 )
 
@@ -160,7 +160,7 @@ tutti_library(
         ":files",
         ":json",
         ":safetensors",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -210,7 +210,7 @@ tutti_library(
         ":signals",
         "//device",
         "//dp",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -221,7 +221,7 @@ tutti_library(
     deps = [
         ":program",
         ":run",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -241,7 +241,7 @@ tutti_test(
         ":progress",
         ":safetensors",
         ":schedule",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 

@@ -26,7 +26,7 @@ tutti_library(
         "//train:files",
         "//train:json",
         "//train:text",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -36,7 +36,7 @@ tutti_test(
     deps = [
         ":corpus",
         "//train:files",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 

@@ -19,7 +19,7 @@ wer_at_most() {
 speak_clips() {
   mkdir "$1"
   for text in one two three 'one two' 'two three' 'three one' 'one two three'; do
-    "$TEST_SRCDIR/flite/flite" -voice kal -t "$text" -o "$1/$text.wav"
+    "$TEST_SRCDIR/tutti_flite/flite" -voice kal -t "$text" -o "$1/$text.wav"
     echo "{\"audio_filepath\": \"$text.wav\", \"text\": \"$text\"}"
   done >"$1/clips.jsonl"
 }

@@ -53,7 +53,7 @@ def _clang_tidy_impl(target, ctx):
 clang_tidy = aspect(
     _clang_tidy_impl,
     attrs = {
-        "_clang_tidy": attr.label(default = "@llvm//:clang-tidy", allow_single_file = True),
+        "_clang_tidy": attr.label(default = "@tutti_llvm//:clang-tidy", allow_single_file = True),
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
     },
     fragments = ["cpp"],

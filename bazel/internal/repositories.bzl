@@ -9,13 +9,15 @@ def _abseil(package, libs):
 def declare_repositories(declare, libtorch):
     """Declares one repository for each library. MODULE.bazel lists their names too.
 
+    The prefix keeps them from standing in for a consumer's own, which a WORKSPACE may declare later.
+
     Args:
       declare: Called with each repository rule and its attributes.
       libtorch: The user's LibTorch, or "".
     """
     declare(libtorch_repository, name = "libtorch", path = libtorch)
     declare(libtorch_repository, name = "libtorch_cuda", path = libtorch, cuda = True)
-    declare(prefix_repository, name = "abseil", libraries = [
+    declare(prefix_repository, name = "tutti_abseil", libraries = [
         _abseil("strings", ["strings", "strings_internal", "str_format_internal", "int128", "base", "throw_delegate", "raw_logging_internal"]),
         _abseil("flags", [
             "flags_commandlineflag",
@@ -34,29 +36,29 @@ def declare_repositories(declare, libtorch):
             "synchronization",
         ]),
     ])
-    declare(prefix_repository, name = "glog", libraries = [
+    declare(prefix_repository, name = "tutti_glog", libraries = [
         library("glog", ["glog"], ["glog"], defines = ["GLOG_USE_GLOG_EXPORT"]),
     ])
-    declare(prefix_repository, name = "googletest", libraries = [
+    declare(prefix_repository, name = "tutti_googletest", libraries = [
         library("gtest", ["gtest", "gmock"], ["gmock", "gtest"]),
         library("gtest_main", ["gtest", "gmock"], ["gmock_main", "gmock", "gtest"]),
     ])
-    declare(prefix_repository, name = "google_benchmark", libraries = [
+    declare(prefix_repository, name = "tutti_google_benchmark", libraries = [
         library("benchmark", ["benchmark"], ["benchmark"]),
         library("benchmark_main", ["benchmark"], ["benchmark_main", "benchmark"]),
     ])
-    declare(prefix_repository, name = "flite", programs = ["flite"])
-    declare(prefix_repository, name = "highway", libraries = [library("hwy", ["hwy"], ["hwy"])])
-    declare(prefix_repository, name = "icu", libraries = [library("common", ["unicode"], ["icuuc"])])
-    declare(prefix_repository, name = "indicators", libraries = [library("indicators", ["indicators"], [])])
-    declare(prefix_repository, name = "libjpeg", libraries = [library("libjpeg", ["turbojpeg.h"], ["turbojpeg"])])
-    declare(prefix_repository, name = "libpng", libraries = [library("libpng", ["png.h", "pngconf.h", "pnglibconf.h"], ["png16"])])
-    declare(prefix_repository, name = "llvm", programs = ["clang-tidy"])
-    declare(prefix_repository, name = "mimalloc", libraries = [library("mimalloc", ["mimalloc.h"], ["mimalloc"])])
-    declare(prefix_repository, name = "nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
-    declare(prefix_repository, name = "sentencepiece", libraries = [
+    declare(prefix_repository, name = "tutti_flite", programs = ["flite"])
+    declare(prefix_repository, name = "tutti_highway", libraries = [library("hwy", ["hwy"], ["hwy"])])
+    declare(prefix_repository, name = "tutti_icu", libraries = [library("common", ["unicode"], ["icuuc"])])
+    declare(prefix_repository, name = "tutti_indicators", libraries = [library("indicators", ["indicators"], [])])
+    declare(prefix_repository, name = "tutti_libjpeg", libraries = [library("libjpeg", ["turbojpeg.h"], ["turbojpeg"])])
+    declare(prefix_repository, name = "tutti_libpng", libraries = [library("libpng", ["png.h", "pngconf.h", "pnglibconf.h"], ["png16"])])
+    declare(prefix_repository, name = "tutti_llvm", programs = ["clang-tidy"])
+    declare(prefix_repository, name = "tutti_mimalloc", libraries = [library("mimalloc", ["mimalloc.h"], ["mimalloc"])])
+    declare(prefix_repository, name = "tutti_nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
+    declare(prefix_repository, name = "tutti_sentencepiece", libraries = [
         library("sentencepiece", ["sentencepiece_processor.h", "sentencepiece_trainer.h"], ["sentencepiece_train", "sentencepiece"]),
     ])
-    declare(prefix_repository, name = "sndfile", libraries = [library("sndfile", ["sndfile.h"], ["sndfile"])])
-    declare(prefix_repository, name = "soxr", libraries = [library("soxr", ["soxr.h"], ["soxr"])])
-    declare(prefix_repository, name = "zlib", libraries = [library("zlib", ["zlib.h", "zconf.h"], ["z"])])
+    declare(prefix_repository, name = "tutti_sndfile", libraries = [library("sndfile", ["sndfile.h"], ["sndfile"])])
+    declare(prefix_repository, name = "tutti_soxr", libraries = [library("soxr", ["soxr.h"], ["soxr"])])
+    declare(prefix_repository, name = "tutti_zlib", libraries = [library("zlib", ["zlib.h", "zconf.h"], ["z"])])

@@ -21,7 +21,7 @@ tutti_binary(
         ":step",
         "//benchmarks:paired",
         "//device",
-        "@google_benchmark//:benchmark",
+        "@tutti_google_benchmark//:benchmark",
     ],
 )
 
@@ -34,7 +34,7 @@ tutti_binary(
         "//device",
         "//dp",
         "//train:program",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -47,7 +47,7 @@ tutti_binary(
         "//benchmarks:paired",
         "//kernels:transducer_loss",
         "//kernels:transducer_parts",
-        "@google_benchmark//:benchmark",
+        "@tutti_google_benchmark//:benchmark",
     ],
 )
 
@@ -59,6 +59,6 @@ tutti_binary(
         "//asr:decoding_flags",
         "//asr:recognizer",
         "//train:program",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )

@@ -7,8 +7,8 @@ tutti_binary(
     srcs = ["audio_benchmark.cc"],
     deps = [
         "//audio",
-        "@google_benchmark//:benchmark_main",
-        "@sndfile",
+        "@tutti_google_benchmark//:benchmark_main",
+        "@tutti_sndfile//:sndfile",
     ],
 )
 

@@ -7,6 +7,6 @@ tutti_binary(
     srcs = ["device_benchmark.cc"],
     deps = [
         "//device",
-        "@google_benchmark//:benchmark_main",
+        "@tutti_google_benchmark//:benchmark_main",
     ],
 )

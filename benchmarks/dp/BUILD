@@ -5,7 +5,7 @@ tutti_binary(
     srcs = ["dp_benchmark.cc"],
     deps = [
         "//dp",
-        "@google_benchmark//:benchmark",
+        "@tutti_google_benchmark//:benchmark",
     ],
 )
 
@@ -17,6 +17,6 @@ tutti_binary(
         "//device:sim",
         "//dp",
         "//train:allocator",
-        "@google_benchmark//:benchmark",
+        "@tutti_google_benchmark//:benchmark",
     ],
 )

@@ -7,6 +7,6 @@ tutti_binary(
         "//benchmarks:paired",
         "//nas:jobs",
         "//train:allocator",
-        "@google_benchmark//:benchmark",
+        "@tutti_google_benchmark//:benchmark",
     ],
 )

@@ -26,6 +26,6 @@ tutti_binary(
         ":workloads",
         "//train:program",
         "//train:safetensors",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )

@@ -10,7 +10,7 @@ tutti_binary(
     deps = [
         ":job",
         "//device/internal:version",
-        "@abseil//:flags",
+        "@tutti_abseil//:flags",
     ],
 )
 
@@ -27,7 +27,7 @@ tutti_library(
     torch = False,
     deps = [
         "//device/internal/policy:cores",
-        "@abseil//:strings",
+        "@tutti_abseil//:strings",
     ],
 )
 

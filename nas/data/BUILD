@@ -32,10 +32,10 @@ tutti_library(
         "//train:logging",
         "//train:random",
         "//train:text",
-        "@abseil//:strings",
-        "@libjpeg",
-        "@libpng",
-        "@zlib",
+        "@tutti_abseil//:strings",
+        "@tutti_libjpeg//:libjpeg",
+        "@tutti_libpng//:libpng",
+        "@tutti_zlib//:zlib",
     ],
 )
 
@@ -45,9 +45,9 @@ tutti_test(
         ":data",
         "//tests/support:checks",
         "//train:files",
-        "@libjpeg",
-        "@libpng",
-        "@zlib",
+        "@tutti_libjpeg//:libjpeg",
+        "@tutti_libpng//:libpng",
+        "@tutti_zlib//:zlib",
     ],
 )
 

@@ -8,6 +8,7 @@
 
 #include "tutti/nas/data/formats.h"
 #include "tutti/train/files.h"
+#include "tutti/train/logging.h"
 #include "tutti/train/text.h"
 
 // A record has its label (CIFAR-100: a coarse one, then the fine one), and then three planes of
@@ -66,9 +67,15 @@ ImageSet read_records(const CifarLayout& layout, const std::vector<std::filesyst
 
 std::optional<Source> find_cifar(const std::filesystem::path& folder) {
   CifarLayout layout{1, 10, folder / "batches.meta.txt", folder / "test_batch.bin"};
-  for (const std::filesystem::path& entry : entries_of(folder)) {
-    if (entry.filename().string().starts_with("data_batch_") && entry.extension() == ".bin")
-      layout.train.push_back(entry);
+  // By number, so that a second download's "data_batch_1 (1).bin" does not count twice.
+  std::vector<std::filesystem::path> missing;
+  for (int number = 1; number <= 5; ++number) {
+    const std::filesystem::path file = folder / absl::StrCat("data_batch_", number, ".bin");
+    (std::filesystem::exists(file) ? layout.train : missing).push_back(file);
+  }
+  if (!layout.train.empty() && !missing.empty()) {
+    LOG(WARNING) << missing[0].string() << " is missing; the training set has only "
+                 << layout.train.size() << " of CIFAR-10's 5 files";
   }
   if (layout.train.empty()) {
     layout = {2, 100, folder / "fine_label_names.txt", folder / "test.bin", {folder / "train.bin"}};

@@ -1,6 +1,7 @@
 #include <ATen/Functions.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <map>
@@ -71,31 +72,49 @@ ImageSet read_classes(const std::filesystem::path& folder, const Listing& listin
   return {pixels, at::tensor(labels, at::kLong), classes};
 }
 
-// The first of the names that is a folder in `parent`, in any case; or an empty path.
-std::filesystem::path folder_named(const std::filesystem::path& parent,
-                                   const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
+// The folders of `parent` with one of the words in their name, as "Training_set" and "seg_test"
+// have.
+Paths folders_named(const std::filesystem::path& parent, const std::vector<std::string>& words) {
+  Paths found;
+  for (const std::string& word : words) {
     for (const std::filesystem::path& entry : entries_of(parent)) {
-      if (absl::AsciiStrToLower(entry.filename().string()) == name &&
-          std::filesystem::is_directory(entry))
-        return entry;
+      const std::vector<std::string> parts =
+          absl::StrSplit(absl::AsciiStrToLower(entry.filename().string()), absl::ByAnyChar("_- ."));
+      if (!std::filesystem::is_directory(entry) || std::ranges::count(parts, word) == 0) continue;
+      // An archive unpacked into a folder of its own name.
+      const bool doubled = entries_of(entry) == Paths{entry / entry.filename()};
+      found.push_back(doubled ? entry / entry.filename() : entry);
     }
   }
-  return {};
+  return found;
+}
+
+// The first that has class folders, or an empty path. Competitions ship tests without labels.
+std::filesystem::path first_labelled(const Paths& folders) {
+  const auto found = std::ranges::find_if(
+      folders, [](const auto& folder) { return !list_classes(folder).by_class.empty(); });
+  return found == folders.end() ? std::filesystem::path() : *found;
 }
 
 }  // namespace
 
 std::optional<Source> find_class_folders(const std::filesystem::path& folder, int64_t size) {
-  std::filesystem::path train = folder_named(folder, {"train", "training"}), test;
-  Listing listing = train.empty() ? Listing() : list_classes(train);
-  if (listing.by_class.empty()) {
+  const Paths trains = folders_named(folder, {"train", "training"}),
+              tests = folders_named(folder, {"test", "testing", "val", "valid", "validation"});
+  std::filesystem::path train = first_labelled(trains), test;
+  if (train.empty()) {
     // A class may be named "train" too.
-    listing = list_classes(train = folder);
+    train = folder;
   } else {
-    test = folder_named(folder, {"test", "testing", "val", "valid", "validation"});
+    test = first_labelled(tests);
   }
+  const Listing listing = list_classes(train);
   if (listing.by_class.empty()) return std::nullopt;
+  if (train == folder && !trains.empty() && !tests.empty() &&
+      listing.by_class.size() <= trains.size() + tests.size()) {
+    throw std::runtime_error(trains[0].string() +
+                             " has no class folders; put its pictures in a folder for each class");
+  }
   if (listing.by_class.size() == 1) {
     throw std::runtime_error(
         absl::StrCat(train.string(), " has only the class '", listing.by_class.begin()->first,

@@ -130,6 +130,7 @@ TEST_F(Data, CifarRecordsArePlanes) {
   const Tensor records = torch::cat({labels, images.flatten(1)}, 1);
   put("cifar-10-batches-bin/data_batch_1.bin", bytes_of(records.slice(0, 0, 4)));
   put("cifar-10-batches-bin/data_batch_2.bin", bytes_of(records.slice(0, 4)));
+  put("cifar-10-batches-bin/data_batch_2 (1).bin", bytes_of(records.slice(0, 4)));
   put("cifar-10-batches-bin/test_batch.bin", bytes_of(records).substr(0, 4000));
   put("cifar-10-batches-bin/batches.meta.txt",
       "\xEF\xBB\xBFzero\r\n1\r\n2\n3\n4\n5\n6\n7\n8\nnine \n\n");
@@ -173,6 +174,23 @@ TEST_F(Data, ClassFoldersMayHoldMixedSizesAndStrayFiles) {
     put("train/dog/cut.png", file.substr(0, file.size() / 2));
     EXPECT_THAT(error(), says("cut.png", "truncated"));
   }
+}
+
+TEST_F(Data, TheFoldersOfASplitAreNotTakenForClasses) {
+  const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
+  put("Training_set/a.png", picture);
+  put("test_set/unlabelled.png", picture);
+  EXPECT_THAT(error(), says("Training_set has no class folders"));
+
+  fs::remove_all(folder / "Training_set");
+  for (const char* name : {"seg_train/seg_train/cat", "seg_train/seg_train/dog", "val/dog"})
+    put(std::string(name) + "/a.png", picture);
+  EXPECT_EQ(read().classes, (std::vector<std::string>{"cat", "dog"}));
+  EXPECT_TRUE(read(Part::kTest).labels.equal(torch::tensor({1})));
+
+  fs::remove_all(folder);
+  for (const char* name : {"bus", "test tube", "train"}) put(std::string(name) + "/a.png", picture);
+  EXPECT_EQ(read().classes, (std::vector<std::string>{"bus", "test tube", "train"}));
 }
 
 TEST_F(Data, WithoutTestFilesEveryTenthImageIsHeldOut) {

@@ -2,6 +2,7 @@
 
 #include <ATen/Functions.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <stdexcept>
@@ -58,6 +59,13 @@ ImageSet part_of(const ImageSet& all, Part part) {
 }
 
 }  // namespace
+
+std::string ImageSet::describe_classes() const {
+  const auto shown = std::min<ptrdiff_t>(std::ssize(classes), 4);
+  return absl::StrCat(classes.size(), " classes (",
+                      absl::StrJoin(classes.begin(), classes.begin() + shown, ", "),
+                      shown < std::ssize(classes) ? ", ...)" : ")");
+}
 
 ImageSet ImageSet::select(const std::vector<int64_t>& items) const {
   const at::Tensor index = at::tensor(items, at::kLong);

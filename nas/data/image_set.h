@@ -15,6 +15,8 @@ struct ImageSet {
   std::vector<std::string> classes;
 
   int64_t size() const { return labels.size(0); }
+  // As in "10 classes (cat, dog, ...)", so that a misread folder shows in the log.
+  std::string describe_classes() const;
   ImageSet select(const std::vector<int64_t>& items) const;
 };
 

@@ -119,10 +119,22 @@ class PythonReader {
   std::string_view rest_;
 };
 
+// Where the last genotype starts that is not commented out.
+size_t find_last(std::string_view text) {
+  constexpr std::string_view kStart = "Genotype(";
+  for (size_t start = text.rfind(kStart); start != std::string_view::npos;) {
+    const size_t line = text.rfind('\n', start) + 1;
+    const size_t comment = text.substr(line, start - line).find('#');
+    if (comment == std::string_view::npos) return start;
+    start = text.substr(0, line + comment).rfind(kStart);
+  }
+  return std::string_view::npos;
+}
+
 }  // namespace
 
 Genotype parse_darts_text(std::string_view text) {
-  const size_t start = text.rfind("Genotype(");
+  const size_t start = find_last(text);
   if (start == std::string_view::npos) {
     throw std::invalid_argument(
         "it is neither a genotype.json nor a Genotype(normal=[...], ...) of DARTS");

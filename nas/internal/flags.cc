@@ -7,10 +7,13 @@
 #include "tutti/train/flags.h"
 #include "tutti/train/program.h"
 
+constexpr int64_t kImageSize = 32;
+
 ABSL_FLAG(std::string, data, "",
           "A folder with IDX files, CIFAR's binary files, or a folder of PNG or JPEG files for "
           "each class. Without it, shapes are generated.");
-ABSL_FLAG(int64_t, image_size, 32, "The side that the pictures of class folders are scaled to.");
+ABSL_FLAG(int64_t, image_size, kImageSize,
+          "The side that the pictures of class folders are scaled to.");
 ABSL_FLAG(std::string, preset, "",
           "The size and recipe: small (the default with --data), demo (without), or cifar10, the "
           "paper's.");
@@ -43,6 +46,16 @@ int64_t image_size_from_flags() {
 std::string preset_from_flags() {
   const std::string name = absl::GetFlag(FLAGS_preset);
   return !name.empty() ? name : data_from_flags().empty() ? "demo" : "small";
+}
+
+std::string flags_for_training() {
+  std::string words;
+  if (!data_from_flags().empty()) words += " --data=" + train::shell_word(data_from_flags());
+  if (image_size_from_flags() != kImageSize)
+    words += " --image_size=" + std::to_string(image_size_from_flags());
+  if (!absl::GetFlag(FLAGS_preset).empty())
+    words += " --preset=" + train::shell_word(absl::GetFlag(FLAGS_preset));
+  return absl::GetFlag(FLAGS_flip) ? words : words + " --noflip";
 }
 
 void override_from_flags(WeightRecipe& r) {

@@ -12,6 +12,8 @@ namespace tutti::nas::internal {
 std::filesystem::path data_from_flags();
 int64_t image_size_from_flags();
 std::string preset_from_flags();
+// Those of the given flags that //nas:train needs after this search, each after a space.
+std::string flags_for_training();
 void override_from_flags(WeightRecipe& recipe);
 
 }  // namespace tutti::nas::internal

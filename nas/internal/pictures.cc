@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tutti/train/chart.h"
+#include "tutti/train/files.h"
 #include "tutti/train/svg.h"
 
 namespace tutti::nas::internal {
@@ -68,6 +69,11 @@ std::string draw_cells(const Genotype& genotype) {
   svg.text({kMargin - kBar / 2, first + second + 12},
            "A node sums its two arrows. The cell's output, c[k], joins the blue nodes.", "start");
   return svg.document();
+}
+
+void save_genotype(const std::filesystem::path& folder, const Genotype& genotype) {
+  train::write_file(folder / "genotype.json", {to_json_text(genotype)});
+  train::write_file(folder / "cells.svg", {draw_cells(genotype)});
 }
 
 std::string draw_op_weights(const SearchSpace& space, const train::Json& records,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 
 #include "tutti/nas/genotype.h"
@@ -9,6 +10,9 @@
 namespace tutti::nas::internal {
 
 std::string draw_cells(const Genotype& genotype);
+
+// Writes genotype.json and its picture, cells.svg.
+void save_genotype(const std::filesystem::path& folder, const Genotype& genotype);
 
 // A chart for each edge. Each item of `records` has "op_weights", [2, edges, ops], or lacks it.
 std::string draw_op_weights(const SearchSpace& space, const train::Json& records,

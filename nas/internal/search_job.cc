@@ -42,11 +42,6 @@ train::Json op_weights_of(const Architecture& architecture) {
   return cells;
 }
 
-void save_genotype(const std::filesystem::path& folder, const Genotype& genotype) {
-  train::write_file(folder / "genotype.json", {to_json_text(genotype)});
-  train::write_file(folder / "cells.svg", {draw_cells(genotype)});
-}
-
 class SearchTask : public train::Task {
  public:
   SearchTask(Searcher& searcher, const Feed& training, const Feed& valid,
@@ -207,7 +202,7 @@ SearchResult run_search(SearchJob job, const train::RunOptions& options) {
   LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
                                  : "Images: ")
             << training.set().size() << " for the weights and " << valid.set().size()
-            << " for the architecture, in " << set.classes.size() << " classes";
+            << " for the architecture, in " << set.describe_classes();
   run.log_devices(searcher.devices());
   LOG(INFO) << "Model: a supernet with " << train::count_parameters(*searcher.model()->supernet)
             << " parameters";

@@ -85,7 +85,7 @@ class TrainTask : public train::Task {
     train::Json config = network_config(*parallel_.module());
     config["images"] = training_.describe();
     train::save_model(folder, kNetworkFormat, config, train::state_of(*parallel_.module()));
-    train::write_file(folder / "cells.svg", {draw_cells(parallel_.module()->genotype())});
+    save_genotype(folder, parallel_.module()->genotype());
     if (!history.empty())
       train::write_file(folder / "curves.svg", {draw_curves(history, "Test accuracy (%)")});
   }
@@ -137,7 +137,7 @@ double run_training(TrainJob job, const train::RunOptions& options) {
   LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
                                  : "Images: ")
             << set.size() << " to train on and " << test_set.size() << " to test on, in "
-            << set.classes.size() << " classes";
+            << set.describe_classes();
   run.log_devices(parallel.devices());
   LOG(INFO) << "Model: " << weights.shape.cells << " cells with "
             << train::count_parameters(*parallel.module()) << " parameters"

@@ -27,17 +27,20 @@ cmp {whole,resumed}/model.safetensors || fail "the resumed search differs"
 if run nas/search "${small[@]}" --nodes=2 --out=resumed --resume; then fail "another method resumed it"; fi
 has stderr '--method "gumbel"'
 
-search --out=printed --precision=bf16
+search --out=printed --precision=bf16 --noflip
+has stdout 'genotype.json --noflip$'
 cp stdout printed.txt
 succeeds nas/train "${small[@]}" --genotype=printed.txt --out=from_text --devices=2xcpu
 has stdout '^Test accuracy: [0-9.]+%$'
 succeeds nas/train "${small[@]}" --genotype=printed/genotype.json --out=from_json --devices=2xcpu
 cmp from_{text,json}/model.safetensors || fail "the two forms of a genotype trained differently"
+cmp {printed,from_text}/genotype.json || fail "the model folder has another genotype"
 succeeds nas/train --cells=3 --epochs=2 --genotype=darts_v2 --out=learns --devices=cpu
 awk '{ exit !($3 + 0 > 60) }' stdout || fail "it did not learn the six shapes"
 
 echo "Genotype(normal=[('conv_9x9', 0)])" >bad.txt
 refuses "bad.txt: line 1: unknown operation 'conv_9x9'" nas/train --genotype=bad.txt --out=never
+refuses 'darts_v3 does not exist.*random:SEED' nas/train --genotype=darts_v3 --out=never
 mkdir cut
 printf '\0\0\10\3\0\0\0\2\0\0\0\2\0\0\0\2abc' >cut/train-images-idx3-ubyte
 refuses 'train-images-idx3-ubyte: the file is truncated' nas/search --data=cut --out=never

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Writes the consumer's project for `run`.
 
+: "${root:?the checkout}"
+
 # write_stand_ins FOLDER INSTALL_BASE
 # So that nothing is downloaded: the modules that Bazel itself loads, and libraries of the consumer's
-# under the names that Tutti uses too. rules_cc has only cc/defs.bzl, as its oldest versions do.
+# that Tutti has too. rules_cc has only cc/defs.bzl, as its oldest versions do.
 write_stand_ins() {
   local name
   for name in rules_{cc,java,license,proto,python} bazel_skylib buildozer protobuf zlib apple_support abseil glog googletest; do

@@ -8,7 +8,7 @@ tutti_binary(
         "//device:sim",
         "//dp",
         "//tests/support:nets",
-        "@googletest//:gtest_main",
+        "@tutti_googletest//:gtest_main",
     ],
 )
 

@@ -12,7 +12,7 @@ tutti_library(
     deps = [
         "//device",
         "//device:sim",
-        "@googletest//:gtest",
+        "@tutti_googletest//:gtest",
     ],
 )
 
@@ -20,7 +20,7 @@ tutti_library(
     name = "checks",
     srcs = ["checks.cc"],
     hdrs = ["checks.h"],
-    deps = ["@googletest//:gtest"],
+    deps = ["@tutti_googletest//:gtest"],
 )
 
 tutti_library(

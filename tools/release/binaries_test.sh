@@ -18,6 +18,7 @@ run() { env -i LD_DEBUG=libs LD_DEBUG_OUTPUT="$PWD/loaded" "$root/bin/$1" "${@:2
 for program in "$root"/bin/*_*; do
   run "${program##*/}" --version | grep -F "Tutti $version" || fail "$program --version"
 done
+grep -q LGPL "$root"/licenses/libsndfile-*/SPDX || fail "libsndfile's licence is not named"
 run asr_train --epochs=1 --devices=cpu --out=asr
 run asr_transcribe --model=asr "$(find asr -name '*.wav' -print -quit)"
 run nas_search --epochs=1 --cells=3 --nodes=1 --train_size=64 --devices=cpu --out=search
