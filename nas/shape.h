@@ -7,8 +7,8 @@ namespace tutti::nas {
 // A stack of cells. Those at a third and at two thirds of the depth halve the image and double the
 // channels. The defaults are those of DARTS's search on CIFAR-10.
 struct Shape {
-  int64_t channels =
-      16;             // Of a node in the first cell; up to 512. The stem has three times as many.
+  // Of a node in the first cell; up to 512. The stem has three times as many.
+  int64_t channels = 16;
   int64_t cells = 8;  // 3 to 100.
   int64_t classes = 10;
   int64_t input_channels = 3;
