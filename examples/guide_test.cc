@@ -15,9 +15,10 @@
 #include "tutti/dp/transfer/replicate.h"
 #include "tutti/dp/transfer/scatter.h"
 #include "tutti/dp/verify.h"
+#include "tutti/nas/supernet.h"
 
 // The code blocks of the README and of the guides to dp and nas. docs_test.sh checks that each is
-// here.#include "tutti/nas/supernet.h"
+// here.
 
 namespace {
 
