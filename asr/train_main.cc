@@ -62,7 +62,7 @@ constexpr const char* kUsage =
 std::filesystem::path find_flite(const char* argv0) {
   using bazel::tools::cpp::runfiles::Runfiles;
   const std::unique_ptr<Runfiles> runfiles(Runfiles::Create(argv0));
-  const std::filesystem::path flite = runfiles ? runfiles->Rlocation("tutti_flite/flite") : "";
+  std::filesystem::path flite = runfiles ? runfiles->Rlocation("tutti_flite/flite") : "";
   if (std::filesystem::exists(flite)) return flite;
   // As in the release archive.
   if (std::filesystem::exists(train::program_folder() / "flite"))

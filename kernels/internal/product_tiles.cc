@@ -1,6 +1,7 @@
 #include "tutti/kernels/internal/product_tiles.h"
 
 #include <algorithm>
+#include <array>
 
 #include "tutti/kernels/internal/highway_targets.h"
 #undef HWY_TARGET_INCLUDE
@@ -130,9 +131,8 @@ void run_tile(const Product& p, int64_t tile) {
   const int64_t column = tile % panels * vectors / panels * kLanes;
   const int64_t columns =
       std::min((tile % panels + 1) * vectors / panels * kLanes, p.columns) - column;
-  const auto rows = columns <= kLanes       ? multiply_rows<1>
-                    : columns <= 2 * kLanes ? multiply_rows<2>
-                                            : multiply_rows<kVectors>;
+  constexpr std::array kByVectors{&multiply_rows<1>, &multiply_rows<2>, &multiply_rows<kVectors>};
+  const auto rows = kByVectors[(columns - 1) / kLanes];
   float* out = p.out + first_row * p.out_stride + column;
   HWY_ALIGN float bias[kColumns] = {};
   if (p.bias != nullptr) std::copy_n(p.bias + column, columns, bias);

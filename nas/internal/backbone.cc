@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kStemFactor = 3;
 
-const Shape& checked(const Shape& shape) {
+Shape checked(const Shape& shape) {
   const auto require = [](const char* name, int64_t value, int64_t least, int64_t most) {
     if (value >= least && value <= most) return;
     throw std::invalid_argument(
