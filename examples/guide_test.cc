@@ -195,7 +195,7 @@ TEST_F(Guide, Processes) {
   EXPECT_EQ(dynamic_cast<const torch::optim::AdamWParamState&>(state).step(), 9);
 }
 
-TEST(Guide, SearchesOverReplicas) {
+TEST_F(Guide, SearchesOverReplicas) {
   namespace nas = tutti::nas;
   const nas::SearchSpace space{.nodes = 1};
   const nas::SupernetOptions options{.space = space, .shape = {.channels = 2, .cells = 3}};
