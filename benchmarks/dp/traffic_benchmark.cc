@@ -3,6 +3,7 @@
 // ten times the size over ours.
 
 #include <benchmark/benchmark.h>
+#include <malloc.h>
 #include <torch/torch.h>
 
 #include <cstdint>
@@ -90,6 +91,10 @@ Step reduction(int64_t rows) {
 int main(int argc, char** argv) {
   namespace b = tutti::benchmarks;
   tutti::train::use_mimalloc();
+  // Simulated devices take their memory from malloc. Like a GPU's allocator, it should keep what is
+  // freed, or large copies would time the kernel's page faults.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
   for (const auto& [name, make] : {std::pair("ScatterViews", &b::scatter_views),
                                    {"ScatterCopies", &b::scatter_copies},
                                    {"Gather", &b::gather},
