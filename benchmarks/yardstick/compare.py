@@ -55,7 +55,7 @@ def start_peer(
     except JobError as error:
         if "compile" not in setup:
             raise
-        print(f"  {setup}: left out, since it did not build: {error}", flush=True)
+        print(f"  {setup}: left out: {error}", flush=True)
         job.close()
         return None
     return job
@@ -91,7 +91,11 @@ def measure(key: str, args: argparse.Namespace) -> dict[str, object]:
     print(key, flush=True)
     check_same_results(key)
     with contextlib.ExitStack() as stack:
-        ours = Job([WORKER, f"--workload={key}", f"--devices={args.cores}xcpu"], threads=args.cores)
+        command = [WORKER, f"--workload={key}", f"--devices={args.cores}xcpu"]
+        if not key.endswith("_step"):
+            # With no DataParallel to stop them, our idle threads would spin into the peer's turn.
+            command = ["env", "KMP_BLOCKTIME=2", *command]
+        ours = Job(command, threads=args.cores)
         stack.callback(ours.close)
         ours.answer()
         ours.seconds_per_step(3)
@@ -147,13 +151,17 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := set(args.keys) - set(SETUPS):
         parser.error(f"there is no workload {min(unknown)!r}; there are {', '.join(SETUPS)}")
-    if args.rounds < 2 or not args.compile_seconds >= 0:
-        parser.error("--rounds must be at least 2, and --compile_seconds at least 0")
+    if args.rounds < 2 or not 0 <= args.compile_seconds <= 86400:
+        parser.error("--rounds must be at least 2, and --compile_seconds from 0 to 86400")
     if args.cores > len(os.sched_getaffinity(0)):
         parser.error(
             f"--cores is {args.cores}, but this process may use only {len(os.sched_getaffinity(0))}"
         )
-    if args.json and (args.json.is_dir() or not os.access(args.json.parent, os.W_OK)):
+    if args.json and (
+        args.json.is_dir()
+        or not args.json.parent.is_dir()
+        or not os.access(args.json.parent, os.W_OK)
+    ):
         parser.error(f"cannot write {args.json}")
     return args
 

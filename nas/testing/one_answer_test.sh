@@ -13,6 +13,9 @@ for method in darts darts2 pcdarts gumbel evolution; do
   done
 done
 
+on_all_layouts nas/search supernet "${small[@]}" --nodes=2 --train_size=280 --epochs=2 --learning_rate=0.005
+same_losses supernet
+
 # With shifts, flips, cutout and drop path. The preset's rate is for far larger batches. On 14 images
 # it magnifies one ReLU that rounding tips, so that even one replica on 1 and on 2 threads disagrees.
 for seed in 0 1; do
