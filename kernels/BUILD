@@ -120,6 +120,7 @@ tutti_test(
         ":transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:known_leaks",
         "@tutti_highway//:hwy",
     ],
 )

@@ -42,3 +42,11 @@ tutti_library(
 )
 
 exports_files(["programs.sh"])
+
+tutti_library(
+    name = "known_leaks",
+    testonly = True,
+    srcs = ["known_leaks.cc"],
+    torch = False,
+    alwayslink = True,
+)
