@@ -10,6 +10,11 @@ _PCH_OPTIONS = ["-MMD", "-Wno-unused-command-line-argument", "-include-pch", "$(
 
 _BUNDLE = [Label("//tools/bundle:__pkg__")]
 
+_KNOWN_LEAKS = select({
+    Label("//bazel/settings:sanitizer"): [Label("//tests/support:known_leaks")],
+    "//conditions:default": [],
+})
+
 # For `target_compatible_with`: the target exists only under --config=gpu.
 CUDA_ONLY = select({
     Label("//bazel/settings:cuda"): [],
@@ -105,7 +110,7 @@ def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gp
     for suffix, cases, more_tags in variants:
         cc_test(
             name = name + suffix,
-            deps = objects,
+            deps = objects + _KNOWN_LEAKS,
             env = {"GTEST_FAIL_IF_NO_TEST_LINKED": "1", "GTEST_FILTER": cases},
             tags = tags + more_tags,
             visibility = _BUNDLE,

@@ -120,7 +120,6 @@ tutti_test(
         ":transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",
-        "//tests/support:known_leaks",
         "@tutti_highway//:hwy",
     ],
 )
