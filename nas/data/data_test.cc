@@ -117,7 +117,10 @@ TEST_F(Data, BrokenIdxFilesAreNamed) {
   put(name, images + "x");
   EXPECT_THAT(error(), says(name, "more values"));
   put(name, images.substr(0, 4) + std::string(12, '\x7F'));
-  EXPECT_THAT(error(), says(name, "16 GiB"));
+  EXPECT_THAT(error(), says(name, "truncated", "too short"));
+  put(name, images.substr(0, 4) + std::string("\0\0\x10\0\0\0\x10\0\0\0\x10\0", 12));
+  fs::resize_file(folder / name, 1 << 27);
+  EXPECT_THAT(error(), says(name, "[4096, 4096, 4096]", "16 GiB"));
   for (const int missing : {2, 500}) {
     put_zipped(name, images);
     fs::resize_file(folder / name, fs::file_size(folder / name) - missing);

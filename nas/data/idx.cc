@@ -68,11 +68,17 @@ at::Tensor read_idx(const fs::path& path, int least_axes, int most_axes) {
   if (word[3] < least_axes || word[3] > most_axes)
     file.refuse(absl::StrCat("it has ", word[3], " axes, not ", least_axes));
   std::vector<int64_t> shape(word[3]);
+  double bytes = 1;
   for (int64_t& size : shape) {
     file.read(word.data(), word.size(), "header");
     for (const uint8_t byte : word) size = size * 256 + byte;
     if (size == 0) file.refuse("it is empty");
+    bytes *= size;
   }
+  // Deflate packs at most 1,032 bytes into one, so a damaged header costs little memory.
+  if (bytes > 1032.0 * fs::file_size(path))
+    file.refuse(
+        c10::str("the file is truncated: it is too short for values of ", at::IntArrayRef(shape)));
   at::Tensor values = allocate_pixels(shape, path);
   file.read(values.data_ptr(), values.numel(), "values");
   // This also makes zlib check its sum.
