@@ -131,7 +131,7 @@ def tutti_fuzzer(name, deps, seeds, src = None, torch = True):
     cc_test(
         name = name,
         timeout = "long",
-        deps = _objects(name, [src or name + ".cc"], deps + [Label("//tests/support:fuzzing")], torch = torch, testonly = True),
+        deps = _objects(name, [src or name + ".cc"], deps + [Label("//tests/support:fuzzing")], torch = torch, testonly = True) + _KNOWN_LEAKS,
         data = native.glob([seeds + "/*"]),
         args = ["-max_total_time=10", "-timeout=20"] +
                ["-seed_inputs=" + ",".join([native.package_name() + "/" + f for f in native.glob([seeds + "/*"])])],
