@@ -4,15 +4,19 @@ load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":toolchain.bzl", "CC_TOOLCHAIN", "compile_command")
 
-def _sources(target, ctx):
-    """Returns the target's .cc files, the command that compiles them, and what that reads."""
+def _sources(target, ctx, pch = None):
+    """Returns the target's .cc files, the command that compiles them, and what that reads.
+
+    Where the target has a precompiled header, `pch` takes its place.
+    """
     if ctx.rule.kind != "cc_library" or target.label.repo_name:
         return [], [], depset()
     infos = [dep[CcInfo] for dep in [target] + ctx.rule.attr.implementation_deps]
     context = cc_common.merge_compilation_contexts(compilation_contexts = [info.compilation_context for info in infos])
-    extra = ctx.rule.attr.additional_compiler_inputs
-    command = compile_command(ctx, context) + [ctx.expand_location(option, extra) for option in ctx.rule.attr.copts]
-    inputs = depset(ctx.rule.files.srcs + ctx.rule.files.additional_compiler_inputs, transitive = [context.headers])
+    options = [option for option in ctx.rule.attr.copts if option not in ["-MMD", "-include-pch"] and not option.endswith(":pch)")]
+    extra = [pch] if pch and "-include-pch" in ctx.rule.attr.copts else []
+    command = compile_command(ctx, context) + options + (["-include-pch", pch.path] if extra else [])
+    inputs = depset(ctx.rule.files.srcs + extra, transitive = [context.headers])
     return [file for file in ctx.rule.files.srcs if file.extension == "cc"], command, inputs
 
 def _output(ctx, source, extension):
@@ -25,6 +29,8 @@ stamp=$1 tidy=$(realpath "$2") sources=($3)
 shift 3
 # The compiler is a script that hides its own options from clang-tidy.
 options=(--no-default-config --sysroot="${tidy%/bin/*}/x86_64-conda-linux-gnu/sysroot" --gcc-toolchain="${tidy%/bin/*}" "$@")
+# Warnings are the build's job: here, what only LibTorch's templates call looks unused.
+options+=(-Wno-everything)
 check() { "$tidy" --quiet --config-file=.clang-tidy "$1" -- "${options[@]}" >"$stamp" 2>&1; }
 if [[ ${#sources[@]} -gt 1 ]] && ! grep -q foreach_target "${sources[@]}"; then
   cat "${sources[@]}" >"$stamp.cc"
@@ -36,7 +42,7 @@ exit $status
 """
 
 def _clang_tidy_impl(target, ctx):
-    sources, command, inputs = _sources(target, ctx)
+    sources, command, inputs = _sources(target, ctx, ctx.file._pch)
     if not sources:
         return []
     stamp = ctx.actions.declare_file("_aspects/%s.tidy" % ctx.label.name)
@@ -55,22 +61,21 @@ clang_tidy = aspect(
     attrs = {
         "_clang_tidy": attr.label(default = "@tutti_llvm//:clang-tidy", allow_single_file = True),
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_pch": attr.label(default = "//bazel:tidy_pch", allow_single_file = True),
     },
     fragments = ["cpp"],
     toolchains = [CC_TOOLCHAIN],
 )
 
 def _compile_commands_impl(target, ctx):
-    sources, command, inputs = _sources(target, ctx)
-
     # Editors build a preamble of their own, and another Clang version cannot read ours.
-    command = [option for option in command if option not in ["-MMD", "-include-pch"] and not option.endswith(".pch")]
+    sources, command, inputs = _sources(target, ctx)
     fragments = []
     for source in sources:
         fragments.append(_output(ctx, source, "compile_command"))
         entry = struct(directory = "@DIRECTORY@", file = source.path, arguments = command + ["-c", source.path])
         ctx.actions.write(fragments[-1], json.encode(entry) + ",\n")
-    headers = [file for file in inputs.to_list() if not file.is_source and file.extension != "pch"]
+    headers = [file for file in inputs.to_list() if not file.is_source]
     return [OutputGroupInfo(compile_commands = fragments + headers)]
 
 compile_commands = aspect(_compile_commands_impl, fragments = ["cpp"], toolchains = [CC_TOOLCHAIN])

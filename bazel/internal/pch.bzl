@@ -18,7 +18,7 @@ def _precompiled_header_impl(ctx):
     main_file = command[0].rpartition("/bin/")[0] + "/x86_64-conda-linux-gnu/sysroot/usr/include/stdc-predef.h"
     ctx.actions.run(
         executable = command[0],
-        arguments = command[1:] + includes + [
+        arguments = command[1:] + includes + ctx.attr.copts + [
             "-w",
             "-fpch-instantiate-templates",
             "-Xclang",
@@ -40,7 +40,10 @@ def _precompiled_header_impl(ctx):
 
 precompiled_header = rule(
     _precompiled_header_impl,
-    attrs = {"libtorch": attr.label(providers = [CcInfo])},
+    attrs = {
+        "copts": attr.string_list(),
+        "libtorch": attr.label(providers = [CcInfo]),
+    },
     fragments = ["cpp"],
     toolchains = [CC_TOOLCHAIN],
 )
