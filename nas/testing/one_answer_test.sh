@@ -17,7 +17,7 @@ on_all_layouts nas/search supernet "${small[@]}" --nodes=2 --train_size=280 --ep
 same_losses supernet
 
 # With shifts, flips, cutout and drop path. The preset's rate is for far larger batches. On 14 images
-# it magnifies one ReLU that rounding tips, so that even one replica on 1 and on 2 threads disagrees.
+# it magnifies rounding, so that even one replica on 1 and on 2 threads disagrees.
 for seed in 0 1; do
   on_all_layouts nas/train "seed$seed" "${small[@]}" --train_size=280 --epochs=1 --drop_path=0.3 \
     --learning_rate=0.0005 --seed=$seed
