@@ -27,7 +27,9 @@ def _joined(name, srcs):
         name = name + "_joined",
         srcs = srcs,
         outs = [name + "_joined.cc"],
-        cmd = """for file in $(SRCS); do echo "#line 1 \\"$$file\\""; cat "$$file"; done >$@""",
+        # After #line, GCC takes the sources for headers, and warns of their private types.
+        cmd = """printf '#ifndef __clang__\\n#pragma GCC diagnostic ignored "-Wsubobject-linkage"\\n#endif\\n' >$@
+            for file in $(SRCS); do echo "#line 1 \\"$$file\\""; cat "$$file"; done >>$@""",
         visibility = ["//visibility:private"],
     )
     return select({

@@ -48,8 +48,12 @@ using Unmarked = device::internal::Walked<0, BatchVisitor, T>;
 template <class... Args>
 auto walk_arguments(BatchVisitor& visitor, const Args&... arguments) {
   [[maybe_unused]] int number = 0;
+// Braces do fix the order, but GCC warns as if they did not.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsequence-point"
   return std::tuple<Unmarked<Args>...>{
       walk(visitor, "argument " + std::to_string(++number), arguments)...};
+#pragma GCC diagnostic pop
 }
 
 }  // namespace tutti::dp::internal
