@@ -427,3 +427,16 @@ tutti_script_test(
     ("fsdd_transducer_test", True, "fsdd 3 --head=transducer"),
     ("an4_test", True, "an4 10 --preset=an4"),
 ]]
+
+# tests/versions/run gives it a Python.
+tutti_script_test(
+    name = "torchrun_test",
+    timeout = "eternal",
+    src = "testing/torchrun_test.sh",
+    data = PROGRAMS,
+    tags = [
+        "cpu:2",
+        "data",
+        "manual",
+    ],
+)

@@ -80,6 +80,7 @@ tutti_library(
         ":row_random",
         ":threads",
         ":vectors",
+        "//internal/base:libtorch",
     ],
 )
 

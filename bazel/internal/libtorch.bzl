@@ -3,15 +3,16 @@
 load(":environment.bzl", "pinned_prefix")
 load(":prefix.bzl", "BUILD_HEADER", "link_options")
 
-_OLDEST = (2, 10)
 _API = "include/torch/csrc/api/include"
 
 _WHAT_TO_SET = "Set LIBTORCH_ROOT, or the path that you give Tutti in WORKSPACE or MODULE.bazel, to "
 
+# Without the feature, rules_cc 0.2 passes `includes` as -I, and users see the headers' warnings.
 _BUILD = """
 cc_library(
     name = "libtorch",
     hdrs = glob(["include/**/*.h", "include/**/*.hpp"], allow_empty = True),
+    features = ["system_include_paths"],
     includes = ["include", "{api}"],
     linkopts = {cpu},
 )
@@ -21,6 +22,7 @@ _CUDA_BUILD = """
 cc_library(
     name = "cuda",
     hdrs = glob(["cuda/**"], allow_empty = True),
+    features = ["system_include_paths"],
     includes = ["cuda"],
     linkopts = {cuda},
     deps = [":libtorch"],
@@ -29,6 +31,7 @@ cc_library(
 cc_library(
     name = "nccl",
     hdrs = ["nccl/nccl.h"],
+    features = ["system_include_paths"],
     includes = ["nccl"],
     linkopts = {nccl},
     deps = [":cuda"],
@@ -55,15 +58,25 @@ def _find_root(ctx):
     fail("%s holds no LibTorch. %san unpacked LibTorch archive, a conda prefix, a Python environment with PyTorch, or its torch folder" %
          (given, _WHAT_TO_SET))
 
+def _defines(ctx, header):
+    lines = [line.split(" ") for line in ctx.read(header).splitlines() if line.startswith("#define ")]
+    return {line[1]: line[-1].strip('"') for line in lines}
+
+def _numbers(version):
+    return [int(part) for part in version.split(".")]
+
 def _check_version(ctx, root):
+    ours = _defines(ctx, Label("//internal/base:libtorch.h"))
+    oldest, newest = ours["TUTTI_OLDEST_LIBTORCH"], ours["TUTTI_NEWEST_LIBTORCH"]
     header = _first([root.get_child("include/torch/headeronly/version.h"), root.get_child(_API, "torch/version.h")])
     if not header:
-        fail("%s holds a LibTorch without a version header. %s%d.%d or newer" % ((root, _WHAT_TO_SET) + _OLDEST))
-    lines = [line.split(" ") for line in ctx.read(header).splitlines() if line.startswith("#define TORCH_VERSION_M")]
-    parts = {line[1]: int(line[2]) for line in lines}
-    version = (parts["TORCH_VERSION_MAJOR"], parts["TORCH_VERSION_MINOR"])
-    if version < _OLDEST:
-        fail("%s holds LibTorch %d.%d. %s%d.%d or newer, or to nothing for the pinned one" % ((root,) + version + (_WHAT_TO_SET,) + _OLDEST))
+        fail("%s holds a LibTorch without a version header. %s%s or newer" % (root, _WHAT_TO_SET, oldest))
+    version = "{TORCH_VERSION_MAJOR}.{TORCH_VERSION_MINOR}".format(**_defines(ctx, header))
+    if _numbers(version) < _numbers(oldest):
+        fail("%s holds LibTorch %s. %s%s or newer, or to nothing for the pinned one" % (root, version, _WHAT_TO_SET, oldest))
+    if _numbers(version) > _numbers(newest):
+        # buildifier: disable=print
+        print("Warning: LibTorch %s is newer than %s, the newest that Tutti was tested with. Check your model with dp::verify." % (version, newest))
 
 def _find_library(name, folders):
     # Archives add a hash to the names of the libraries that they bundle, and wheels only a version.

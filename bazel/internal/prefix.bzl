@@ -7,6 +7,7 @@ cc_library(
     name = {name},
     hdrs = glob({hdrs}, allow_empty = True),
     defines = {defines},
+    features = ["system_include_paths"],
     includes = ["include"],
     linkopts = {linkopts},
 )

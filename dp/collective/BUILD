@@ -28,6 +28,7 @@ tutti_library(
         ":c10d",
         ":nccl",
         "//device/internal:link",
+        "//internal/base:libtorch",
     ],
 )
 
@@ -84,6 +85,7 @@ tutti_library(
     deps = [
         ":backend",
         ":c10d",
+        "//internal/base:libtorch",
     ] + select({
         "//bazel/settings:cuda": ["@libtorch_cuda//:nccl"],
         "//conditions:default": [],

@@ -3,13 +3,13 @@
 #include <ATen/Functions.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
-#include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 #include "tutti/dp/collective/internal/fan_out.h"
 #include "tutti/dp/collective/internal/rendezvous.h"
+#include "tutti/internal/base/libtorch.h"
 
 namespace tutti::dp {
 namespace {
@@ -56,7 +56,7 @@ at::Tensor gather(const std::string& label, const at::Tensor& rows) {
   auto [all, offset] = seat.rendezvous.gather(seat.index, what, rows.detach());
   if (torch::autograd::compute_requires_grad(rows)) {
     all = all.variable_data();
-    torch::autograd::set_history(all, std::make_shared<GatherBackward>(rows, label, offset));
+    torch::autograd::set_history(all, base::make_node<GatherBackward>(rows, label, offset));
     seat.outputs.push_back(all);
   }
   return all;

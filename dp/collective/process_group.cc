@@ -120,7 +120,7 @@ std::unique_ptr<internal::Backend> ProcessGroup::connect(c10::Device device) con
     }
     return internal::make_gloo_group(state_->next_membership());
   }
-  auto backend = internal::make_nccl_group(state_->next_membership());
+  auto backend = internal::make_nccl_group(state_->next_membership(), device);
   // NCCL connects in its first operation, which blocks until all ranks are there.
   backend->reduce({at::zeros({1}, device)})();
   return backend;

@@ -88,8 +88,7 @@ ReplicaBackward::ReplicaBackward(const ReplicaSet& replicas, size_t replica, Gra
       awaited_(parameters_.size()) {
   gradients_.resize(parameters_.size());
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (parameters_[i].requires_grad())
-      links_.add(parameters_[i], std::make_shared<Sink>(self_, i));
+    if (parameters_[i].requires_grad()) links_.add(parameters_[i], base::make_node<Sink>(self_, i));
   }
 }
 

@@ -32,6 +32,7 @@ tutti_library(
         "//device",
         "//device/internal:link",
         "//dp/collective",
+        "//internal/base:libtorch",
     ],
 )
 

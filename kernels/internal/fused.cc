@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "tutti/internal/base/libtorch.h"
+
 namespace tutti::kernels::internal {
 namespace {
 
@@ -44,7 +46,7 @@ class FusedBackward final : public autograd::Node {
       wanted.push_back(task_should_compute_output(inputs.size()));
       inputs.push_back(saved.unpack());
     }
-    for (const auto& saved : outputs_) outputs.push_back(saved.unpack(shared_from_this()));
+    for (const auto& saved : outputs_) outputs.push_back(saved.unpack(getptr()));
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) gradients[i] = at::zeros_like(outputs[i]);
     }
@@ -91,9 +93,7 @@ Tensors run_fused(std::shared_ptr<const Fused> fused, const Tensors& inputs) {
     outputs = fused->forward(dense(inputs));
   }
   if (!autograd::compute_requires_grad(inputs)) return outputs;
-  // This deleter frees a long chain of nodes without recursion.
-  const std::shared_ptr<FusedBackward> node(new FusedBackward(std::move(fused), inputs),
-                                            autograd::deleteNode);
+  const auto node = base::make_node<FusedBackward>(std::move(fused), inputs);
   for (const at::Tensor& output : outputs) {
     autograd::set_history(output, node);
     node->keep(output);

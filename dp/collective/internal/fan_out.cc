@@ -3,10 +3,10 @@
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "tutti/device/internal/link.h"
 #include "tutti/device/internal/streams.h"
+#include "tutti/internal/base/libtorch.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -45,7 +45,7 @@ std::vector<at::Tensor> fan_out(const at::Tensor& tensor, const std::vector<c10:
     }
   }
   if (differentiable) {
-    const auto node = std::make_shared<FanOutBackward>(tensor);
+    const auto node = base::make_node<FanOutBackward>(tensor);
     for (const auto& copy : copies) torch::autograd::set_history(copy, node);
   }
   return copies;

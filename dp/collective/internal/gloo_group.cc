@@ -1,4 +1,7 @@
+// LibTorch's CMake package defines it too.
+#ifndef USE_C10D_GLOO
 #define USE_C10D_GLOO
+#endif
 
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>

@@ -21,6 +21,6 @@ std::unique_ptr<Backend> make_nccl_backend(const std::vector<c10::Device>& devic
 std::string nccl_identity(c10::Device device);
 
 // c10d's NCCL process group. Every rank needs an identity of its own.
-std::unique_ptr<Backend> make_nccl_group(const Membership& membership);
+std::unique_ptr<Backend> make_nccl_group(const Membership& membership, c10::Device device);
 
 }  // namespace tutti::dp::internal

@@ -1,12 +1,17 @@
+// LibTorch's CMake package defines it too.
+#ifndef USE_C10D_NCCL
 #define USE_C10D_NCCL
+#endif
 
 #include <ATen/cuda/CUDAContext.h>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include <cstdlib>
 
 #include "tutti/dp/collective/internal/c10d_backend.h"
 #include "tutti/dp/collective/internal/nccl.h"
+#include "tutti/internal/base/libtorch.h"
+
+#include TUTTI_C10D_NCCL_HEADER
 
 namespace tutti::dp::internal {
 
@@ -18,7 +23,7 @@ std::string nccl_identity(c10::Device device) {
   return std::string(uuid.bytes, sizeof(uuid.bytes)) + (host ? host : "");
 }
 
-std::unique_ptr<Backend> make_nccl_group(const Membership& membership) {
+std::unique_ptr<Backend> make_nccl_group(const Membership& membership, c10::Device device) {
   // By default c10d's watchdog kills the process. In mode 2 it only aborts the communicator, and we
   // throw. The variable is the only way to ask for that.
   setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", /*overwrite=*/0);
@@ -26,11 +31,13 @@ std::unique_ptr<Backend> make_nccl_group(const Membership& membership) {
   setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*overwrite=*/0);
   // Dump or not, the watchdog sleeps four times this long before it aborts each failed operation.
   setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "100", /*overwrite=*/0);
-  auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
+  using Group = TUTTI_C10D_NCCL_GROUP;
+  auto options = Group::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = membership.timeout;
-  return adapt_c10d(c10::make_intrusive<c10d::ProcessGroupNCCL>(membership.store, membership.rank,
-                                                                membership.size, options),
-                    membership, c10::kCUDA);
+  const auto group =
+      c10::make_intrusive<Group>(membership.store, membership.rank, membership.size, options);
+  if (base::kNcclGroupBindsDevice) group->setBoundDeviceId(device);
+  return adapt_c10d(group, membership, c10::kCUDA);
 }
 
 }  // namespace tutti::dp::internal

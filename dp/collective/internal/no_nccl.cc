@@ -9,6 +9,8 @@ std::unique_ptr<Backend> make_nccl_backend(const std::vector<c10::Device>& /*dev
 
 std::string nccl_identity(c10::Device /*device*/) { return ""; }
 
-std::unique_ptr<Backend> make_nccl_group(const Membership& /*membership*/) { return nullptr; }
+std::unique_ptr<Backend> make_nccl_group(const Membership& /*membership*/, c10::Device /*device*/) {
+  return nullptr;
+}
 
 }  // namespace tutti::dp::internal

@@ -3,8 +3,9 @@
 #include <ATen/core/Tensor.h>
 #include <torch/csrc/autograd/edge.h>
 
-#include <memory>
 #include <vector>
+
+#include "tutti/internal/base/libtorch.h"
 
 // A module's typed handles point at its own parameters, so we cannot swap those for others. We give
 // them a grad_fn instead, which decides where their gradients go.
@@ -18,7 +19,7 @@ class Links {
   ~Links() { clear(); }
 
   // Makes `parameter` the next input of `node`.
-  void add(const at::Tensor& parameter, const std::shared_ptr<torch::autograd::Node>& node);
+  void add(const at::Tensor& parameter, const base::NodePtr& node);
   void clear();
 
  private:
