@@ -1,4 +1,6 @@
-// Trains a small model on two replicas and on none, and checks that the weights agree.
+// Usage: train [DEVICES]
+// Trains a small model with Tutti and without, and checks that the weights agree. Under a launcher,
+// every rank takes the same batch.
 
 #include <ATen/Context.h>
 #include <torch/nn/modules/linear.h>
@@ -13,13 +15,14 @@
 
 namespace dp = tutti::dp;
 
-int main() {
+int main(int argc, char** argv) {
   const auto make = [] {
     torch::manual_seed(0);
     return torch::nn::Linear(4, 1);
   };
   torch::nn::Linear plain = make();
-  dp::DataParallel parallel(make, tutti::device::select("2xcpu"));
+  dp::DataParallel parallel(make, tutti::device::select(argc > 1 ? argv[1] : "2xcpu"),
+                            {.group = dp::ProcessGroup::from_environment()});
   torch::optim::SGD plain_optimizer(plain->parameters(), 0.1);
   torch::optim::SGD optimizer(parallel.module()->parameters(), 0.1);
   const torch::Tensor x = torch::randn({33, 4});
@@ -35,7 +38,7 @@ int main() {
     parallel.backward(loss, x, y);
     optimizer.step();
   }
-  const torch::Tensor weight = parallel.module()->weight;
+  const torch::Tensor weight = parallel.module()->weight.cpu();
   const bool trained = weight.allclose(torch::ones({1, 4}), 1e-3) && weight.allclose(plain->weight);
   std::cout << (trained ? "Trained" : "Failed") << " with LibTorch " << TORCH_VERSION
             << (at::detail::getCUDAHooks().hasCUDART() ? " and CUDA\n" : "\n");

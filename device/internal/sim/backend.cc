@@ -140,3 +140,6 @@ void activate() {
 
 }  // namespace
 }  // namespace tutti::device::sim::internal
+
+// The CMake target asks the linker for this, so that it keeps the file.
+extern "C" void tutti_sim_anchor() {}
