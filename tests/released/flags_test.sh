@@ -5,7 +5,11 @@ source tests/support/programs.sh
 
 # A command either succeeds, or gets past all its flags and stops at the input named `absent`.
 accepts() {
-  if [[ $* == *absent* ]]; then refuses absent "$@"; else succeeds "$@"; fi
+  if [[ $* != *absent* ]]; then
+    succeeds "$@"
+  elif run "$@" || ! grep -q '^error: .*absent' stderr; then
+    fail "it did not get as far as its input: $*"
+  fi
 }
 
 commands=0

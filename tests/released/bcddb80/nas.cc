@@ -81,8 +81,10 @@ TEST(Released, StoredNetwork) {
   const std::filesystem::path stored = "tests/released/bcddb80/stored";
   nas::Network net = nas::load_network(stored / "nas_classifier");
   EXPECT_EQ(net->genotype(), nas::read_genotype(stored / "nas_search/genotype.json"));
-  const torch::Tensor logits = net(torch::arange(3 * 16 * 16.0).sin().view({1, 3, 16, 16}));
-  EXPECT_TRUE(logits.allclose(torch::tensor({0.0}), 0, 1e-4)) << logits;
+  const torch::Tensor logits = net(torch::arange(16 * 16.0).sin().view({1, 1, 16, 16}));
+  EXPECT_TRUE(
+      logits.allclose(torch::tensor({-0.0105, 0.5920, -0.2684, 0.3800, 0.0934, -0.3018}), 0, 1e-4))
+      << logits;
 }
 
 }  // namespace
