@@ -17,6 +17,7 @@
 
 // c10d's NCCL process group. From 2.16 on there is only its rewrite, which wants to know its device
 // before the first operation. The header needs CUDA's, so its one user includes it by this name.
+// NOLINTBEGIN(bugprone-macro-parentheses): a header's name takes none.
 #if TUTTI_LIBTORCH_SINCE(2, 16)
 #define TUTTI_C10D_NCCL_HEADER <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
 #define TUTTI_C10D_NCCL_GROUP c10d::nccl2::ProcessGroupNCCL
@@ -24,6 +25,7 @@
 #define TUTTI_C10D_NCCL_HEADER <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #define TUTTI_C10D_NCCL_GROUP c10d::ProcessGroupNCCL
 #endif
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace tutti::base {
 

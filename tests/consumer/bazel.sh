@@ -13,7 +13,7 @@ bazel() {
     --install_base="$install_base" --server_javabase="$bazel_prefix/lib/jvm" --max_idle_secs=120 --nohome_rc --nosystem_rc "$@")
 }
 
-modules=(rules_{apple,cc,java,license,proto,python,shell,swift} bazel_{features,skylib} abseil-cpp apple_support buildozer protobuf zlib)
+modules=(rules_{cc,java,license,proto,python,shell} bazel_skylib apple_support buildozer protobuf zlib)
 
 # So that nothing is downloaded: the modules that Bazel itself loads, and libraries of the consumer's
 # that Tutti has too. rules_cc has only cc/defs.bzl, as its oldest versions do.
@@ -71,9 +71,11 @@ write_module() {
   local name
   echo "common --noenable_workspace --lockfile_mode=off" >.bazelrc
   for name in "${modules[@]}" platforms abseil glog googletest; do
+    # Bazel 9 refuses to override a module that nothing asks for.
+    echo "bazel_dep(name = \"$name\")"
     echo "common --override_module=$name=$1/stand_ins/$name" >>.bazelrc
   done
-  for name in rules_cc abseil glog googletest tutti; do echo "bazel_dep(name = \"$name\")"; done
+  echo 'bazel_dep(name = "tutti")'
   if [[ $2 == archive ]]; then
     echo "archive_override(module_name = \"tutti\", $archive)"
   else

@@ -27,8 +27,8 @@ int main(int argc, char** argv) {
   torch::optim::SGD optimizer(parallel.module()->parameters(), 0.1);
   const torch::Tensor x = torch::randn({33, 4});
   const torch::Tensor y = x.sum(1, /*keepdim=*/true);
-  const auto loss = [](torch::nn::Linear& net, torch::Tensor x, torch::Tensor y) {
-    return dp::Loss{.sum = (net(x) - y).square().sum(), .count = y.size(0)};
+  const auto loss = [](torch::nn::Linear& net, torch::Tensor input, torch::Tensor target) {
+    return dp::Loss{.sum = (net(input) - target).square().sum(), .count = target.size(0)};
   };
   for (int step = 0; step < 100; ++step) {
     plain_optimizer.zero_grad();
