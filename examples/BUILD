@@ -1,26 +1,44 @@
 load("//bazel:defs.bzl", "tutti_binary", "tutti_script_test", "tutti_test")
 
-EXAMPLES = [
-    "find_a_device_bug",
-    "port_a_loop",
-    "ragged_outputs",
-    "several_processes",
-    "shared_arguments",
-]
+# Each example, and what it needs beyond LibTorch.
+EXAMPLES = {
+    "find_a_device_bug": [
+        "//device:sim",
+        "//dp",
+    ],
+    "plain_loop": [],
+    "port_a_loop": ["//dp"],
+    "ragged_outputs": ["//dp"],
+    "several_processes": ["//dp"],
+    "shared_arguments": ["//dp"],
+}
 
 [
     tutti_binary(
         name = name,
         srcs = [name + ".cc"],
-        deps = ["//dp"] + (["//device:sim"] if name == "find_a_device_bug" else []),
+        deps = deps,
     )
-    for name in EXAMPLES
+    for name, deps in EXAMPLES.items()
 ]
 
 tutti_script_test(
     name = "examples_test",
     src = "examples_test.sh",
-    data = EXAMPLES + [
+    data = EXAMPLES.keys() + [
+        "//dp:launch",
+        "//tests/support:programs.sh",
+    ],
+)
+
+tutti_script_test(
+    name = "tutorial_test",
+    src = "tutorial_test.sh",
+    data = [
+        ":plain_loop",
+        ":port_a_loop",
+        ":several_processes",
+        "//docs:tutorial.md",
         "//dp:launch",
         "//tests/support:programs.sh",
     ],
@@ -29,6 +47,8 @@ tutti_script_test(
 tutti_test(
     name = "guide_test",
     deps = [
+        "//audio",
+        "//device:sim",
         "//dp",
         "//nas",
     ],
@@ -39,10 +59,11 @@ tutti_script_test(
     src = "docs_test.sh",
     data = [
         "guide_test.cc",
+        "plain_loop.cc",
+        "port_a_loop.cc",
+        "several_processes.cc",
         "//:README.md",
-        "//docs:dp.md",
-        "//docs:nas.md",
-        "//docs:processes.md",
+        "//docs:pages",
     ],
 )
 

@@ -1,19 +1,41 @@
 #!/usr/bin/env bash
-# Every C++ block of these pages must stand in guide_test.cc, apart from white space and includes.
+# Every C++ block of the manual must stand in a compiled file, apart from white space and includes.
 set -euo pipefail
 
-compiled=$(tr -d ' \n' <examples/guide_test.cc)
 status=0
-for page in README.md docs/dp.md docs/nas.md docs/processes.md; do
-  blocks=$(awk '/^```cpp$/ { inside = 1; next }
-                /^```$/ && inside { inside = 0; print "" }
-                inside && !/^#include/ { gsub(/ /, ""); printf "%s", $0 }' "$page")
-  [[ -n $blocks ]] || status=1
+checked=0
+
+# check NAME SOURCE: the C++ blocks of the Markdown on standard input stand in SOURCE.
+check() {
+  local compiled block
+  compiled=$(tr -d ' \n' <"$2")
   while read -r block; do
+    checked=$((checked + 1))
     if [[ $compiled != *"$block"* ]]; then
-      echo "$page has a block that examples/guide_test.cc lacks: $block"
+      echo "$1 has a block that $2 lacks: $block"
       status=1
     fi
-  done <<<"$blocks"
+  done < <(awk '/^```cpp$/ { inside = 1; next }
+                /^```$/ && inside { inside = 0; print "" }
+                inside && !/^#include/ { gsub(/ /, ""); printf "%s", $0 }')
+}
+
+# The tutorial's text from the heading of step N to that of the next. Step 1 starts at the top.
+step() { awk -v wanted="$1" '/^## Step / { n++ } (n ? n : 1) == wanted' docs/tutorial.md; }
+
+number=0
+for program in plain_loop port_a_loop several_processes; do
+  number=$((number + 1))
+  before=$checked
+  check "Step $number of the tutorial" "examples/$program.cc" < <(step $number)
+  if ((checked == before)); then
+    echo "Step $number of the tutorial has no C++ block"
+    status=1
+  fi
 done
+
+for page in README.md docs/*.md; do
+  [[ $page == docs/tutorial.md ]] || check "$page" examples/guide_test.cc < <(cat "$page")
+done
+echo "Checked $checked blocks"
 exit $status

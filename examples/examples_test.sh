@@ -3,9 +3,6 @@
 # shellcheck source=tests/support/programs.sh
 source tests/support/programs.sh
 
-succeeds examples/port_a_loop
-has stdout '^The weights agree$'
-
 succeeds examples/ragged_outputs
 has stdout '^Without a marker: .*dp::padded'
 has stdout '^With dp::padded: \[4, 9, 2\]$'
@@ -20,8 +17,14 @@ has stdout '^Not registered, on sim:0,sim:1: .*replica 0'
 has stdout 'register_buffer'
 has stdout '^Registered, on sim:0,sim:1: it runs$'
 
-succeeds examples/several_processes
-mv stdout alone
-succeeds dp/launcher/launch --nproc=2 -- "$programs/examples/several_processes"
-paste alone <(grep ^Loss stdout) | awk 'NF != 4 || ($2 - $4) ^ 2 > 1e-8 { bad = 1 } END { exit bad || NR != 18 }' ||
-  fail "two processes have other losses than one"
+# The tutorial says that every layout prints the plain loop's numbers.
+succeeds examples/plain_loop
+mv stdout plain
+prints_the_same() {
+  succeeds "$@"
+  tail -n +2 stdout | diff plain - || fail "other numbers than the plain loop's from: $*"
+}
+prints_the_same examples/port_a_loop
+prints_the_same examples/port_a_loop 3xcpu
+prints_the_same examples/several_processes
+prints_the_same dp/launcher/launch --nproc=2 -- "$programs/examples/several_processes" 2xcpu

@@ -1,10 +1,19 @@
+#include <c10/core/StreamGuard.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/torch.h>
 
+#include <atomic>
 #include <iostream>
+#include <optional>
+#include <string>
 
+#include "tutti/audio/log_mel.h"
+#include "tutti/audio/mel_stream.h"
+#include "tutti/audio/read.h"
 #include "tutti/device/policy.h"
+#include "tutti/device/sim.h"
+#include "tutti/device/to_device.h"
 #include "tutti/dp/apply/parallel_apply.h"
 #include "tutti/dp/clip.h"
 #include "tutti/dp/data_parallel.h"
@@ -17,7 +26,7 @@
 #include "tutti/dp/verify.h"
 #include "tutti/nas/supernet.h"
 
-// The code blocks of the README and of the guides to dp and nas. docs_test.sh checks that each is
+// The C++ blocks of the README and of every page but the tutorial. docs_test.sh checks that each is
 // here.
 
 namespace {
@@ -94,6 +103,30 @@ TEST_F(Guide, ExtrasAndASecondTerm) {
   EXPECT_TRUE(
       loss.allclose(expected(parallel) + 0.01 * parallel.module()->head->weight.square().sum()));
   EXPECT_TRUE(error.allclose((parallel.module()->forward(x) - y).abs().mean()));
+}
+
+TEST_F(Guide, ATermWithItsOwnCount) {
+  Tensor loss = parallel.backward(
+      [](Net& net, Tensor x, Tensor y) {
+        Tensor difference = net->forward(x) - y;
+        Tensor rows = torch::full({}, y.size(0), y.options());
+        Tensor positives = y.gt(0).sum().to(y.dtype());
+        Tensor scale = dp::all_reduce(rows) / dp::all_reduce(positives).clamp_min(1);
+        return dp::Loss{difference.square().sum() + scale * (difference.abs() * y.gt(0)).sum(),
+                        rows};
+      },
+      x, y);
+
+  const Tensor errors = (parallel.module()->forward(x) - y).abs() * y.gt(0);
+  EXPECT_TRUE(loss.allclose(expected(parallel) + errors.sum() / y.gt(0).sum().clamp_min(1)));
+}
+
+TEST_F(Guide, Evaluation) {
+  parallel.module()->eval();
+  torch::NoGradGuard no_grad;
+  Tensor loss = parallel.apply(loss_fn, x, y);
+
+  EXPECT_TRUE(loss.allclose(expected(parallel)));
 }
 
 TEST_F(Guide, Accumulation) {
@@ -215,6 +248,74 @@ TEST_F(Guide, SearchesOverReplicas) {
   y.square().sum().backward();
   EXPECT_TRUE(logits.grad().any().item<bool>());
   EXPECT_EQ(z.sizes(), y.sizes());
+}
+
+TEST_F(Guide, ChoosesDevicesAndMovesAStruct) {
+  tutti::device::Placement placement = tutti::device::select("auto");
+  std::cerr << placement.reason << '\n';  // placement.devices has one entry for each replica
+
+  struct Batch {
+    torch::Tensor x;
+    std::optional<torch::Tensor> mask;
+    std::string name;
+  };
+  const Batch batch{.x = x, .mask = std::nullopt, .name = "first"};
+  Batch moved = tutti::device::to_device(batch, placement.devices[0]);
+
+  EXPECT_EQ(moved.x.device(), placement.devices[0]);
+}
+
+// The rest is compiled but not run. Simulated devices must be chosen before any other use of
+// LibTorch's devices, and the audio blocks need a recording. Their packages test both.
+
+namespace audio = tutti::audio;
+namespace sim = tutti::device::sim;
+
+[[maybe_unused]] void mix_simulated_devices(Net& model, const Tensor& x) {
+  auto devices = tutti::device::select("sim:0,sim:1").devices;
+  model->to(devices[0]);
+  model->forward(x.to(devices[1]));
+  // Expected all tensors to be on the same device, but found at least two devices, sim:0 and sim:1
+}
+
+[[maybe_unused]] void miss_a_wait(torch::Device device) {
+  sim::set_late(true);
+  c10::Stream side = sim::new_stream(device);
+  torch::Tensor y;
+  {
+    c10::StreamGuard guard(side);
+    y = torch::ones({4}, device) * 2;
+  }
+  y.sum().item<float>();  // NaN: nothing made the current stream wait for `side`
+}
+
+[[maybe_unused]] void compute_features() {
+  audio::Audio clip = audio::read("memo.m4a", {.sample_rate = 16000});
+  audio::LogMel log_mel(audio::LogMelOptions{
+      .mel = {.sample_rate = 16000, .n_fft = 400, .hop_length = 160, .n_mels = 80},
+      .normalize = true});
+  auto [features, frame_counts] = log_mel->forward(clip.samples);  // [1, 80, frames], [1]
+}
+
+[[maybe_unused]] audio::LogMelOptions parakeet_front_end() {
+  return audio::LogMelOptions{.mel = {.sample_rate = 16000,
+                                      .n_fft = 512,
+                                      .hop_length = 160,
+                                      .n_mels = 80,
+                                      .win_length = 400,
+                                      .pad_mode = audio::PadMode::kZeros,
+                                      .symmetric_window = true,
+                                      .preemphasis = 0.97,
+                                      .drop_last_frame = true},
+                              .normalize = true};
+}
+
+[[maybe_unused]] void stream_features(const audio::MelSpectrogram& mel,
+                                      const std::atomic<bool>& recording, Tensor (*next_chunk)(),
+                                      void (*consume)(const Tensor&)) {
+  audio::MelStream stream(mel);
+  while (recording) consume(stream.push(next_chunk()));  // [B, n_mels, new frames]
+  consume(stream.finish());
 }
 
 }  // namespace

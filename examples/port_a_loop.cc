@@ -1,7 +1,11 @@
-// A training loop for one device, and the same loop on all of them. They end with the same weights.
+// Step 2 of docs/tutorial.md: the loop of plain_loop.cc on several replicas, with the same results.
+// The argument is a device spec, `auto` by default.
+//
+//   ./bazelw run //examples:port_a_loop -- 2xcpu
 
 #include <torch/torch.h>
 
+#include <iomanip>
 #include <iostream>
 
 #include "tutti/device/policy.h"
@@ -12,41 +16,38 @@ using torch::Tensor;
 using torch::nn::Sequential;
 
 Sequential make_net() {
-  torch::manual_seed(0);
-  return Sequential(torch::nn::Linear(torch::nn::LinearOptions(8, 16).bias(false)),
-                    torch::nn::BatchNorm1d(16), torch::nn::Tanh(), torch::nn::Linear(16, 1));
-}
-
-Sequential before(const Tensor& x, const Tensor& y) {
-  Sequential net = make_net();
-  torch::optim::SGD optimizer(net->parameters(), 0.1);
-  for (int step = 0; step < 20; ++step) {
-    optimizer.zero_grad();
-    (net->forward(x) - y).square().mean().backward();
-    optimizer.step();
-  }
+  Sequential net(torch::nn::Linear(8, 16), torch::nn::BatchNorm1d(16), torch::nn::Tanh(),
+                 torch::nn::Linear(16, 1));
+  net->to(torch::kDouble);
   return net;
 }
 
-Sequential after(const Tensor& x, const Tensor& y) {
-  // 1. Give a function that builds the model, and optimize module().
-  dp::DataParallel parallel(make_net, tutti::device::select("auto"));
-  torch::optim::SGD optimizer(parallel.module()->parameters(), 0.1);
-  for (int step = 0; step < 20; ++step) {
-    optimizer.zero_grad();
-    // 2. Return a sum and its count in place of the mean.
-    parallel.backward(
-        [](Sequential& net, Tensor x, Tensor y) {
-          return dp::Loss{.sum = (net->forward(x) - y).square().sum(), .count = y.numel()};
-        },
-        x, y);
-    optimizer.step();
-  }
-  return parallel.module();
+dp::Loss squared_error(Sequential& net, Tensor x, Tensor y) {
+  return {.sum = (net->forward(x) - y).square().sum(), .count = y.numel()};
 }
 
-int main() {
-  const Tensor x = torch::randn({33, 8}), y = x.sum(1, /*keepdim=*/true).sin();
-  const Tensor one = before(x, y)->parameters()[0], all = after(x, y)->parameters()[0].cpu();
-  std::cout << "The weights " << (all.allclose(one, 1e-3, 1e-4) ? "agree" : "differ") << '\n';
+int main(int argc, char** argv) {
+  torch::manual_seed(0);
+  const Tensor inputs = torch::rand({100, 8}, torch::kDouble);
+  const Tensor targets = inputs.sum(1, /*keepdim=*/true).sin();
+  std::cout << std::fixed << std::setprecision(4);
+
+  const auto placement = tutti::device::select(argc > 1 ? argv[1] : "auto");
+  dp::DataParallel parallel(make_net, placement);
+  torch::optim::SGD optimizer(parallel.module()->parameters(), 0.1);
+  std::cout << "Replicas: " << parallel.size() << '\n';
+
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    Tensor loss;
+    for (int64_t row = 0; row < 100; row += 25) {
+      const Tensor x = inputs.narrow(0, row, 25), y = targets.narrow(0, row, 25);
+      optimizer.zero_grad();
+      loss = parallel.backward(squared_error, x, y);
+      optimizer.step();
+    }
+    std::cout << "Epoch " << epoch << ": loss " << loss.item<double>() << '\n';
+  }
+
+  parallel.module()->eval();
+  std::cout << "Prediction: " << parallel.forward(inputs)[0].item<double>() << '\n';
 }
