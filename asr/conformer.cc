@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "tutti/asr/internal/blocks.h"
-#include "tutti/asr/internal/subsampling.h"
+#include "tutti/asr/internal/encoder/blocks.h"
+#include "tutti/asr/internal/encoder/subsampling.h"
 
 namespace tutti::asr {
 namespace {
@@ -27,13 +27,6 @@ void check_options(const ConformerOptions& o) {
 }
 
 }  // namespace
-
-int64_t encoded_length(const ConformerOptions& options, int64_t frames) {
-  for (int64_t factor = options.subsampling_factor; factor > 1; factor /= 2) {
-    frames = std::max<int64_t>(frames + internal::length_offset(options.subsampling), 0) / 2;
-  }
-  return frames;
-}
 
 ConformerEncoderImpl::ConformerEncoderImpl(const ConformerOptions& options)
     : bands_(options.bands) {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "tutti/asr/corpus/corpus.h"
-#include "tutti/asr/internal/decoding_flags.h"
-#include "tutti/asr/internal/transcriber.h"
-#include "tutti/train/program.h"
+#include "tutti/asr/internal/corpus/corpus.h"
+#include "tutti/asr/internal/inference/decoding_flags.h"
+#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/internal/app/program.h"
 
 ABSL_FLAG(std::string, data, "",
           "The corpus: JSON Lines, CSV or TSV, or a LibriSpeech or Kaldi folder.");
@@ -19,7 +19,7 @@ ABSL_FLAG(bool, exact, false, "Counts differences in case and punctuation as err
 namespace {
 
 namespace asr = tutti::asr::internal;
-namespace train = tutti::train;
+namespace app = tutti::app;
 
 constexpr const char* kUsage =
     "Prints a model's word and character error rates on a corpus.\n\n"
@@ -32,9 +32,9 @@ void list_errors(const asr::Utterance& clip, const std::vector<asr::AlignedWord>
 }  // namespace
 
 int main(int argc, char** argv) {
-  return train::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
-    train::refuse_arguments(arguments);
-    const std::filesystem::path data = train::user_path(absl::GetFlag(FLAGS_data));
+  return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
+    app::refuse_arguments(arguments);
+    const std::filesystem::path data = app::user_path(absl::GetFlag(FLAGS_data));
     if (data.empty()) throw std::invalid_argument("give --data=CORPUS: see --help");
     asr::EvaluateOptions options{.beam = asr::beam_from_flags(),
                                  .exact = absl::GetFlag(FLAGS_exact)};

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "tools/cpp/runfiles/runfiles.h"
-#include "tutti/asr/internal/train_job.h"
-#include "tutti/train/flags.h"
-#include "tutti/train/program.h"
+#include "tutti/asr/internal/training/train_job.h"
+#include "tutti/internal/app/program.h"
+#include "tutti/internal/trainer/flags.h"
 
 ABSL_FLAG(std::string, train, "",
           "The corpus to train on: JSON Lines, CSV or TSV, or a LibriSpeech or Kaldi folder. "
@@ -53,7 +53,8 @@ ABSL_FLAG(bool, augment, true, "--noaugment turns off SpecAugment and speed pert
 namespace {
 
 namespace asr = tutti::asr::internal;
-namespace train = tutti::train;
+namespace app = tutti::app;
+namespace trainer = tutti::trainer;
 
 constexpr const char* kUsage =
     "Trains a Conformer speech recogniser on any number of devices and processes.\n\n"
@@ -65,22 +66,21 @@ std::filesystem::path find_flite(const char* argv0) {
   std::filesystem::path flite = runfiles ? runfiles->Rlocation("tutti_flite/flite") : "";
   if (std::filesystem::exists(flite)) return flite;
   // As in the release archive.
-  if (std::filesystem::exists(train::program_folder() / "flite"))
-    return train::program_folder() / "flite";
+  if (std::filesystem::exists(app::program_folder() / "flite"))
+    return app::program_folder() / "flite";
   throw std::runtime_error("flite is not among this program's runfiles: give --train");
 }
 
 asr::Recipe recipe_from_flags(const asr::TrainJob& job) {
-  using train::override_with;
+  using trainer::override_with;
   const std::string name = absl::GetFlag(FLAGS_preset);
   asr::Recipe r = asr::preset(!name.empty() ? name : job.train.empty() ? "demo" : "tiny");
-  r.fine_tunes = !job.init.empty();
-  if (r.fine_tunes) r.learning_rate /= 10;
+  if (!job.init.empty()) r.learning_rate /= 10;
   if (absl::GetFlag(FLAGS_batch_size) || absl::GetFlag(FLAGS_batch_seconds)) {
     r.batch_size = asr::Recipe().batch_size;
     r.batch_seconds = asr::Recipe().batch_seconds;
   }
-  r.vocab_size = train::within("vocab_size", absl::GetFlag(FLAGS_vocab_size), 2, 65535);
+  r.vocab_size = app::within("vocab_size", absl::GetFlag(FLAGS_vocab_size), 2, 65535);
   override_with(FLAGS_epochs, 1, 100000, r.epochs);
   override_with(FLAGS_batch_size, 1, 100000, r.batch_size);
   override_with(FLAGS_batch_seconds, 0.01, 100000, r.batch_seconds);
@@ -108,7 +108,7 @@ void choose_head_and_tokens(asr::TrainJob& job) {
   const std::string tokens = absl::GetFlag(FLAGS_tokens);
   job.tokens = asr::parse_token_kind(tokens);
   if (tokens.ends_with(".model")) {
-    job.piece_model = train::user_path(tokens);
+    job.piece_model = app::user_path(tokens);
   } else if (!job.tokens && tokens != "auto") {
     throw std::invalid_argument("--tokens is '" + tokens +
                                 "'; it must be auto, characters, words, pieces or a .model file");
@@ -116,16 +116,16 @@ void choose_head_and_tokens(asr::TrainJob& job) {
 }
 
 asr::TrainJob job_from_flags(const char* argv0) {
-  asr::TrainJob job{.train = train::user_path(absl::GetFlag(FLAGS_train)),
-                    .valid = train::user_path(absl::GetFlag(FLAGS_valid)),
-                    .init = train::user_path(absl::GetFlag(FLAGS_init))};
+  asr::TrainJob job{.train = app::user_path(absl::GetFlag(FLAGS_train)),
+                    .valid = app::user_path(absl::GetFlag(FLAGS_valid)),
+                    .init = app::user_path(absl::GetFlag(FLAGS_init))};
   if (job.train.empty() && !job.valid.empty()) throw std::invalid_argument("--valid needs --train");
   if (job.train.empty()) job.flite = find_flite(argv0);
   job.recipe = recipe_from_flags(job);
   choose_head_and_tokens(job);
   if (const auto rate = absl::GetFlag(FLAGS_sample_rate)) {
     if (!job.init.empty()) throw std::invalid_argument("--init fixes the rate: drop --sample_rate");
-    job.sample_rate = train::within("sample_rate", *rate, 4000, 48000);
+    job.sample_rate = app::within("sample_rate", *rate, 4000, 48000);
   }
   return job;
 }
@@ -133,9 +133,9 @@ asr::TrainJob job_from_flags(const char* argv0) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return train::run_main(argc, argv, kUsage, [&](const std::vector<std::string>& arguments) {
-    train::refuse_arguments(arguments);
+  return app::run_main(argc, argv, kUsage, [&](const std::vector<std::string>& arguments) {
+    app::refuse_arguments(arguments);
     const asr::TrainJob job = job_from_flags(argv[0]);
-    asr::run_train_job(job, train::run_options_from_flags());
+    asr::run_train_job(job, trainer::run_options_from_flags());
   });
 }

@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "tutti/asr/internal/decoding_flags.h"
-#include "tutti/asr/internal/transcriber.h"
-#include "tutti/train/files.h"
-#include "tutti/train/logging.h"
-#include "tutti/train/program.h"
+#include "tutti/asr/internal/inference/decoding_flags.h"
+#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/internal/app/logging.h"
+#include "tutti/internal/app/program.h"
+#include "tutti/internal/io/files.h"
 
 ABSL_FLAG(std::string, format, "text",
           "text: the path, a tab and the text. json: an object a line, with word times. srt: "
@@ -24,7 +24,8 @@ namespace {
 
 namespace asr = tutti::asr::internal;
 namespace fs = std::filesystem;
-namespace train = tutti::train;
+namespace app = tutti::app;
+namespace io = tutti::io;
 
 constexpr const char* kUsage =
     "Prints each audio file's path, a tab and its text, in order.\n\n"
@@ -32,7 +33,7 @@ constexpr const char* kUsage =
 
 struct Output {
   std::string format = absl::GetFlag(FLAGS_format);
-  fs::path folder = train::user_path(absl::GetFlag(FLAGS_out));
+  fs::path folder = app::user_path(absl::GetFlag(FLAGS_out));
 
   void check(size_t files) const {
     if (files == 0) throw std::invalid_argument("give at least one audio file: see --help");
@@ -57,7 +58,7 @@ struct Output {
       const fs::path path = folder / fs::path(name).filename().replace_extension(".srt");
       if (fs::exists(path))
         throw std::runtime_error(name + ": " + path.string() + " exists already");
-      train::write_file(path, {transcript.srt()});
+      io::write_file(path, {transcript.srt()});
       std::cout << name << '\t' << path.string() << '\n';
     }
   }
@@ -66,14 +67,14 @@ struct Output {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return train::run_main(argc, argv, kUsage, [](const std::vector<std::string>& names) {
+  return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& names) {
     const Output output;
     output.check(names.size());
     const int64_t beam = asr::beam_from_flags();
     asr::Recognizer recognizer = asr::recognizer_from_flags();
-    if (!output.folder.empty()) train::create_folder(output.folder);
+    if (!output.folder.empty()) io::create_folder(output.folder);
     std::vector<asr::Utterance> files;
-    for (const std::string& name : names) files.push_back({.audio = train::user_path(name)});
+    for (const std::string& name : names) files.push_back({.audio = app::user_path(name)});
     size_t failed = 0;
     asr::transcribe(recognizer, files, beam, [&](size_t i, const asr::Transcript& transcript) {
       try {

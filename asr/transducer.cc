@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "tutti/asr/internal/transducer_head.h"
+#include "tutti/asr/internal/heads/transducer_head.h"
 
 namespace tutti::asr {
 namespace {

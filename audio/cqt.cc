@@ -6,15 +6,16 @@
 #include <numbers>
 #include <vector>
 
-#include "tutti/audio/internal/clips.h"
-#include "tutti/audio/internal/fourier.h"
-#include "tutti/audio/internal/require.h"
-#include "tutti/audio/internal/spectrum.h"
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/audio/internal/dsp/fourier.h"
+#include "tutti/audio/internal/dsp/spectrum.h"
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::audio {
 namespace {
 
-using internal::require;
+using base::require;
 
 constexpr double kLongestKernel = 1 << 20;
 constexpr int64_t kLargestKernels = int64_t{1} << 27;
@@ -103,7 +104,7 @@ void CqtImpl::reset() {
 }
 
 torch::Tensor CqtImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
-  const internal::FullPrecision full_precision;
+  const base::NoAutocast no_autocast;
   const internal::Clips clips("Cqt", kernels.device(), waves, lengths);
   const auto framing = framing_of(options_);
 

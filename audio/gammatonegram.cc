@@ -4,15 +4,15 @@
 #include <complex>
 #include <numbers>
 
-#include "tutti/audio/internal/clips.h"
-#include "tutti/audio/internal/filter_bank.h"
-#include "tutti/audio/internal/fourier.h"
-#include "tutti/audio/internal/require.h"
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/audio/internal/dsp/filter_bank.h"
+#include "tutti/audio/internal/dsp/fourier.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::audio {
 namespace {
 
-constexpr const char* kName = "Gammatonegram";
+constexpr const char* kGammatonegramName = "Gammatonegram";
 constexpr double kTurn = 2 * std::numbers::pi;
 
 // Glasberg and Moore: the ear's bandwidth at f is kLeastBandwidth + f / kEarQuality.
@@ -51,7 +51,7 @@ torch::Tensor gammatone_basis(const GammatoneOptions& options, double fmax) {
 }
 
 internal::Framing framing_of(const GammatoneOptions& options) {
-  return internal::framing_of(kName, internal::stft_options(options));
+  return internal::framing_of(kGammatonegramName, internal::stft_options(options));
 }
 
 }  // namespace
@@ -70,10 +70,10 @@ GammatonegramImpl::GammatonegramImpl(const GammatoneOptions& options) : options_
 
 void GammatonegramImpl::reset() {
   const int64_t most = internal::most_bands(framing_of(options_));
-  const double fmax = internal::checked_fmax(kName, options_.sample_rate, options_.fmin,
-                                             options_.fmax, options_.power);
-  internal::require(options_.n_bins >= 1 && options_.n_bins <= most, kName, ": n_bins is ",
-                    options_.n_bins, "; it must be from 1 to ", most);
+  const double fmax = internal::checked_fmax(kGammatonegramName, options_.sample_rate,
+                                             options_.fmin, options_.fmax, options_.power);
+  base::require(options_.n_bins >= 1 && options_.n_bins <= most, kGammatonegramName, ": n_bins is ",
+                options_.n_bins, "; it must be from 1 to ", most);
   stft = register_module("stft", Stft(internal::stft_options(options_)));
   const auto values = gammatone_basis(options_, fmax);
   basis = options_.trainable_bins ? register_parameter("basis", values)
@@ -82,7 +82,7 @@ void GammatonegramImpl::reset() {
 
 torch::Tensor GammatonegramImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
   return internal::FilterBank{.stft = *stft, .basis = basis, .power = options_.power}.apply(
-      {kName, basis.device(), waves, lengths}, framing_of(options_));
+      {kGammatonegramName, basis.device(), waves, lengths}, framing_of(options_));
 }
 
 }  // namespace tutti::audio

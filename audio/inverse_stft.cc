@@ -3,26 +3,27 @@
 #include <algorithm>
 #include <numbers>
 
-#include "tutti/audio/internal/clips.h"
-#include "tutti/audio/internal/fourier.h"
-#include "tutti/audio/internal/require.h"
-#include "tutti/audio/internal/spectrum.h"
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/audio/internal/dsp/fourier.h"
+#include "tutti/audio/internal/dsp/spectrum.h"
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::audio {
 namespace {
 
-using internal::require;
+using base::require;
 
-constexpr const char* kName = "InverseStft";
+constexpr const char* kInverseStftName = "InverseStft";
 constexpr int64_t kLargestTrainable = 8192;
 // A smaller sum of squared windows counts as no cover.
 constexpr double kLeastEnvelope = 1e-10;
 
 internal::Framing framing_of(const InverseStftOptions& options) {
-  return internal::framing_of(kName, {.n_fft = options.n_fft,
-                                      .hop_length = options.hop_length,
-                                      .win_length = options.win_length,
-                                      .center = options.center});
+  return internal::framing_of(kInverseStftName, {.n_fft = options.n_fft,
+                                                 .hop_length = options.hop_length,
+                                                 .win_length = options.win_length,
+                                                 .center = options.center});
 }
 
 torch::Tensor inverse_dft(int64_t size) {
@@ -48,7 +49,7 @@ InverseStftImpl::InverseStftImpl(const InverseStftOptions& options) : options_(o
 void InverseStftImpl::reset() {
   const auto framing = framing_of(options_);
   const int64_t length = options_.win_length.value_or(framing.size);
-  require(framing.hop <= length, kName, ": hop_length is ", framing.hop,
+  require(framing.hop <= length, kInverseStftName, ": hop_length is ", framing.hop,
           ", which leaves gaps between windows of ", length, " samples");
   const auto taper =
       internal::centred(internal::make_window(options_.window, length, options_.symmetric_window),
@@ -57,7 +58,7 @@ void InverseStftImpl::reset() {
   window = options_.trainable_window ? register_parameter("window", taper)
                                      : register_buffer("window", taper);
   if (!options_.trainable_kernels) return;
-  require(framing.size <= kLargestTrainable, kName, ": n_fft is ", framing.size,
+  require(framing.size <= kLargestTrainable, kInverseStftName, ": n_fft is ", framing.size,
           "; trainable kernels allow at most ", kLargestTrainable);
   kernels = register_parameter("kernels", inverse_dft(framing.size));
 }
@@ -75,7 +76,7 @@ torch::Tensor InverseStftImpl::frames_of(const torch::Tensor& spectrum) const {
 
 torch::Tensor InverseStftImpl::forward(const torch::Tensor& spectrum, const torch::Tensor& lengths,
                                        std::optional<int64_t> samples) {
-  const internal::FullPrecision full_precision;
+  const base::NoAutocast no_autocast;
   const auto framing = framing_of(options_);
   const int64_t size = framing.size;
   const int64_t hop = framing.hop;
@@ -83,15 +84,17 @@ torch::Tensor InverseStftImpl::forward(const torch::Tensor& spectrum, const torc
       spectrum.is_complex() ? torch::view_as_real(spectrum.resolve_conj()) : spectrum;
   require(parts.dim() == 4 && parts.size(1) == size / 2 + 1 && parts.size(3) == 2 &&
               parts.is_floating_point(),
-          kName, ": the spectrum is ", spectrum.scalar_type(), " of shape ", spectrum.sizes(),
-          "; it must be [B, ", size / 2 + 1, ", frames, 2], or complex without the last axis");
-  require(parts.device() == window.device(), kName, ": the spectrum is on ", parts.device(),
-          " but the module is on ", window.device(), "; move one of them with to()");
+          kInverseStftName, ": the spectrum is ", spectrum.scalar_type(), " of shape ",
+          spectrum.sizes(), "; it must be [B, ", size / 2 + 1,
+          ", frames, 2], or complex without the last axis");
+  require(parts.device() == window.device(), kInverseStftName, ": the spectrum is on ",
+          parts.device(), " but the module is on ", window.device(),
+          "; move one of them with to()");
   const int64_t rows = parts.size(0);
   const int64_t frames = parts.size(2);
   const int64_t span = frames == 0 ? 0 : (frames - 1) * hop + size;
   const int64_t width = samples.value_or(std::max<int64_t>(0, span - 2 * framing.padding));
-  require(width >= 0, kName, ": samples is ", width, "; it cannot be negative");
+  require(width >= 0, kInverseStftName, ": samples is ", width, "; it cannot be negative");
 
   const auto type = parts.scalar_type() == torch::kDouble ? torch::kDouble : torch::kFloat;
   auto waves = torch::zeros({rows, width}, parts.options().dtype(type));
@@ -100,7 +103,7 @@ torch::Tensor InverseStftImpl::forward(const torch::Tensor& spectrum, const torc
   auto valid = torch::ones({1, 1, frames}, parts.options().dtype(torch::kBool));
   if (lengths.defined()) {
     const int64_t longest = std::max(width, frames * hop + size - 2 * framing.padding);
-    ends = internal::checked_lengths(kName, lengths, rows, longest, parts.device());
+    ends = internal::checked_lengths(kInverseStftName, lengths, rows, longest, parts.device());
     valid = internal::valid_frames(framing.count(ends), frames);
   }
   const auto taper = window.to(type);

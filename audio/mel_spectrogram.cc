@@ -5,15 +5,15 @@
 #include <cmath>
 #include <vector>
 
-#include "tutti/audio/internal/clips.h"
-#include "tutti/audio/internal/filter_bank.h"
-#include "tutti/audio/internal/fourier.h"
-#include "tutti/audio/internal/require.h"
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/audio/internal/dsp/filter_bank.h"
+#include "tutti/audio/internal/dsp/fourier.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::audio {
 namespace {
 
-constexpr const char* kName = "MelSpectrogram";
+constexpr const char* kMelName = "MelSpectrogram";
 
 // Slaney's scale is linear up to 1 kHz, which is 15 mel, and then has 27 mel to a factor of 6.4.
 constexpr double kKneeHertz = 1000;
@@ -50,7 +50,7 @@ torch::Tensor mel_basis(const MelOptions& options, double fmax) {
 }
 
 internal::Framing framing_of(const MelOptions& options) {
-  return internal::framing_of(kName, internal::stft_options(options));
+  return internal::framing_of(kMelName, internal::stft_options(options));
 }
 
 }  // namespace
@@ -69,14 +69,14 @@ MelSpectrogramImpl::MelSpectrogramImpl(const MelOptions& options) : options_(opt
 
 void MelSpectrogramImpl::reset() {
   const int64_t most = internal::most_bands(framing_of(options_));
-  const double fmax = internal::checked_fmax(kName, options_.sample_rate, options_.fmin,
+  const double fmax = internal::checked_fmax(kMelName, options_.sample_rate, options_.fmin,
                                              options_.fmax, options_.power);
-  internal::require(options_.n_mels >= 1 && options_.n_mels <= most, kName, ": n_mels is ",
-                    options_.n_mels, "; it must be from 1 to ", most);
+  base::require(options_.n_mels >= 1 && options_.n_mels <= most, kMelName, ": n_mels is ",
+                options_.n_mels, "; it must be from 1 to ", most);
   stft = register_module("stft", Stft(internal::stft_options(options_)));
   const auto values = mel_basis(options_, fmax);
   if (const auto empty = (values.amax(1) == 0).sum().item<int64_t>(); empty > 0) {
-    TORCH_WARN(kName, ": ", empty, " of the ", options_.n_mels,
+    TORCH_WARN(kMelName, ": ", empty, " of the ", options_.n_mels,
                " bands hold no FFT bin and are always zero; lower n_mels or raise n_fft");
   }
   basis = options_.trainable_mel ? register_parameter("basis", values)
@@ -86,7 +86,7 @@ void MelSpectrogramImpl::reset() {
 torch::Tensor MelSpectrogramImpl::forward(const torch::Tensor& waves,
                                           const torch::Tensor& lengths) {
   return internal::FilterBank{.stft = *stft, .basis = basis, .power = options_.power}.apply(
-      {kName, basis.device(), waves, lengths}, framing_of(options_));
+      {kMelName, basis.device(), waves, lengths}, framing_of(options_));
 }
 
 }  // namespace tutti::audio

@@ -5,14 +5,15 @@
 #include <limits>
 #include <numbers>
 
-#include "tutti/audio/internal/clips.h"
-#include "tutti/audio/internal/filter_bank.h"
-#include "tutti/audio/internal/fourier.h"
-#include "tutti/audio/internal/require.h"
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/audio/internal/dsp/filter_bank.h"
+#include "tutti/audio/internal/dsp/fourier.h"
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::audio {
 
-using internal::require;
+using base::require;
 
 MfccImpl::MfccImpl(const MfccOptions& options) : options_(options) { MfccImpl::reset(); }
 
@@ -36,7 +37,7 @@ void MfccImpl::reset() {
 }
 
 torch::Tensor MfccImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
-  const internal::FullPrecision full_precision;
+  const base::NoAutocast no_autocast;
   const internal::Clips clips("Mfcc", dct.device(), waves, lengths);
   const auto framing = internal::framing_of("Mfcc", mel->stft->options());
   const auto power =

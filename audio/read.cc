@@ -7,23 +7,23 @@
 #include <stdexcept>
 #include <string>
 
-#include "tutti/audio/internal/block_reader.h"
-#include "tutti/audio/internal/file.h"
-#include "tutti/audio/internal/require.h"
-#include "tutti/audio/internal/resampler.h"
+#include "tutti/internal/base/require.h"
+#include "tutti/internal/decoding/block_reader.h"
+#include "tutti/internal/decoding/file.h"
+#include "tutti/internal/decoding/resampler.h"
 
 namespace tutti::audio {
 namespace {
 
-using internal::File;
-using internal::require;
+using base::require;
+using decoding::File;
 
-torch::Tensor to_tensor(internal::Samples samples) {
+torch::Tensor to_tensor(decoding::Samples samples) {
   return torch::from_blob(samples.values.release(), {samples.size}, std::free, torch::kFloat);
 }
 
 Audio decode_range(const File& file, const ReadOptions& options) {
-  internal::BlockReader reader(file, options.sample_rate, options.offset_seconds,
+  decoding::BlockReader reader(file, options.sample_rate, options.offset_seconds,
                                options.duration_seconds);
   return {.samples = to_tensor(reader.rest()), .sample_rate = reader.sample_rate()};
 }
@@ -66,9 +66,9 @@ torch::Tensor resample(const torch::Tensor& samples, int64_t from_rate, int64_t 
   const auto input = samples.detach().to(torch::kFloat).contiguous();
   auto shape = input.sizes().vec();
   const int64_t count = shape.back();
-  shape.back() = internal::Resampler(from_rate, to_rate).resampled_size(count);
+  shape.back() = decoding::Resampler(from_rate, to_rate).resampled_size(count);
   const auto convert = [&](int64_t row) {
-    internal::Resampler resampler(from_rate, to_rate);
+    decoding::Resampler resampler(from_rate, to_rate);
     resampler.push(std::span(input.data_ptr<float>() + row * count, count));
     return to_tensor(resampler.finish());
   };

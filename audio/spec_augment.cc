@@ -2,21 +2,20 @@
 
 #include <algorithm>
 
-#include "tutti/audio/internal/clips.h"
-#include "tutti/audio/internal/require.h"
-#include "tutti/kernels/internal/row_keys.h"
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/internal/base/require.h"
+#include "tutti/internal/ops/row_keys.h"
 
 namespace tutti::audio {
 namespace {
 
-using internal::require;
+using base::require;
 
 constexpr int64_t kMostMasks = 1000;
 
 // Uniform over 0 to `most`, [B, 1, 1], once for each mask: [B, masks, 1].
 torch::Tensor draw(const torch::Tensor& most, int64_t masks) {
-  const auto uniform =
-      kernels::internal::row_uniform(most.size(0), masks, most.device()).unsqueeze(2);
+  const auto uniform = ops::row_uniform(most.size(0), masks, most.device()).unsqueeze(2);
   return torch::minimum((uniform * (most + 1)).to(torch::kLong), most);
 }
 

@@ -4,15 +4,16 @@
 #include <cmath>
 #include <numbers>
 
-#include "tutti/audio/internal/clips.h"
-#include "tutti/audio/internal/fourier.h"
-#include "tutti/audio/internal/require.h"
-#include "tutti/audio/internal/spectrum.h"
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/audio/internal/dsp/fourier.h"
+#include "tutti/audio/internal/dsp/spectrum.h"
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::audio {
 namespace {
 
-using internal::require;
+using base::require;
 
 constexpr int64_t kLargestFft = int64_t{1} << 20;
 constexpr int64_t kLargestHop = int64_t{1} << 30;
@@ -112,7 +113,7 @@ void StftImpl::reset() {
 }
 
 torch::Tensor StftImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
-  const internal::FullPrecision full_precision;
+  const base::NoAutocast no_autocast;
   const internal::Clips clips("Stft", (window.defined() ? window : kernels).device(), waves,
                               lengths);
   return internal::map_frames(clips, internal::framing_of("Stft", options_),

@@ -1,12 +1,9 @@
 """The macros that Tutti's BUILD files use."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//bazel/internal:pch_options.bzl", "PCH", "PCH_OPTIONS")
 
-_PCH = Label("//bazel:pch")
 _USE_PCH = Label("//bazel/settings:pch")
-
-# Bazel refuses the absolute paths of the header's sources in a .d file, and -MMD leaves them out.
-_PCH_OPTIONS = ["-MMD", "-Wno-unused-command-line-argument", "-include-pch", "$(execpath %s)" % _PCH]
 
 _BUNDLE = [Label("//tools/bundle:__pkg__")]
 
@@ -22,7 +19,7 @@ CUDA_ONLY = select({
 })
 
 def _joined(name, srcs):
-    # Without the precompiled header, a file takes as long as LibTorch's headers take to parse.
+    # Most of a small file's time goes to LibTorch's headers and templates, even precompiled.
     native.genrule(
         name = name + "_joined",
         srcs = srcs,
@@ -37,7 +34,7 @@ def _joined(name, srcs):
         "//conditions:default": [name + "_joined"],
     })
 
-def tutti_library(name, srcs = [], deps = [], copts = [], torch = True, pch = True, join = False, **kwargs):
+def tutti_library(name, srcs = [], deps = [], copts = [], torch = True, pch = True, join = True, **kwargs):
     """A C++ library whose headers are included as "tutti/<package>/<file>".
 
     Args:
@@ -47,32 +44,34 @@ def tutti_library(name, srcs = [], deps = [], copts = [], torch = True, pch = Tr
       copts: Further compiler options.
       torch: Whether it uses LibTorch.
       pch: False for sources whose options or macros clash with the precompiled header.
-      join: Whether other repositories compile the sources as one file. Their private names must differ.
+      join: Whether sources that use LibTorch are compiled as one file. Their private names must differ.
       **kwargs: Passed to cc_library.
     """
     precompiled = torch and pch
     cc_library(
         name = name,
-        srcs = _joined(name, srcs) if join else srcs,
+        srcs = _joined(name, srcs) if join and torch and type(srcs) == "list" and len(srcs) > 1 else srcs,
         include_prefix = "tutti/" + native.package_name(),
         deps = deps + ([Label("//bazel/settings:libtorch")] if torch else []),
         copts = ["-std=c++20"] + copts + select({
-            _USE_PCH: _PCH_OPTIONS if precompiled else [],
+            _USE_PCH: PCH_OPTIONS if precompiled else [],
             "//conditions:default": [],
         }),
         additional_compiler_inputs = select({
-            _USE_PCH: [_PCH] if precompiled else [],
+            _USE_PCH: [PCH] if precompiled else [],
             "//conditions:default": [],
         }),
         **kwargs
     )
 
-def _objects(name, srcs, deps, **kwargs):
+def _objects(name, srcs, deps, testonly, **kwargs):
     # Only cc_library takes the precompiled header as an input.
     tutti_library(
         name = name + "_objects",
         srcs = srcs,
-        deps = deps,
+        deps = deps + (_KNOWN_LEAKS if testonly else []),
+        join = False,
+        testonly = testonly,
         alwayslink = True,
         visibility = ["//visibility:private"],
         **kwargs
@@ -112,7 +111,7 @@ def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gp
     for suffix, cases, more_tags in variants:
         cc_test(
             name = name + suffix,
-            deps = objects + _KNOWN_LEAKS,
+            deps = objects,
             env = {"GTEST_FAIL_IF_NO_TEST_LINKED": "1", "GTEST_FILTER": cases},
             tags = tags + more_tags,
             visibility = _BUNDLE,
@@ -120,20 +119,19 @@ def tutti_test(name, srcs = None, deps = [], torch = True, gpu = False, multi_gp
             **kwargs
         )
 
-def tutti_fuzzer(name, deps, seeds, src = None, torch = True):
+def tutti_fuzzer(name, deps, seeds, torch = True):
     """A libFuzzer target, for --config=fuzz. Other configurations only compile it.
 
     Args:
-      name: The target's name. As a test, it fuzzes for a few seconds.
+      name: The target's name, whose source is <name>.cc. As a test, it fuzzes for a few seconds.
       deps: Its dependencies, apart from LibTorch.
       seeds: A folder of inputs to start from, relative to the package.
-      src: The source; <name>.cc by default.
       torch: Whether it uses LibTorch.
     """
     cc_test(
         name = name,
         timeout = "long",
-        deps = _objects(name, [src or name + ".cc"], deps + [Label("//tests/support:fuzzing")], torch = torch, testonly = True) + _KNOWN_LEAKS,
+        deps = _objects(name, [name + ".cc"], deps + [Label("//tests/support:fuzzing")], torch = torch, testonly = True),
         data = native.glob([seeds + "/*"]),
         args = ["-max_total_time=10", "-timeout=20"] +
                ["-seed_inputs=" + ",".join([native.package_name() + "/" + f for f in native.glob([seeds + "/*"])])],

@@ -2,11 +2,12 @@
 
 _SourcesInfo = provider(doc = "A library's sources, with those of its dependencies.", fields = ["paths"])
 
-_EDGES = ["deps", "implementation_deps"]
+# The sources of a library may be the output of a rule that joins them.
+_EDGES = ["deps", "implementation_deps", "srcs"]
 
 def _collect_impl(_, ctx):
-    own = [file.path for file in getattr(ctx.rule.files, "srcs", []) if file.extension == "cc"]
-    below = [dep[_SourcesInfo].paths for edge in _EDGES for dep in getattr(ctx.rule.attr, edge, [])]
+    own = [file.path for file in getattr(ctx.rule.files, "srcs", []) if file.is_source and file.extension == "cc"]
+    below = [dep[_SourcesInfo].paths for edge in _EDGES for dep in getattr(ctx.rule.attr, edge, []) if _SourcesInfo in dep]
     return [_SourcesInfo(paths = depset(own, transitive = below))]
 
 _collect = aspect(_collect_impl, attr_aspects = _EDGES)

@@ -1,13 +1,14 @@
 # The sources of the CMake targets. //cmake:sources_test fails if Bazel's differ.
 
 set(tutti_device_sources
-  device/internal/link.cc
-  device/internal/policy/cores.cc
   device/internal/policy/machine.cc
   device/internal/policy/resolve.cc
   device/internal/policy/spec.cc
-  device/internal/visitor.cc
   device/policy.cc
+  internal/base/cores.cc
+  internal/base/thread_budget.cc
+  internal/transport/link.cc
+  internal/values/visitor.cc
 )
 
 set(tutti_sim_sources
@@ -26,51 +27,61 @@ set(tutti_sim_sources
 )
 
 set(tutti_dp_sources
-  dp/apply/internal/random.cc
-  dp/apply/internal/thread_budget.cc
   dp/apply/replica_error.cc
   dp/apply/workers.cc
   dp/clip.cc
   dp/collective/collectives.cc
-  dp/collective/internal/c10d_backend.cc
-  dp/collective/internal/fabric.cc
-  dp/collective/internal/fan_out.cc
-  dp/collective/internal/gloo_group.cc
-  dp/collective/internal/launch_environment.cc
-  dp/collective/internal/peers.cc
-  dp/collective/internal/rendezvous.cc
-  dp/collective/internal/store.cc
   dp/collective/process_group.cc
-  dp/internal/accumulation.cc
-  dp/internal/batch_norm.cc
-  dp/internal/engine.cc
-  dp/internal/mean_gradients.cc
-  dp/internal/moments.cc
-  dp/internal/ranks.cc
-  dp/internal/reducer.cc
-  dp/internal/replica_backward.cc
+  dp/internal/batch/gatherer.cc
+  dp/internal/batch/scatterer.cc
+  dp/internal/batch_norm/batch_norm.cc
+  dp/internal/batch_norm/intercept.cc
+  dp/internal/batch_norm/moments.cc
+  dp/internal/communicators/c10d_communicator.cc
+  dp/internal/communicators/device_group.cc
+  dp/internal/communicators/gloo_group.cc
+  dp/internal/communicators/launch_environment.cc
+  dp/internal/communicators/peers.cc
+  dp/internal/communicators/store.cc
+  dp/internal/engine/engine.cc
+  dp/internal/engine/plan.cc
+  dp/internal/engine/ranks.cc
+  dp/internal/engine/step.cc
+  dp/internal/gradients/bucket_reducer.cc
+  dp/internal/gradients/bucket_round.cc
+  dp/internal/gradients/deliver.cc
+  dp/internal/gradients/in_place_reducer.cc
+  dp/internal/gradients/reducer.cc
+  dp/internal/gradients/replica_backward.cc
+  dp/internal/gradients/round_summary.cc
+  dp/internal/gradients/scale.cc
+  dp/internal/gradients/sums.cc
+  dp/internal/replicas/any_module.cc
+  dp/internal/replicas/links.cc
+  dp/internal/replicas/replica_set.cc
+  dp/internal/tensors/buckets.cc
+  dp/internal/tensors/fan_out.cc
+  dp/internal/workers/context.cc
+  dp/internal/workers/random.cc
+  dp/internal/workers/rendezvous.cc
+  dp/internal/workers/worker_pool.cc
   dp/sampler.cc
   dp/sharded_optimizer.cc
   dp/sync_batch_norm.cc
   dp/torchscript.cc
-  dp/transfer/internal/any_module.cc
-  dp/transfer/internal/buckets.cc
-  dp/transfer/internal/gatherer.cc
-  dp/transfer/internal/links.cc
-  dp/transfer/internal/replica_set.cc
-  dp/transfer/internal/scatterer.cc
   dp/transfer/loss.cc
   dp/transfer/split.cc
   dp/verify.cc
 )
 
 set(tutti_no_nccl_sources
-  dp/collective/internal/no_nccl.cc
+  dp/internal/communicators/no_nccl.cc
 )
 
 set(tutti_nccl_sources
-  dp/collective/internal/nccl_devices.cc
-  dp/collective/internal/nccl_group.cc
+  dp/internal/communicators/nccl_devices.cc
+  dp/internal/communicators/nccl_group.cc
 )
 
-set(tutti_gloo_stand_in dp/collective/internal/gloo_stand_in)
+set(tutti_gloo_stand_in dp/collective/internal/gloo_stand_in
+dp/internal/communicators/gloo_stand_in)

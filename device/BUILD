@@ -11,9 +11,10 @@ tutti_library(
     ],
     visibility = ["//visibility:public"],
     deps = [
-        "//device/internal:link",
-        "//device/internal:walk",
         "//device/internal/policy",
+        "//internal/base:cores",
+        "//internal/transport",
+        "//internal/values",
     ],
 )
 
@@ -60,7 +61,7 @@ tutti_binary(
     deps = [
         ":device",
         ":sim",
-        "//device/internal:version",
+        "//internal/base:version",
         "@tutti_abseil//:flags",
     ],
 )

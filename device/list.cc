@@ -11,9 +11,9 @@
 #include <string_view>
 #include <vector>
 
-#include "tutti/device/internal/version.h"
 #include "tutti/device/policy.h"
 #include "tutti/device/sim.h"
+#include "tutti/internal/base/version.h"
 
 ABSL_FLAG(std::string, devices, "auto",
           "auto, none, or a list such as cuda:0,cuda:2 or cuda:all or 4xcpu or sim:0,sim:1.");
@@ -51,7 +51,7 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (argc > 1 && argv[1] == std::string_view("--version")) {
-    std::cout << tutti::device::internal::kVersion << '\n';
+    std::cout << tutti::base::kVersion << '\n';
     return 0;
   }
   absl::SetProgramUsageMessage(tutti::device::kUsage);

@@ -2,9 +2,9 @@
 
 #include <string_view>
 
-#include "tutti/device/internal/policy/cores.h"
 #include "tutti/device/internal/policy/machine.h"
 #include "tutti/device/internal/policy/resolve.h"
+#include "tutti/internal/base/cores.h"
 
 namespace tutti::device {
 
@@ -12,6 +12,6 @@ Placement select(std::string_view spec) {
   return internal::resolve(spec, internal::this_machine());
 }
 
-int usable_cores() { return internal::usable_cores(); }
+int usable_cores() { return base::usable_cores(); }
 
 }  // namespace tutti::device

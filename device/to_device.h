@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tutti/device/internal/link.h"
-#include "tutti/device/internal/walk.h"
 #include "tutti/device/policy.h"
+#include "tutti/internal/transport/link.h"
+#include "tutti/internal/values/walk.h"
 
 namespace tutti::device {
 
@@ -20,14 +20,14 @@ namespace tutti::device {
 // accelerator do not wait on the host. A tensor that is already there is not copied. Thread-safe.
 template <class T>
 auto to_device(const T& value, c10::Device device) {
-  struct Mover final : internal::Visitor {
+  struct Mover final : values::Visitor {
     explicit Mover(c10::Device target) : target(target) {}
     at::Tensor tensor(const at::Tensor& tensor) override {
-      return internal::move_to(tensor, target);
+      return transport::move_to(tensor, target);
     }
     c10::Device target;
   } mover(device);
-  return internal::walk<internal::kKeepType, internal::Visitor>(mover, value);
+  return values::walk<values::kKeepType, values::Visitor>(mover, value);
 }
 
 // Moves `value` to the placement's first device, or nowhere if the placement is `none`.

@@ -4,101 +4,55 @@ package(default_visibility = ["//visibility:private"])
 
 tutti_library(
     name = "dp",
+    srcs = [
+        "clip.cc",
+        "sampler.cc",
+        "sharded_optimizer.cc",
+        "sync_batch_norm.cc",
+        "torchscript.cc",
+        "verify.cc",
+    ],
+    hdrs = [
+        "clip.h",
+        "data_parallel.h",
+        "sampler.h",
+        "sharded_optimizer.h",
+        "sync_batch_norm.h",
+        "torchscript.h",
+        "verify.h",
+    ],
     visibility = ["//visibility:public"],
     deps = [
-        ":clip",
-        ":data_parallel",
-        ":sampler",
-        ":sharded_optimizer",
-        ":torchscript",
-        ":verify",
+        ":options",
+        "//device",
+        "//dp/apply",
+        "//dp/apply:replica_error",
+        "//dp/collective",
+        "//dp/collective:process_group",
+        "//dp/internal/batch_norm",
+        "//dp/internal/engine",
+        "//dp/internal/replicas",
+        "//dp/internal/tensors",
+        "//dp/transfer",
+        "//dp/transfer:batch_types",
+        "//internal/base:errors",
+        "//internal/base:libtorch",
+        "//internal/base:numbers",
+        "//internal/transport",
     ],
+)
+
+tutti_library(
+    name = "options",
+    hdrs = ["options.h"],
+    visibility = ["//dp:__subpackages__"],
+    deps = ["//dp/collective:process_group"],
 )
 
 alias(
     name = "launch",
     actual = "//dp/launcher:launch",
     visibility = ["//visibility:public"],
-)
-
-tutti_library(
-    name = "clip",
-    srcs = ["clip.cc"],
-    hdrs = ["clip.h"],
-    deps = [
-        "//device/internal:link",
-        "//dp/collective",
-        "//dp/transfer",
-    ],
-)
-
-tutti_library(
-    name = "data_parallel",
-    srcs = [
-        "internal/accumulation.cc",
-        "internal/batch_norm.cc",
-        "internal/engine.cc",
-        "internal/mean_gradients.cc",
-        "internal/moments.cc",
-        "internal/ranks.cc",
-        "internal/reducer.cc",
-        "internal/replica_backward.cc",
-        "sync_batch_norm.cc",
-    ],
-    hdrs = [
-        "data_parallel.h",
-        "internal/accumulation.h",
-        "internal/batch_norm.h",
-        "internal/engine.h",
-        "internal/mean_gradients.h",
-        "internal/moments.h",
-        "internal/ranks.h",
-        "internal/reducer.h",
-        "internal/replica_backward.h",
-        "options.h",
-        "sync_batch_norm.h",
-    ],
-    implementation_deps = ["//device/internal:text"],
-    join = True,
-    deps = [
-        "//device",
-        "//device/internal:link",
-        "//dp/apply",
-        "//dp/collective",
-        "//dp/transfer",
-    ],
-)
-
-tutti_library(
-    name = "sampler",
-    srcs = ["sampler.cc"],
-    hdrs = ["sampler.h"],
-    deps = [
-        "//dp/apply",
-        "//dp/collective",
-        "//dp/transfer",
-    ],
-)
-
-tutti_library(
-    name = "sharded_optimizer",
-    srcs = ["sharded_optimizer.cc"],
-    hdrs = ["sharded_optimizer.h"],
-    deps = [":data_parallel"],
-)
-
-tutti_library(
-    name = "torchscript",
-    srcs = ["torchscript.cc"],
-    hdrs = ["torchscript.h"],
-    deps = [":data_parallel"],
-)
-
-tutti_library(
-    name = "verify",
-    srcs = ["verify.cc"],
-    hdrs = ["verify.h"],
-    deps = [":data_parallel"],
 )
 
 tutti_test(
@@ -119,6 +73,8 @@ tutti_test(
     deps = [
         ":dp",
         "//device:sim",
+        "//tests/support:checks",
+        "//tests/support:devices",
         "//tests/support:nets",
     ] + select({
         "//bazel/settings:cuda": [":cuda_cases"],
@@ -131,6 +87,9 @@ tutti_library(
     testonly = True,
     srcs = ["cuda_test.cc"],
     target_compatible_with = CUDA_ONLY,
-    deps = ["//tests/support:nets"],
+    deps = [
+        ":dp",
+        "//tests/support:nets",
+    ],
     alwayslink = True,
 )

@@ -6,20 +6,20 @@
 #include <stdexcept>
 #include <unordered_set>
 
-#include "tutti/device/internal/link.h"
-#include "tutti/dp/collective/internal/fan_out.h"
-#include "tutti/dp/transfer/internal/buckets.h"
+#include "tutti/dp/internal/tensors/buckets.h"
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
 
 at::Tensor clip_grad_norm(const std::vector<at::Tensor>& parameters, double max_norm) {
-  using device::internal::move_to;
+  using transport::move_to;
   if (!(max_norm > 0)) {
     throw std::invalid_argument(
         c10::str("dp::clip_grad_norm needs a positive max_norm, not ", max_norm));
   }
   const at::NoGradGuard no_grad;
-  const internal::NoAutocast no_autocast;
+  const base::NoAutocast no_autocast;
   std::vector<at::Tensor> values;
   std::unordered_set<const void*> seen;
   for (const auto& parameter : parameters) {

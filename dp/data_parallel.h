@@ -8,8 +8,8 @@
 #include "tutti/device/policy.h"
 #include "tutti/dp/apply/replica_error.h"
 #include "tutti/dp/collective/collectives.h"
-#include "tutti/dp/internal/accumulation.h"
-#include "tutti/dp/internal/engine.h"
+#include "tutti/dp/internal/engine/engine.h"
+#include "tutti/dp/internal/engine/typed_step.h"
 #include "tutti/dp/options.h"
 #include "tutti/dp/transfer/markers.h"
 #include "tutti/dp/transfer/split.h"
@@ -28,12 +28,14 @@ concept NotSplit = !std::is_same_v<std::remove_cvref_t<T>, Split>;
 template <class Net>
 class Window {
  public:
+  Window(Window&&) noexcept = default;
+
   // As DataParallel::backward, but the loss that comes back is this batch's on this rank. If it
   // throws, the window is as it was.
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return sums_.add(split, inputs, function);
+      return internal::accumulate_step(*engine_, split, inputs, function, sums_);
     };
     return internal::typed_backward(*nets_, step, fn, arguments...);
   }
@@ -43,16 +45,17 @@ class Window {
   }
 
   // Adds the mean gradient to the master's, returns the 0-d mean loss, and empties the window.
-  at::Tensor finish() { return sums_.finish(); }
+  at::Tensor finish() { return internal::finish_step(*engine_, sums_); }
 
  private:
   template <class>
   friend class DataParallel;
   Window(std::shared_ptr<std::vector<Net>> nets, std::shared_ptr<internal::Engine> engine)
-      : nets_(std::move(nets)), sums_(std::move(engine)) {}
+      : nets_(std::move(nets)), engine_(std::move(engine)), sums_(nets_->size()) {}
 
   std::shared_ptr<std::vector<Net>> nets_;
-  internal::Accumulation sums_;
+  std::shared_ptr<internal::Engine> engine_;
+  internal::Sums sums_;
 };
 
 // Runs a model on several devices, with the outputs, loss and gradients that it has on one.
@@ -72,7 +75,7 @@ class Window {
 //
 // A call throws ReplicaError if the function does, and std::invalid_argument if the arguments
 // cannot be split or the results joined. The master's gradients are then as before, and the next
-// call works. docs/dp.md is the guide.
+// call works. docs/dp.md is the guide, and docs/rules.md the reference.
 template <class Net>
 class DataParallel {
  public:
@@ -89,7 +92,7 @@ class DataParallel {
   DataParallel(DataParallel&&) noexcept = default;
   DataParallel& operator=(DataParallel&&) noexcept = default;
 
-  // The master, which is also replica 0. Optimizers, checkpoints, train() and eval() deal with it
+  // The master, which is also replica 0. Optimizers, checkpoints, train() and eval() work on it
   // alone: the others take its registered tensors and training flags at the start of every call.
   Net& module() { return nets_->front(); }
   const Net& module() const { return nets_->front(); }
@@ -109,11 +112,11 @@ class DataParallel {
   // are differentiable, twice too. It never involves other ranks.
   template <class Fn, class... Args>
   auto apply(const Split& split, Fn&& fn, const Args&... arguments) {
-    return run({.split = split}, fn, arguments...);
+    return internal::typed_apply(*engine_, *nets_, {.split = split}, fn, arguments...);
   }
   template <internal::NotSplit Fn, class... Args>
   auto apply(Fn&& fn, const Args&... arguments) {
-    return run({}, fn, arguments...);
+    return apply(Split(), fn, arguments...);
   }
 
   // apply() for the model's forward.
@@ -135,7 +138,7 @@ class DataParallel {
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return internal::Accumulation(engine_).add_and_finish(split, inputs, function);
+      return internal::backward_step(*engine_, split, inputs, function);
     };
     return internal::typed_backward(*nets_, step, fn, arguments...);
   }
@@ -156,23 +159,6 @@ class DataParallel {
     }
   };
 
-  template <class Fn, class... Args>
-  auto run(const internal::Plan& plan, Fn& fn, const Args&... arguments) {
-    internal::Scatterer inputs;
-    internal::walk_arguments(inputs, arguments...);
-    const auto call = [&](internal::ShardReader& reader) {
-      return internal::call_on_shard(fn, (*nets_)[reader.replica()], reader, arguments...);
-    };
-    using Result = std::invoke_result_t<decltype(call), internal::ShardReader&>;
-    if constexpr (std::is_void_v<Result>) {
-      engine_->apply(plan, inputs, [&](auto& reader) { return call(reader), nullptr; });
-    } else {
-      const auto results = engine_->apply(
-          plan, inputs, [&](auto& reader) { return std::make_shared<const Result>(call(reader)); });
-      return results.template gather<Result>();
-    }
-  }
-
   std::shared_ptr<std::vector<Net>> nets_;
   std::shared_ptr<internal::Engine> engine_;
 };
@@ -192,7 +178,7 @@ struct internal::Access {
   }
   template <class Net, class Fn, class... Args>
   static auto run(DataParallel<Net>& parallel, const Plan& plan, Fn& fn, const Args&... arguments) {
-    return parallel.run(plan, fn, arguments...);
+    return typed_apply(*parallel.engine_, *parallel.nets_, plan, fn, arguments...);
   }
 };
 

@@ -6,14 +6,14 @@
 #include <string>
 #include <utility>
 
-#include "tutti/dp/apply/internal/random.h"
+#include "tutti/internal/base/seeds.h"
 
 namespace tutti::dp {
 
 Sampler::Sampler(int64_t items, const SamplerOptions& options, ProcessGroup group)
     : items_(items), options_(options), group_(std::move(group)) {
   if (items < 0)
-    throw std::invalid_argument("dp::Sampler cannot deal " + std::to_string(items) + " items");
+    throw std::invalid_argument("dp::Sampler cannot take " + std::to_string(items) + " items");
   if (options.batch_size <= 0) {
     throw std::invalid_argument("dp::SamplerOptions::batch_size must be positive, not " +
                                 std::to_string(options.batch_size));
@@ -24,9 +24,9 @@ std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
   std::vector<int64_t> order(items_);
   std::iota(order.begin(), order.end(), 0);
   // Not std::shuffle, whose order differs between standard libraries.
-  const uint64_t key = internal::mix(internal::mix(options_.seed) + static_cast<uint64_t>(epoch));
+  const uint64_t key = base::mix_seed(base::mix_seed(options_.seed) + static_cast<uint64_t>(epoch));
   for (size_t left = order.size(); options_.shuffle && left > 1; --left) {
-    std::swap(order[left - 1], order[internal::mix(key + left) % left]);
+    std::swap(order[left - 1], order[base::mix_seed(key + left) % left]);
   }
   std::vector<std::vector<int64_t>> batches;
   for (auto first = order.begin(); first != order.end();) {

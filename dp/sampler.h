@@ -16,8 +16,9 @@ struct SamplerOptions {
   uint64_t seed = 0;
 };
 
-// Deals a data set's items to batches and ranks. Each item comes once an epoch, the batches are the
-// same for any number of ranks, and every rank gets as many, some of them maybe empty.
+// Divides a data set's items into batches, and each batch among the ranks. Each item comes once an
+// epoch, the batches are the same for any number of ranks, and every rank gets as many, some of
+// them maybe empty.
 //
 //   const dp::Sampler sampler(x.size(0), {.batch_size = 64}, group);
 //   for (const auto& items : sampler.batches(epoch)) {

@@ -6,9 +6,10 @@
 #include <stdexcept>
 #include <utility>
 
-#include "tutti/device/internal/link.h"
-#include "tutti/dp/collective/internal/fan_out.h"
-#include "tutti/dp/internal/ranks.h"
+#include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/internal/base/errors.h"
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
 namespace {
@@ -42,8 +43,7 @@ ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine, con
     if (masters.empty()) continue;
     for (auto& local : share.locals) {
       if (device != replicas.placement().devices[0]) {
-        local = device::internal::move_to(local.detach(), device)
-                    .set_requires_grad(local.requires_grad());
+        local = transport::move_to(local.detach(), device).set_requires_grad(local.requires_grad());
       }
     }
     share.optimizer = factory(share.locals);
@@ -54,7 +54,7 @@ ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine, con
 
 void ShardedOptimizer::step_share(const Share& share) const {
   const at::NoGradGuard no_grad;
-  const internal::NoAutocast no_autocast;
+  const base::NoAutocast no_autocast;
   if (!share.optimizer) return;
   if (share.locals[0].is_same(share.masters[0])) {
     share.optimizer->step();
@@ -84,18 +84,12 @@ void ShardedOptimizer::step_share(const Share& share) const {
 void ShardedOptimizer::step() {
   const auto held = engine_->lock();
   const auto step_shares = [&] {
-    engine_->workers().run([&](size_t replica) { step_share(shares_[replica]); });
+    engine_->workers().run_all([&](size_t replica) { step_share(shares_[replica]); });
   };
   auto* peers = engine_->peers();
   if (!peers) return step_shares();
 
-  std::exception_ptr failure;
-  try {
-    step_shares();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  peers->begin("ShardedOptimizer::step()", 0, failure);
+  peers->begin("ShardedOptimizer::step()", 0, base::attempt(step_shares));
   for (size_t rank = 0; rank < by_rank_.size(); ++rank) {
     internal::broadcast_from(static_cast<int>(rank), *peers, by_rank_[rank],
                              engine_->options().bucket_bytes);

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "tutti/dp/internal/batch_norm.h"
+#include "tutti/dp/internal/batch_norm/batch_norm.h"
 
 namespace tutti::dp {
 

@@ -9,8 +9,9 @@
 #include <optional>
 #include <utility>
 
-#include "tutti/device/internal/link.h"
-#include "tutti/dp/transfer/internal/random_state.h"
+#include "tutti/dp/internal/replicas/random_state.h"
+#include "tutti/internal/base/errors.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -68,7 +69,7 @@ Outcome observe(Engine& engine, const Run& run, const Plan& plan) {
                                                : Value{.name = part.path, .text = part.note});
     if (!tensor.defined() || !tensor.requires_grad()) continue;
     roots.push_back(tensor.to_dense());
-    seeds.push_back(device::internal::move_to(
+    seeds.push_back(transport::move_to(
         at::randn(tensor.sizes(), generator).to(tensor.scalar_type()), tensor.device()));
   }
   const auto& parameters = engine.replicas().inventory(0).parameters;
@@ -165,7 +166,7 @@ std::string likely_cause(Engine& engine, const Run& run, const Outcome& referenc
 
 Report verify(Engine& engine, const Run& run) {
   engine.for_each_replica([](size_t) {});
-  const RandomState random(engine.replicas().fabric().devices());
+  const RandomState random(engine.replicas().device_group().devices());
   const auto restore = c10::make_scope_exit([&] { random.restore(); });
   const auto reference = observe(engine, run, {.whole_on = 0});
   const auto many =
@@ -175,7 +176,7 @@ Report verify(Engine& engine, const Run& run) {
   try {
     problem = difference(reference, observe(engine, run, {}));
   } catch (const std::exception&) {
-    problem = c10::str("the split run fails. ", message_of(std::current_exception()));
+    problem = c10::str("the split run fails. ", base::message_of(std::current_exception()));
   }
   if (!problem) {
     return {

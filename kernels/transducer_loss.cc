@@ -4,8 +4,8 @@
 #include <c10/util/Exception.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "tutti/kernels/internal/transducer_lattice.h"
-#include "tutti/kernels/internal/transducer_moves.h"
+#include "tutti/internal/ops/transducer_lattice.h"
+#include "tutti/internal/ops/transducer_moves.h"
 
 namespace tutti::kernels {
 namespace {
@@ -16,7 +16,7 @@ using torch::autograd::variable_list;
 struct ScoreMoves : torch::autograd::Function<ScoreMoves> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& logits,
                             const at::Tensor& labels, int64_t blank) {
-    const internal::Moves moves = internal::score_moves(logits, labels, blank);
+    const ops::Moves moves = ops::score_moves(logits, labels, blank);
     context->save_for_backward({logits, labels, moves.log_totals});
     context->saved_data["blank"] = blank;
     return moves.log_probs;
@@ -26,7 +26,7 @@ struct ScoreMoves : torch::autograd::Function<ScoreMoves> {
     TORCH_CHECK(!c10::GradMode::is_enabled(), "transducer_loss has no second derivative");
     const variable_list saved = context->get_saved_variables();
     const int64_t blank = context->saved_data["blank"].toInt();
-    return {internal::logit_gradient(saved[0], saved[1], blank, saved[2], gradients[0]), {}, {}};
+    return {ops::logit_gradient(saved[0], saved[1], blank, saved[2], gradients[0]), {}, {}};
   }
 };
 
@@ -68,10 +68,9 @@ at::Tensor transducer_loss(const at::Tensor& logits, const at::Tensor& targets,
   const c10::Device device = logits.device();
   const at::Tensor frames = in_range("logit_lengths", logit_lengths, logits.size(1), device);
   const at::Tensor lengths = in_range("target_lengths", target_lengths, longest, device);
-  const at::Tensor labels = in_range(
-      "targets", internal::labels_of(targets, lengths, longest, blank), classes - 1, device);
-  return internal::lattice_loss(ScoreMoves::apply(logits, labels.unsqueeze(1), blank), frames,
-                                lengths);
+  const at::Tensor labels =
+      in_range("targets", ops::labels_of(targets, lengths, longest, blank), classes - 1, device);
+  return ops::lattice_loss(ScoreMoves::apply(logits, labels.unsqueeze(1), blank), frames, lengths);
 }
 
 }  // namespace tutti::kernels

@@ -1,139 +1,95 @@
 load("//bazel:defs.bzl", "tutti_binary", "tutti_library", "tutti_script_test", "tutti_test")
 
-package(default_visibility = ["//benchmarks:__subpackages__"])
+package(default_visibility = ["//visibility:private"])
 
 tutti_library(
     name = "nas",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":models",
+        "//dp",
+        "//kernels:row_random",
+        "//nas/internal/formats:genotypes",
+        "//nas/internal/formats:networks",
+        "//nas/internal/model:sampling",
+    ],
+)
+
+tutti_library(
+    name = "models",
     srcs = [
         "architecture.cc",
-        "internal/backbone.cc",
-        "internal/mixed_cell.cc",
-        "internal/network_files.cc",
-        "internal/norm.cc",
-        "internal/operation.cc",
         "network.cc",
         "supernet.cc",
     ],
     hdrs = [
         "architecture.h",
-        "internal/backbone.h",
-        "internal/mixed_cell.h",
-        "internal/network_files.h",
-        "internal/norm.h",
-        "internal/operation.h",
         "network.h",
-        "shape.h",
         "supernet.h",
     ],
-    visibility = ["//visibility:public"],
+    visibility = ["//nas/internal/formats:__pkg__"],
     deps = [
-        ":genotype",
+        ":space",
         "//device",
-        "//dp",
-        "//kernels:layers",
-        "//kernels:row_random",
-        "//train:files",
-        "//train:json",
-        "//train:model_folder",
+        "//dp/models",
+        "//internal/ops:layers",
+        "//internal/ops:row_keys",
+        "//nas/internal/model",
+        "//nas/internal/model:sampling",
     ],
 )
 
 tutti_library(
-    name = "genotype",
+    name = "space",
     srcs = [
         "genotype.cc",
-        "internal/darts_text.cc",
-        "internal/genotype_files.cc",
-        "internal/sampling.cc",
         "search_space.cc",
     ],
     hdrs = [
         "genotype.h",
-        "internal/darts_text.h",
-        "internal/genotype_json.h",
-        "internal/sampling.h",
         "search_space.h",
+        "shape.h",
     ],
-    visibility = ["//nas/data:__pkg__"],
-    deps = [
-        "//train:files",
-        "//train:json",
-        "//train:model_folder",
-        "//train:text",
-        "@tutti_abseil//:strings",
-    ],
+    visibility = ["//nas:__subpackages__"],
+    deps = ["@tutti_abseil//:strings"],
 )
 
-tutti_library(
-    name = "jobs",
-    srcs = [
-        "internal/classification.cc",
-        "internal/controller.cc",
-        "internal/pictures.cc",
-        "internal/recipes.cc",
-        "internal/search_job.cc",
-        "internal/searcher.cc",
-        "internal/selection.cc",
-        "internal/train_job.cc",
-    ],
-    hdrs = [
-        "internal/classification.h",
-        "internal/controller.h",
-        "internal/pictures.h",
-        "internal/recipes.h",
-        "internal/search_job.h",
-        "internal/searcher.h",
-        "internal/selection.h",
-        "internal/train_job.h",
-    ],
+tutti_binary(
+    name = "search",
+    srcs = ["search_main.cc"],
+    visibility = ["//visibility:public"],
     deps = [
-        ":nas",
-        "//device",
-        "//dp",
-        "//kernels:row_random",
-        "//nas/data",
-        "//train:chart",
-        "//train:files",
-        "//train:json",
-        "//train:logging",
-        "//train:model_folder",
-        "//train:optimizer",
-        "//train:precision",
-        "//train:random",
-        "//train:ranks",
-        "//train:run",
-        "//train:schedule",
-        "//train:signals",
-        "@tutti_abseil//:strings",
-    ],
-)
-
-tutti_library(
-    name = "flags",
-    srcs = ["internal/flags.cc"],
-    hdrs = ["internal/flags.h"],
-    deps = [
-        ":jobs",
-        "//train:flags",
-        "//train:program",
+        "//device:sim",
+        "//internal/app:program",
+        "//internal/trainer:flags",
+        "//nas/internal/jobs",
+        "//nas/internal/jobs:flags",
         "@tutti_abseil//:flags",
+        "@tutti_abseil//:strings",
+    ],
+)
+
+tutti_binary(
+    name = "train",
+    srcs = ["train_main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//device:sim",
+        "//internal/app:program",
+        "//internal/trainer:flags",
+        "//nas/internal/jobs",
+        "//nas/internal/jobs:flags",
+        "@tutti_abseil//:flags",
+        "@tutti_abseil//:strings",
     ],
 )
 
 [
     tutti_binary(
-        name = name,
-        srcs = [name + "_main.cc"],
-        visibility = ["//visibility:public"],
-        deps = [
-            ":flags",
-            ":jobs",
-            "//device:sim",
-            "//train:flags",
-            "//train:program",
-            "@tutti_abseil//:flags",
-            "@tutti_abseil//:strings",
-        ],
+        name = name + "_float64",
+        testonly = True,
+        srcs = ["testing/float64.cc"],
+        deps = [name + "_objects"],
     )
     for name in [
         "search",
@@ -145,22 +101,22 @@ tutti_test(
     name = "nas_test",
     srcs = [
         "genotype_test.cc",
-        "internal/search_test.cc",
         "supernet_test.cc",
     ],
     data = glob(["testdata/**"]),
     gpu = True,
     multi_gpu = True,
     deps = [
-        ":jobs",
         ":nas",
         ":plain_net",
         "//device:sim",
         "//dp",
+        "//internal/io:json",
+        "//internal/io:tensors",
         "//kernels:row_random",
+        "//nas/internal/data",
         "//tests/support:checks",
         "//tests/support:devices",
-        "//train:model_folder",
         "@tutti_abseil//:strings",
     ],
 )
@@ -169,9 +125,10 @@ tutti_library(
     name = "plain_net",
     testonly = True,
     hdrs = ["testing/plain_net.h"],
+    visibility = ["//nas:__subpackages__"],
     deps = [
         ":nas",
-        "//train:model_folder",
+        "//internal/io:tensors",
         "@tutti_googletest//:gtest",
     ],
 )
@@ -182,7 +139,9 @@ tutti_library(
         src = "testing/%s.sh" % name,
         data = [
             ":search",
+            ":search_float64",
             ":train",
+            ":train_float64",
             "//dp:launch",
             "//tests/support:programs.sh",
         ],

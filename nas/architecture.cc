@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/nas/internal/sampling.h"
+#include "tutti/nas/internal/model/sampling.h"
 
 namespace tutti::nas {
 namespace {

@@ -7,8 +7,6 @@
 #include <random>
 #include <stdexcept>
 
-#include "tutti/nas/internal/sampling.h"
-
 namespace tutti::nas {
 namespace {
 
@@ -54,7 +52,7 @@ Genotype darts_v2() {
                       {kSkipConnect, 0},
                       {kSkipConnect, 0},
                       {kDilConv3x3, 2}},
-                     internal::all_nodes(4)},
+                     {2, 3, 4, 5}},
           .reduce = {{{kMaxPool3x3, 0},
                       {kMaxPool3x3, 1},
                       {kSkipConnect, 2},
@@ -63,19 +61,7 @@ Genotype darts_v2() {
                       {kSkipConnect, 2},
                       {kSkipConnect, 2},
                       {kMaxPool3x3, 1}},
-                     internal::all_nodes(4)}};
-}
-
-Genotype random_genotype(const SearchSpace& space, uint64_t seed) {
-  space.check();
-  std::mt19937_64 random(seed);
-  Genotype genotype;
-  for (CellGenotype* cell : {&genotype.normal, &genotype.reduce}) {
-    *cell = {std::vector<NodeInput>(2 * space.nodes), internal::all_nodes(space.nodes)};
-    for (int64_t node = 0; node < space.nodes; ++node)
-      internal::redraw_node(space, node, random, *cell);
-  }
-  return genotype;
+                     {2, 3, 4, 5}}};
 }
 
 }  // namespace tutti::nas

@@ -6,11 +6,11 @@
 
 #include <string>
 
+#include "tutti/internal/io/json.h"
 #include "tutti/nas/architecture.h"
-#include "tutti/nas/data/image_set.h"
+#include "tutti/nas/internal/data/image_set.h"
 #include "tutti/nas/network.h"
 #include "tutti/tests/support/checks.h"
-#include "tutti/train/json.h"
 
 namespace tutti::nas {
 namespace {
@@ -103,15 +103,14 @@ TEST(StoredFiles, OfFormatVersion1Open) {
   const Genotype genotype = read_genotype("nas/testdata/version1/genotype.json");
   Network network = load_network("nas/testdata/version1");
   EXPECT_EQ(network->genotype(), genotype);
-  const train::Json images = train::read_json("nas/testdata/version1/config.json")["images"];
+  const io::Json images = io::read_json("nas/testdata/version1/config.json")["images"];
   const internal::ImageSet set = internal::read_images({}, internal::Part::kTest, 0);
   const torch::Tensor pixels = set.pixels.permute({0, 3, 1, 2}) / 255;
   const torch::Tensor logits = network->forward((pixels - images["mean"][0].get<double>()) /
                                                 images["deviation"][0].get<double>());
   EXPECT_NEAR(
       100.0 * logits.argmax(1).eq(set.labels).sum().item<int>() / set.size(),
-      train::read_json("nas/testdata/version1/last_epoch.json")["valid_accuracy"].get<double>(),
-      0.2);
+      io::read_json("nas/testdata/version1/last_epoch.json")["valid_accuracy"].get<double>(), 0.2);
 }
 
 }  // namespace

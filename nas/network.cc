@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "tutti/device/to_device.h"
-#include "tutti/kernels/internal/linear.h"
-#include "tutti/kernels/internal/row_keys.h"
-#include "tutti/nas/internal/backbone.h"
+#include "tutti/internal/ops/linear.h"
+#include "tutti/internal/ops/row_keys.h"
+#include "tutti/nas/internal/model/backbone.h"
 
 namespace tutti::nas {
 namespace internal {
@@ -44,8 +44,7 @@ class FixedCell : public torch::nn::Module {
  private:
   // [B, inputs]
   at::Tensor draw_factors(const at::Tensor& like, double drop_path) const {
-    const at::Tensor kept =
-        kernels::internal::row_uniform(like.size(0), std::ssize(operations_)).ge(drop_path);
+    const at::Tensor kept = ops::row_uniform(like.size(0), std::ssize(operations_)).ge(drop_path);
     const at::Tensor factors = kept.to(like.scalar_type()) / (1 - drop_path);
     for (int64_t i = 0; i < std::ssize(operations_); ++i) {
       if (operations_[i]->is_identity()) factors.select(1, i).fill_(1);
@@ -78,9 +77,8 @@ class AuxiliaryHead : public torch::nn::Module {
                        axis);
     };
     const auto layer = [&](const at::Tensor& x, const at::Tensor& weight, const Norm& norm) {
-      const at::Tensor y = kernels::internal::tiled_linear(x, weight);
-      return normalizer.apply({{kernels::internal::measured(y, normalizer.measures()), &norm}})[0]
-          .relu();
+      const at::Tensor y = ops::tiled_linear(x, weight);
+      return normalizer.apply({{ops::measured(y, normalizer.measures()), &norm}})[0].relu();
     };
     const at::Tensor x = layer(halve(halve(images.relu(), 1), 2), narrow_, narrow_norm_);
     return at::linear(

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "tutti/nas/internal/flags.h"
-#include "tutti/nas/internal/search_job.h"
-#include "tutti/train/flags.h"
-#include "tutti/train/program.h"
+#include "tutti/internal/app/program.h"
+#include "tutti/internal/trainer/flags.h"
+#include "tutti/nas/internal/jobs/flags.h"
+#include "tutti/nas/internal/jobs/search_job.h"
 
 ABSL_FLAG(std::string, method, "darts",
           "darts (first order), darts2 (second order), pcdarts, gumbel, or single-path training "
@@ -43,14 +43,15 @@ ABSL_FLAG(std::optional<int64_t>, population, std::nullopt,
 namespace {
 
 namespace nas = tutti::nas::internal;
-namespace train = tutti::train;
+namespace app = tutti::app;
+namespace trainer = tutti::trainer;
 
 constexpr const char* kUsage =
     "Searches for a normal and a reduction cell, on any number of devices and processes.\n\n"
     "Usage: search [--data=FOLDER] [--method=NAME] [--out=DIR [--resume]] [--devices=SPEC]";
 
 void read_space(tutti::nas::SearchSpace& space) {
-  space.nodes = train::within("nodes", absl::GetFlag(FLAGS_nodes), 1, tutti::nas::kMostNodes);
+  space.nodes = app::within("nodes", absl::GetFlag(FLAGS_nodes), 1, tutti::nas::kMostNodes);
   if (absl::GetFlag(FLAGS_ops).empty()) return;
   space.ops.clear();
   try {
@@ -78,14 +79,14 @@ void refuse_unused_flags(const nas::SearchRecipe& r) {
 }
 
 nas::SearchRecipe recipe_from_flags() {
-  using train::override_with;
+  using trainer::override_with;
   nas::SearchRecipe r =
       nas::search_preset(nas::preset_from_flags(), nas::parse_method(absl::GetFlag(FLAGS_method)));
   refuse_unused_flags(r);
   nas::override_from_flags(r.weights);
   read_space(r.space);
   r.edge_norms = absl::GetFlag(FLAGS_edge_norms).value_or(r.edge_norms);
-  r.flops_penalty = train::within("flops_penalty", absl::GetFlag(FLAGS_flops_penalty), 0, 1000);
+  r.flops_penalty = app::within("flops_penalty", absl::GetFlag(FLAGS_flops_penalty), 0, 1000);
   // At least one epoch must train the architecture.
   r.warmup_epochs = std::min(r.warmup_epochs, r.weights.epochs - 1);
   override_with(FLAGS_warmup_epochs, 0, r.weights.epochs - 1, r.warmup_epochs);
@@ -101,16 +102,15 @@ nas::SearchRecipe recipe_from_flags() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return train::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
-    train::refuse_arguments(arguments);
+  return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
+    app::refuse_arguments(arguments);
     const nas::SearchJob job{nas::data_from_flags(), nas::image_size_from_flags(),
                              recipe_from_flags()};
-    const train::RunOptions options = train::run_options_from_flags();
+    const trainer::RunOptions options = trainer::run_options_from_flags();
     const auto [genotype, folder] = nas::run_search(job, options);
     if (options.group.rank() != 0) return;
-    std::cout << to_darts_text(genotype) << "\nTo train it:\n  "
-              << train::command_for("nas", "train")
-              << " --genotype=" << train::shell_word(folder / "genotype.json")
+    std::cout << to_darts_text(genotype) << "\nTo train it:\n  " << app::command_for("nas", "train")
+              << " --genotype=" << app::shell_word(folder / "genotype.json")
               << nas::flags_for_training() << '\n';
   });
 }

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "tutti/device/to_device.h"
-#include "tutti/dp/internal/batch_norm.h"
-#include "tutti/nas/internal/backbone.h"
-#include "tutti/nas/internal/mixed_cell.h"
+#include "tutti/dp/models/joint_moments.h"
+#include "tutti/nas/internal/model/backbone.h"
+#include "tutti/nas/internal/model/mixed_cell.h"
 
 namespace tutti::nas {
 namespace {
@@ -33,7 +33,7 @@ at::Tensor by_sample(const at::Tensor& weights, at::Tensor rows, int64_t batch) 
   if (weights.dim() == 2) return weights.unsqueeze(0);
   const int64_t rollout = weights.size(1);
   if (rollout == 1) return weights.transpose(0, 1);
-  if (!rows.defined() && dp::internal::is_divided()) {
+  if (!rows.defined() && dp::models::is_divided()) {
     throw std::invalid_argument(
         "a rollout batch needs each image's place in the whole batch: pass torch::arange(B) after "
         "the architecture");
@@ -155,8 +155,7 @@ at::Tensor SupernetImpl::flops(const Architecture& architecture, int64_t height,
     std::vector<double> costs(space.edges() * ops);
     for (size_t cell = 0; cell < cells_.size(); ++cell) {
       const internal::CellPlan& plan = backbone_->plans()[cell];
-      const kernels::internal::Window shrink{.stride = options_.shape.stem_stride
-                                                       << plan.reductions};
+      const ops::Geometry shrink{.stride = options_.shape.stem_stride << plan.reductions};
       for (int64_t i = 0; plan.reduces == reduces && i < std::ssize(costs); ++i) {
         const auto* operation = cells_[cell]->operation(i / ops, space.ops[i % ops]);
         if (operation != nullptr)

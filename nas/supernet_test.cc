@@ -8,12 +8,12 @@
 
 #include "tutti/device/sim.h"
 #include "tutti/dp/data_parallel.h"
+#include "tutti/internal/io/model_folder.h"
 #include "tutti/kernels/row_random.h"
 #include "tutti/nas/network.h"
 #include "tutti/nas/testing/plain_net.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
-#include "tutti/train/model_folder.h"
 
 namespace tutti::nas {
 namespace {
@@ -63,8 +63,8 @@ Tensor take_gradients(const Architecture& architecture) {
 }
 
 TEST(Sizes, AreThoseOfDarts) {
-  EXPECT_EQ(train::count_parameters(*Supernet()), 1'930'618);
-  EXPECT_EQ(train::count_parameters(*Network(darts_v2())), 3'349'342);
+  EXPECT_EQ(io::count_parameters(*Supernet()), 1'930'618);
+  EXPECT_EQ(io::count_parameters(*Network(darts_v2())), 3'349'342);
 }
 
 TEST(Supernet, MatchesThePlainNetInAnyCombination) {

@@ -12,10 +12,10 @@
 #include <string>
 #include <vector>
 
-#include "tutti/nas/internal/flags.h"
-#include "tutti/nas/internal/train_job.h"
-#include "tutti/train/flags.h"
-#include "tutti/train/program.h"
+#include "tutti/internal/app/program.h"
+#include "tutti/internal/trainer/flags.h"
+#include "tutti/nas/internal/jobs/flags.h"
+#include "tutti/nas/internal/jobs/train_job.h"
 
 ABSL_FLAG(std::string, genotype, "darts_v2",
           "A genotype.json or the search's folder; a Genotype(...) as DARTS prints it, given here "
@@ -28,7 +28,8 @@ ABSL_FLAG(std::optional<double>, auxiliary_weight, std::nullopt,
 namespace {
 
 namespace nas = tutti::nas;
-namespace train = tutti::train;
+namespace app = tutti::app;
+namespace trainer = tutti::trainer;
 
 constexpr const char* kUsage =
     "Trains the network of a genotype from scratch, on any number of devices and processes.\n\n"
@@ -49,7 +50,7 @@ nas::Genotype genotype_from_flags() {
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(std::string("--genotype: ") + error.what());
   }
-  const std::filesystem::path path = train::user_path(text);
+  const std::filesystem::path path = app::user_path(text);
   if (!std::filesystem::exists(path)) {
     throw std::invalid_argument("--genotype: " + path.string() +
                                 " does not exist. Give a file, a search's folder, a "
@@ -61,15 +62,15 @@ nas::Genotype genotype_from_flags() {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return train::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
+  return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
     using namespace nas::internal;  // NOLINT(google-build-using-namespace)
-    train::refuse_arguments(arguments);
+    app::refuse_arguments(arguments);
     TrainJob job{data_from_flags(), image_size_from_flags(), genotype_from_flags(),
                  train_preset(preset_from_flags())};
     override_from_flags(job.recipe.weights);
-    train::override_with(FLAGS_drop_path, 0, 0.9, job.recipe.drop_path);
-    train::override_with(FLAGS_auxiliary_weight, 0, 10, job.recipe.auxiliary_weight);
-    const train::RunOptions options = train::run_options_from_flags();
+    trainer::override_with(FLAGS_drop_path, 0, 0.9, job.recipe.drop_path);
+    trainer::override_with(FLAGS_auxiliary_weight, 0, 10, job.recipe.auxiliary_weight);
+    const trainer::RunOptions options = trainer::run_options_from_flags();
     const double accuracy = run_training(job, options);
     if (options.group.rank() == 0)
       std::cout << absl::StrFormat("Test accuracy: %.2f%%\n", accuracy);

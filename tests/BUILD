@@ -7,6 +7,8 @@ tutti_test(
     multi_gpu = True,
     deps = [
         "//audio",
+        "//device",
+        "//dp/apply",
         "//tests/support:nets",
     ],
 )

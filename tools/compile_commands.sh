@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "${BUILD_WORKSPACE_DIRECTORY:?run this with ./bazelw run //:compile_commands}"
 
-build=$(./bazelw build "$@" //... --show_result=100000 --output_groups=compile_commands \
+build=$(./bazelw build --config=separate "$@" //... --show_result=100000 --output_groups=compile_commands \
   --aspects=//bazel/internal:aspects.bzl%compile_commands 2>&1) || {
   echo "$build" >&2
   exit 1

@@ -9,7 +9,7 @@
 #include <memory>
 #include <numbers>
 
-#include "tutti/asr/internal/text.h"
+#include "tutti/asr/internal/text/unicode.h"
 
 namespace tutti::asr::internal {
 
@@ -50,7 +50,7 @@ TrainingSet tones() {
   for (int64_t n = 0; n < 14; ++n) {
     std::string text;
     for (int64_t bits = n + 2; bits > 1; bits /= 2) text += bits % 2 == 0 ? "low " : "high ";
-    set.clips.push_back(record(speak_tones(text, 800 + 10 * n), tidied(text)));
+    set.clips.push_back(record(speak_tones(text, 800 + 10 * n), normalize_nfc(text)));
   }
   set.sizes = measure_clips(set.clips, /*limited=*/true);
   return set;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "tutti/asr/internal/loader.h"
-#include "tutti/asr/internal/model.h"
+#include "tutti/asr/internal/model/model.h"
+#include "tutti/asr/internal/training/loader.h"
 
 // A language of two words, "low" and "high", each a tone and then a pause, at 8,000 Hz.
 namespace tutti::asr::internal {

@@ -2,6 +2,7 @@
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":pch_options.bzl", "PCH_OPTIONS")
 load(":toolchain.bzl", "CC_TOOLCHAIN", "compile_command")
 
 def _sources(target, ctx, pch = None):
@@ -13,7 +14,7 @@ def _sources(target, ctx, pch = None):
         return [], [], depset()
     infos = [dep[CcInfo] for dep in [target] + ctx.rule.attr.implementation_deps]
     context = cc_common.merge_compilation_contexts(compilation_contexts = [info.compilation_context for info in infos])
-    options = [option for option in ctx.rule.attr.copts if option not in ["-MMD", "-include-pch"] and not option.endswith(":pch)")]
+    options = [option for option in ctx.rule.attr.copts if option not in PCH_OPTIONS]
     extra = [pch] if pch and "-include-pch" in ctx.rule.attr.copts else []
     command = compile_command(ctx, context) + options + (["-include-pch", pch.path] if extra else [])
     inputs = depset(ctx.rule.files.srcs + extra, transitive = [context.headers])

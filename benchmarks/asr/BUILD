@@ -9,8 +9,10 @@ tutti_library(
     visibility = ["//visibility:private"],
     deps = [
         "//asr:conformer",
+        "//asr/internal/encoder",
         "//device",
         "//dp",
+        "//dp/collective",
     ],
 )
 
@@ -32,8 +34,8 @@ tutti_binary(
     deps = [
         ":step",
         "//device",
-        "//dp",
-        "//train:program",
+        "//dp/collective",
+        "//internal/app:program",
         "@tutti_abseil//:flags",
     ],
 )
@@ -42,11 +44,10 @@ tutti_binary(
     name = "heads",
     srcs = ["heads_benchmark.cc"],
     deps = [
-        "//asr:model",
-        "//asr:transducer",
+        "//asr/internal/heads",
         "//benchmarks:paired",
+        "//internal/ops:transducer",
         "//kernels:transducer_loss",
-        "//kernels:transducer_parts",
         "@tutti_google_benchmark//:benchmark",
     ],
 )
@@ -56,9 +57,9 @@ tutti_binary(
     name = "transcribe_timer",
     srcs = ["transcribe_timer.cc"],
     deps = [
-        "//asr:decoding_flags",
-        "//asr:recognizer",
-        "//train:program",
+        "//asr/internal/inference",
+        "//asr/internal/inference:decoding_flags",
+        "//internal/app:program",
         "@tutti_abseil//:strings",
     ],
 )

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "tutti/asr/internal/ctc.h"
-#include "tutti/asr/internal/transducer_head.h"
+#include "tutti/asr/internal/heads/ctc.h"
+#include "tutti/asr/internal/heads/transducer_head.h"
 #include "tutti/benchmarks/paired.h"
-#include "tutti/kernels/internal/transducer_lattice.h"
+#include "tutti/internal/ops/transducer_lattice.h"
 #include "tutti/kernels/transducer_loss.h"
 
 namespace tutti::benchmarks {
@@ -50,9 +50,9 @@ void loss(benchmark::State& state, torch::Device device) {
                            .unsqueeze(1)
                            .expand({-1, kFrames, -1, -1});
   const auto unfused = [&] {
-    differentiate(kernels::internal::lattice_loss(logits.log_softmax(3).gather(3, moves),
-                                                  batch.frames, batch.lengths),
-                  logits);
+    differentiate(
+        ops::lattice_loss(logits.log_softmax(3).gather(3, moves), batch.frames, batch.lengths),
+        logits);
   };
   run_paired(state,
              [&] {

@@ -9,14 +9,14 @@
 #include "tutti/benchmarks/asr/step.h"
 #include "tutti/device/policy.h"
 #include "tutti/dp/collective/process_group.h"
-#include "tutti/train/program.h"
+#include "tutti/internal/app/program.h"
 
 ABSL_FLAG(int64_t, rows, 8, "This rank's rows.");
 ABSL_FLAG(int64_t, frames, 16, "Encoder frames in a row.");
 ABSL_FLAG(bool, per_shard, false, "Normalise by this rank's rows, as DDP does.");
 
 int main(int argc, char** argv) {
-  return tutti::train::run_main(argc, argv, "Started by compare_ddp.", [](const auto&) {
+  return tutti::app::run_main(argc, argv, "Started by compare_ddp.", [](const auto&) {
     const std::function<void()> step = tutti::benchmarks::wrapped_step(
         {.rows = absl::GetFlag(FLAGS_rows),
          .frames = absl::GetFlag(FLAGS_frames),

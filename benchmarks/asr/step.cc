@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "tutti/asr/conformer.h"
-#include "tutti/asr/internal/blocks.h"
+#include "tutti/asr/internal/encoder/blocks.h"
 #include "tutti/dp/data_parallel.h"
 
 namespace tutti::benchmarks {

@@ -9,13 +9,13 @@
 #include <string>
 #include <vector>
 
-#include "tutti/asr/internal/decoding_flags.h"
-#include "tutti/asr/internal/transcriber.h"
-#include "tutti/train/program.h"
+#include "tutti/asr/internal/inference/decoding_flags.h"
+#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/internal/app/program.h"
 
 int main(int argc, char** argv) {
   namespace asr = tutti::asr::internal;
-  return tutti::train::run_main(argc, argv, "Usage: transcribe_timer --model=DIR", [](const auto&) {
+  return tutti::app::run_main(argc, argv, "Usage: transcribe_timer --model=DIR", [](const auto&) {
     asr::Recognizer recognizer = asr::recognizer_from_flags();
     for (std::string line; std::getline(std::cin, line);) {
       std::vector<asr::Utterance> files;

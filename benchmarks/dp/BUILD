@@ -5,6 +5,8 @@ tutti_binary(
     srcs = ["dp_benchmark.cc"],
     deps = [
         "//dp",
+        "//dp/apply",
+        "//dp/transfer",
         "@tutti_google_benchmark//:benchmark",
     ],
 )
@@ -16,7 +18,8 @@ tutti_binary(
         "//benchmarks:paired",
         "//device:sim",
         "//dp",
-        "//train:allocator",
+        "//dp/transfer",
+        "//internal/app:program",
         "@tutti_google_benchmark//:benchmark",
     ],
 )

@@ -5,8 +5,8 @@ tutti_binary(
     srcs = ["nas_benchmark.cc"],
     deps = [
         "//benchmarks:paired",
-        "//nas:jobs",
-        "//train:allocator",
+        "//internal/app:program",
+        "//nas/internal/search",
         "@tutti_google_benchmark//:benchmark",
     ],
 )

@@ -6,15 +6,15 @@ tutti_library(
     hdrs = ["workloads.h"],
     visibility = ["//benchmarks:__subpackages__"],
     deps = [
-        "//asr:conformer",
+        "//asr/internal/encoder",
         "//audio",
         "//device",
         "//dp",
+        "//internal/io:tensors",
+        "//internal/trainer",
         "//kernels:row_random",
         "//kernels:transducer_loss",
-        "//nas:jobs",
-        "//train:model_folder",
-        "//train:optimizer",
+        "//nas/internal/search",
     ],
 )
 
@@ -24,8 +24,8 @@ tutti_binary(
     srcs = ["worker_main.cc"],
     deps = [
         ":workloads",
-        "//train:program",
-        "//train:safetensors",
+        "//internal/app:program",
+        "//internal/io:tensors",
         "@tutti_abseil//:flags",
     ],
 )

@@ -6,20 +6,20 @@
 #include <string>
 
 #include "tutti/benchmarks/yardstick/workloads.h"
-#include "tutti/train/program.h"
-#include "tutti/train/safetensors.h"
+#include "tutti/internal/app/program.h"
+#include "tutti/internal/io/safetensors.h"
 
 ABSL_FLAG(std::string, workload, "", "conformer_step, supernet_step, transducer_loss or mel.");
 ABSL_FLAG(std::string, reference, "",
           "Writes the weights, inputs and outputs to this file, and ends.");
-ABSL_FLAG(std::string, devices, "auto", tutti::train::kDevicesHelp);
+ABSL_FLAG(std::string, devices, "auto", tutti::app::kDevicesHelp);
 
 int main(int argc, char** argv) {
-  return tutti::train::run_main(argc, argv, "Started by benchmarks/compare.", [](const auto&) {
+  return tutti::app::run_main(argc, argv, "Started by benchmarks/compare.", [](const auto&) {
     const auto workload = tutti::benchmarks::make_workload(
         absl::GetFlag(FLAGS_workload), tutti::device::select(absl::GetFlag(FLAGS_devices)));
     if (const std::string file = absl::GetFlag(FLAGS_reference); !file.empty()) {
-      return tutti::train::write_safetensors(file, workload.reference());
+      return tutti::io::write_safetensors(file, workload.reference());
     }
     std::cout << "0\n" << std::flush;
     for (int steps = 0; std::cin >> steps;) {

@@ -6,14 +6,14 @@
 #include <stdexcept>
 #include <string>
 
-#include "tutti/asr/internal/blocks.h"
+#include "tutti/asr/internal/encoder/blocks.h"
 #include "tutti/audio/mel_spectrogram.h"
 #include "tutti/dp/data_parallel.h"
+#include "tutti/internal/io/model_folder.h"
+#include "tutti/internal/trainer/optimizer.h"
 #include "tutti/kernels/row_random.h"
 #include "tutti/kernels/transducer_loss.h"
-#include "tutti/nas/internal/searcher.h"
-#include "tutti/train/model_folder.h"
-#include "tutti/train/optimizer.h"
+#include "tutti/nas/internal/search/searcher.h"
 
 namespace tutti::benchmarks {
 namespace {
@@ -28,8 +28,8 @@ Workload conformer_step(const device::Placement& placement) {
   };
   const auto parallel =
       std::make_shared<dp::DataParallel<ConformerBlocks>>([&] { return make(0.1); }, placement);
-  const auto optimizer = std::make_shared<train::Optimizer>(
-      train::state_of(*parallel->module()), train::OptimizerOptions{.weight_decay = 0.01});
+  const auto optimizer = std::make_shared<trainer::Optimizer>(
+      io::state_of(*parallel->module()), trainer::OptimizerOptions{.weight_decay = 0.01});
   const Tensor x = torch::randn({16, 64, 144}), y = torch::randn_like(x),
                lengths = torch::full({16}, 64, torch::kLong);
   const auto loss = [](ConformerBlocks& net, const Tensor& x, const Tensor& y,
@@ -49,7 +49,7 @@ Workload conformer_step(const device::Placement& placement) {
       weight.data().add_(0.02 * torch::randn_like(weight));
     const Tensor input = x.clone().requires_grad_(), output = net(input, lengths);
     (output - y).square().mean().backward();
-    train::NamedTensors all = train::state_of(*net);
+    io::NamedTensors all = io::state_of(*net);
     all.insert({{"in.x", x},
                 {"in.y", y},
                 {"out.values", output.detach()},
@@ -78,7 +78,7 @@ Workload supernet_step(const device::Placement& placement) {
     searcher->first_order_gradient(valid, {});
     const Tensor output = searcher->model()->supernet->forward(
         valid.images, searcher->model()->controller->forward());
-    train::NamedTensors all = train::state_of(*searcher->model()->supernet);
+    io::NamedTensors all = io::state_of(*searcher->model()->supernet);
     all.insert({{"in.logits", logits.detach()},
                 {"in.images", valid.images},
                 {"in.labels", valid.labels},
@@ -102,10 +102,10 @@ Workload transducer_loss() {
   };
   const auto reference = [=] {
     const Tensor losses = run();
-    return train::NamedTensors{{"in.logits", logits.detach()},
-                               {"in.targets", targets},
-                               {"out.values", losses},
-                               {"out.gradient", logits.grad()}};
+    return io::NamedTensors{{"in.logits", logits.detach()},
+                            {"in.targets", targets},
+                            {"out.values", losses},
+                            {"out.gradient", logits.grad()}};
   };
   return {run, reference};
 }
@@ -116,7 +116,7 @@ Workload mel() {
                     layer = audio::MelSpectrogram(audio::MelOptions{16000, 400, 160, 64}).ptr()] {
     return layer->forward(waves);
   };
-  return {run, [=] { return train::NamedTensors{{"in.waves", waves}, {"out.values", run()}}; }};
+  return {run, [=] { return io::NamedTensors{{"in.waves", waves}, {"out.values", run()}}; }};
 }
 
 }  // namespace

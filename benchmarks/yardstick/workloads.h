@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "tutti/device/policy.h"
-#include "tutti/train/safetensors.h"
+#include "tutti/internal/io/safetensors.h"
 
 // Tutti's side of benchmarks/compare. workloads.py has PyTorch's.
 namespace tutti::benchmarks {
@@ -13,7 +13,7 @@ struct Workload {
   // Does the work once, and waits for the devices.
   std::function<void()> step;
   // The weights, the inputs as "in.NAME", and as "out.NAME" what a peer must compute from them.
-  std::function<train::NamedTensors()> reference;
+  std::function<io::NamedTensors()> reference;
 };
 
 // Throws std::invalid_argument for an unknown key. Only the training steps use the placement.

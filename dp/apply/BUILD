@@ -4,28 +4,26 @@ package(default_visibility = ["//visibility:private"])
 
 tutti_library(
     name = "apply",
-    srcs = [
-        "internal/random.cc",
-        "internal/thread_budget.cc",
-        "replica_error.cc",
-        "workers.cc",
-    ],
+    srcs = ["workers.cc"],
     hdrs = [
-        "internal/job.h",
-        "internal/random.h",
-        "internal/thread_budget.h",
         "parallel_apply.h",
-        "replica_error.h",
         "workers.h",
     ],
-    join = True,
-    linkopts = ["-ldl"],
     visibility = ["//visibility:public"],
     deps = [
+        ":replica_error",
         "//device",
-        "//device/internal:link",
         "//dp/collective",
+        "//dp/internal/workers",
     ],
+)
+
+tutti_library(
+    name = "replica_error",
+    srcs = ["replica_error.cc"],
+    hdrs = ["replica_error.h"],
+    visibility = ["//dp:__subpackages__"],
+    deps = ["//internal/base:errors"],
 )
 
 tutti_test(
@@ -34,6 +32,7 @@ tutti_test(
     multi_gpu = True,
     deps = [
         ":apply",
+        "//dp/collective",
         "//tests/support:checks",
         "//tests/support:devices",
     ],

@@ -1,14 +1,16 @@
 #include "tutti/dp/apply/replica_error.h"
 
+#include <c10/util/StringUtil.h>
+
 #include <string>
 
-#include "tutti/dp/collective/internal/peers.h"
+#include "tutti/internal/base/errors.h"
 
 namespace tutti::dp {
 namespace {
 
 std::string describe(size_t replica, c10::Device device, const std::exception_ptr& cause) {
-  std::string message = internal::message_of(cause);
+  std::string message = base::message_of(cause);
   const auto says = [&](const char* text) { return message.find(text) != std::string::npos; };
   if (says("same device") || says("two devices") || (says("Input type (") && !device.is_cpu())) {
     message +=

@@ -12,7 +12,6 @@
 namespace tutti::dp {
 
 namespace internal {
-struct Job;
 class WorkerPool;
 }  // namespace internal
 
@@ -37,7 +36,6 @@ class Workers {
   void run(const std::function<void(size_t replica)>& body);
 
  private:
-  friend void run_job(Workers& workers, const internal::Job& job);
   std::unique_ptr<internal::WorkerPool> pool_;
 };
 

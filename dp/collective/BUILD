@@ -1,95 +1,29 @@
-load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_library", "tutti_test")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//visibility:private"])
 
 tutti_library(
     name = "collective",
-    srcs = [
-        "collectives.cc",
-        "internal/fabric.cc",
-        "internal/fan_out.cc",
-        "internal/peers.cc",
-        "internal/rendezvous.cc",
-        "process_group.cc",
-    ],
-    hdrs = [
-        "collectives.h",
-        "internal/fabric.h",
-        "internal/fan_out.h",
-        "internal/peers.h",
-        "internal/rendezvous.h",
-        "internal/waiter.h",
-        "process_group.h",
-    ],
-    join = True,
+    srcs = ["collectives.cc"],
+    hdrs = ["collectives.h"],
     visibility = ["//visibility:public"],
     deps = [
-        ":backend",
-        ":c10d",
-        ":nccl",
-        "//device/internal:link",
+        ":process_group",
+        "//dp/internal/workers",
         "//internal/base:libtorch",
     ],
 )
 
 tutti_library(
-    name = "backend",
-    hdrs = ["internal/backend.h"],
-)
-
-tutti_library(
-    name = "c10d",
-    srcs = [
-        "internal/c10d_backend.cc",
-        "internal/gloo_group.cc",
-        "internal/store.cc",
-    ],
-    hdrs = [
-        "internal/c10d_backend.h",
-        "internal/store.h",
-    ],
-    implementation_deps = [":gloo_stand_in"],
-    join = True,
+    name = "process_group",
+    srcs = ["process_group.cc"],
+    hdrs = ["process_group.h"],
+    visibility = ["//dp:__subpackages__"],
     deps = [
-        ":backend",
-        ":launch_environment",
-        "//device/internal:link",
+        "//dp/internal/communicators:c10d",
+        "//dp/internal/communicators:nccl",
+        "//internal/base:errors",
     ],
-)
-
-tutti_library(
-    name = "gloo_stand_in",
-    includes = ["internal/gloo_stand_in"],
-    textual_hdrs = glob(["internal/gloo_stand_in/**"]),
-    torch = False,
-)
-
-tutti_library(
-    name = "launch_environment",
-    srcs = ["internal/launch_environment.cc"],
-    hdrs = ["internal/launch_environment.h"],
-    implementation_deps = ["//device/internal:text"],
-    torch = False,
-)
-
-tutti_library(
-    name = "nccl",
-    srcs = select({
-        "//bazel/settings:cuda": [
-            "internal/nccl_devices.cc",
-            "internal/nccl_group.cc",
-        ],
-        "//conditions:default": ["internal/no_nccl.cc"],
-    }),
-    hdrs = ["internal/nccl.h"],
-    deps = [
-        ":backend",
-        ":c10d",
-        "//internal/base:libtorch",
-    ] + select({
-        "//bazel/settings:cuda": ["@libtorch_cuda//:nccl"],
-        "//conditions:default": [],
-    }),
 )
 
 tutti_test(
@@ -98,23 +32,10 @@ tutti_test(
     multi_gpu = True,
     deps = [
         ":collective",
-        ":launch_environment",
+        "//dp/internal/communicators:launch_environment",
         "//tests/support:checks",
     ] + select({
-        "//bazel/settings:cuda": [":nccl_cases"],
+        "//bazel/settings:cuda": ["//dp/internal/communicators:nccl_cases"],
         "//conditions:default": [],
     }),
-)
-
-tutti_library(
-    name = "nccl_cases",
-    testonly = True,
-    srcs = ["nccl_test.cc"],
-    target_compatible_with = CUDA_ONLY,
-    deps = [
-        ":nccl",
-        "//tests/support:checks",
-        "//tests/support:devices",
-    ],
-    alwayslink = True,
 )

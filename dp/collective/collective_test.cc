@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-#include "tutti/dp/collective/internal/launch_environment.h"
 #include "tutti/dp/collective/process_group.h"
+#include "tutti/dp/internal/communicators/launch_environment.h"
 #include "tutti/tests/support/checks.h"
 
 namespace tutti::dp::internal {

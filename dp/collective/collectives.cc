@@ -7,14 +7,15 @@
 #include <string>
 #include <utility>
 
-#include "tutti/dp/collective/internal/fan_out.h"
-#include "tutti/dp/collective/internal/rendezvous.h"
+#include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/rendezvous.h"
 #include "tutti/internal/base/libtorch.h"
+#include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp {
 namespace {
 
-using internal::Seat;
+using internal::ReplicaContext;
 
 at::Tensor gather(const std::string& label, const at::Tensor& rows);
 
@@ -29,7 +30,7 @@ class GatherBackward final : public torch::autograd::Node {
 
  private:
   std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) override {
-    if (!Seat::current()) {
+    if (!ReplicaContext::current()) {
       throw std::logic_error(
           "a tensor made inside DataParallel::backward was differentiated outside it");
     }
@@ -45,24 +46,26 @@ class GatherBackward final : public torch::autograd::Node {
 };
 
 at::Tensor gather(const std::string& label, const at::Tensor& rows) {
-  auto& seat = *Seat::current();
-  const internal::NoAutocast no_autocast;
+  auto& context = *ReplicaContext::current();
+  const base::NoAutocast no_autocast;
   std::string what = label + " on " + c10::toString(rows.scalar_type()) + " [*";
   for (const auto size : rows.sizes().slice(1)) what += ", " + std::to_string(size);
   what += "]";
-  if (!seat.rendezvous.options().own_backward) {
-    return seat.rendezvous.gather(seat.index, what, rows).all;
+  if (!context.rendezvous.options().own_backward) {
+    return context.rendezvous.gather(context.member, what, rows).all;
   }
-  auto [all, offset] = seat.rendezvous.gather(seat.index, what, rows.detach());
+  auto [all, offset] = context.rendezvous.gather(context.member, what, rows.detach());
   if (torch::autograd::compute_requires_grad(rows)) {
     all = all.variable_data();
     torch::autograd::set_history(all, base::make_node<GatherBackward>(rows, label, offset));
-    seat.outputs.push_back(all);
+    context.collective_results.push_back(all);
   }
   return all;
 }
 
-bool is_alone() { return !Seat::current() || Seat::current()->rendezvous.is_alone(); }
+bool is_alone() {
+  return !ReplicaContext::current() || ReplicaContext::current()->rendezvous.is_alone();
+}
 
 void check_dense(const char* function, const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.layout() != at::kStrided) {
@@ -74,13 +77,14 @@ void check_dense(const char* function, const at::Tensor& tensor) {
 
 at::Tensor internal::all_gather_as(const char* name, const at::Tensor& tensor) {
   if (is_alone()) return tensor;
-  return gather(name + (" (collective " + std::to_string(++Seat::current()->collectives) + ")"),
-                tensor);
+  return gather(
+      name + (" (collective " + std::to_string(++ReplicaContext::current()->collectives) + ")"),
+      tensor);
 }
 
 at::Tensor all_reduce(const at::Tensor& tensor) {
   check_dense("all_reduce", tensor);
-  const internal::NoAutocast no_autocast;
+  const base::NoAutocast no_autocast;
   return internal::all_gather_as("all_reduce", tensor.unsqueeze(0))
       .sum(0, false, tensor.scalar_type());
 }
@@ -97,8 +101,8 @@ at::Tensor all_gather(const at::Tensor& tensor) {
 void barrier() { internal::all_gather_as("barrier", at::empty({0}, at::kByte)); }
 
 size_t replica_index() {
-  const auto* seat = Seat::current();
-  return seat ? seat->rendezvous.replica(seat->index) : 0;
+  const auto* context = ReplicaContext::current();
+  return context ? context->replica : 0;
 }
 
 }  // namespace tutti::dp

@@ -12,8 +12,9 @@
 #include <set>
 #include <stdexcept>
 
-#include "tutti/dp/collective/internal/nccl.h"
-#include "tutti/dp/collective/internal/store.h"
+#include "tutti/dp/internal/communicators/nccl.h"
+#include "tutti/dp/internal/communicators/store.h"
+#include "tutti/internal/base/errors.h"
 
 namespace tutti::dp {
 namespace {
@@ -38,7 +39,7 @@ struct ProcessGroup::State {
   int groups = 0;
   int local_rank = 0;
   int local_size = 1;
-  std::unique_ptr<internal::Backend> host;
+  std::unique_ptr<internal::Communicator> host;
 };
 
 ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) {
@@ -66,12 +67,10 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
   try {
     state.host = internal::make_gloo_group(state.next_membership());
   } catch (const std::exception& error) {
-    const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-    throw std::runtime_error(
-        c10::str("rank ", environment.rank, " could not meet all ", environment.size,
-                 " ranks within ", options.timeout.count() / 1000.0,
-                 " s; check that each one started, with a rank of its own (",
-                 torch_error ? torch_error->what_without_backtrace() : error.what(), ")"));
+    throw std::runtime_error(c10::str(
+        "rank ", environment.rank, " could not meet all ", environment.size, " ranks within ",
+        options.timeout.count() / 1000.0,
+        " s; check that each one started, with a rank of its own (", base::message_of(error), ")"));
   }
   const auto hosts = group.all_gather(host_name());
   const auto& own = hosts[environment.rank];
@@ -109,9 +108,9 @@ std::vector<std::string> ProcessGroup::all_gather(const std::string& bytes) cons
   return result;
 }
 
-internal::Backend& ProcessGroup::host() const { return *state_->host; }
+internal::Communicator& ProcessGroup::host() const { return *state_->host; }
 
-std::unique_ptr<internal::Backend> ProcessGroup::connect(c10::Device device) const {
+std::unique_ptr<internal::Communicator> ProcessGroup::connect(c10::Device device) const {
   const auto cards = all_gather(internal::nccl_identity(device));
   const std::set<std::string> distinct(cards.begin(), cards.end());
   if (distinct.size() < cards.size() || distinct.contains("")) {
@@ -120,10 +119,10 @@ std::unique_ptr<internal::Backend> ProcessGroup::connect(c10::Device device) con
     }
     return internal::make_gloo_group(state_->next_membership());
   }
-  auto backend = internal::make_nccl_group(state_->next_membership(), device);
+  auto communicator = internal::make_nccl_group(state_->next_membership(), device);
   // NCCL connects in its first operation, which blocks until all ranks are there.
-  backend->reduce({at::zeros({1}, device)})();
-  return backend;
+  communicator->reduce({at::zeros({1}, device)})();
+  return communicator;
 }
 
 }  // namespace tutti::dp

@@ -10,7 +10,7 @@
 namespace tutti::dp {
 
 namespace internal {
-class Backend;
+class Communicator;
 class Peers;
 }  // namespace internal
 
@@ -53,9 +53,9 @@ class ProcessGroup {
   struct State;
 
   // For tensors on the host.
-  internal::Backend& host() const;
-  // A back end of its own for tensors on `device`: NCCL if every rank can use it, or else Gloo.
-  std::unique_ptr<internal::Backend> connect(c10::Device device) const;
+  internal::Communicator& host() const;
+  // A communicator of its own for tensors on `device`: NCCL if every rank can use it, or else Gloo.
+  std::unique_ptr<internal::Communicator> connect(c10::Device device) const;
 
   std::shared_ptr<State> state_;
 };

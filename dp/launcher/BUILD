@@ -9,7 +9,7 @@ tutti_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":job",
-        "//device/internal:version",
+        "//internal/base:version",
         "@tutti_abseil//:flags",
     ],
 )
@@ -26,7 +26,7 @@ tutti_library(
     ],
     torch = False,
     deps = [
-        "//device/internal/policy:cores",
+        "//internal/base:cores",
         "@tutti_abseil//:strings",
     ],
 )
@@ -45,6 +45,6 @@ tutti_test(
     torch = False,
     deps = [
         ":job",
-        "//device/internal/policy:cores",
+        "//internal/base:cores",
     ],
 )

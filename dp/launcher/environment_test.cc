@@ -10,7 +10,7 @@
 #include <string>
 #include <system_error>
 
-#include "tutti/device/internal/policy/cores.h"
+#include "tutti/internal/base/cores.h"
 
 namespace tutti::dp::launcher {
 namespace {
@@ -35,8 +35,7 @@ TEST(DescribeJob, RefusesAPortInUse) {
 TEST(DescribeJob, GivesALoneRankAllTheCores) {
   unsetenv("OMP_NUM_THREADS");
   describe_job(1, 0);
-  EXPECT_STREQ(std::getenv("OMP_NUM_THREADS"),
-               std::to_string(device::internal::usable_cores()).c_str());
+  EXPECT_STREQ(std::getenv("OMP_NUM_THREADS"), std::to_string(base::usable_cores()).c_str());
 }
 
 }  // namespace

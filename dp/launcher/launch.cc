@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tutti/device/internal/version.h"
 #include "tutti/dp/launcher/job.h"
+#include "tutti/internal/base/version.h"
 
 ABSL_FLAG(int, nproc, 1, "How many ranks to start.");
 ABSL_FLAG(int, port, 0, "The loopback port at which the ranks meet; 0 picks a free one.");
@@ -30,7 +30,7 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (argc > 1 && argv[1] == std::string_view("--version")) {
-    std::cout << tutti::device::internal::kVersion << '\n';
+    std::cout << tutti::base::kVersion << '\n';
     return 0;
   }
   absl::SetProgramUsageMessage(kUsage);

@@ -4,67 +4,37 @@ package(default_visibility = ["//visibility:private"])
 
 tutti_library(
     name = "transfer",
-    visibility = ["//visibility:public"],
-    deps = [
-        ":replicate",
-        ":values",
-    ],
-)
-
-tutti_library(
-    name = "replicate",
-    srcs = [
-        "internal/any_module.cc",
-        "internal/buckets.cc",
-        "internal/links.cc",
-        "internal/replica_set.cc",
-    ],
-    hdrs = [
-        "internal/any_module.h",
-        "internal/buckets.h",
-        "internal/links.h",
-        "internal/random_state.h",
-        "internal/replica_set.h",
-        "replicate.h",
-    ],
-    join = True,
-    deps = [
-        "//device",
-        "//device/internal:link",
-        "//dp/collective",
-        "//internal/base:libtorch",
-    ],
-)
-
-tutti_library(
-    name = "split",
-    srcs = ["split.cc"],
-    hdrs = ["split.h"],
-)
-
-tutti_library(
-    name = "values",
-    srcs = [
-        "internal/gatherer.cc",
-        "internal/scatterer.cc",
-        "loss.cc",
-    ],
     hdrs = [
         "gather.h",
-        "internal/batch_visitor.h",
-        "internal/gatherer.h",
-        "internal/scatterer.h",
-        "loss.h",
         "markers.h",
+        "replicate.h",
         "scatter.h",
     ],
-    join = True,
+    visibility = ["//visibility:public"],
     deps = [
-        ":split",
+        ":batch_types",
         "//device",
-        "//device/internal:link",
-        "//device/internal:walk",
         "//dp/collective",
+        "//dp/internal/batch",
+        "//dp/internal/replicas",
+    ],
+)
+
+# The internal packages use these too.
+tutti_library(
+    name = "batch_types",
+    srcs = [
+        "loss.cc",
+        "split.cc",
+    ],
+    hdrs = [
+        "loss.h",
+        "split.h",
+    ],
+    visibility = ["//dp:__subpackages__"],
+    deps = [
+        "//internal/transport",
+        "//internal/values",
     ],
 )
 

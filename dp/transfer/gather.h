@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tutti/dp/transfer/internal/gatherer.h"
+#include "tutti/dp/internal/batch/gatherer.h"
 #include "tutti/dp/transfer/markers.h"
 
 namespace tutti::dp {

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "tutti/device/internal/link.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
 
-using device::internal::move_to;
+using transport::move_to;
 
 at::Tensor Loss::mean() const {
   const auto& total = count.tensor();

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "tutti/device/internal/walk.h"
+#include "tutti/internal/values/walk.h"
 
 namespace tutti::dp {
 
@@ -39,7 +39,7 @@ struct Loss {
   using TuttiMarker = void;
   template <int kFlags, class Visitor>
   auto tutti_walk(Visitor& visitor) const {
-    if constexpr ((kFlags & device::internal::kKeepType) != 0) {
+    if constexpr ((kFlags & values::kKeepType) != 0) {
       return visitor.loss(*this);
     } else {
       return visitor.loss(*this).mean();

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tutti/device/policy.h"
-#include "tutti/dp/transfer/internal/replica_set.h"
+#include "tutti/dp/internal/replicas/replica_set.h"
 
 namespace tutti::dp {
 

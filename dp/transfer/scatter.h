@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "tutti/device/policy.h"
-#include "tutti/dp/transfer/internal/scatterer.h"
+#include "tutti/dp/internal/batch/scatterer.h"
 #include "tutti/dp/transfer/markers.h"
 #include "tutti/dp/transfer/split.h"
 

@@ -6,7 +6,7 @@
 
 namespace tutti::dp {
 
-// How a batch's rows are dealt to the replicas. Shards are always consecutive rows, in order.
+// How a batch's rows are divided among the replicas. Shards are always consecutive rows, in order.
 class Split {
  public:
   // Sizes that differ by at most one row, the larger ones first.

@@ -1,8 +1,71 @@
-load("//bazel:defs.bzl", "tutti_library")
+# Small helpers under everything else. They need at most LibTorch.
 
-package(default_visibility = ["//:__subpackages__"])
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+
+package(default_visibility = [
+    "//asr:__subpackages__",
+    "//audio:__subpackages__",
+    "//device:__subpackages__",
+    "//dp:__subpackages__",
+    "//internal:__subpackages__",
+    "//kernels:__subpackages__",
+])
+
+tutti_library(
+    name = "cores",
+    srcs = ["cores.cc"],
+    hdrs = ["cores.h"],
+    torch = False,
+    deps = [":text"],
+)
+
+tutti_library(
+    name = "errors",
+    hdrs = [
+        "errors.h",
+        "require.h",
+    ],
+    deps = [":text"],
+)
 
 tutti_library(
     name = "libtorch",
-    hdrs = ["libtorch.h"],
+    hdrs = [
+        "libtorch.h",
+        "no_autocast.h",
+    ],
+)
+
+tutti_library(
+    name = "numbers",
+    hdrs = [
+        "log_add.h",
+        "seeds.h",
+    ],
+    torch = False,
+)
+
+tutti_library(
+    name = "text",
+    hdrs = ["text.h"],
+    torch = False,
+)
+
+tutti_library(
+    name = "thread_budget",
+    srcs = ["thread_budget.cc"],
+    hdrs = ["thread_budget.h"],
+    linkopts = ["-ldl"],
+)
+
+tutti_library(
+    name = "version",
+    hdrs = ["version.h"],
+    torch = False,
+)
+
+tutti_test(
+    name = "cores_test",
+    torch = False,
+    deps = [":cores"],
 )

@@ -13,13 +13,13 @@ for method in darts darts2 pcdarts gumbel evolution; do
   done
 done
 
-on_all_layouts nas/search supernet "${small[@]}" --nodes=2 --train_size=280 --epochs=2 --learning_rate=0.005
-same_losses supernet
+# At the presets' rates, training on 14 images magnifies float32's rounding until even two thread
+# counts disagree. So the losses are compared in float64, to all but the last digit that is logged.
+on_all_layouts nas/search_float64 supernet "${small[@]}" --nodes=2 --train_size=280 --epochs=2
+same_losses supernet 1e-7
 
-# With shifts, flips, cutout and drop path. The preset's rate is for far larger batches. On 14 images
-# it magnifies rounding, so that even one replica on 1 and on 2 threads disagrees.
+# With shifts, flips, cutout and drop path.
 for seed in 0 1; do
-  on_all_layouts nas/train "seed$seed" "${small[@]}" --train_size=280 --epochs=1 --drop_path=0.3 \
-    --learning_rate=0.0005 --seed=$seed
-  same_losses "seed$seed"
+  on_all_layouts nas/train_float64 "seed$seed" "${small[@]}" --train_size=280 --epochs=1 --drop_path=0.3 --seed=$seed
+  same_losses "seed$seed" 1e-7
 done

@@ -8,8 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "tutti/internal/io/model_folder.h"
 #include "tutti/nas/supernet.h"
-#include "tutti/train/model_folder.h"
 
 namespace tutti::testing {
 
@@ -20,7 +20,7 @@ class PlainNet {
   using Tensor = torch::Tensor;
 
   explicit PlainNet(const torch::nn::Module& net)
-      : state_(train::state_of(net)), training_(net.is_training()) {}
+      : state_(io::state_of(net)), training_(net.is_training()) {}
 
   Tensor search(const nas::SupernetOptions& options, const Tensor& images,
                 const nas::Architecture& architecture) const {
@@ -151,7 +151,7 @@ class PlainNet {
     return classify("backbone.", newer);
   }
 
-  train::NamedTensors state_;
+  io::NamedTensors state_;
   bool training_;
 };
 

@@ -4,5 +4,8 @@ load("//bazel:defs.bzl", "tutti_binary")
 tutti_binary(
     name = "train",
     srcs = ["train.cc"],
-    deps = ["//dp"],
+    deps = [
+        "//device",
+        "//dp",
+    ],
 )

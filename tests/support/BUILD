@@ -45,7 +45,6 @@ exports_files(["programs.sh"])
 
 tutti_library(
     name = "known_leaks",
-    testonly = True,
     srcs = ["known_leaks.cc"],
     torch = False,
     alwayslink = True,

@@ -37,12 +37,12 @@ on_all_layouts() {
 
 losses() { sed -n 's/.* Step .*loss //p' "$1/train.log"; }
 
-# same_losses NAME: every NAME-* has the 20 losses of NAME-1, to a relative 1e-3.
+# same_losses NAME [TOLERANCE]: every NAME-* has the 20 losses of NAME-1, by default to a relative 1e-3.
 same_losses() {
   local other
   for other in "$1"-*; do
     paste <(losses "$1-1") <(losses "$other") |
-      awk 'NF != 2 || ($1 - $2) ^ 2 > (1e-3 * $1) ^ 2 { bad = 1; print } END { exit bad || NR != 20 }' ||
+      awk -v most="${2:-1e-3}" 'NF != 2 || ($1 - $2) ^ 2 > (most * $1) ^ 2 { bad = 1; print } END { exit bad || NR != 20 }' ||
       fail "the losses of $1-1 and $other differ"
   done
 }

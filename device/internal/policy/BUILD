@@ -1,18 +1,11 @@
+# Turns a device spec into a placement.
+
 load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
-package(default_visibility = ["//device:__subpackages__"])
-
-tutti_library(
-    name = "cores",
-    srcs = ["cores.cc"],
-    hdrs = ["cores.h"],
-    implementation_deps = ["//device/internal:text"],
-    torch = False,
-    visibility = [
-        "//device:__subpackages__",
-        "//dp/launcher:__pkg__",
-    ],
-)
+package(default_visibility = [
+    "//device:__pkg__",
+    "//device/internal/sim:__pkg__",
+])
 
 tutti_library(
     name = "policy",
@@ -24,11 +17,10 @@ tutti_library(
         "machine.h",
         "resolve.h",
     ],
-    join = True,
     deps = [
-        ":cores",
         ":spec",
         "//device:declarations",
+        "//internal/base:cores",
     ],
 )
 
@@ -36,18 +28,11 @@ tutti_library(
     name = "spec",
     srcs = ["spec.cc"],
     hdrs = ["spec.h"],
-    implementation_deps = ["//device/internal:text"],
     torch = False,
+    deps = ["//internal/base:text"],
 )
 
 tutti_test(
-    name = "policy_test",
-    srcs = [
-        "cores_test.cc",
-        "resolve_test.cc",
-    ],
-    deps = [
-        ":cores",
-        ":policy",
-    ],
+    name = "resolve_test",
+    deps = [":policy"],
 )

@@ -12,7 +12,7 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "tutti/device/internal/policy/cores.h"
+#include "tutti/internal/base/cores.h"
 
 namespace tutti::device::internal {
 namespace {
@@ -25,7 +25,7 @@ int current_index(c10::DeviceType type) {
 
 class ThisMachine final : public Machine {
  public:
-  int cores() const override { return usable_cores(); }
+  int cores() const override { return base::usable_cores(); }
 
   bool built_with_cuda() const override { return at::detail::getCUDAHooks().isBuilt(); }
 

@@ -5,6 +5,8 @@
 #include "tutti/device/internal/policy/machine.h"
 #include "tutti/device/policy.h"
 
+// The rules that turn a device spec into a placement. They ask a Machine, so tests can try them on
+// hardware that is not there.
 namespace tutti::device::internal {
 
 // device::select, on any machine.

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+// The syntax of a device spec. resolve.h then finds out whether the machine has those devices.
 namespace tutti::device::internal {
 
 inline constexpr int kMaxReplicas = 256;

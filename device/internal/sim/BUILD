@@ -29,11 +29,10 @@ tutti_library(
         "scheduler.h",
         "tensors.h",
     ],
-    join = True,
-    linkopts = ["-ldl"],
     deps = [
         "//device:declarations",
         "//device/internal/policy",
+        "//internal/base:thread_budget",
     ],
     # Nothing calls backend.cc: it registers itself.
     alwayslink = True,

@@ -3,6 +3,8 @@
 #include <ATen/core/Generator.h>
 #include <c10/core/Device.h>
 
+// The simulated devices' random generators. Each wraps a CPU generator, which the host's kernels
+// then draw from.
 namespace tutti::device::sim::internal {
 
 at::Generator new_generator(c10::Device device);

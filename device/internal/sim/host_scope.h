@@ -2,6 +2,8 @@
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "tutti/internal/base/thread_budget.h"
+
 namespace tutti::device::sim::internal {
 
 // While it lives, operators on this thread go straight to their CPU kernels: no autograd, no
@@ -10,14 +12,12 @@ namespace tutti::device::sim::internal {
 class HostScope {
  public:
   HostScope();
-  ~HostScope();
   HostScope(const HostScope&) = delete;
   HostScope& operator=(const HostScope&) = delete;
 
  private:
   c10::impl::ForceDispatchKeyGuard keys_;
-  int openmp_threads_;
-  int mkl_threads_ = 0;
+  base::ThreadBudget one_thread_{1};
 };
 
 }  // namespace tutti::device::sim::internal

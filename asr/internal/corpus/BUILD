@@ -1,0 +1,53 @@
+# Reads lists of clips and their texts.
+
+load("//bazel:defs.bzl", "tutti_fuzzer", "tutti_library", "tutti_test")
+
+package(default_visibility = ["//asr:__subpackages__"])
+
+tutti_library(
+    name = "corpus",
+    srcs = [
+        "corpus.cc",
+        "folders.cc",
+        "json_lines.cc",
+        "listing.cc",
+        "rows.cc",
+        "table.cc",
+        "utterance.cc",
+    ],
+    hdrs = [
+        "corpus.h",
+        "formats.h",
+        "listing.h",
+        "rows.h",
+        "utterance.h",
+    ],
+    torch = False,
+    deps = [
+        "//asr/internal/text:unicode",
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/io:text",
+        "@tutti_abseil//:strings",
+    ],
+)
+
+tutti_test(
+    name = "corpus_test",
+    torch = False,
+    deps = [
+        ":corpus",
+        "//internal/io:files",
+        "@tutti_abseil//:strings",
+    ],
+)
+
+tutti_fuzzer(
+    name = "corpus_fuzzer",
+    seeds = "seeds",
+    torch = False,
+    deps = [
+        ":corpus",
+        "//asr/internal/text:unicode",
+    ],
+)

@@ -1,0 +1,175 @@
+#include "tutti/asr/internal/corpus/corpus.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "tutti/internal/io/files.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+
+template <class... Parts>
+auto says(const Parts&... parts) {
+  return ElementsAre(
+      ::testing::AllOf(::testing::StartsWith("error"), ::testing::HasSubstr(parts)...));
+}
+
+std::string utf16(const std::string& ascii) {
+  std::string bytes = "\xFF\xFE";
+  for (const char c : ascii) bytes += {c, '\0'};
+  return bytes;
+}
+
+class Corpus : public ::testing::Test {
+ protected:
+  void write(const fs::path& name, const std::string& bytes = "") const {
+    fs::create_directories((folder_ / name).parent_path());
+    io::write_file(folder_ / name, {bytes});
+  }
+
+  // "path|text|offset|duration" for each clip, or else the error.
+  std::vector<std::string> read(const fs::path& name) const {
+    std::vector<std::string> clips;
+    try {
+      for (const Utterance& clip : read_corpus(folder_ / name)) {
+        clips.push_back(absl::StrCat(
+            fs::path(clip.audio).lexically_normal().lexically_relative(folder_).string(), "|",
+            clip.text, "|", clip.offset_seconds, "|", clip.duration_seconds.value_or(-1)));
+      }
+    } catch (const std::runtime_error& error) {
+      clips = {absl::StrCat("error: ", error.what())};
+    }
+    return clips;
+  }
+
+  std::vector<std::string> read_list(const std::string& bytes) const {
+    write("list", bytes);
+    return read("list");
+  }
+
+  fs::path folder_ = fs::path(::testing::TempDir()) /
+                     ::testing::UnitTest::GetInstance()->current_test_info()->name();
+};
+
+const std::string kLine = R"({"audio_filepath": "d/a.wav", "duration": 99, "text": "one  two"})";
+
+TEST_F(Corpus, AManifestLoadsTheSameHoweverItWasSaved) {
+  const std::string bom = "\xEF\xBB\xBF";
+  for (const std::string& bytes :
+       {kLine + "\n\n" + kLine + "\n", bom + kLine + "\r\n\t\r\n" + bom + kLine + "\r\n\r\n",
+        kLine + "\r\r " + absl::StrReplaceAll(kLine, {{"/", "\\\\"}}),
+        utf16(kLine + "\r\n" + kLine)}) {
+    EXPECT_THAT(read_list(bytes), ElementsAre("d/a.wav|one two|0|-1", "d/a.wav|one two|0|-1"));
+  }
+}
+
+TEST_F(Corpus, DurationsOnlyEndSegments) {
+  EXPECT_THAT(read_list(R"({"audio_filepath": "a", "text": "", "duration": "0.25", "offset": 1}
+                           {"audio_filepath": "a", "text": "", "offset": 1.5})"),
+              ElementsAre("a||1|0.25", "a||1.5|-1"));
+  EXPECT_THAT(read_list("path,text,duration\na,b,9"), ElementsAre("a|b|0|-1"));
+}
+
+TEST_F(Corpus, EveryBadLineIsNamed) {
+  EXPECT_THAT(read_list(kLine + "\n{\n[]\n" + R"({"text": "a"})" + "\n" +
+                        R"({"audio_filepath": "a", "text": 7})" + "\n" +
+                        R"({"audio_filepath": "a", "text": "", "offset": -1})" +
+                        "\n7\n8\n9\n10\n11\n12\n13\n\n15"),
+              says("list has 13 bad lines:\n  line 2: not JSON", "line 3: not a JSON object",
+                   "line 4: \"audio_filepath\" is missing", "line 5: \"text\" is not a string",
+                   "line 6: \"offset\" is '-1'", "and lines 12-13, 15"));
+  EXPECT_THAT(read_list("path,text\na,\"two\nlines\"\nb,x,y\nc\n,d\ne,caf\xE9\nf,\"open\ng,h"),
+              says("line 4: 3 cells", "line 5: no cell for 'text'", "line 6: the audio file's path",
+                   "line 7: the text is not UTF-8", "line 8: a quote is never closed"));
+}
+
+TEST_F(Corpus, WhatIsNoCorpusOrPastALimitIsRefused) {
+  EXPECT_THAT(read_list("\n"), says("lists no clips"));
+  EXPECT_THAT(read_list("a.wav,one\n"), says("neither JSON Lines nor"));
+  EXPECT_THAT(read_list("path,text\na," + std::string(70000, 'x')), says("line 2", "64 KiB"));
+  std::string junk = "{";
+  for (int i = 0; i < 5000; ++i) junk += "x\n";
+  EXPECT_THAT(read_list(junk), says("1001 bad lines", "not checked"));
+  write("a.json", "[\n" + kLine + "\n]");
+  EXPECT_THAT(read("a.json"), says("JSON array"));
+  write("b.tsv");
+  EXPECT_THAT(read(""), says("name one of them: a.json, b.tsv"));
+  fs::resize_file(folder_ / "b.tsv", int64_t{2} << 30);
+  EXPECT_THAT(read("b.tsv"), says("larger than the limit"));
+  write("empty/stray");
+  EXPECT_THAT(read("empty"), says("is no corpus"));
+}
+
+TEST_F(Corpus, ATableLoadsTheSameHoweverItWasSaved) {
+  for (const std::string& bytes : std::vector<std::string>{
+           "path,text,start,end\nd/a.wav,\"say \"\"hi\"\", then\",1.5,4\nb.wav,,,\n",
+           "\xEF\xBB\xBFMy clips,,,\r\n,,,\r\n File Name ,TRANSCRIPT,Offset,Duration,\r\n"
+           "\"d\\a.wav\",\"say \"\"hi\"\",\r\nthen\",\"1.5\",\"2.5\",\r\n\r\nb.wav,\r\n,,,\r\n",
+           "sep=;\nsentence;audio;start_time;end_time\nsay \"hi\", then;d/a.wav;1,5;4\n;b.wav",
+           utf16("wav_filename\ttext\tstart\tend\r\nd/a.wav\tsay \"hi\", then\t1.5\t4\r\n"
+                 "wav_filename\ttext\tstart\tend\r\nb.wav\t\r\n")}) {
+    EXPECT_THAT(read_list(bytes), ElementsAre("d/a.wav|say \"hi\", then|1.5|2.5", "b.wav||0|-1"));
+  }
+  EXPECT_THAT(read_list("path,text,start\na,b,\"1,234\""), says("line 2", "'1,234'", "no comma"));
+}
+
+TEST_F(Corpus, ATableThatCouldBeMisreadIsRefused) {
+  EXPECT_THAT(read_list("path,Begin (s),end_sec,text\na,1,3,b"), ElementsAre("a|b|1|2"));
+  EXPECT_THAT(read_list("path,start_ms,end_ms,text\na,1,3,b"), says("line 1: 'end_ms'", "seconds"));
+  EXPECT_THAT(read_list("path,from,end,text\na,1,3,b"), says("none named 'start'"));
+  EXPECT_THAT(read_list("path,text,notes\na,one, two,"), says("line 2: 4 cells"));
+  EXPECT_THAT(read_list("path,text\na.wav,\"one\nb.wav,two\""), says("line 2: a quote takes in"));
+}
+
+TEST_F(Corpus, CommonVoiceHasItsClipsInAFolderAndBareQuotes) {
+  write("clips/a.mp3");
+  write("clips/b.mp3");
+  EXPECT_THAT(read_list("client_id\tpath\tsentence_id\tsentence\tup_votes\n"
+                        "x\ta.mp3\t1\t\"Wait, she said.\t2\nx\tb.mp3\t2\tHe went.\"\t2\n"),
+              ElementsAre("clips/a.mp3|\"Wait, she said.|0|-1", "clips/b.mp3|He went.\"|0|-1"));
+}
+
+TEST_F(Corpus, LibriSpeechIsFoundAtAnyLevel) {
+  write("dev/19/198/19-198.trans.txt", "19-198-0000 ONE TWO\r\n19-198-0001\r\n");
+  write("dev/19/198/._19-198.trans.txt", "\xFF junk that macOS leaves");
+  write("dev/19/198/19-198-0001.wav");
+  for (const char* level : {"", "dev/19", "dev/19/198/19-198.trans.txt"}) {
+    EXPECT_THAT(read(level), ElementsAre("dev/19/198/19-198-0000.flac|ONE TWO|0|-1",
+                                         "dev/19/198/19-198-0001.wav||0|-1"));
+  }
+}
+
+TEST_F(Corpus, KaldiJoinsItsFilesByName) {
+  write("audio/a b.wav");
+  write("data/train/wav.scp", "rec audio/a b.wav\nunused x.wav\n");
+  write("data/train/text", "rec\t\u4F60\u597D\n");
+  EXPECT_THAT(read("data/train"), ElementsAre("audio/a b.wav|\u4F60\u597D|0|-1"));
+  write("data/train/segments", "u1 rec 0.5 2\nu2 rec 2 -1\n");
+  EXPECT_THAT(read("data/train"), says("text, line 1: 'rec' is not in segments"));
+  write("data/train/text", "u1 one\nu2\n");
+  EXPECT_THAT(read("data/train/wav.scp"),
+              ElementsAre("audio/a b.wav|one|0.5|1.5", "audio/a b.wav||2|-1"));
+  write("data/train/segments", "u1 rec 2 1\nu2 other 0 1\nu3 rec 0 1\nu3 rec 1 2\n");
+  EXPECT_THAT(read("data/train"), says("line 1: the clip ends at 1 s", "'other' is not in wav.scp",
+                                       "line 4: 'u3' is already on line 3"));
+}
+
+TEST_F(Corpus, KaldisPipedCommandsAreRefusedByNameAndNeverRun) {
+  write("wav.scp", "first touch " + (folder_ / "ran").string() + " |\n");
+  write("text", "first one\n");
+  EXPECT_THAT(read(""), says("wav.scp, line 1: 'first' is the piped command 'touch"));
+  EXPECT_FALSE(fs::exists(folder_ / "ran"));
+}
+
+}  // namespace
+}  // namespace tutti::asr::internal

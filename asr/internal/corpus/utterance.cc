@@ -1,0 +1,60 @@
+#include "tutti/asr/internal/corpus/utterance.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+namespace tutti::asr::internal {
+namespace {
+
+constexpr int64_t kMostLines = 1000;
+constexpr int kExplainedLines = 10;
+
+}  // namespace
+
+void Utterance::check_end(double seconds) const {
+  if (!has_end || *duration_seconds <= seconds + 1) return;
+  throw std::runtime_error(absl::StrCat("ends at ", offset_seconds + seconds,
+                                        " s, but the clip at ", offset_seconds + *duration_seconds,
+                                        " s: times must be in seconds"));
+}
+
+void BadLines::add(const Origin& origin, std::string reason) {
+  if (by_file_[*origin.file].emplace(origin.line, std::move(reason)).second) ++count_;
+  if (count_ > kMostLines) throw std::runtime_error(report() + "\n  The rest was not checked.");
+}
+
+void BadLines::refuse() const {
+  if (count_ > 0) throw std::runtime_error(report());
+}
+
+std::string BadLines::report() const {
+  std::vector<std::string> lines;
+  int explained = 0;
+  for (const auto& [file, faults] : by_file_) {
+    auto fault = faults.begin();
+    if (faults.size() == 1) {
+      lines.push_back(absl::StrCat(file, ", line ", fault->first,
+                                   explained++ < kExplainedLines ? ": " + fault->second : ""));
+      continue;
+    }
+    lines.push_back(absl::StrCat(file, " has ", faults.size(), " bad lines:"));
+    for (; explained < kExplainedLines && fault != faults.end(); ++explained, ++fault) {
+      lines.push_back(absl::StrCat("  line ", fault->first, ": ", fault->second));
+    }
+    std::vector<std::string> runs;
+    while (fault != faults.end()) {
+      const int64_t first = fault->first;
+      int64_t last = first;
+      for (++fault; fault != faults.end() && fault->first == last + 1; ++fault) ++last;
+      runs.push_back(first == last ? absl::StrCat(first) : absl::StrCat(first, "-", last));
+    }
+    if (!runs.empty()) lines.push_back("  and lines " + absl::StrJoin(runs, ", "));
+  }
+  return absl::StrJoin(lines, "\n");
+}
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+// What every corpus reader returns. Each clip remembers the line that listed it, so that an error
+// found much later can still name that line.
+namespace tutti::asr::internal {
+
+// A line of one of a corpus's files.
+struct Origin {
+  std::shared_ptr<const std::string> file = nullptr;
+  int64_t line = 0;
+
+  std::string name() const { return *file + ", line " + std::to_string(line); }
+};
+
+// A clip as a corpus lists it.
+struct Utterance {
+  // A path. As a string it takes a fraction of the memory.
+  std::string audio;
+  std::string text = {};
+  double offset_seconds = 0;
+  // Absent for a clip that runs to the end of its file.
+  std::optional<double> duration_seconds = std::nullopt;
+  Origin origin = {};
+  // Whether the corpus gave the clip's end, and not just a duration, which may be wrong.
+  bool has_end = false;
+
+  // Throws std::runtime_error if that end lies so far past the `seconds` of audio that it has that
+  // the times must be in another unit.
+  void check_end(double seconds) const;
+};
+
+// Collects what is wrong with a corpus, so that one run tells it all. Not thread-safe.
+class BadLines {
+ public:
+  // Throws as refuse() does once there are over a thousand.
+  void add(const Origin& origin, std::string reason);
+
+  // Unless there are none, throws std::runtime_error with every line's number and the first ten
+  // reasons.
+  void refuse() const;
+
+ private:
+  std::string report() const;
+
+  std::map<std::string, std::map<int64_t, std::string>> by_file_;
+  int64_t count_ = 0;
+};
+
+}  // namespace tutti::asr::internal

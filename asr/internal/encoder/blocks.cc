@@ -1,0 +1,133 @@
+#include "tutti/asr/internal/encoder/blocks.h"
+
+#include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
+#include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/conv.h>
+#include <torch/nn/modules/normalization.h>
+
+#include <cstdint>
+#include <string>
+
+#include "tutti/asr/internal/encoder/attention.h"
+#include "tutti/asr/internal/encoder/linear.h"
+#include "tutti/asr/internal/encoder/padding.h"
+#include "tutti/dp/sync_batch_norm.h"
+#include "tutti/internal/ops/depthwise.h"
+#include "tutti/internal/ops/dropout.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+namespace nn = torch::nn;
+using ops::add_dropout;
+using ops::silu_dropout;
+
+nn::LayerNorm layer_norm(int64_t width) { return nn::LayerNorm(nn::LayerNormOptions({width})); }
+
+class FeedForwardImpl : public nn::Module {
+ public:
+  explicit FeedForwardImpl(const ConformerOptions& options) : dropout_(options.dropout) {
+    const int64_t hidden =
+        options.feed_forward_width > 0 ? options.feed_forward_width : 4 * options.width;
+    norm_ = register_module("norm", layer_norm(options.width));
+    expand_ = register_module("expand", Linear(options.width, hidden));
+    contract_ = register_module("contract", Linear(hidden, options.width));
+  }
+
+  at::Tensor forward(const at::Tensor& x) {
+    return contract_(silu_dropout(expand_(norm_(x)), is_training() ? dropout_ : 0));
+  }
+
+ private:
+  nn::LayerNorm norm_{nullptr};
+  Linear expand_{nullptr};
+  double dropout_;
+  Linear contract_{nullptr};
+};
+TORCH_MODULE(FeedForward);
+
+// The pointwise convolutions are Linear layers, which are faster on the CPU.
+class ConvolutionImpl : public nn::Module {
+ public:
+  explicit ConvolutionImpl(const ConformerOptions& options) {
+    const int64_t width = options.width;
+    const int64_t kernel = options.kernel_size;
+    norm_ = register_module("norm", layer_norm(width));
+    expand_ = register_module("expand", Linear(width, 2 * width));
+    depthwise_ = register_module(
+        "depthwise", nn::Conv1d(nn::Conv1dOptions(width, width, kernel).groups(width).bias(false)));
+    if (options.masked_batch_norm) {
+      masked_norm_ = register_module("batch_norm", dp::SyncBatchNorm(nn::BatchNormOptions(width)));
+    } else {
+      stock_norm_ = register_module("batch_norm", nn::BatchNorm1d(width));
+    }
+    output_ = register_module("output", Linear(width, width));
+  }
+
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& padding) {
+    at::Tensor y = at::glu(expand_(norm_(x)), 2).masked_fill(padding.unsqueeze(2), 0);
+    // To BatchNorm every frame is a row, which spares two transpositions.
+    y = ops::depthwise_conv1d(y, depthwise_->weight).flatten(0, 1);
+    y = masked_norm_ ? masked_norm_->forward(y, padding.logical_not().flatten()) : stock_norm_(y);
+    return output_(silu_dropout(y.view_as(x), 0));
+  }
+
+ private:
+  nn::LayerNorm norm_{nullptr};
+  Linear expand_{nullptr};
+  nn::Conv1d depthwise_{nullptr};
+  dp::SyncBatchNorm masked_norm_{nullptr};
+  nn::BatchNorm1d stock_norm_{nullptr};
+  Linear output_{nullptr};
+};
+TORCH_MODULE(Convolution);
+
+}  // namespace
+
+class Block : public nn::Module {
+ public:
+  explicit Block(const ConformerOptions& options) : dropout_(options.dropout) {
+    first_half_ = register_module("feed_forward1", FeedForward(options));
+    attention_norm_ = register_module("attention_norm", layer_norm(options.width));
+    attention_ = register_module("attention", RelativeAttention(options.width, options.heads));
+    convolution_ = register_module("convolution", Convolution(options));
+    second_half_ = register_module("feed_forward2", FeedForward(options));
+    norm_ = register_module("norm", layer_norm(options.width));
+  }
+
+  at::Tensor forward(at::Tensor x, const at::Tensor& positions, const at::Tensor& padding) {
+    const double p = is_training() ? dropout_ : 0;
+    x = add_dropout(x, first_half_(x), 0.5, p);
+    x = add_dropout(x, attention_(attention_norm_(x), positions, padding), 1, p);
+    x = add_dropout(x, convolution_(x, padding), 1, p);
+    x = add_dropout(x, second_half_(x), 0.5, p);
+    return norm_(x);
+  }
+
+ private:
+  FeedForward first_half_{nullptr};
+  nn::LayerNorm attention_norm_{nullptr};
+  RelativeAttention attention_{nullptr};
+  Convolution convolution_{nullptr};
+  FeedForward second_half_{nullptr};
+  nn::LayerNorm norm_{nullptr};
+  double dropout_;
+};
+
+ConformerBlocksImpl::ConformerBlocksImpl(const ConformerOptions& options) {
+  for (int64_t i = 0; i < options.layers; ++i) {
+    blocks_.push_back(register_module(std::to_string(i), std::make_shared<Block>(options)));
+  }
+}
+
+at::Tensor ConformerBlocksImpl::forward(at::Tensor x, const at::Tensor& lengths) {
+  // Under autocast the input is bfloat16, but the residual sums should keep the weights' precision.
+  if (at::autocast::is_autocast_enabled(x.device().type())) x = x.to(at::kFloat);
+  const at::Tensor padding = padding_mask(lengths, x.size(1));
+  const at::Tensor positions = relative_positions(x);
+  for (const auto& block : blocks_) x = block->forward(x, positions, padding);
+  return x.masked_fill(padding.unsqueeze(2), 0);
+}
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+#include <torch/nn/pimpl.h>
+
+#include <memory>
+#include <vector>
+
+#include "tutti/asr/conformer.h"
+
+// The Conformer's stack of blocks. Each block is a feed-forward layer, self-attention, a
+// convolution and another feed-forward layer.
+namespace tutti::asr::internal {
+
+class Block;
+
+// The encoder after its subsampling.
+class ConformerBlocksImpl : public torch::nn::Module {
+ public:
+  explicit ConformerBlocksImpl(const ConformerOptions& options);
+
+  // x [B, T, width], finite even in the padding, and lengths [B] on its device -> [B, T, width],
+  // zero in the padding.
+  at::Tensor forward(at::Tensor x, const at::Tensor& lengths);
+
+ private:
+  std::vector<std::shared_ptr<Block>> blocks_;
+};
+TORCH_MODULE(ConformerBlocks);
+
+}  // namespace tutti::asr::internal

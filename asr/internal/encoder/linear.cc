@@ -1,0 +1,32 @@
+#include "tutti/asr/internal/encoder/linear.h"
+
+#include <ATen/ops/empty.h>
+
+#include <cmath>
+
+#include "tutti/internal/ops/linear.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+thread_local int loading = 0;
+
+}  // namespace
+
+WeightsWillBeLoaded::WeightsWillBeLoaded() { ++loading; }
+WeightsWillBeLoaded::~WeightsWillBeLoaded() { --loading; }
+
+LinearImpl::LinearImpl(int64_t inputs, int64_t outputs, bool with_bias) {
+  const auto drawn = [&](at::IntArrayRef shape) {
+    const double bound = 1 / std::sqrt(inputs);
+    return loading > 0 ? at::empty(shape) : at::empty(shape).uniform_(-bound, bound);
+  };
+  weight = register_parameter("weight", drawn({outputs, inputs}));
+  if (with_bias) bias = register_parameter("bias", drawn({outputs}));
+}
+
+at::Tensor LinearImpl::forward(const at::Tensor& x) const {
+  return ops::tiled_linear(x, weight, bias);
+}
+
+}  // namespace tutti::asr::internal

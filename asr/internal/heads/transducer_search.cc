@@ -1,0 +1,114 @@
+#include "tutti/asr/internal/heads/transducer_search.h"
+
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <span>
+
+#include "tutti/asr/internal/heads/search_paths.h"
+#include "tutti/internal/base/log_add.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+struct Candidate {
+  SearchMove move;
+  SearchPaths::Id path = 0;
+  double score = 0;
+  int64_t tokens_in_frame = 0;
+};
+
+class RowSearch {
+ public:
+  RowSearch(int64_t row, int64_t frames, int64_t blank) : frames_(frames), blank_(blank) {
+    if (frames > 0) open_.push_back({.move = {.token = blank, .row = row}});
+  }
+
+  const std::vector<Candidate>& open() const { return open_; }
+  Hypothesis result() const { return paths_.hypothesis(best_.path, ended_ ? best_.score : 0); }
+
+  // `scores` are those of the whole round, in which this row's start at `first`.
+  void advance(const float* scores, int64_t first, int64_t beam) {
+    const std::vector<Candidate> kept =
+        best_of(expand(scores, first, beam), beam, [](const Candidate& c) { return c.score; });
+    open_.clear();
+    double open_mass = -HUGE_VAL;
+    for (Candidate candidate : kept) {
+      const SearchMove& move = candidate.move;
+      if (move.token != blank_)
+        candidate.path = paths_.extend(candidate.path, move.token, move.frame);
+      if (move.frame < frames_) {
+        open_.push_back(candidate);
+        open_mass = base::log_add(open_mass, candidate.score);
+      } else if (!ended_ || candidate.score > best_.score) {
+        best_ = candidate;
+        ended_ = true;
+      }
+    }
+    // Even merged, what is still open could not win.
+    if (ended_ && best_.score >= open_mass) open_.clear();
+  }
+
+ private:
+  // Their paths are still their parents'.
+  std::map<SearchPaths::Spelling, Candidate> expand(const float* scores, int64_t first,
+                                                    int64_t beam) const {
+    std::map<SearchPaths::Spelling, Candidate> next;
+    for (int64_t i = 0; i < std::ssize(open_); ++i) {
+      const Candidate& parent = open_[i];
+      const std::span row(scores + (first + i) * (blank_ + 1), blank_ + 1);
+      const auto offer = [&](int64_t token) {
+        const bool waits = token == blank_;
+        const Candidate child{
+            .move = {first + i, token, parent.move.row, parent.move.frame + (waits ? 1 : 0)},
+            .path = parent.path,
+            .score = parent.score + row[token],
+            .tokens_in_frame = waits ? 0 : parent.tokens_in_frame + 1};
+        const auto [slot, fresh] = next.try_emplace(
+            waits ? paths_.spelling(parent.path) : paths_.spelling(parent.path, token), child);
+        if (fresh) return;
+        const double both = base::log_add(slot->second.score, child.score);
+        if (child.score > slot->second.score) slot->second = child;
+        slot->second.score = both;
+      };
+      offer(blank_);
+      if (parent.tokens_in_frame == kMostTokensInFrame) continue;
+      for (const int64_t token : likeliest_tokens(row, beam)) offer(token);
+    }
+    return next;
+  }
+
+  int64_t frames_;
+  int64_t blank_;
+  SearchPaths paths_;
+  std::vector<Candidate> open_;
+  Candidate best_;
+  bool ended_ = false;
+};
+
+}  // namespace
+
+std::vector<Hypothesis> transducer_search(at::IntArrayRef frames, int64_t blank, int64_t beam,
+                                          const MoveScorer& score) {
+  std::vector<RowSearch> rows;
+  for (const int64_t count : frames) rows.emplace_back(std::ssize(rows), count, blank);
+  while (true) {
+    std::vector<SearchMove> moves;
+    for (const RowSearch& row : rows) {
+      for (const Candidate& candidate : row.open()) moves.push_back(candidate.move);
+    }
+    if (moves.empty()) break;
+    const at::Tensor scores = orderable(score(moves));
+    int64_t first = 0;
+    for (RowSearch& row : rows) {
+      const int64_t count = std::ssize(row.open());
+      if (count > 0) row.advance(scores.data_ptr<float>(), first, beam);
+      first += count;
+    }
+  }
+  std::vector<Hypothesis> results;
+  for (const RowSearch& row : rows) results.push_back(row.result());
+  return results;
+}
+
+}  // namespace tutti::asr::internal

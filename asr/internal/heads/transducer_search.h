@@ -1,0 +1,35 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "tutti/asr/hypothesis.h"
+
+// The beam search of the transducer. It knows no model: the caller scores each round's hypotheses
+// in one batch.
+namespace tutti::asr::internal {
+
+// An untrained model would otherwise never leave a frame.
+inline constexpr int64_t kMostTokensInFrame = 10;
+
+// How a hypothesis came from one of the last round's, and where it now stands.
+struct SearchMove {
+  // In the first round, 0 with a blank: the start.
+  int64_t parent = 0;
+  int64_t token = 0;
+  int64_t row = 0;
+  int64_t frame = 0;
+};
+
+// Gives the hypotheses' next log-probabilities: float32 [moves, classes], contiguous, on the CPU.
+using MoveScorer = std::function<at::Tensor(const std::vector<SearchMove>&)>;
+
+// Alignment-length synchronous decoding (Saon et al. 2020), for all rows at once: in each round
+// every hypothesis takes one move, and those with the same tokens merge. A beam of 1 is greedy.
+std::vector<Hypothesis> transducer_search(at::IntArrayRef frames, int64_t blank, int64_t beam,
+                                          const MoveScorer& score);
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,108 @@
+#include "tutti/asr/internal/inference/recognizer.h"
+
+#include <ATen/Functions.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+#include "tutti/asr/internal/encoder/linear.h"
+#include "tutti/asr/internal/model/model_files.h"
+#include "tutti/kernels/row_random.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+// What a replica decodes at once.
+constexpr int64_t kClipsInShard = 16;
+constexpr int64_t kSecondsInShard = 40;
+
+at::IntArrayRef listed(const at::Tensor& lengths) {
+  return {lengths.data_ptr<int64_t>(), static_cast<size_t>(lengths.size(0))};
+}
+
+dp::Split by_length(const Padded& waves) {
+  const at::IntArrayRef lengths = listed(waves.lengths);
+  return dp::Split::by_cost({lengths.begin(), lengths.end()});
+}
+
+}  // namespace
+
+Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
+                       const RecognizerOptions& options)
+    : config_(std::move(config)),
+      precision_(options.precision),
+      parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
+                {.group = options.group}) {}
+
+Recognizer Recognizer::load(const std::filesystem::path& folder, const device::Placement& placement,
+                            trainer::Precision precision) {
+  const ModelFolder files(folder);
+  const WeightsWillBeLoaded lazily;
+  Recognizer recognizer(files.config(), placement, {.precision = precision});
+  files.load(recognizer.model());
+  return recognizer;
+}
+
+std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
+    SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths) const {
+  int64_t longest = 0;
+  std::vector<int64_t> frames;
+  for (const int64_t samples : listed(host_lengths)) {
+    longest = std::max(longest, samples);
+    frames.push_back(config_.frames(samples));
+  }
+  return {net(waves.values.narrow(1, 0, longest), waves.lengths), frames};
+}
+
+at::Tensor Recognizer::backward(const std::vector<Examples>& batches) {
+  const auto seed = at::empty({}, at::kLong).random_().item<int64_t>();
+  const auto loss = [&](SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths,
+                        const at::Tensor& targets, const at::Tensor& target_lengths,
+                        const at::Tensor& rows, int64_t turn) {
+    const kernels::RowRandom random(seed, turn, rows);
+    const trainer::Autocast autocast(precision_, targets.device().type());
+    const auto [encoded, frames] = encode(net, waves, host_lengths);
+    return dp::Loss{.sum = net->head->loss(encoded, frames, targets, listed(target_lengths)).sum(),
+                    .count = target_lengths.clamp_min(1).sum().item<int64_t>()};
+  };
+  const auto add = [&](auto& sums, const Examples& batch) {
+    const at::Tensor rows = at::arange(batch.waves.lengths.size(0), at::kLong) + batch.first_row;
+    return sums.backward(by_length(batch.waves), loss, batch.waves, dp::host(batch.waves.lengths),
+                         batch.targets.values, dp::host(batch.targets.lengths), dp::host(rows),
+                         int64_t{&batch - batches.data()});
+  };
+  if (!model()->is_training()) model()->train();
+  if (batches.size() == 1) return add(parallel_, batches[0]);
+  auto window = parallel_.accumulate();
+  for (const Examples& batch : batches) add(window, batch);
+  return window.finish();
+}
+
+std::vector<Hypothesis> Recognizer::recognize(const std::vector<at::Tensor>& waves, int64_t beam) {
+  const auto decode = [&](SpeechModel& net, const Padded& shard, const at::Tensor& host_lengths) {
+    const trainer::Autocast autocast(precision_, shard.values.device().type());
+    const auto [encoded, frames] = encode(net, shard, host_lengths);
+    return dp::per_sample(net->head->decode(encoded, frames, beam));
+  };
+  const c10::AutoGradMode no_grad(false);
+  model()->eval();
+  // A GPU needs more at once to be busy.
+  const int64_t shards = std::ssize(devices()) * (devices()[0].is_cuda() ? 8 : 1);
+  const BatchLimits limits{.clips = kClipsInShard * shards,
+                           .padded_samples = kSecondsInShard * config_.mel.sample_rate * shards};
+  std::vector<int64_t> lengths;
+  for (const at::Tensor& wave : waves) lengths.push_back(wave.size(0));
+  std::vector<Hypothesis> results(waves.size());
+  for (const Batch& batch : sorted_batches(lengths, limits)) {
+    std::vector<at::Tensor> rows;
+    for (const int64_t index : batch) rows.push_back(waves[index]);
+    const Padded padded = pad(rows, at::kFloat);
+    auto heard = parallel_.apply(by_length(padded), decode, padded, dp::host(padded.lengths));
+    for (size_t row = 0; row < batch.size(); ++row) results[batch[row]] = std::move(heard[row]);
+  }
+  return results;
+}
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "tutti/asr/hypothesis.h"
+#include "tutti/asr/internal/data/batches.h"
+#include "tutti/asr/internal/model/model.h"
+#include "tutti/device/policy.h"
+#include "tutti/dp/collective/process_group.h"
+#include "tutti/dp/data_parallel.h"
+#include "tutti/internal/trainer/precision.h"
+
+// The speech programs' only use of dp. Training, validation and transcribing all go through a
+// Recognizer.
+namespace tutti::asr::internal {
+
+struct RecognizerOptions {
+  trainer::Precision precision = trainer::Precision::kFloat32;
+  std::optional<audio::SpecAugmentOptions> masks = std::nullopt;
+  dp::ProcessGroup group = {};
+};
+
+struct Examples {
+  Padded waves;
+  Padded targets;
+  // Where these rows start in the batch of all ranks.
+  int64_t first_row = 0;
+};
+
+// A model on its replicas: all that training and transcribing need of dp. Shards are balanced by
+// their clips' lengths. Not thread-safe.
+class Recognizer {
+ public:
+  // The weights start at random.
+  Recognizer(ModelConfig config, const device::Placement& placement,
+             const RecognizerOptions& options = {});
+
+  // From a model folder. Throws as ModelFolder does.
+  static Recognizer load(const std::filesystem::path& folder, const device::Placement& placement,
+                         trainer::Precision precision = trainer::Precision::kFloat32);
+
+  // Adds the gradient of the batches' loss to model()'s, and returns that loss, for each token,
+  // over all ranks; an empty transcript counts as one token. A batch may be empty. Only LibTorch's
+  // CTC operator waits for a device. Dropout and masks follow from one number of LibTorch's CPU
+  // generator and the rows' places, so they are the same for any replicas and ranks.
+  at::Tensor backward(const std::vector<Examples>& batches);
+
+  // One result for each wave, [samples], in order. Involves no other rank.
+  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam = 1);
+
+  const ModelConfig& config() const { return config_; }
+  SpeechModel& model() { return parallel_.module(); }
+  const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
+
+ private:
+  // Runs the encoder on a shard, without the padding that only other shards need. Also returns the
+  // rows' frames.
+  std::pair<at::Tensor, std::vector<int64_t>> encode(SpeechModel& net, const Padded& waves,
+                                                     const at::Tensor& host_lengths) const;
+
+  ModelConfig config_;
+  trainer::Precision precision_;
+  dp::DataParallel<SpeechModel> parallel_;
+};
+
+}  // namespace tutti::asr::internal

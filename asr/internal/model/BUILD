@@ -1,0 +1,62 @@
+# The whole recogniser as a module, and its folders.
+
+load("//bazel:defs.bzl", "tutti_fuzzer", "tutti_library", "tutti_test")
+
+package(default_visibility = [
+    "//asr:__pkg__",
+    "//asr/internal/inference:__pkg__",
+    "//asr/internal/training:__pkg__",
+])
+
+tutti_library(
+    name = "model",
+    srcs = [
+        "model.cc",
+        "model_files.cc",
+        "parakeet_config.cc",
+        "parakeet_weights.cc",
+    ],
+    hdrs = [
+        "model.h",
+        "model_files.h",
+        "model_limits.h",
+        "parakeet.h",
+    ],
+    deps = [
+        "//asr:conformer",
+        "//asr/internal/encoder",
+        "//asr/internal/heads",
+        "//asr/internal/text:tokens",
+        "//audio",
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/io:tensors",
+    ],
+)
+
+tutti_test(
+    name = "model_test",
+    data = ["//asr:testdata"],
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":model",
+        "//asr:conformer",
+        "//asr:tones",
+        "//asr:transducer",
+        "//asr/internal/data",
+        "//asr/internal/encoder",
+        "//asr/internal/heads",
+        "//asr/internal/training",
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/io:tensors",
+        "//tests/support:checks",
+    ],
+)
+
+tutti_fuzzer(
+    name = "config_fuzzer",
+    seeds = "seeds",
+    deps = [":model"],
+)

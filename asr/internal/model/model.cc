@@ -1,0 +1,79 @@
+#include "tutti/asr/internal/model/model.h"
+
+#include <ATen/ops/constant_pad_nd.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "tutti/asr/internal/encoder/padding.h"
+#include "tutti/asr/internal/heads/ctc.h"
+#include "tutti/asr/internal/heads/transducer_head.h"
+#include "tutti/asr/internal/heads/transducer_search.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+at::Tensor below_peak(const at::Tensor& log_mel, const at::Tensor& frames) {
+  const at::Tensor padding = padding_mask(frames, log_mel.size(2)).unsqueeze(1);
+  const at::Tensor peak = log_mel.masked_fill(padding, -100).amax({1, 2}, /*keepdim=*/true);
+  return (log_mel - peak).clamp_min(-16) / 4 + 2;
+}
+
+}  // namespace
+
+int64_t ModelConfig::frames(int64_t samples) const {
+  return encoded_length(encoder, audio::frame_count(mel, samples));
+}
+
+double ModelConfig::frame_seconds() const {
+  return static_cast<double>(mel.hop_length * encoder.subsampling_factor) / mel.sample_rate;
+}
+
+bool ModelConfig::fits(std::span<const int64_t> target, int64_t samples) const {
+  const int64_t have = frames(samples);
+  return have > 0 && (head == HeadKind::kCtc ? ctc_min_frames(target) <= have
+                                             : std::ssize(target) <= have * kMostTokensInFrame);
+}
+
+audio::MelOptions speech_mel(int64_t sample_rate, int64_t bands) {
+  const int64_t window = sample_rate / 40;
+  return {.sample_rate = sample_rate,
+          .n_fft = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(window))),
+          .hop_length = sample_rate / 100,
+          .n_mels = bands,
+          .win_length = window,
+          .pad_mode = audio::PadMode::kZeros};
+}
+
+SpeechModelImpl::SpeechModelImpl(const ModelConfig& config,
+                                 const std::optional<audio::SpecAugmentOptions>& masks) {
+  const bool by_band = config.normalization == Normalization::kBands;
+  log_mel_ = register_module(
+      "features", audio::LogMel(audio::LogMelOptions{.mel = config.mel, .normalize = by_band}));
+  if (masks) augment_ = register_module("augment", audio::SpecAugment(*masks));
+  encoder = register_module("encoder", ConformerEncoder(config.encoder));
+  const int64_t classes = config.tokens.classes();
+  if (config.head == HeadKind::kCtc) {
+    head = register_module("ctc", std::make_shared<CtcHeadImpl>(config.encoder.width, classes));
+  } else {
+    head = register_module("transducer", std::make_shared<TransducerHeadImpl>(TransducerOptions{
+                                             config.encoder, classes, config.decoder_width}));
+  }
+}
+
+std::tuple<at::Tensor, at::Tensor> SpeechModelImpl::features(at::Tensor waves,
+                                                             const at::Tensor& lengths) {
+  // The mel layer refuses a batch that has no frame at all.
+  const int64_t missing = log_mel_->options().mel.hop_length - waves.size(1);
+  if (missing > 0) waves = at::constant_pad_nd(waves, {0, missing});
+  const auto [values, frames] = log_mel_->forward(waves, lengths);
+  return {log_mel_->options().normalize ? values : below_peak(values, frames), frames};
+}
+
+at::Tensor SpeechModelImpl::forward(const at::Tensor& waves, const at::Tensor& lengths) {
+  auto [values, frames] = features(waves, lengths);
+  if (augment_) values = augment_->forward(values, frames);
+  return std::get<0>(encoder(values.transpose(1, 2), frames));
+}
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+
+#include "tutti/asr/internal/model/model.h"
+#include "tutti/internal/io/json.h"
+#include "tutti/internal/io/safetensors.h"
+
+// docs/models.md gives the formats. Functions throw std::runtime_error with the file, and with the
+// field of a value that is missing, unknown or past its limit.
+namespace tutti::asr::internal {
+
+// What config.json holds, but for its type and version.
+io::Json to_json(const ModelConfig& config);
+
+// The model's own tensors, but for the mel layer's, which follow from the configuration.
+io::NamedTensors stored_state(const SpeechModel& model);
+
+void save_model(const std::filesystem::path& folder, const ModelConfig& config,
+                const SpeechModel& model);
+
+// A folder of ours, or one of Hugging Face's ParakeetForCTC.
+class ModelFolder {
+ public:
+  explicit ModelFolder(std::filesystem::path folder);
+
+  const ModelConfig& config() const { return config_; }
+
+  // Fills a model that was built from config() or, without the head, from its encoder's options.
+  void load(SpeechModel& model, bool with_head = true) const;
+
+ private:
+  std::filesystem::path folder_;
+  bool parakeet_ = false;
+  ModelConfig config_;
+};
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+
+#include "tutti/asr/internal/model/model.h"
+#include "tutti/internal/io/json.h"
+#include "tutti/internal/io/safetensors.h"
+
+// Hugging Face's ParakeetForCTC, as one of our models. Functions throw std::runtime_error.
+namespace tutti::asr::internal {
+
+// Whether config.json is of any Parakeet model, also one that cannot be read.
+bool is_parakeet(const io::Json& config);
+
+// Also reads the folder's front end and tokenizer.
+ModelConfig read_parakeet_config(const std::filesystem::path& folder, const io::Json& config);
+
+// The same weights under our names and in our shapes.
+io::NamedTensors import_parakeet(io::NamedTensors theirs, const ModelConfig& config);
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,86 @@
+#include "tutti/asr/internal/training/loader.h"
+
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <random>
+#include <stdexcept>
+
+#include "tutti/device/policy.h"
+#include "tutti/dp/sampler.h"
+#include "tutti/internal/trainer/random.h"
+
+namespace tutti::asr::internal {
+
+std::vector<bool> fits_faster(const TrainingSet& set, const ModelConfig& config,
+                              const Recipe& recipe) {
+  const int64_t rate = std::llround(config.mel.sample_rate / (1 + recipe.speed_perturbation));
+  std::vector<bool> fits(set.clips.size(), true);
+  for (size_t i = 0; i < fits.size() && rate < config.mel.sample_rate; ++i) {
+    fits[i] = config.fits(config.tokens.encode(set.clips[i].text), set.sizes[i].at(rate));
+  }
+  return fits;
+}
+
+Loader::Loader(const TrainingSet& set, const std::vector<bool>& fits_faster,
+               const ModelConfig& config, const Recipe& recipe, uint64_t seed, int64_t epoch,
+               const dp::ProcessGroup& group)
+    : set_(set), config_(config), accumulate_(recipe.accumulate) {
+  std::mt19937_64 random = trainer::random_stream(seed, trainer::Purpose::kBatches, epoch);
+  const int64_t plain = config.mel.sample_rate;
+  std::vector<int64_t> lengths;
+  for (size_t i = 0; i < set.clips.size(); ++i) {
+    const double speed = 1 + recipe.speed_perturbation * (static_cast<int>(random() % 3) - 1);
+    int64_t rate = std::llround(plain / speed);
+    if (rate < plain && !fits_faster[i]) rate = plain;
+    rates_.push_back(rate);
+    lengths.push_back(set.sizes[i].at(rate));
+  }
+  const BatchLimits limits{.clips = recipe.batch_size,
+                           .padded_samples = std::llround(recipe.batch_seconds * plain)};
+  for (const Batch& batch : bucketed_batches(lengths, limits, random)) {
+    std::vector<double> costs;
+    for (const int64_t clip : batch) costs.push_back(lengths[clip]);
+    const Batch& share =
+        batches_.emplace_back(dp::rank_share(batch, group, dp::Split::by_cost(costs)));
+    first_rows_.push_back(std::ranges::search(batch, share).begin() - batch.begin());
+  }
+}
+
+int64_t Loader::steps() const { return (std::ssize(batches_) + accumulate_ - 1) / accumulate_; }
+
+std::vector<Examples> Loader::take(int64_t step) {
+  // A thread for each step ahead: a GPU needs many to keep up with it.
+  static const int64_t depth = std::clamp<int64_t>(device::usable_cores(), 2, 16);
+  for (int64_t next = step + std::ssize(ahead_); next < std::min(step + depth + 1, steps());
+       ++next) {
+    ahead_.push_back(std::async(std::launch::async, &Loader::load, this, next));
+  }
+  auto first = std::move(ahead_.front());
+  ahead_.pop_front();
+  return first.get();
+}
+
+std::vector<Examples> Loader::load(int64_t step) const {
+  std::vector<Examples> loaded;
+  const int64_t end = std::min((step + 1) * accumulate_, std::ssize(batches_));
+  for (int64_t i = step * accumulate_; i < end; ++i) {
+    std::vector<at::Tensor> waves;
+    std::vector<at::Tensor> targets;
+    for (const int64_t index : batches_[i]) {
+      const Utterance& clip = set_.clips[index];
+      try {
+        waves.push_back(read_clip(clip, rates_[index]));
+      } catch (const std::runtime_error& error) {
+        throw std::runtime_error(clip.origin.name() + ": " + error.what());
+      }
+      targets.push_back(at::tensor(config_.tokens.encode(clip.text), at::kLong));
+    }
+    loaded.push_back({pad(waves, at::kFloat), pad(targets, at::kLong), first_rows_[i]});
+  }
+  return loaded;
+}
+
+}  // namespace tutti::asr::internal

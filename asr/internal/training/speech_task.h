@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tutti/asr/internal/inference/recognizer.h"
+#include "tutti/asr/internal/text/scoring.h"
+#include "tutti/asr/internal/training/loader.h"
+#include "tutti/asr/internal/training/train_job.h"
+#include "tutti/internal/trainer/optimizer.h"
+#include "tutti/internal/trainer/run.h"
+
+namespace tutti::asr::internal {
+
+// Trains a recogniser. The arguments must outlive it, and be the same on every rank.
+class SpeechTask : public trainer::Task {
+ public:
+  SpeechTask(Recognizer& recognizer, const TrainingSet& set, const std::vector<Utterance>& valid,
+             const TrainJob& job, const trainer::RunOptions& options);
+
+  io::Json plan() const override;
+  io::NamedTensors state() override;
+  int64_t begin_epoch(int64_t epoch) override;
+  trainer::StepResult step(const trainer::Step& step) override;
+  io::Json validate() override;
+  void save(const std::filesystem::path& folder, const io::Json& history) override;
+
+  // The last validation's, or else a new one's.
+  Score score();
+
+ private:
+  Recognizer& recognizer_;
+  const TrainingSet& set_;
+  const std::vector<Utterance>& valid_;
+  const Recipe& recipe_;
+  const bool fine_tunes_;
+  const std::vector<bool> fits_faster_;
+  const trainer::RunOptions& options_;
+  trainer::Optimizer optimizer_;
+  std::optional<Loader> loader_;
+  std::optional<Score> score_;
+};
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,55 @@
+# Frames, spectra and filter banks, in ATen operators.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = [
+    "//audio:__pkg__",
+    "//audio/internal/cpu:__pkg__",
+    "//audio/tests:__pkg__",
+])
+
+tutti_library(
+    name = "frames",
+    srcs = [
+        "clips.cc",
+        "spectrum.cc",
+    ],
+    hdrs = [
+        "clips.h",
+        "spectrum.h",
+    ],
+    deps = [
+        "//audio:declarations",
+        "//internal/base:errors",
+    ],
+)
+
+tutti_library(
+    name = "fourier",
+    hdrs = ["fourier.h"],
+    deps = [
+        ":frames",
+        "//audio:declarations",
+    ],
+)
+
+tutti_library(
+    name = "filter_bank",
+    srcs = [
+        "filter_bank.cc",
+        "standardize.cc",
+    ],
+    hdrs = [
+        "filter_bank.h",
+        "standardize.h",
+    ],
+    deps = [
+        ":fourier",
+        ":frames",
+        "//audio:declarations",
+        "//audio:stft",
+        "//internal/base:errors",
+        "//internal/base:libtorch",
+        "//internal/ops:backends",
+    ],
+)

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <torch/types.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "tutti/audio/internal/dsp/clips.h"
+#include "tutti/audio/stft.h"
+
+namespace tutti::audio::internal {
+
+struct FilterBankKernel;
+
+// The operator behind the mel and gammatone features: basis x |STFT|^power, and then log(x +
+// log_guard) if there is a guard.
+struct FilterBank {
+  const StftImpl& stft;
+  torch::Tensor basis;  // [bands, bins]
+  double power = 2;
+  std::optional<double> log_guard = std::nullopt;
+
+  // -> [B, bands, frames], contiguous and zero past each clip's end.
+  torch::Tensor apply(const Clips& clips, const Framing& framing) const;
+
+  // The back end that apply() uses for these clips, or null for the reference.
+  const FilterBankKernel* kernel_for(const Clips& clips, const Framing& framing) const;
+};
+
+// What a back end provides. It is never asked for a gradient.
+struct FilterBankKernel {
+  bool (*fits)(const FilterBank& bank, const Framing& framing);
+  torch::Tensor (*apply)(const FilterBank& bank, const Clips& clips, const Framing& framing);
+};
+
+// The limit that keeps a basis within 256 MB.
+inline int64_t most_bands(const Framing& framing) {
+  return (int64_t{1} << 26) / (framing.size / 2 + 1);
+}
+
+// Checks the options that all filter banks have, and returns the upper frequency.
+double checked_fmax(const char* module, int64_t sample_rate, double fmin,
+                    std::optional<double> fmax, double power);
+
+}  // namespace tutti::audio::internal

@@ -1,0 +1,98 @@
+#include <ATen/Parallel.h>
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+#include <torch/types.h>
+
+#include <random>
+#include <tuple>
+#include <vector>
+
+#include "tutti/audio/internal/dsp/filter_bank.h"
+#include "tutti/audio/internal/dsp/fourier.h"
+#include "tutti/audio/log_mel.h"
+#include "tutti/audio/mel_spectrogram.h"
+#include "tutti/audio/tests/test_util.h"
+
+namespace tutti::audio {
+namespace {
+
+bool is_fused(const MelSpectrogram& mel, const torch::Tensor& waves) {
+  const internal::FilterBank bank{.stft = *mel->stft, .basis = mel->basis};
+  return bank.kernel_for({"test", c10::kCPU, waves, {}},
+                         internal::framing_of("test", mel->stft->options())) != nullptr;
+}
+
+void expect_fused_to_match_aten() {
+  torch::manual_seed(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
+  const auto coin = [&] { return random() % 2 == 0; };
+  for (const int64_t size : {4, 8, 12, 16, 20, 36, 64, 100, 128, 240, 400, 512, 600, 1024, 2048}) {
+    for (const double power : {2.0, 1.0, 0.6}) {
+      const MelOptions options{.sample_rate = 16000,
+                               .n_fft = size,
+                               .hop_length = 1 + static_cast<int64_t>(random() % (size * 3 / 2)),
+                               .n_mels = 1 + size / 64,
+                               .window = Window::kHamming,
+                               .center = coin(),
+                               .pad_mode = coin() ? PadMode::kReflect : PadMode::kZeros,
+                               .power = power,
+                               .preemphasis = coin() ? 0.9 : 0,
+                               .drop_last_frame = coin()};
+      SCOPED_TRACE(c10::str("n_fft ", size, ", hop ", options.hop_length, ", power ", power));
+      const int64_t samples = size + 40 * options.hop_length;
+      const auto waves = torch::randn({3, samples});
+      const auto lengths = torch::tensor({samples, samples / 2, size / 3});
+      LogMel log_mel(LogMelOptions{.mel = options, .normalize = coin(), .log_guard = 1e-3});
+      auto& mel = log_mel->mel;
+      // As after training: the first band is dense, and some of its weights are negative.
+      mel->basis[0].add_(torch::rand({size / 2 + 1}) - 0.01, 1e-3);
+      const auto exact = waves.to(torch::kDouble);
+      ASSERT_TRUE(is_fused(mel, waves));
+      ASSERT_FALSE(is_fused(mel, exact));
+      EXPECT_LE(error_to_peak(mel->forward(waves, lengths), mel->forward(exact, lengths)), 1e-5);
+      EXPECT_LE(
+          error_to_peak(std::get<0>(log_mel->forward(waves)), std::get<0>(log_mel->forward(exact))),
+          1e-4);
+    }
+  }
+}
+
+TEST(Fused, MatchesAtenWithEveryInstructionSetOfThisProcessor) {
+  const int64_t supported = hwy::SupportedTargets();
+  // Dispatch takes the best that is allowed, so drop the best each time.
+  for (int64_t allowed = supported; allowed != 0; allowed &= allowed - 1) {
+    const int64_t best = allowed & -allowed;
+    if (best > HWY_STATIC_TARGET) break;
+    SCOPED_TRACE(hwy::TargetName(best));
+    hwy::SetSupportedTargetsForTest(allowed);
+    expect_fused_to_match_aten();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(Fused, GivesTheSameBitsAloneInABatchAndOnAnyThreads) {
+  torch::manual_seed(0);
+  LogMel log_mel(LogMelOptions{.mel = {16000, 400, 160, 64}, .normalize = true});
+  const auto waves = torch::randn({8, 100'000});
+  const auto lengths = torch::randint(1, 100'000, {8}, torch::kLong);
+  const int threads = at::get_num_threads();
+  at::set_num_threads(3);
+  const auto [batch, counts] = log_mel->forward(waves, lengths);
+  at::set_num_threads(1);
+  for (int row = 0; row < 8; ++row) {
+    const auto clip = waves[row].slice(0, 0, lengths[row].item<int64_t>());
+    EXPECT_TRUE(std::get<0>(log_mel->forward(clip))[0].equal(
+        batch[row].slice(1, 0, counts[row].item<int64_t>())));
+  }
+  at::set_num_threads(threads);
+}
+
+TEST(Fused, ServesATrainableBasisOnlyWithoutGradients) {
+  const MelSpectrogram mel(MelOptions{.trainable_mel = true});
+  EXPECT_FALSE(is_fused(mel, torch::zeros({100})));
+  const torch::NoGradGuard no_grad;
+  EXPECT_TRUE(is_fused(mel, torch::zeros({100})));
+}
+
+}  // namespace
+}  // namespace tutti::audio

@@ -1,0 +1,218 @@
+#include "tutti/audio/read.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sndfile.h>
+#include <sys/stat.h>
+#include <torch/types.h>
+
+#include <cmath>
+#include <filesystem>
+#include <future>
+#include <random>
+#include <span>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "tutti/audio/tests/test_files.h"
+#include "tutti/audio/tests/test_util.h"
+
+namespace tutti::audio {
+namespace {
+
+using ::testing::AllOf;
+
+constexpr int kLossless[] = {SF_FORMAT_WAV,  SF_FORMAT_WAV | SF_ENDIAN_BIG,
+                             SF_FORMAT_RF64, SF_FORMAT_AIFF,
+                             SF_FORMAT_AU,   SF_FORMAT_NIST,
+                             SF_FORMAT_FLAC};
+constexpr int kLossy[] = {SF_FORMAT_OGG | SF_FORMAT_VORBIS, SF_FORMAT_OGG | SF_FORMAT_OPUS,
+                          SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III};
+
+Audio decode_string(const std::string& bytes) { return decode(std::as_bytes(std::span(bytes))); }
+
+std::string little_endian(uint32_t value) { return {reinterpret_cast<const char*>(&value), 4}; }
+
+class Read : public WithFolder {
+ protected:
+  std::string plain_wav() {
+    return contents(encode("plain", tone(440, 8000, 1000), 8000, SF_FORMAT_WAV | SF_FORMAT_PCM_16));
+  }
+
+  void fake_ffmpeg(const std::string& script) {
+    std::filesystem::permissions(write("ffmpeg", "#!/bin/sh\nPATH=/usr/bin:/bin\n" + script),
+                                 std::filesystem::perms::owner_all);
+  }
+
+  const std::string m4a_ = std::string("\0\0\0\x18", 4) + "ftypM4A and so on";
+};
+
+TEST_F(Read, RecognisesFormatsByContentAndCutsRanges) {
+  const auto wave = tone(440, 16000, 32000);
+  const auto check = [&](int format, double tolerance) {
+    SCOPED_TRACE(format);
+    const auto path = encode("misnamed.txt", wave, 16000, format);
+    const auto whole = read(path);
+    EXPECT_EQ(whole.sample_rate, 16000);
+    EXPECT_LE(error_to_peak(whole.samples.slice(0, 2000, 30000), wave.slice(0, 2000, 30000)),
+              tolerance);
+    const auto range = read(path, {.offset_seconds = 1.01, .duration_seconds = 0.5});
+    EXPECT_LE(error_to_peak(range.samples, whole.samples.slice(0, 16160, 24160)), 1e-6);
+    const auto tail = read(path, {.offset_seconds = 1.5, .duration_seconds = 9});
+    EXPECT_LE(error_to_peak(tail.samples, whole.samples.slice(0, 24000)), 1e-6);
+    EXPECT_THAT([&] { read(path, {.offset_seconds = 3}); }, Complains("before the offset of 3 s"));
+  };
+  for (const int format : kLossless) check(format | SF_FORMAT_PCM_16, 1e-4);
+  for (const int format : kLossy) check(format, 0.1);
+}
+
+TEST_F(Read, MixesDownAndResamples) {
+  // The 9 kHz tone lies above the new Nyquist frequency.
+  const auto channels = torch::stack({tone(440, 44100, 44100), tone(9000, 44100, 44100)}, 1);
+  const auto audio = read(encode("stereo.wav", channels, 44100), {.sample_rate = 16000});
+  EXPECT_EQ(audio.sample_rate, 16000);
+  ASSERT_EQ(audio.samples.size(0), 16000);
+  EXPECT_LE(error_to_peak(audio.samples.slice(0, 500, -500),
+                          tone(440, 16000, 16000).slice(0, 500, -500) / 2),
+            1e-4);
+}
+
+TEST_F(Read, TakesBuffersStreamsAndPipes) {
+  const auto path = encode("a", tone(440, 8000, 90000), 8000, SF_FORMAT_FLAC | SF_FORMAT_PCM_24);
+  const auto expected = read(path).samples;
+  EXPECT_TRUE(decode_string(contents(path)).samples.equal(expected));
+  std::istringstream stream(contents(path));
+  EXPECT_TRUE(read(stream).samples.equal(expected));
+  ASSERT_EQ(mkfifo((folder_ / "pipe").c_str(), 0600), 0);
+  const auto writer = std::async(std::launch::async, [&] { write("pipe", contents(path)); });
+  EXPECT_TRUE(read(folder_ / "pipe").samples.equal(expected));
+  writer.wait();
+}
+
+TEST_F(Read, TakesWavWithExtraChunksOrAnUnknownSize) {
+  const auto plain = plain_wav();
+  const auto expected = decode_string(plain).samples;
+  const auto odd_chunk = "note" + little_endian(3) + std::string("abc\0", 4);
+  auto extra = plain + odd_chunk;
+  extra.insert(36, odd_chunk).replace(4, 4, little_endian(extra.size() - 8));
+  EXPECT_TRUE(decode_string(extra).samples.equal(expected));
+  for (const uint32_t size : {0U, 0xffffffffU, 0x7fffffffU, 0x7ffff000U, 0x80000000U}) {
+    auto streamed = plain;
+    streamed.replace(4, 4, little_endian(size)).replace(40, 4, little_endian(size));
+    EXPECT_TRUE(decode_string(streamed).samples.equal(expected)) << size;
+  }
+  const auto no_audio = plain.substr(0, 40) + little_endian(0) + odd_chunk;
+  EXPECT_EQ(decode_string(no_audio).samples.size(0), 0);
+}
+
+TEST_F(Read, ReportsTruncatedFiles) {
+  for (const int format : kLossless) {
+    const auto whole =
+        contents(encode("a", tone(440, 8000, 40000), 8000, format | SF_FORMAT_PCM_16));
+    const auto path = write("cut", whole.substr(0, whole.size() / 2));
+    EXPECT_THAT([&] { read(path); }, Complains(path.string() + ": is truncated")) << format;
+  }
+}
+
+TEST_F(Read, DecodesAllOfAnMp3WhoseLengthIsMissingOrTooShort) {
+  // The bit rate falls after the noise, so the first frame's understates the length.
+  torch::manual_seed(0);
+  const auto wave = torch::cat({torch::rand({8000}) - 0.5, tone(440, 16000, 80000)});
+  const auto mp3 = contents(encode("a", wave, 16000, SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III));
+  const auto untagged = mp3.substr(mp3.find(mp3.substr(0, 2), mp3.find("Xing") + 200));
+  // Without the tag, the encoder's delay and padding stay in.
+  EXPECT_NEAR(decode_string(untagged).samples.size(0), 88000 + 1000, 1000);
+  EXPECT_NEAR(decode_string(mp3 + mp3).samples.size(0), 2 * (88000 + 1500), 3000);
+  EXPECT_GT(decode_string(untagged.substr(0, untagged.size() - 9)).samples.size(0), 87000);
+  EXPECT_THAT([&] { decode_string(mp3.substr(0, mp3.size() / 2)); }, Complains("is truncated"));
+}
+
+TEST_F(Read, BelievesNoSizeOrRateInAHeader) {
+  auto flac = contents(encode("a", tone(440, 8000, 1000), 8000, SF_FORMAT_FLAC | SF_FORMAT_PCM_16));
+  flac[21] |= 0x0f;  // The top bits of the sample count: 250 GB of floats.
+  EXPECT_THAT([&] { decode_string(flac); }, Complains("but only 1000 decode"));
+  const auto slow = write("slow", plain_wav().replace(24, 4, little_endian(1)));
+  EXPECT_THAT([&] { read(slow, {.sample_rate = 16000}); }, Complains("from 1 Hz to 16000 Hz"));
+}
+
+TEST_F(Read, GivesFiniteSamplesOrAnErrorForDamagedHeaders) {
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
+  for (const int format : kLossless) {
+    const auto good = contents(encode("a", tone(440, 8000, 300), 8000, format | SF_FORMAT_PCM_16));
+    for (int trial = 0; trial < 200; ++trial) {
+      auto bad = good.substr(0, trial % 4 == 0 ? random() % 100 + 1 : good.size());
+      bad[random() % std::min<size_t>(bad.size(), 100)] = static_cast<char>(random());
+      try {
+        EXPECT_TRUE(decode_string(bad).samples.isfinite().all().item<bool>());
+      } catch (const std::runtime_error& error) {
+        EXPECT_THAT(error.what(), ::testing::StartsWith("audio buffer: "));
+      }
+    }
+  }
+}
+
+TEST_F(Read, NamesThePathAndTheFault) {
+  const auto refused = [](const std::filesystem::path& path, const std::string& text,
+                          const ReadOptions& options = {}) {
+    EXPECT_THAT([&] { read(path, options); },
+                AllOf(Complains(path.string() + ": "), Complains(text)));
+  };
+  refused(folder_ / "absent.wav", "No such file");
+  refused(folder_, "is a folder");
+  refused(write("empty.wav", ""), "is empty");
+  refused(write("page.wav", "<html>Not found</html>"), "is not audio in a known format");
+  refused(write("memo", m4a_), "is MP4/M4A");
+  refused(write("call", "\x1a\x45\xdf\xa3 and so on"), "is WebM");
+  refused(folder_ / "memo", "install ffmpeg");
+  refused(encode("nan.wav", torch::tensor({0.F, 0.F, NAN}), 8000), "sample 2 is NaN");
+  refused(folder_ / "nan.wav", "offset_seconds is -1", {.offset_seconds = -1});
+  refused(folder_ / "nan.wav", "duration_seconds is nan", {.duration_seconds = NAN});
+}
+
+TEST_F(Read, HandsOtherFormatsToFfmpegWithoutTheirName) {
+  const auto wave = tone(440, 8000, 80000);
+  auto au = contents(encode("a", wave, 8000, SF_FORMAT_AU | SF_FORMAT_FLOAT));
+  au.replace(8, 4, little_endian(0xffffffff));
+  // This "format" is an AU file behind another header.
+  fake_ffmpeg(c10::str("echo \"$@\" >\"$0.arguments\"\nexec tail -c +", m4a_.size() + 1, "\n"));
+  const auto path = write("-my memo; $1.m4a", m4a_ + au);
+  EXPECT_TRUE(read(path).samples.equal(wave));
+  EXPECT_THAT(contents(folder_ / "ffmpeg.arguments"),
+              AllOf(::testing::HasSubstr("-i "), ::testing::Not(::testing::HasSubstr("memo"))));
+  EXPECT_TRUE(decode_string(m4a_ + au).samples.equal(wave));
+  const auto range = read(path, {.offset_seconds = 1, .duration_seconds = 1});
+  EXPECT_TRUE(range.samples.equal(wave.slice(0, 8000, 16000)));
+
+  fake_ffmpeg("echo '[mov @ 0x1] moov atom not found' >&2\nexit 1\n");
+  EXPECT_THAT([&] { read(path); }, Complains("ffmpeg failed: moov atom not found"));
+  fake_ffmpeg(c10::str("tail -c +", m4a_.size() + 1, "\necho 'partial file' >&2\nexit 1\n"));
+  EXPECT_THAT([&] { read(path); }, Complains("damaged; ffmpeg failed: partial file"));
+}
+
+TEST_F(Read, RunsOnSeveralThreads) {
+  const auto path = encode("a.wav", tone(440, 44100, 20000), 44100);
+  std::vector<std::future<Audio>> results;
+  for (int i = 0; i < 8; ++i) {
+    results.push_back(
+        std::async(std::launch::async, [&, i] { return read(path, {8000 + 999 * i}); }));
+  }
+  for (auto& result : results) {
+    const auto audio = result.get();
+    EXPECT_TRUE(audio.samples.equal(resample(read(path).samples, 44100, audio.sample_rate)));
+  }
+}
+
+TEST(Resample, KeepsTonesAndLeadingAxes) {
+  const auto tones = [](int64_t rate) {
+    return torch::stack({tone(300, rate, rate), tone(2500, rate, rate)}).unsqueeze(0);
+  };
+  const auto result = resample(tones(8000), 8000, 22050);
+  EXPECT_LE(error_to_peak(result.slice(2, 900, -900), tones(22050).slice(2, 900, -900)), 1e-4);
+  EXPECT_EQ(resample(torch::zeros({2, 0}), 8000, 16000).size(1), 0);
+  EXPECT_EQ(resample(torch::ones({1}), 8000, 48000).size(0), 6);
+  EXPECT_THAT([&] { resample(result, 0, 8000); }, Complains("from 0 Hz"));
+}
+
+}  // namespace
+}  // namespace tutti::audio

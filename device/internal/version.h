@@ -1,8 +1,0 @@
-#pragma once
-
-namespace tutti::device::internal {
-
-// What the programs print for --version. MODULE.bazel has the same number.
-inline constexpr const char* kVersion = "Tutti 0.1.0";
-
-}  // namespace tutti::device::internal

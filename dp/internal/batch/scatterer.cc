@@ -1,0 +1,129 @@
+#include "tutti/dp/internal/batch/scatterer.h"
+
+#include <ATen/Functions.h>
+#include <c10/core/GradMode.h>
+
+#include <stdexcept>
+
+#include "tutti/dp/internal/tensors/fan_out.h"
+#include "tutti/internal/transport/link.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+int64_t version_of(const at::Tensor& tensor) {
+  return tensor.is_inference() ? 0 : tensor._version();
+}
+
+std::vector<at::Tensor> slices(const at::Tensor& tensor, int64_t axis,
+                               const std::vector<Shard>& shards) {
+  if (shards.size() == 1) return {tensor};
+  if (tensor.layout() != at::kStrided) {
+    std::vector<at::Tensor> pieces;
+    for (const auto& shard : shards) {
+      pieces.push_back(tensor.index_select(
+          axis, at::arange(shard.begin, shard.begin + shard.rows, tensor.device())));
+    }
+    return pieces;
+  }
+  std::vector<int64_t> sizes;
+  for (const auto& shard : shards) sizes.push_back(shard.rows);
+  // Each piece gets a version counter of its own, so a replica may work on its rows in place.
+  return tensor.unsafe_split_with_sizes(sizes, axis);
+}
+
+}  // namespace
+
+void Scatterer::refuse(const std::string& why) {
+  if (error_.empty()) error_ = path() + why;
+}
+
+void Scatterer::see_rows(int64_t rows) {
+  if (!rows_) {
+    rows_ = rows;
+    rows_path_ = path();
+  } else if (rows != *rows_) {
+    refuse(c10::str(" has ", rows, " rows, but ", rows_path_, " has ", *rows_,
+                    ". Wrap whichever has no ",
+                    "batch axis in dp::shared, or name its batch axis with dp::along"));
+  }
+}
+
+at::Tensor Scatterer::tensor(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  Leaf leaf{.path = path(), .tensor = tensor, .version = version_of(tensor)};
+  if (!rule.shared && tensor.dim() > 0) {
+    const int64_t axis = rule.axis.value_or(0);
+    if (axis < -tensor.dim() || axis >= tensor.dim()) {
+      refuse(c10::str(" has the shape ", tensor.sizes(), ", so dp::along cannot split its axis ",
+                      axis));
+    } else {
+      leaf.axis = axis;
+      see_rows(tensor.size(axis));
+    }
+  }
+  leaves_.push_back(std::move(leaf));
+  return tensor;
+}
+
+std::vector<Items> Scatterer::items(const Items& all) {
+  if (!rule.shared) see_rows(static_cast<int64_t>(all.end));
+  return {};
+}
+
+Loss Scatterer::loss(const Loss& loss) {
+  refuse(" is a dp::Loss, which can only be a result");
+  return loss;
+}
+
+std::optional<int64_t> Scatterer::rows() const {
+  if (!error_.empty()) throw std::invalid_argument(error_);
+  return rows_;
+}
+
+void Scatterer::cut(std::vector<Shard> shards, bool moves) {
+  shards_ = std::move(shards);
+  moves_ = moves;
+  for (auto& leaf : leaves_) {
+    if (leaf.axis) {
+      leaf.pieces = slices(leaf.tensor, *leaf.axis, shards_);
+    } else if (leaf.tensor.requires_grad()) {
+      leaf.pieces = fan_out(leaf.tensor, std::vector(shards_.size(), leaf.tensor.device()),
+                            /*own_memory=*/false);
+    } else {
+      leaf.pieces.assign(shards_.size(), leaf.tensor);
+    }
+  }
+}
+
+void Scatterer::check_shared_unchanged() const {
+  for (const auto& leaf : leaves_) {
+    if (!leaf.axis && shards_.size() > 1 && version_of(leaf.tensor) != leaf.version) {
+      throw std::logic_error(
+          leaf.path +
+          " goes whole to every replica, but one changed it in place; clone() it first");
+    }
+  }
+}
+
+at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  auto piece = rule.item ? tensor : scatterer_.leaves_.at(next_++).pieces[index_];
+  if (scatterer_.moves_) {
+    piece = transport::move_to(piece, rule.host ? c10::kCPU : scatterer_.shards_[index_].device);
+  }
+  if (!cuts_ || !piece.requires_grad()) return piece;
+  cuts_->push_back({.leaf = piece.detach().requires_grad_(), .piece = piece});
+  // A leaf would refuse in-place operators that the argument allows.
+  return tensor.is_leaf() ? cuts_->back().leaf : cuts_->back().leaf.clone();
+}
+
+std::vector<Items> ShardReader::items(const Items& all) {
+  if (rule.shared || rule.item) return {all};
+  const auto& shard = scatterer_.shards_[index_];
+  return {{.vector = all.vector,
+           .begin = static_cast<size_t>(shard.begin),
+           .end = static_cast<size_t>(shard.begin + shard.rows)}};
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tutti/dp/internal/batch/batch_visitor.h"
+
+// Splits a call's arguments into shards. The caller's thread finds and cuts the tensors, and each
+// replica's thread then moves its own pieces to its device.
+namespace tutti::dp::internal {
+
+// Consecutive rows of the batch, and the replica that runs them.
+struct Shard {
+  size_t replica = 0;
+  c10::Device device = c10::kCPU;
+  int64_t begin = 0;
+  int64_t rows = 0;
+};
+
+// Splits a value in three steps: walk it with this, call cut(), then walk it again with a
+// ShardReader for each shard.
+class Scatterer final : public BatchVisitor {
+ public:
+  // The batch size, if anything is split. Throws std::invalid_argument if the parts disagree.
+  std::optional<int64_t> rows() const;
+
+  // The shards must cover the batch in order. Unless `moves`, tensors stay on their devices.
+  void cut(std::vector<Shard> shards, bool moves);
+  const std::vector<Shard>& shards() const { return shards_; }
+
+  // Throws std::logic_error if a tensor that several shards share was changed in place.
+  void check_shared_unchanged() const;
+
+  at::Tensor tensor(const at::Tensor& tensor) override;
+  std::vector<Items> items(const Items& all) override;
+  Loss loss(const Loss& loss) override;
+
+ private:
+  friend class ShardReader;
+
+  struct Leaf {
+    std::string path;
+    at::Tensor tensor;
+    // Unset if the tensor goes whole.
+    std::optional<int64_t> axis{};
+    int64_t version = 0;
+    std::vector<at::Tensor> pieces{};
+  };
+
+  void see_rows(int64_t rows);
+  void refuse(const std::string& why);
+
+  std::vector<Leaf> leaves_;
+  std::optional<int64_t> rows_;
+  std::string rows_path_;
+  // Kept for rows(), since other ranks must hear of it.
+  std::string error_;
+  std::vector<Shard> shards_;
+  bool moves_ = true;
+};
+
+// A leaf that stands in for a shard's piece of an argument, so that backward stops there.
+struct Cut {
+  at::Tensor leaf;
+  at::Tensor piece;
+};
+
+// Gives one shard's part of the value. Readers of different shards may run at once.
+class ShardReader final : public BatchVisitor {
+ public:
+  // With `cuts`, pieces that require a gradient are replaced, and recorded there.
+  ShardReader(const Scatterer& scatterer, size_t index, std::vector<Cut>* cuts = nullptr)
+      : scatterer_(scatterer), index_(index), cuts_(cuts) {}
+
+  size_t replica() const { return scatterer_.shards_[index_].replica; }
+
+  at::Tensor tensor(const at::Tensor& tensor) override;
+  std::vector<Items> items(const Items& all) override;
+  Loss loss(const Loss& loss) override { return loss; }
+
+ private:
+  const Scatterer& scatterer_;
+  size_t index_;
+  std::vector<Cut>* cuts_;
+  size_t next_ = 0;
+};
+
+}  // namespace tutti::dp::internal

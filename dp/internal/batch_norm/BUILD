@@ -1,0 +1,33 @@
+# BatchNorm in a batch that is divided.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = [
+    "//dp:__pkg__",
+    "//dp/internal/engine:__pkg__",
+    "//dp/models:__pkg__",
+])
+
+tutti_library(
+    name = "batch_norm",
+    srcs = [
+        "batch_norm.cc",
+        "intercept.cc",
+        "moments.cc",
+    ],
+    hdrs = [
+        "batch_norm.h",
+        "moments.h",
+    ],
+    deps = [
+        "//dp:options",
+        "//dp/collective",
+        "//dp/internal/batch",
+        "//dp/internal/replicas",
+        "//dp/internal/workers",
+        "//internal/base:libtorch",
+        "//internal/transport",
+    ],
+    # Nothing calls intercept.cc: it registers itself.
+    alwayslink = True,
+)

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tutti/dp/internal/batch/scatterer.h"
+#include "tutti/dp/internal/batch_norm/moments.h"
+#include "tutti/dp/internal/replicas/replica_set.h"
+#include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/options.h"
+
+// BatchNorm in a batch that is divided. The replicas either exchange their statistics in each
+// layer, or use their own and leave the running statistics to be merged after the call.
+// intercept.cc sends the stock operators here.
+namespace tutti::dp::internal {
+
+// The arguments of one training-mode BatchNorm. Any tensor but `input` may be undefined.
+struct NormArguments {
+  at::Tensor input;
+  at::Tensor mask;
+  at::Tensor weight;
+  at::Tensor bias;
+  at::Tensor running_mean;
+  at::Tensor running_var;
+  double momentum;
+  double eps;
+};
+
+// Whether the layer has running statistics to update.
+bool has_running_statistics(const NormArguments& arguments);
+
+// Normalises by the rule of the replica that runs on this thread, or plainly outside one.
+at::Tensor train_batch_norm(const NormArguments& arguments);
+
+// One shard's use of a layer whose running statistics are merged after the call.
+struct StatisticsUse {
+  // Places in the inventory's buffers.
+  size_t mean;
+  size_t variance;
+  at::Tensor summary;
+  double momentum;
+  // InstanceNorm averages its rows' variances, and does not pool them.
+  bool instance;
+};
+
+// While it lives, stock BatchNorm on this thread follows `rule`.
+class BatchNormScope {
+ public:
+  BatchNormScope(ReplicaContext& context, BatchNorm rule, const Inventory& inventory, int64_t rows,
+                 std::vector<StatisticsUse>& uses);
+  BatchNormScope(const BatchNormScope&) = delete;
+  ~BatchNormScope();
+
+  // That of the replica on this thread, or null if its shard is the whole batch.
+  static BatchNormScope* current();
+
+  BatchNorm rule() const { return rule_; }
+
+  // Names the layer, so that replicas in different layers are not taken for partners. Throws
+  // std::logic_error for a use that the replicas cannot share.
+  std::string identify(const NormArguments& arguments) const;
+
+  // Leaves the update of the running statistics, if there are any, to merge_statistics.
+  void defer(const NormArguments& arguments, const at::Tensor& summary, bool instance);
+
+  // Whether an eval-mode call comes from a module that only this scope has put in eval mode. If so,
+  // counts the batch as the module would have, and sets the momentum.
+  bool resume(NormArguments& arguments);
+
+ private:
+  struct Paused {
+    at::Tensor running_mean;
+    at::Tensor batches;
+    std::optional<double> momentum;
+    std::function<void()> restore;
+  };
+
+  template <class Layer>
+  void pause(torch::nn::Module* module);
+
+  BatchNorm rule_;
+  int64_t rows_;
+  const Inventory& inventory_;
+  std::vector<StatisticsUse>& uses_;
+  std::vector<Paused> paused_;
+  bool root_was_training_ = false;
+  ReplicaContext& context_;
+  BatchNormScope* outer_;
+  c10::impl::IncludeDispatchKeyGuard intercept_;
+};
+
+// Updates the master's running statistics once for each use of a layer, from all the shards that
+// made it. The master holds the buffers of the first shard's replica.
+void merge_statistics(const ReplicaSet& replicas, const std::vector<Shard>& shards,
+                      const std::vector<std::vector<StatisticsUse>>& uses);
+
+}  // namespace tutti::dp::internal

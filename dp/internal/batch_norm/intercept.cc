@@ -1,0 +1,96 @@
+// Catches LibTorch's own normalisation operators while a BatchNormScope lives, so that an
+// unmodified model follows Options::batch_norm.
+
+#include <ATen/Functions.h>
+#include <ATen/TensorOperators.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "tutti/dp/internal/batch_norm/batch_norm.h"
+#include "tutti/dp/internal/workers/random.h"
+#include "tutti/internal/base/no_autocast.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+using MaybeTensor = std::optional<at::Tensor>;
+
+NormArguments bundle(const at::Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
+                     const MaybeTensor& mean, const MaybeTensor& variance, double momentum,
+                     double eps) {
+  const at::Tensor none;
+  return {input,
+          none,
+          weight.value_or(none),
+          bias.value_or(none),
+          mean.value_or(none),
+          variance.value_or(none),
+          momentum,
+          eps};
+}
+
+// Runs a stock kernel on the shard alone. With a momentum of 1, it leaves the shard's statistics in
+// the stand-ins for the running ones.
+template <class Kernel>
+at::Tensor on_shard(const NormArguments& a, bool instance, bool cudnn, const Kernel& kernel) {
+  const auto mean = at::zeros_like(a.running_mean);
+  const auto variance = at::zeros_like(a.running_var);
+  auto output = kernel(a.input, a.weight, a.bias, mean, variance, true, 1.0, a.eps, cudnn);
+  const base::NoAutocast no_autocast;
+  const auto dtype = at::promote_types(mean.scalar_type(), at::kFloat);
+  const int64_t count = instance ? a.input.size(0) : a.input.numel() / a.input.size(1);
+  const auto squares = count > 1 || instance ? variance.to(dtype) * (instance ? count : count - 1)
+                                             : at::zeros_like(variance, dtype);
+  const auto summary = summary_of(count, mean.to(dtype), squares);
+  BatchNormScope::current()->defer(a, summary, instance);
+  return output;
+}
+
+bool is_well_formed(const NormArguments& a) {
+  return a.input.dim() >= 2 &&
+         std::ranges::all_of(
+             std::array{a.weight, a.bias, a.running_mean, a.running_var},
+             [&](const at::Tensor& t) { return !t.defined() || t.numel() == a.input.size(1); });
+}
+
+at::Tensor intercept_batch_norm(const at::Tensor& input, const MaybeTensor& weight,
+                                const MaybeTensor& bias, const MaybeTensor& mean,
+                                const MaybeTensor& variance, bool training, double momentum,
+                                double eps, bool cudnn) {
+  const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
+  BatchNormScope* scope = BatchNormScope::current();
+  auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
+  // The stock kernel has the words for malformed arguments.
+  if (scope && is_well_formed(arguments) && (training || scope->resume(arguments))) {
+    if (scope->rule() == BatchNorm::kWholeBatch) return train_batch_norm(arguments);
+    if (has_running_statistics(arguments) && input.numel() > 0)
+      return on_shard(arguments, false, cudnn, at::batch_norm);
+  }
+  return at::batch_norm(input, weight, bias, mean, variance, training, momentum, eps, cudnn);
+}
+
+// It calls batch_norm on a reshaped input, which must stay within the shard.
+at::Tensor intercept_instance_norm(const at::Tensor& input, const MaybeTensor& weight,
+                                   const MaybeTensor& bias, const MaybeTensor& mean,
+                                   const MaybeTensor& variance, bool use_input, double momentum,
+                                   double eps, bool cudnn) {
+  const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
+  BatchNormScope* scope = BatchNormScope::current();
+  const auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
+  if (scope && use_input && has_running_statistics(arguments) && input.numel() > 0) {
+    return on_shard(arguments, true, cudnn, at::instance_norm);
+  }
+  return at::instance_norm(input, weight, bias, mean, variance, use_input, momentum, eps, cudnn);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
+  library.impl("batch_norm", TORCH_FN(intercept_batch_norm));
+  library.impl("instance_norm", TORCH_FN(intercept_instance_norm));
+}
+
+}  // namespace tutti::dp::internal

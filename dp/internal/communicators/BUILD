@@ -1,0 +1,101 @@
+# Moves flat tensors among devices and among ranks.
+
+load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_library")
+
+package(default_visibility = ["//dp:__subpackages__"])
+
+tutti_library(
+    name = "interface",
+    hdrs = ["communicator.h"],
+)
+
+tutti_library(
+    name = "device_group",
+    srcs = ["device_group.cc"],
+    hdrs = ["device_group.h"],
+    deps = [
+        ":interface",
+        ":nccl",
+        "//internal/transport",
+    ],
+)
+
+tutti_library(
+    name = "peers",
+    srcs = ["peers.cc"],
+    hdrs = ["peers.h"],
+    deps = [
+        ":interface",
+        "//dp/collective:process_group",
+        "//internal/base:errors",
+        "//internal/transport",
+    ],
+)
+
+tutti_library(
+    name = "c10d",
+    srcs = [
+        "c10d_communicator.cc",
+        "gloo_group.cc",
+        "store.cc",
+    ],
+    hdrs = [
+        "c10d_communicator.h",
+        "store.h",
+    ],
+    implementation_deps = [":gloo_stand_in"],
+    deps = [
+        ":interface",
+        ":launch_environment",
+        "//internal/base:errors",
+        "//internal/transport",
+    ],
+)
+
+tutti_library(
+    name = "gloo_stand_in",
+    includes = ["gloo_stand_in"],
+    textual_hdrs = glob(["gloo_stand_in/**"]),
+    torch = False,
+)
+
+tutti_library(
+    name = "launch_environment",
+    srcs = ["launch_environment.cc"],
+    hdrs = ["launch_environment.h"],
+    torch = False,
+    deps = ["//internal/base:text"],
+)
+
+tutti_library(
+    name = "nccl",
+    srcs = select({
+        "//bazel/settings:cuda": [
+            "nccl_devices.cc",
+            "nccl_group.cc",
+        ],
+        "//conditions:default": ["no_nccl.cc"],
+    }),
+    hdrs = ["nccl.h"],
+    deps = [
+        ":c10d",
+        ":interface",
+        "//internal/base:libtorch",
+    ] + select({
+        "//bazel/settings:cuda": ["@libtorch_cuda//:nccl"],
+        "//conditions:default": [],
+    }),
+)
+
+tutti_library(
+    name = "nccl_cases",
+    testonly = True,
+    srcs = ["nccl_test.cc"],
+    target_compatible_with = CUDA_ONLY,
+    deps = [
+        ":nccl",
+        "//tests/support:checks",
+        "//tests/support:devices",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,43 @@
+// LibTorch's CMake package defines it too.
+#ifndef USE_C10D_NCCL
+#define USE_C10D_NCCL
+#endif
+
+#include <ATen/cuda/CUDAContext.h>
+
+#include <cstdlib>
+
+#include "tutti/dp/internal/communicators/c10d_communicator.h"
+#include "tutti/dp/internal/communicators/nccl.h"
+#include "tutti/internal/base/libtorch.h"
+
+#include TUTTI_C10D_NCCL_HEADER
+
+namespace tutti::dp::internal {
+
+std::string nccl_identity(c10::Device device) {
+  if (!device.is_cuda()) return "";
+  const auto& uuid = at::cuda::getDeviceProperties(device.index())->uuid;
+  // NCCL takes processes with different host ids for different machines.
+  const char* host = std::getenv("NCCL_HOSTID");
+  return std::string(uuid.bytes, sizeof(uuid.bytes)) + (host ? host : "");
+}
+
+std::unique_ptr<Communicator> make_nccl_group(const Membership& membership, c10::Device device) {
+  // By default c10d's watchdog kills the process. In mode 2 it only aborts the communicator, and we
+  // throw. The variable is the only way to ask for that.
+  setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", /*overwrite=*/0);
+  setenv("TORCH_NCCL_RETHROW_CUDA_ERRORS", "0", /*overwrite=*/0);
+  setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*overwrite=*/0);
+  // Dump or not, the watchdog sleeps four times this long before it aborts each failed operation.
+  setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "100", /*overwrite=*/0);
+  using Group = TUTTI_C10D_NCCL_GROUP;
+  auto options = Group::Options::create(/*is_high_priority_stream=*/true);
+  options->timeout = membership.timeout;
+  const auto group =
+      c10::make_intrusive<Group>(membership.store, membership.rank, membership.size, options);
+  if (base::kNcclGroupBindsDevice) group->setBoundDeviceId(device);
+  return adapt_c10d(group, membership, c10::kCUDA);
+}
+
+}  // namespace tutti::dp::internal

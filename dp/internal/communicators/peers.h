@@ -1,0 +1,68 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tutti/dp/collective/process_group.h"
+#include "tutti/dp/internal/communicators/communicator.h"
+
+namespace tutti::dp::internal {
+
+// Every member's rows, and where this member's own begin.
+struct Gathered {
+  at::Tensor all;
+  int64_t offset = 0;
+};
+
+// Keeps the ranks in step during a call. Before any data moves they exchange a small header on the
+// host, so a rank that has failed, has no rows, or wants another collective is seen and never
+// waited for. An exception from begin(), gather() or end() ends the call on every rank alike.
+class Peers {
+ public:
+  Peers(ProcessGroup group, c10::Device device);
+
+  const ProcessGroup& group() const { return group_; }
+  Communicator& host() const { return group_.host(); }
+  // For gradients and weights. It is apart from gather()'s, since the ranks may start a bucket at
+  // different points between two gathers.
+  Communicator& bulk() const { return *bulk_; }
+  // Whether bulk() may be used before end(). NCCL can deadlock if ranks use two communicators in
+  // different orders, so on GPUs a gather rules that out for the rest of the call.
+  bool may_overlap() const { return !device_.is_cuda() || !gathered_; }
+
+  // Returns each rank's rows. The ranks must agree on `what`. `failure` is this rank's, if any.
+  std::vector<int64_t> begin(const std::string& what, int64_t rows,
+                             const std::exception_ptr& failure);
+
+  // Joins the ranks' tensors along axis 0. They must agree on `what`, which covers the other axes.
+  Gathered gather(const std::string& what, const at::Tensor& rows);
+
+  // Throws `failure` or another rank's. A rank without rows serves the others' gathers here.
+  void end(const std::exception_ptr& failure);
+
+ private:
+  struct Header;
+  // `small` travels with the header, and every rank's is then in `payloads_`.
+  std::vector<Header> exchange(Header own, const std::string& what,
+                               const std::exception_ptr& failure, const at::Tensor& small = {});
+  at::Tensor gather_bytes(const std::vector<Header>& headers, const at::Tensor& own);
+
+  ProcessGroup group_;
+  c10::Device device_;
+  std::unique_ptr<Communicator> bulk_;
+  std::unique_ptr<Communicator> activations_;
+  // The most that may travel with a header, which saves a round trip.
+  int64_t payload_bytes_;
+  at::Tensor payloads_;
+  bool idle_ = false;
+  std::atomic<bool> gathered_ = false;
+  // Why the call is over, if it is.
+  std::exception_ptr ended_;
+};
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <chrono>
+
+#include "tutti/dp/internal/communicators/c10d_communicator.h"
+#include "tutti/dp/internal/communicators/launch_environment.h"
+
+// The key-value store through which the ranks of a job first find one another. Rank 0 hosts it,
+// unless torchrun's agent does.
+namespace tutti::dp::internal {
+
+// Hosts or joins the job's TCPStore. Throws std::runtime_error with the address and the cause.
+Membership join_store(const LaunchEnvironment& environment, std::chrono::milliseconds timeout);
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,117 @@
+#include "tutti/dp/internal/engine/ranks.h"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/text.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+std::string describe(const ReplicaSet& replicas, const Options& options) {
+  std::string text = c10::str(
+      "bucket_bytes ", options.bucket_bytes, "\n",
+      options.batch_norm == BatchNorm::kPerShard ? "per-shard" : "whole-batch", " BatchNorm\n");
+  for (const auto* list : {&replicas.inventory(0).parameters, &replicas.inventory(0).buffers}) {
+    for (size_t i = 0; i < list->names.size(); ++i) {
+      const auto& tensor = list->tensors[i];
+      text += c10::str("'", list->names[i], "' ", tensor.scalar_type(), " ", tensor.sizes(),
+                       tensor.requires_grad() ? " trainable" : "",
+                       is_dense(tensor) ? "" : " sparse", "\n");
+    }
+  }
+  return text + "nothing more";
+}
+
+// Runs `exchange` on each bucket of `tensors`, flat, and writes the outcome back.
+template <class Exchange>
+void exchange_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_bytes,
+                         const Exchange& exchange) {
+  const at::NoGradGuard no_grad;
+  const base::NoAutocast no_autocast;
+  std::vector<at::Tensor> outcomes(tensors.size());
+  for (const auto& bucket : make_buckets(tensors, bucket_bytes)) {
+    const auto flat = pack(bucket, tensors, tensors, bucket.device);
+    exchange(flat)();
+    unpack(bucket, flat, tensors, outcomes);
+  }
+  overwrite(tensors, outcomes);
+}
+
+}  // namespace
+
+device::Placement local_share(const device::Placement& placement, const ProcessGroup& group) {
+  if (!placement.whole_machine || group.local_size() == 1 || placement.devices.empty())
+    return placement;
+  const size_t count = placement.devices.size();
+  const size_t first = count * group.local_rank() / group.local_size();
+  const size_t last = std::max(first + 1, count * (group.local_rank() + 1) / group.local_size());
+  auto share = placement;
+  share.devices.assign(placement.devices.begin() + first, placement.devices.begin() + last);
+  return share;
+}
+
+void check_ranks_match(const ReplicaSet& replicas, const Options& options) {
+  const auto models = options.group.all_gather(describe(replicas, options));
+  for (size_t rank = 1; rank < models.size(); ++rank) {
+    if (models[rank] == models[0]) continue;
+    const auto first = base::split(models[0], '\n');
+    const auto other = base::split(models[rank], '\n');
+    const auto [a, b] = std::ranges::mismatch(first, other);
+    throw std::invalid_argument(
+        c10::str("every rank needs the same model and options, but rank 0 has ", *a, " where rank ",
+                 rank, " has ", *b));
+  }
+  if (models[0].find(" sparse\n") != std::string::npos) {
+    throw std::invalid_argument(
+        "sparse parameters and buffers cannot be shared between processes; register dense ones");
+  }
+}
+
+std::string call_signature(const ReplicaSet& replicas, const char* call) {
+  std::string shapes;
+  int64_t trainable = 0;
+  for (const auto& parameter : replicas.parameters(0)) {
+    shapes += parameter.requires_grad()
+                  ? std::to_string(parameter.numel()) + c10::toString(parameter.scalar_type())
+                  : "-";
+    trainable += parameter.requires_grad() ? 1 : 0;
+  }
+  for (const auto& buffer : replicas.inventory(0).buffers.tensors) {
+    shapes += std::to_string(buffer.numel()) + c10::toString(buffer.scalar_type());
+  }
+  return c10::str(call, " with ", trainable, " trainable parameters (layout ",
+                  std::hash<std::string>()(shapes) % 1000000, ")");
+}
+
+void broadcast_from(int root, Peers& peers, const std::vector<at::Tensor>& tensors,
+                    int64_t bucket_bytes) {
+  exchange_in_buckets(tensors, bucket_bytes,
+                      [&](const at::Tensor& flat) { return peers.bulk().broadcast({flat}, root); });
+}
+
+void share_buffers(const ReplicaSet& replicas, Peers& peers, BatchNorm rule,
+                   const std::vector<int64_t>& rows) {
+  const auto first = std::ranges::find_if(rows, [](int64_t count) { return count > 0; });
+  const auto& buffers = replicas.inventory(0).buffers;
+  auto copied = buffers.tensors;
+  std::vector<at::Tensor> averaged;
+  for (size_t i = 0; i < copied.size() && rule == BatchNorm::kPerShard && first != rows.end();
+       ++i) {
+    if (buffers.names[i].ends_with("running_mean") || buffers.names[i].ends_with("running_var")) {
+      averaged.push_back(std::exchange(copied[i], {}));
+    }
+  }
+  broadcast_from(first == rows.end() ? 0 : static_cast<int>(first - rows.begin()), peers, copied,
+                 replicas.bucket_bytes());
+  exchange_in_buckets(averaged, replicas.bucket_bytes(), [&](const at::Tensor& flat) {
+    const double total = std::accumulate(rows.begin(), rows.end(), 0.0);
+    return peers.bulk().reduce(
+        {flat.mul_(static_cast<double>(rows[peers.group().rank()]) / total)});
+  });
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,42 @@
+# Backward in each replica, reduction and delivery.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//dp/internal/engine:__pkg__"])
+
+tutti_library(
+    name = "gradients",
+    srcs = [
+        "bucket_reducer.cc",
+        "bucket_round.cc",
+        "deliver.cc",
+        "in_place_reducer.cc",
+        "reducer.cc",
+        "replica_backward.cc",
+        "round_summary.cc",
+        "scale.cc",
+        "sums.cc",
+    ],
+    hdrs = [
+        "bucket_reducer.h",
+        "bucket_round.h",
+        "deliver.h",
+        "in_place_reducer.h",
+        "reducer.h",
+        "replica_backward.h",
+        "round_summary.h",
+        "scale.h",
+        "sums.h",
+    ],
+    deps = [
+        "//dp/internal/batch",
+        "//dp/internal/communicators:peers",
+        "//dp/internal/replicas",
+        "//dp/internal/tensors",
+        "//dp/internal/workers",
+        "//dp/transfer:batch_types",
+        "//internal/base:errors",
+        "//internal/base:libtorch",
+        "//internal/transport",
+    ],
+)

@@ -1,0 +1,28 @@
+#include "tutti/dp/internal/gradients/reducer.h"
+
+#include <ATen/Functions.h>
+
+#include "tutti/dp/internal/gradients/bucket_reducer.h"
+#include "tutti/dp/internal/gradients/in_place_reducer.h"
+#include "tutti/internal/base/no_autocast.h"
+
+namespace tutti::dp::internal {
+
+Gradients Reducer::reduce() {
+  const at::NoGradGuard no_grad;
+  const base::NoAutocast no_autocast;
+  if (!sums_.loss.sum.defined()) {
+    const auto& parameters = replicas_.parameters(0);
+    const bool precise = !parameters.empty() && parameters[0].scalar_type() == at::kDouble;
+    sums_.loss.sum = at::zeros(
+        {}, at::TensorOptions(replicas_.master_device()).dtype(precise ? at::kDouble : at::kFloat));
+  }
+  return mean_gradients();
+}
+
+std::unique_ptr<Reducer> make_reducer(const ReducerSetup& setup, Sums& sums) {
+  const bool travels = setup.peers != nullptr || setup.replicas.device_group().devices().size() > 1;
+  return travels ? make_bucket_reducer(setup, sums) : make_in_place_reducer(setup, sums);
+}
+
+}  // namespace tutti::dp::internal

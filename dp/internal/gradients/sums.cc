@@ -1,0 +1,63 @@
+#include "tutti/dp/internal/gradients/sums.h"
+
+#include <ATen/Functions.h>
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "tutti/dp/internal/replicas/replica_set.h"
+#include "tutti/dp/internal/tensors/fan_out.h"
+#include "tutti/dp/internal/workers/worker_pool.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+// Autograd may hand one tensor, or views of one, to several parameters.
+bool is_ours_alone(const at::Tensor& tensor) {
+  if (tensor.use_count() != 1) return false;
+  const auto holders = tensor.storage().use_count();
+  return holders == 1 || (holders == 2 && tensor.is_view() && tensor._base().use_count() == 1);
+}
+
+bool is_laid_out_as(const at::Tensor& tensor, const at::Tensor& like) {
+  if (tensor.is_conj() || tensor.is_neg()) return false;
+  if (!is_dense(like) || !like.is_non_overlapping_and_dense()) return tensor.is_contiguous();
+  return tensor.strides() == like.strides();
+}
+
+}  // namespace
+
+void accumulate_into(at::Tensor& slot, at::Tensor gradient, const at::Tensor& like) {
+  if (!gradient.defined()) return;
+  if (is_dense(slot)) {
+    slot.add_(gradient.requires_grad() ? gradient.detach() : gradient);
+    return;
+  }
+  if (slot.defined()) gradient = add_gradients(slot, gradient.detach());
+  if (!is_dense(gradient)) {
+    slot = gradient.detach().clone();
+  } else if (is_ours_alone(gradient) && is_laid_out_as(gradient, like)) {
+    slot = gradient.variable_data();
+  } else {
+    const bool strided = is_dense(like) && like.is_non_overlapping_and_dense();
+    slot = (strided ? at::empty_strided(like.sizes(), like.strides(), gradient.options())
+                    : at::empty(gradient.sizes(), gradient.options()))
+               .copy_(gradient.detach());
+  }
+}
+
+void Sums::absorb(Sums batch, const ReplicaSet& replicas, WorkerPool& workers) {
+  loss = add(loss, batch.loss, batch.loss.sum.device());
+  std::ranges::move(batch.outside, std::back_inserter(outside));
+  workers.run_all([&](size_t replica) {
+    auto& fresh = batch.gradients[replica];
+    auto& held = gradients[replica];
+    if (held.empty()) return held.swap(fresh);
+    for (size_t i = 0; i < fresh.size(); ++i) {
+      accumulate_into(held.at(i), std::move(fresh[i]), replicas.parameters(replica)[i]);
+    }
+  });
+}
+
+}  // namespace tutti::dp::internal

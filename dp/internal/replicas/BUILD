@@ -1,0 +1,27 @@
+# The model's copies, kept equal to the master.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//dp:__subpackages__"])
+
+tutti_library(
+    name = "replicas",
+    srcs = [
+        "any_module.cc",
+        "links.cc",
+        "replica_set.cc",
+    ],
+    hdrs = [
+        "any_module.h",
+        "links.h",
+        "random_state.h",
+        "replica_set.h",
+    ],
+    deps = [
+        "//device",
+        "//dp/internal/communicators:device_group",
+        "//dp/internal/tensors",
+        "//internal/base:libtorch",
+        "//internal/transport",
+    ],
+)

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+// Hides whether a model is a torch::nn::Module or TorchScript. Replication needs only its
+// registered tensors and its training flags.
+namespace tutti::dp::internal {
+
+// Tensors under their dotted names. A tied tensor is listed once, under its first.
+struct NamedTensors {
+  std::vector<std::string> names;
+  std::vector<at::Tensor> tensors;
+};
+
+// What a module has registered now.
+struct Inventory {
+  NamedTensors parameters;
+  NamedTensors buffers;
+  // Parents come before their children.
+  std::vector<bool> training;
+  // In the same order; empty for TorchScript.
+  std::vector<torch::nn::Module*> modules;
+};
+
+// What replication needs from a model, whether it is a torch::nn::Module or TorchScript.
+class AnyModule {
+ public:
+  virtual ~AnyModule() = default;
+  // Tied tensors may still be listed more than once.
+  virtual Inventory inventory() const = 0;
+  virtual void move_to(c10::Device device) = 0;
+  virtual void set_training(const std::vector<bool>& flags) = 0;
+};
+
+std::unique_ptr<AnyModule> adapt_module(std::shared_ptr<torch::nn::Module> module);
+
+// How the wrapper handles a kind of model. tutti/dp/torchscript.h adds one.
+template <class Net>
+struct ModuleTraits {
+  static std::unique_ptr<AnyModule> adapt(Net& net) {
+    if constexpr (std::is_convertible_v<Net, std::shared_ptr<torch::nn::Module>>) {
+      return adapt_module(net);
+    } else {
+      static_assert(std::is_base_of_v<torch::detail::ModuleHolderIndicator, Net>,
+                    "The factory must return a torch::nn::ModuleHolder or a std::shared_ptr to a "
+                    "module. For a torch::jit::Module, include tutti/dp/torchscript.h.");
+      return adapt_module(net.is_empty() ? nullptr : net.ptr());
+    }
+  }
+
+  template <class... Args>
+  static auto forward(Net& net, Args&... arguments) {
+    return net->forward(arguments...);
+  }
+};
+
+}  // namespace tutti::dp::internal

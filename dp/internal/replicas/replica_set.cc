@@ -1,0 +1,275 @@
+#include "tutti/dp/internal/replicas/replica_set.h"
+
+#include <ATen/Context.h>
+#include <ATen/Functions.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "tutti/dp/internal/replicas/random_state.h"
+#include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/transport/link.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+device::Placement checked(const device::Placement& placement) {
+  if (placement.devices.empty()) throw std::invalid_argument("the placement has no device");
+  if (!placement.moves && placement.devices.size() > 1) {
+    throw std::invalid_argument("a placement that moves nothing can have only one replica");
+  }
+  for (const auto device : placement.devices) {
+    if (device.is_cpu() == device.has_index()) {
+      throw std::invalid_argument(c10::str("the placement names ", device,
+                                           ", but the CPU takes no index and an ",
+                                           "accelerator needs one; device::select sees to that"));
+    }
+  }
+  return placement;
+}
+
+void drop_repeats(NamedTensors& list, ska::flat_hash_set<const void*>& seen) {
+  NamedTensors unique;
+  for (size_t i = 0; i < list.tensors.size(); ++i) {
+    if (!seen.insert(list.tensors[i].unsafeGetTensorImpl()).second) continue;
+    unique.names.push_back(std::move(list.names[i]));
+    unique.tensors.push_back(std::move(list.tensors[i]));
+  }
+  list = std::move(unique);
+}
+
+std::vector<at::Tensor> all_tensors(const Inventory& inventory) {
+  auto tensors = inventory.parameters.tensors;
+  tensors.insert(tensors.end(), inventory.buffers.tensors.begin(), inventory.buffers.tensors.end());
+  return tensors;
+}
+
+bool is_same_memory(const at::Tensor& a, const at::Tensor& b) {
+  return is_dense(a) && is_dense(b) && a.is_alias_of(b) &&
+         a.storage_offset() == b.storage_offset() && a.scalar_type() == b.scalar_type() &&
+         a.sizes() == b.sizes() && a.strides() == b.strides();
+}
+
+// Neither the caller's modes nor autograd may touch our copies.
+struct CopyMode {
+  explicit CopyMode(const std::vector<at::Tensor>& tensors)
+      : inference(std::ranges::any_of(tensors, &at::Tensor::is_inference)) {}
+  c10::InferenceMode inference;
+  at::NoGradGuard no_grad;
+  base::NoAutocast no_autocast;
+};
+
+}  // namespace
+
+ReplicaSet::ReplicaSet(const ModuleFactory& factory, const device::Placement& placement,
+                       int64_t bucket_bytes, std::chrono::milliseconds timeout)
+    : placement_(checked(placement)),
+      bucket_bytes_(bucket_bytes),
+      device_group_(placement.devices, timeout),
+      inventories_(placement.devices.size()) {
+  with_same_draws([&](size_t replica) {
+    modules_.push_back(factory(placement.devices[replica]));
+    read(replica);
+    check_distinct();
+    if (placement.moves) modules_[replica]->move_to(placement.devices[replica]);
+    for (const auto& parameter : parameters(replica)) {
+      if (is_dense(parameter) && parameter.storage().use_count() > 1)
+        viewed_.insert(parameter.unsafeGetTensorImpl());
+    }
+  });
+  refresh();
+}
+
+void ReplicaSet::with_same_draws(const std::function<void(size_t)>& step) const {
+  const RandomState before(device_group_.devices());
+  std::optional<RandomState> after;
+  for (size_t replica = 0; replica < placement_.devices.size(); ++replica) {
+    if (after) before.restore();
+    const c10::DeviceGuard guard(placement_.devices[replica]);
+    step(replica);
+    if (!after) after.emplace(device_group_.devices());
+  }
+  after->restore();
+}
+
+void ReplicaSet::for_each(const std::function<void(size_t)>& change) {
+  refresh();
+  // An in-place edit must reach the master's weights once, so the others get a scratch copy.
+  for (size_t i = 0; i < parameters(0).size(); ++i) {
+    at::Tensor scratch;
+    for (size_t replica = 1; replica < size(); ++replica) {
+      if (placement_.devices[replica] != placement_.devices[0]) continue;
+      if (viewed_.contains(parameters(replica)[i].unsafeGetTensorImpl())) continue;
+      if (!scratch.defined()) scratch = parameters(0)[i].variable_data().clone();
+      parameters(replica)[i].set_data(scratch);
+    }
+  }
+  with_same_draws(change);
+}
+
+c10::Device ReplicaSet::master_device() const {
+  return placement_.moves || parameters(0).empty() ? placement_.devices[0]
+                                                   : parameters(0)[0].device();
+}
+
+void ReplicaSet::read(size_t replica) {
+  auto& inventory = inventories_[replica] = modules_[replica]->inventory();
+  ska::flat_hash_set<const void*> seen;
+  seen.reserve(inventory.parameters.tensors.size() + inventory.buffers.tensors.size());
+  drop_repeats(inventory.parameters, seen);
+  drop_repeats(inventory.buffers, seen);
+}
+
+void ReplicaSet::check_distinct() const {
+  if (size() == 1) return;
+  ska::flat_hash_set<const void*> masters;
+  for (const auto& tensor : all_tensors(inventories_[0]))
+    masters.insert(tensor.unsafeGetTensorImpl());
+  const auto& last = inventories_[size() - 1];
+  for (const auto* list : {&last.parameters, &last.buffers}) {
+    for (size_t i = 0; i < list->names.size(); ++i) {
+      if (masters.count(list->tensors[i].unsafeGetTensorImpl()) == 0) continue;
+      throw std::invalid_argument(
+          "the factory gave two replicas the same tensor '" + list->names[i] +
+          "'. It must build a new module each time, and clone() tensors that it captures");
+    }
+  }
+}
+
+void ReplicaSet::check_matches_master(size_t replica) const {
+  const auto& master = inventories_[0];
+  const auto& other = inventories_[replica];
+  const auto refuse = [&](const std::string& difference) {
+    throw std::logic_error(
+        c10::str("replica ", replica, " does not match the master: ", difference,
+                 ". The factory must build the same structure each time; change it ",
+                 "later with for_each_replica"));
+  };
+  for (const auto list : {&Inventory::parameters, &Inventory::buffers}) {
+    const auto& ours = (master.*list).names;
+    const auto& theirs = (other.*list).names;
+    const auto [a, b] = std::ranges::mismatch(ours, theirs);
+    if (a == ours.end() && b == theirs.end()) continue;
+    refuse("the master has " + (a == ours.end() ? "nothing" : "'" + *a + "'") + " where it has " +
+           (b == theirs.end() ? "nothing" : "'" + *b + "'"));
+  }
+  if (master.training.size() != other.training.size()) refuse("they have different submodules");
+  for (size_t i = 0; i < master.modules.size(); ++i) {
+    const auto& a = *master.modules[i];
+    const auto& b = *other.modules[i];
+    if (typeid(a) != typeid(b))
+      refuse("the master has a " + a.name() + " where it has a " + b.name());
+  }
+}
+
+// Assigning to a member handle leaves the registered buffer behind, unseen by us and by
+// checkpoints. All that shows is one reference fewer.
+void ReplicaSet::warn_of_reassigned_buffers() {
+  const auto& inventory = inventories_.back();
+  if (inventory.modules.empty()) return;
+  std::vector<std::string> with_handles;
+  for (size_t i = 0; i < inventory.buffers.names.size(); ++i) {
+    const auto& name = inventory.buffers.names[i];
+    // The module's registry and our inventory hold one each.
+    if (inventory.buffers.tensors[i].use_count() > 2) {
+      with_handles.push_back(name);
+    } else if (std::ranges::find(buffers_with_handles_, name) != buffers_with_handles_.end()) {
+      TORCH_WARN("The member that held the buffer '", name,
+                 "' was reassigned, which makes it a plain ",
+                 "member: each replica now keeps its own. Update it with copy_() or set_data().");
+    }
+  }
+  buffers_with_handles_ = std::move(with_handles);
+}
+
+std::vector<std::vector<at::Tensor>> ReplicaSet::broadcast(
+    const std::vector<at::Tensor>& tensors) const {
+  const auto& devices = device_group_.devices();
+  std::vector<std::vector<at::Tensor>> copies(devices.size(), tensors);
+  if (devices.size() == 1) return copies;
+  std::vector<std::vector<at::Tensor>> in_flight;
+  const auto join = c10::make_scope_exit([&] { device_group_.join(); });
+  for (const auto& bucket : make_buckets(tensors, bucket_bytes_)) {
+    auto& flats = in_flight.emplace_back(1, pack(bucket, tensors, tensors, devices[0]));
+    for (size_t i = 1; i < devices.size(); ++i) {
+      flats.push_back(at::empty_like(flats[0], devices[i]));
+      unpack(bucket, flats[i], tensors, copies[i]);
+    }
+    const auto side_streams = device_group_.fork();
+    device_group_.communicator().broadcast(flats, 0)();
+  }
+  for (size_t i = 1; i < devices.size(); ++i) {
+    for (auto& tensor : copies[i]) tensor = transport::move_to(tensor, devices[i]);
+  }
+  return copies;
+}
+
+void ReplicaSet::refresh() {
+  read(0);
+  const auto tensors = all_tensors(inventories_[0]);
+  const CopyMode mode(tensors);
+  // Loading a checkpoint puts tensors on the device that they were saved from.
+  const auto strays = [&](const at::Tensor& tensor) {
+    return tensor.device() != placement_.devices[0];
+  };
+  if (placement_.moves && std::ranges::any_of(tensors, strays)) {
+    modules_[0]->move_to(placement_.devices[0]);
+  }
+  if (size() == 1) return;
+
+  for (size_t replica = 1; replica < size(); ++replica) {
+    read(replica);
+    check_matches_master(replica);
+  }
+  warn_of_reassigned_buffers();
+  const auto copies = broadcast(tensors);
+  const size_t count = parameters(0).size();
+  for (size_t replica = 1; replica < size(); ++replica) {
+    const auto device = placement_.devices[replica];
+    const size_t host = std::ranges::find(placement_.devices, device) - placement_.devices.begin();
+    if (std::ranges::any_of(all_tensors(inventories_[replica]),
+                            [&](const auto& tensor) { return tensor.device() != device; })) {
+      modules_[replica]->move_to(device);
+    }
+    auto targets = all_tensors(inventories_[replica]);
+    for (size_t i = 0; i < count; ++i) targets[i].set_requires_grad(false);
+    // The first replica on a device holds its weights, and the others share them.
+    for (size_t i = 0; i < count && host != replica; ++i) {
+      if (viewed_.contains(targets[i].unsafeGetTensorImpl())) continue;
+      const auto& source = parameters(host)[i];
+      if (!is_same_memory(targets[i], source)) targets[i].set_data(source.variable_data());
+      targets[i].reset();
+    }
+    overwrite(targets, copies[device_group_.index_of(device)]);
+    for (size_t i = 0; i < count; ++i)
+      parameters(replica)[i].set_requires_grad(tensors[i].requires_grad());
+    if (inventories_[replica].training != inventories_[0].training) {
+      modules_[replica]->set_training(inventories_[0].training);
+      inventories_[replica].training = inventories_[0].training;
+    }
+  }
+}
+
+void ReplicaSet::link() {
+  std::vector<const std::vector<at::Tensor>*> lists;
+  for (size_t replica = 0; replica < size(); ++replica) lists.push_back(&parameters(replica));
+  if (size() > 1) link_to_master(lists, bucket_bytes_, links_);
+}
+
+void ReplicaSet::keep_buffers_of(size_t replica) {
+  read(0);
+  if (replica == 0) return;
+  read(replica);
+  check_matches_master(replica);
+  const auto& targets = inventories_[0].buffers.tensors;
+  const CopyMode mode(targets);
+  overwrite(targets,
+            move_all(inventories_[replica].buffers.tensors, master_device(), bucket_bytes_));
+}
+
+}  // namespace tutti::dp::internal

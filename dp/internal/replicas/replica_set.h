@@ -1,0 +1,96 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "tutti/device/policy.h"
+#include "tutti/dp/internal/communicators/device_group.h"
+#include "tutti/dp/internal/replicas/any_module.h"
+#include "tutti/dp/internal/replicas/links.h"
+#include "tutti/dp/internal/tensors/buckets.h"
+
+// The copies of the model. The user's factory builds each one once, and every call then starts by
+// giving them the master's tensors.
+namespace tutti::dp::internal {
+
+using ModuleFactory = std::function<std::unique_ptr<AnyModule>(c10::Device)>;
+
+// One module on each device of a placement, kept equal to the first. Not thread-safe.
+class ReplicaSet {
+ public:
+  ReplicaSet(const ModuleFactory& factory, const device::Placement& placement,
+             int64_t bucket_bytes = kDefaultBucketBytes,
+             std::chrono::milliseconds timeout = std::chrono::minutes(10));
+
+  size_t size() const { return modules_.size(); }
+  const device::Placement& placement() const { return placement_; }
+  const DeviceGroup& device_group() const { return device_group_; }
+  int64_t bucket_bytes() const { return bucket_bytes_; }
+  // As of the last refresh.
+  const Inventory& inventory(size_t replica) const { return inventories_[replica]; }
+  const std::vector<at::Tensor>& parameters(size_t replica) const {
+    return inventories_[replica].parameters.tensors;
+  }
+  // Where results and gradients end up.
+  c10::Device master_device() const;
+
+  // Gives every replica the master's registered tensors and training flags. Nothing can tell
+  // cheaply whether they changed (SGD does not bump versions), so they are always sent.
+  void refresh();
+
+  // Sends the gradients of later forward passes to the master. The replicas stay linked, since a
+  // backward or double backward reads their weights again.
+  void link();
+  void unlink() { links_.clear(); }
+
+  // Calls `change(replica)` for each in turn, as if no other existed. Unlink first.
+  void for_each(const std::function<void(size_t)>& change);
+
+  // Makes the buffers that `replica` has now the master's, and rereads those.
+  void keep_buffers_of(size_t replica);
+
+ private:
+  // Every replica draws what the master drew, and the caller's stream moves as if for one model.
+  void with_same_draws(const std::function<void(size_t)>& step) const;
+  void read(size_t replica);
+  void check_matches_master(size_t replica) const;
+  void check_distinct() const;
+  void warn_of_reassigned_buffers();
+  // The master's tensors on each of the group's devices.
+  std::vector<std::vector<at::Tensor>> broadcast(const std::vector<at::Tensor>& tensors) const;
+
+  device::Placement placement_;
+  int64_t bucket_bytes_;
+  DeviceGroup device_group_;
+  std::vector<std::unique_ptr<AnyModule>> modules_;
+  std::vector<Inventory> inventories_;
+  // The last replica's buffers that a member of its module still points at.
+  std::vector<std::string> buffers_with_handles_;
+  // Parameters whose memory something else views, such as a plain member. They keep it.
+  std::unordered_set<const void*> viewed_;
+  Links links_;
+};
+
+// Wraps a user's factory, which may take the device, and collects its modules in `nets`.
+template <class Net, class Factory>
+ModuleFactory collecting(Factory& factory, std::vector<Net>& nets) {
+  return [&](c10::Device device) {
+    if constexpr (std::is_invocable_v<Factory&, c10::Device>) {
+      nets.push_back(factory(device));
+    } else {
+      nets.push_back(factory());
+    }
+    return ModuleTraits<Net>::adapt(nets.back());
+  };
+}
+
+template <class Factory>
+using NetOf = std::decay_t<typename std::conditional_t<std::is_invocable_v<Factory&, c10::Device>,
+                                                       std::invoke_result<Factory&, c10::Device>,
+                                                       std::invoke_result<Factory&>>::type>;
+
+}  // namespace tutti::dp::internal

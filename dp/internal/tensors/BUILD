@@ -1,0 +1,21 @@
+# Tensors in bulk: flat buckets, and copies for several devices.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//dp:__subpackages__"])
+
+tutti_library(
+    name = "tensors",
+    srcs = [
+        "buckets.cc",
+        "fan_out.cc",
+    ],
+    hdrs = [
+        "buckets.h",
+        "fan_out.h",
+    ],
+    deps = [
+        "//internal/base:libtorch",
+        "//internal/transport",
+    ],
+)

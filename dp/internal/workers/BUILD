@@ -1,0 +1,31 @@
+# The replicas' threads, and what belongs to a replica during a call.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//dp:__subpackages__"])
+
+tutti_library(
+    name = "workers",
+    srcs = [
+        "context.cc",
+        "random.cc",
+        "rendezvous.cc",
+        "worker_pool.cc",
+    ],
+    hdrs = [
+        "context.h",
+        "random.h",
+        "rendezvous.h",
+        "waiter.h",
+        "worker_pool.h",
+    ],
+    deps = [
+        "//dp/apply:replica_error",
+        "//dp/internal/communicators:peers",
+        "//dp/internal/tensors",
+        "//internal/base:errors",
+        "//internal/base:numbers",
+        "//internal/base:thread_budget",
+        "//internal/transport",
+    ],
+)

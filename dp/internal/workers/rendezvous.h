@@ -1,0 +1,70 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "tutti/dp/internal/communicators/peers.h"
+#include "tutti/dp/internal/workers/waiter.h"
+
+namespace tutti::dp::internal {
+
+// Thrown in a replica that was waiting for one that failed. It is never the root cause.
+struct Released : std::runtime_error {
+  Released() : std::runtime_error("released from a collective because another replica failed") {}
+};
+
+struct RendezvousOptions {
+  // True if each replica runs its own backward, where it meets the others again. Otherwise the
+  // caller runs it, maybe on one thread, so a collective's graph must span the replicas.
+  bool own_backward = false;
+  // Micro-batches run one after another, so they cannot meet.
+  bool micro_batches = false;
+  // The other ranks, if they take part.
+  Peers* peers = nullptr;
+};
+
+// Where the replicas of one call meet for collectives. Its members are the replicas that have rows,
+// numbered from 0. The first member joins what all have posted, also with the other ranks, and
+// hands each its copy.
+class Rendezvous {
+ public:
+  Rendezvous(std::vector<size_t> replicas, const RendezvousOptions& options);
+
+  const RendezvousOptions& options() const { return options_; }
+  bool is_alone() const {
+    return replicas_.size() == 1 && !options_.peers && !options_.micro_batches;
+  }
+
+  // Joins every member's `rows` along axis 0, on their device. Throws if the members disagree on
+  // `what`, or one has left or failed.
+  Gathered gather(size_t member, std::string what, const at::Tensor& rows);
+
+  void leave(size_t member);
+  void fail();
+
+ private:
+  struct Place {
+    std::string what;
+    at::Tensor rows;
+    Gathered result;
+    // The last round that this member entered.
+    std::atomic<int64_t> round = 0;
+    std::atomic<bool> left = false;
+  };
+
+  void combine();
+  [[noreturn]] void disagree(size_t member, size_t other, bool other_left) const;
+
+  const std::vector<size_t> replicas_;
+  const RendezvousOptions options_;
+  std::vector<Place> places_;
+  std::atomic<int64_t> finished_round_ = 0;
+  std::atomic<bool> failed_ = false;
+  Waiter waiter_;
+};
+
+}  // namespace tutti::dp::internal

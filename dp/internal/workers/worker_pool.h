@@ -1,0 +1,53 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/rendezvous.h"
+#include "tutti/internal/base/thread_budget.h"
+
+namespace tutti::dp::internal {
+
+// What a pool runs: one function, on some of the replicas at once.
+struct Job {
+  // The replicas that take part, in order. At least one.
+  std::vector<size_t> replicas;
+  std::function<void(ReplicaContext&)> body;
+  RendezvousOptions collectives{};
+  // Ranks get different random streams too.
+  int rank = 0;
+  int ranks = 1;
+};
+
+// The threads behind dp::Workers and DataParallel: one for each replica but the first, which runs
+// on the caller's. For a job, each takes the caller's modes and streams, its own device, its share
+// of the cores and a ReplicaContext. Jobs from several threads take turns.
+class WorkerPool {
+ public:
+  // Throws std::invalid_argument if there is no device.
+  explicit WorkerPool(const std::vector<c10::Device>& devices);
+  ~WorkerPool();
+
+  const std::vector<c10::Device>& devices() const { return devices_; }
+
+  // Returns when all are done. Throws ReplicaError for the lowest replica that failed by itself.
+  void run(const Job& job);
+  // The same for `body(replica)` on every replica.
+  void run_all(const std::function<void(size_t replica)>& body);
+
+ private:
+  class Worker;
+
+  const std::vector<c10::Device> devices_;
+  std::mutex mutex_;
+  std::optional<base::ShortSpin> short_spin_;
+  std::vector<Worker> workers_;
+};
+
+}  // namespace tutti::dp::internal

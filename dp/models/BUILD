@@ -1,0 +1,19 @@
+# What dp offers to Tutti's own models alone.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = [
+    "//nas:__pkg__",
+    "//nas/internal/model:__pkg__",
+])
+
+tutti_library(
+    name = "models",
+    srcs = ["joint_moments.cc"],
+    hdrs = ["joint_moments.h"],
+    deps = [
+        "//dp/collective",
+        "//dp/internal/batch_norm",
+        "//internal/base:libtorch",
+    ],
+)

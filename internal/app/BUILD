@@ -1,0 +1,89 @@
+# What the programs share: start-up, logging, signals, progress and charts.
+
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+
+package(default_visibility = [
+    "//asr:__subpackages__",
+    "//audio:__subpackages__",
+    "//benchmarks:__subpackages__",
+    "//internal:__subpackages__",
+    "//nas:__subpackages__",
+])
+
+tutti_library(
+    name = "chart",
+    srcs = [
+        "chart.cc",
+        "svg.cc",
+    ],
+    hdrs = [
+        "chart.h",
+        "svg.h",
+    ],
+    torch = False,
+    deps = [
+        ":ticks",
+        "//internal/io:json",
+        "@tutti_abseil//:strings",
+    ],
+)
+
+tutti_library(
+    name = "concurrently",
+    hdrs = ["concurrently.h"],
+    deps = ["//device"],
+)
+
+tutti_library(
+    name = "program",
+    srcs = [
+        "allocator.cc",
+        "logging.cc",
+        "program.cc",
+    ],
+    hdrs = [
+        "allocator.h",
+        "logging.h",
+        "program.h",
+    ],
+    deps = [
+        ":signals",
+        "//internal/base:errors",
+        "//internal/base:version",
+        "@tutti_abseil//:flags",
+        "@tutti_abseil//:strings",
+        "@tutti_glog//:glog",
+        "@tutti_mimalloc//:mimalloc",
+    ],
+)
+
+tutti_library(
+    name = "progress",
+    srcs = ["progress.cc"],
+    hdrs = ["progress.h"],
+    torch = False,
+    deps = ["@tutti_indicators//:indicators"],
+)
+
+tutti_library(
+    name = "signals",
+    srcs = ["signals.cc"],
+    hdrs = ["signals.h"],
+    torch = False,
+)
+
+tutti_library(
+    name = "ticks",
+    hdrs = ["ticks.h"],
+    torch = False,
+)
+
+tutti_test(
+    name = "program_test",
+    deps = [
+        ":program",
+        ":progress",
+        "//internal/io:files",
+        "@tutti_abseil//:flags",
+    ],
+)

@@ -1,0 +1,36 @@
+#include "tutti/internal/app/allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/alignment.h>
+#include <mimalloc.h>
+
+#include <cstddef>
+
+namespace tutti::app {
+namespace {
+
+class Mimalloc final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = bytes == 0 ? nullptr : mi_malloc_aligned(bytes, c10::gAlignment);
+    TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr || bytes == 0,
+                     "out of memory: cannot allocate ", bytes, " bytes");
+    return {data, data, mi_free, c10::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return mi_free; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+}  // namespace
+
+void use_mimalloc() {
+  // By default it returns memory after a second, which is less than some steps take.
+  mi_option_set_default(mi_option_purge_delay, 10'000);
+  // Tensors with static lifetime may outlive any object of ours.
+  static auto* const allocator = new Mimalloc;
+  c10::SetCPUAllocator(allocator, /*priority=*/1);
+}
+
+}  // namespace tutti::app

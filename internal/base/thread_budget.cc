@@ -1,0 +1,63 @@
+#include "tutti/internal/base/thread_budget.h"
+
+#include <ATen/Parallel.h>
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+namespace tutti::base {
+namespace {
+
+// Searches LibTorch's own dependencies, since another library may have loaded a second OpenMP
+// runtime ahead of them, as soxr does.
+template <class Signature>
+Signature* find(const char* name) {
+  static void* const libtorch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  return reinterpret_cast<Signature*>(dlsym(libtorch != nullptr ? libtorch : RTLD_DEFAULT, name));
+}
+
+struct Runtime {
+  void (*set_openmp_threads)(int) = find<void(int)>("omp_set_num_threads");
+  int (*exchange_mkl_threads)(int) = find<int(int)>("MKL_Set_Num_Threads_Local");
+  int (*get_spin_ms)() = find<int()>("kmp_get_blocktime");
+  void (*set_spin_ms)(int) = find<void(int)>("kmp_set_blocktime");
+};
+
+const Runtime& runtime() {
+  static const Runtime functions;
+  return functions;
+}
+
+}  // namespace
+
+ThreadBudget::ThreadBudget(int threads) {
+  // This also runs LibTorch's one-time set-up of the thread, which would undo ours.
+  const int before = at::get_num_threads();
+  if (before == threads || !runtime().set_openmp_threads) return;
+  openmp_before_ = before;
+  runtime().set_openmp_threads(threads);
+  if (runtime().exchange_mkl_threads) mkl_before_ = runtime().exchange_mkl_threads(threads);
+}
+
+ThreadBudget::~ThreadBudget() {
+  if (openmp_before_ == 0) return;
+  runtime().set_openmp_threads(openmp_before_);
+  if (runtime().exchange_mkl_threads) runtime().exchange_mkl_threads(mkl_before_);
+}
+
+ShortSpin::ShortSpin() {
+  if (!runtime().set_spin_ms || std::getenv("KMP_BLOCKTIME") || std::getenv("OMP_WAIT_POLICY"))
+    return;
+  before_ = runtime().get_spin_ms();
+  // Long enough to bridge the operators of one optimizer step.
+  constexpr int kSpinMs = 1;
+  if (before_ <= kSpinMs) return;
+  thread_ = std::this_thread::get_id();
+  runtime().set_spin_ms(kSpinMs);
+}
+
+ShortSpin::~ShortSpin() {
+  if (thread_ == std::this_thread::get_id()) runtime().set_spin_ms(before_);
+}
+
+}  // namespace tutti::base

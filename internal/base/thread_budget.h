@@ -1,0 +1,35 @@
+#pragma once
+
+#include <thread>
+
+// LibTorch's at::set_num_threads also changes process-wide state, so these talk to the OpenMP
+// runtime and MKL that it has loaded, whose settings belong to a thread.
+namespace tutti::base {
+
+// Limits this thread's operators to `threads` while it lives.
+class ThreadBudget {
+ public:
+  explicit ThreadBudget(int threads);
+  ThreadBudget(const ThreadBudget&) = delete;
+  ~ThreadBudget();
+
+ private:
+  int openmp_before_ = 0;
+  int mkl_before_ = 0;
+};
+
+// After a multi-threaded operator, such as an optimizer's, LLVM's OpenMP threads spin for 200 ms on
+// the cores that the replicas need next. This shortens that for the constructing thread while it
+// lives, unless the user has chosen a policy in the environment.
+class ShortSpin {
+ public:
+  ShortSpin();
+  ShortSpin(const ShortSpin&) = delete;
+  ~ShortSpin();
+
+ private:
+  std::thread::id thread_;
+  int before_ = 0;
+};
+
+}  // namespace tutti::base

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tutti/internal/decoding/decoder.h"
+#include "tutti/internal/decoding/file.h"
+#include "tutti/internal/decoding/resampler.h"
+
+namespace tutti::decoding {
+
+// A time range of a file at another rate, as audio::read gives it, but in as little memory as the
+// caller likes. Throws as Decoder does.
+class BlockReader {
+ public:
+  // A rate of zero keeps the file's. The file must outlive it.
+  BlockReader(const File& file, int64_t sample_rate, double offset_seconds,
+              std::optional<double> duration_seconds);
+
+  int64_t sample_rate() const { return rate_; }
+  bool ended() const { return ended_; }
+
+  // Until it has ended: the next samples, maybe none, or all that are left.
+  Samples next();
+  Samples rest();
+
+ private:
+  // False at the end.
+  bool decode_block();
+
+  Decoder decoder_;
+  int64_t rate_;
+  Resampler resampler_;
+  int64_t last_ = 0;
+  bool ended_ = false;
+};
+
+}  // namespace tutti::decoding

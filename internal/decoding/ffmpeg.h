@@ -1,0 +1,37 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tutti/internal/decoding/file.h"
+
+namespace tutti::decoding {
+
+// An ffmpeg process that turns a file's first audio stream into AU on a pipe. The file is its
+// standard input, so no text of the user's reaches its arguments. The destructor ends it.
+class Ffmpeg {
+ public:
+  // Null if there is no ffmpeg on the PATH.
+  static std::unique_ptr<Ffmpeg> start(const File& input);
+
+  Ffmpeg(pid_t process, File output, File log);
+  Ffmpeg(const Ffmpeg&) = delete;
+  Ffmpeg& operator=(const Ffmpeg&) = delete;
+  ~Ffmpeg();
+
+  // Returns the pipe, once it has data or has ended.
+  int await_output() const;
+
+  // Closes the pipe and waits for the process. Returns its complaint if it failed.
+  std::optional<std::string> finish();
+
+ private:
+  pid_t process_;
+  std::optional<File> output_;
+  File log_;
+};
+
+}  // namespace tutti::decoding

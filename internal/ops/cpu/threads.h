@@ -1,0 +1,19 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <cstdint>
+
+// Runs a kernel on LibTorch's own intra-op threads. So a kernel keeps to its replica's share of the
+// cores, and the process has only one thread pool.
+namespace tutti::ops::cpu {
+
+// Runs `work` once on each of up to `most` of the caller's intra-op threads.
+void on_threads(int64_t most, c10::function_ref<void()> work);
+
+// Calls `work(begin, end)` for parts of 0 to `count`, on as many of those threads as the job
+// justifies: each item touches about `values_per_item` numbers.
+void for_ranges(int64_t count, int64_t values_per_item,
+                c10::function_ref<void(int64_t, int64_t)> work);
+
+}  // namespace tutti::ops::cpu

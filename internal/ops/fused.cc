@@ -1,0 +1,94 @@
+#include "tutti/internal/ops/fused.h"
+
+#include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include <utility>
+
+#include "tutti/internal/base/libtorch.h"
+
+namespace tutti::ops {
+namespace {
+
+namespace autograd = torch::autograd;
+
+Tensors dense(Tensors tensors) {
+  for (at::Tensor& tensor : tensors) {
+    if (tensor.defined()) tensor = tensor.contiguous();
+  }
+  return tensors;
+}
+
+class FusedBackward final : public autograd::Node {
+ public:
+  FusedBackward(std::unique_ptr<const BoundKernel> kernel, const Tensors& inputs)
+      : Node(autograd::collect_next_edges(inputs)), kernel_(std::move(kernel)) {
+    for (const at::Tensor& input : inputs) inputs_.emplace_back(input, /*is_output=*/false);
+  }
+
+  void keep(const at::Tensor& output) { outputs_.emplace_back(output, /*is_output=*/true); }
+
+  void release_variables() override {
+    for (auto& saved : inputs_) saved.reset_data();
+    for (auto& saved : outputs_) saved.reset_data();
+  }
+
+ private:
+  Tensors apply(Tensors&& gradients) override {
+    Tensors inputs, outputs;
+    std::vector<bool> wanted;
+    for (const auto& saved : inputs_) {
+      wanted.push_back(task_should_compute_output(inputs.size()));
+      inputs.push_back(saved.unpack());
+    }
+    for (const auto& saved : outputs_) outputs.push_back(saved.unpack(getptr()));
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i].defined()) gradients[i] = at::zeros_like(outputs[i]);
+    }
+    if (c10::GradMode::is_enabled()) return through_reference(inputs, gradients, wanted);
+    return kernel_->backward({dense(inputs), outputs, dense(gradients), wanted});
+  }
+
+  Tensors through_reference(Tensors inputs, const Tensors& gradients,
+                            const std::vector<bool>& wanted) const {
+    Tensors targets;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      // One input may be computed from another. An alias takes only the direct part.
+      if (wanted[i]) targets.push_back(inputs[i] = inputs[i].alias());
+    }
+    Tensors found =
+        autograd::grad(kernel_->reference(inputs), targets, gradients,
+                       /*retain_graph=*/true, /*create_graph=*/true, /*allow_unused=*/true);
+    Tensors result(inputs.size());
+    for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+      if (wanted[i]) result[i] = found[next++];
+    }
+    return result;
+  }
+
+  std::unique_ptr<const BoundKernel> kernel_;
+  std::vector<autograd::SavedVariable> inputs_;
+  std::vector<autograd::SavedVariable> outputs_;
+};
+
+}  // namespace
+
+Tensors run_with_autograd(std::unique_ptr<const BoundKernel> kernel, const Tensors& inputs) {
+  Tensors outputs;
+  {
+    const at::AutoDispatchBelowADInplaceOrView no_graph;
+    outputs = kernel->forward(dense(inputs));
+  }
+  if (!autograd::compute_requires_grad(inputs)) return outputs;
+  const auto node = base::make_node<FusedBackward>(std::move(kernel), inputs);
+  for (const at::Tensor& output : outputs) {
+    autograd::set_history(output, node);
+    node->keep(output);
+  }
+  return outputs;
+}
+
+}  // namespace tutti::ops

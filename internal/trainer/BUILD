@@ -1,0 +1,88 @@
+# The loop that the reference trainers share.
+
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+
+package(default_visibility = [
+    "//asr:__subpackages__",
+    "//audio:__subpackages__",
+    "//benchmarks:__subpackages__",
+    "//nas:__subpackages__",
+])
+
+tutti_library(
+    name = "flags",
+    srcs = ["flags.cc"],
+    hdrs = ["flags.h"],
+    deps = [
+        ":trainer",
+        "//internal/app:program",
+        "@tutti_abseil//:flags",
+    ],
+)
+
+tutti_library(
+    name = "precision",
+    srcs = ["precision.cc"],
+    hdrs = ["precision.h"],
+)
+
+tutti_library(
+    name = "random",
+    hdrs = ["random.h"],
+    torch = False,
+)
+
+tutti_library(
+    name = "schedule",
+    hdrs = ["schedule.h"],
+    torch = False,
+)
+
+tutti_library(
+    name = "trainer",
+    srcs = [
+        "loop.cc",
+        "optimizer.cc",
+        "output_folder.cc",
+        "ranks.cc",
+        "run.cc",
+    ],
+    hdrs = [
+        "loop.h",
+        "optimizer.h",
+        "output_folder.h",
+        "ranks.h",
+        "run.h",
+    ],
+    deps = [
+        ":precision",
+        ":random",
+        "//device",
+        "//dp",
+        "//dp/collective",
+        "//internal/app:program",
+        "//internal/app:progress",
+        "//internal/app:signals",
+        "//internal/base:errors",
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/io:tensors",
+        "@tutti_abseil//:strings",
+    ],
+)
+
+tutti_test(
+    name = "run_test",
+    gpu = True,
+    deps = [
+        ":precision",
+        ":schedule",
+        ":trainer",
+        "//internal/app:chart",
+        "//internal/app:signals",
+        "//internal/io:files",
+        "//internal/io:tensors",
+        "//tests/support:checks",
+        "//tests/support:devices",
+    ],
+)

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tutti/device/policy.h"
+#include "tutti/dp/collective/process_group.h"
+#include "tutti/internal/io/json.h"
+#include "tutti/internal/io/safetensors.h"
+#include "tutti/internal/trainer/output_folder.h"
+#include "tutti/internal/trainer/precision.h"
+
+// The loop that the reference trainers share: progress, metrics, checkpoints, signals and ranks.
+namespace tutti::trainer {
+
+struct RunOptions {
+  // Empty for a fresh folder under runs/.
+  std::filesystem::path out = {};
+  bool resume = false;
+  std::string devices = "auto";
+  Precision precision = Precision::kFloat32;
+  uint64_t seed = 0;
+  // Steps between logged losses; zero for none.
+  int64_t log_every = 0;
+  // Between checkpoints within an epoch. Every epoch ends with one too.
+  double checkpoint_seconds = 300;
+  dp::ProcessGroup group = {};
+};
+
+struct Step {
+  int64_t epoch = 1;  // From 1.
+  int64_t index = 0;  // Within the epoch, from 0.
+  // The share of the run that is done in the middle of this step.
+  double progress = 0;
+  int64_t number = 0;  // Within the run, from 0.
+};
+
+// Both 0-d, on one device.
+struct StepResult {
+  at::Tensor loss;
+  at::Tensor skipped;
+};
+
+// What a run trains. So that it can resume exactly, a step may depend only on state(), on the plan,
+// on its place in the run, and on LibTorch's CPU generator, which the run seeds before each.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  // What must be the same on every rank and in a resumed run, under names that users know.
+  virtual io::Json plan() const = 0;
+  // The tensors themselves, to save or to overwrite.
+  virtual io::NamedTensors state() = 0;
+  // Returns the epoch's steps, at least one. A resumed run leaves out the first of them.
+  virtual int64_t begin_epoch(int64_t epoch) = 0;
+  virtual StepResult step(const Step& step) = 0;
+  // Fields for the epoch's metrics. Once StopSignals::received(), they are dropped, so it may
+  // hurry.
+  virtual io::Json validate() = 0;
+  // Writes the results so far, on rank 0. `history` lists the epochs' metrics.
+  virtual void save(const std::filesystem::path& folder, const io::Json& history) = 0;
+};
+
+// Every rank makes the same calls. Only rank 0 writes, and its errors are thrown on all of them.
+class Run {
+ public:
+  // Checks the devices and the folder, writes nothing, and seeds LibTorch.
+  Run(std::string name, RunOptions options);
+
+  const RunOptions& options() const { return options_; }
+  const dp::ProcessGroup& group() const { return options_.group; }
+  const device::Placement& placement() const { return placement_; }
+
+  // Logs this rank's devices, and why they were chosen.
+  void log_devices(const std::vector<c10::Device>& devices) const;
+
+  // The first call creates it and starts the log there. Check the inputs before that.
+  const std::filesystem::path& folder();
+
+  // Trains, or continues to, and returns the epochs' metrics. Throws Stopped after saving on SIGINT
+  // or SIGTERM, and std::runtime_error if an epoch had no finite step or a checkpoint is unusable.
+  io::Json train(Task& task, int64_t epochs);
+
+ private:
+  std::string name_;
+  RunOptions options_;
+  device::Placement placement_;
+  std::filesystem::path folder_;
+  std::optional<OutputFolder> held_;
+};
+
+}  // namespace tutti::trainer

@@ -1,0 +1,17 @@
+# Copies and streams between devices.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = [
+    "//device:__subpackages__",
+    "//dp:__subpackages__",
+])
+
+tutti_library(
+    name = "transport",
+    srcs = ["link.cc"],
+    hdrs = [
+        "link.h",
+        "streams.h",
+    ],
+)

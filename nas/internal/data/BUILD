@@ -1,0 +1,65 @@
+# Reads and augments images.
+
+load("//bazel:defs.bzl", "tutti_fuzzer", "tutti_library", "tutti_test")
+
+package(default_visibility = [
+    "//nas:__pkg__",
+    "//nas/internal/search:__pkg__",
+])
+
+tutti_library(
+    name = "data",
+    srcs = [
+        "cifar.cc",
+        "class_folders.cc",
+        "feed.cc",
+        "idx.cc",
+        "image_set.cc",
+        "picture.cc",
+        "shapes.cc",
+    ],
+    hdrs = [
+        "feed.h",
+        "formats.h",
+        "image_set.h",
+        "picture.h",
+    ],
+    deps = [
+        "//dp",
+        "//dp/collective",
+        "//internal/app:concurrently",
+        "//internal/app:program",
+        "//internal/io:digest",
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/io:text",
+        "//internal/ops:row_keys",
+        "//internal/trainer:random",
+        "//kernels:row_random",
+        "@tutti_abseil//:strings",
+        "@tutti_libjpeg//:libjpeg",
+        "@tutti_libpng//:libpng",
+        "@tutti_zlib//:zlib",
+    ],
+)
+
+tutti_test(
+    name = "data_test",
+    deps = [
+        ":data",
+        "//internal/io:files",
+        "//tests/support:checks",
+        "@tutti_libjpeg//:libjpeg",
+        "@tutti_libpng//:libpng",
+        "@tutti_zlib//:zlib",
+    ],
+)
+
+tutti_fuzzer(
+    name = "inputs_fuzzer",
+    seeds = "seeds",
+    deps = [
+        ":data",
+        "//nas",
+    ],
+)

@@ -1,0 +1,263 @@
+#include <gtest/gtest.h>
+#include <png.h>
+#include <torch/torch.h>
+#include <turbojpeg.h>
+#include <zlib.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "tutti/internal/io/files.h"
+#include "tutti/nas/internal/data/feed.h"
+#include "tutti/nas/internal/data/image_set.h"
+#include "tutti/nas/internal/data/picture.h"
+#include "tutti/tests/support/checks.h"
+
+namespace tutti::nas::internal {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::says;
+using torch::Tensor;
+
+Tensor random_bytes(torch::IntArrayRef shape, int64_t end = 256) {
+  return torch::randint(end, shape, torch::kByte);
+}
+
+std::string bytes_of(const Tensor& tensor) {
+  const Tensor dense = tensor.contiguous();
+  return {static_cast<const char*>(dense.data_ptr()), dense.nbytes()};
+}
+
+std::string idx_file(const Tensor& values) {
+  std::string header = {0, 0, 8, static_cast<char>(values.dim())};
+  for (const int64_t size : values.sizes())
+    header += {0, 0, static_cast<char>(size / 256), static_cast<char>(size % 256)};
+  return header + bytes_of(values);
+}
+
+std::string png_file(const Tensor& pixels, png_uint_32 format) {
+  png_image image{};
+  image.version = PNG_IMAGE_VERSION;
+  image.height = pixels.size(0);
+  image.width = pixels.size(1);
+  image.format = format;
+  std::string file(1 << 20, 0);
+  png_alloc_size_t size = file.size();
+  EXPECT_TRUE(png_image_write_to_memory(&image, file.data(), &size, 0, bytes_of(pixels).data(), 0,
+                                        nullptr));
+  return file.substr(0, size);
+}
+
+std::string jpeg_file(const Tensor& pixels, TJPF format = TJPF_RGB) {
+  tjhandle encoder = tj3Init(TJINIT_COMPRESS);
+  tj3Set(encoder, TJPARAM_QUALITY, 100);
+  tj3Set(encoder, TJPARAM_SUBSAMP, format == TJPF_GRAY ? TJSAMP_GRAY : TJSAMP_444);
+  unsigned char* data = nullptr;
+  size_t size = 0;
+  EXPECT_EQ(tj3Compress8(encoder, pixels.contiguous().data_ptr<uint8_t>(), pixels.size(1), 0,
+                         pixels.size(0), format, &data, &size),
+            0);
+  std::string file(reinterpret_cast<char*>(data), size);
+  tj3Free(data);
+  tj3Destroy(encoder);
+  return file;
+}
+
+bool nearly(const Tensor& a, const Tensor& b) {
+  return a.sizes() == b.sizes() && (a.to(torch::kInt) - b).abs().max().item<int>() <= 5;
+}
+
+class Data : public ::testing::Test {
+ protected:
+  Data() { torch::manual_seed(0); }
+
+  fs::path put(const std::string& name, const std::string& bytes) const {
+    io::create_folder((folder / name).parent_path());
+    io::write_file(folder / name, {bytes});
+    return folder / name;
+  }
+
+  void put_zipped(const std::string& name, const std::string& bytes) const {
+    gzFile file = gzopen(put(name, "").c_str(), "wb");
+    gzwrite(file, bytes.data(), bytes.size());
+    gzclose(file);
+  }
+
+  ImageSet read(Part part = Part::kTrain) const { return read_images(folder, part, 8); }
+  std::string error(Part part = Part::kTrain) const {
+    return testing::error_of([&] { read(part); });
+  }
+
+  const fs::path folder = fs::path(::testing::TempDir()) /
+                          ::testing::UnitTest::GetInstance()->current_test_info()->name();
+};
+
+TEST_F(Data, IdxFilesAreReadZippedOrNotAndTheSearchNeverOpensTheTestSet) {
+  const Tensor images = random_bytes({300, 5, 4}), labels = random_bytes({300}, 3);
+  put_zipped("train-images-idx3-ubyte.gz", idx_file(images));
+  put("train-labels-idx1-ubyte", idx_file(labels));
+  put("t10k-images-idx3-ubyte", "not an IDX file");
+  const ImageSet set = read_images(folder / "train-images-idx3-ubyte.gz", Part::kTrain, 8);
+  EXPECT_TRUE(set.pixels.equal(images.unsqueeze(3)));
+  EXPECT_TRUE(set.labels.equal(labels.to(torch::kLong)));
+  EXPECT_EQ(set.classes.size(), 3);
+  EXPECT_THAT(error(Part::kTest), says("t10k-images-idx3-ubyte", "not an IDX file"));
+}
+
+TEST_F(Data, BrokenIdxFilesAreNamed) {
+  const std::string name = "train-images.idx3-ubyte", images = idx_file(random_bytes({50, 5, 4}));
+  put(name, images);
+  EXPECT_THAT(error(), says("cannot open", "train-labels.idx1-ubyte"));
+  put("train-labels.idx1-ubyte", idx_file(random_bytes({49})));
+  EXPECT_THAT(error(), says("50 images", "49 labels"));
+  put(name, images.substr(0, 116));
+  EXPECT_THAT(error(), says(name, "truncated", "100 of the 1000 bytes"));
+  put(name, images + "x");
+  EXPECT_THAT(error(), says(name, "more values"));
+  put(name, images.substr(0, 4) + std::string(12, '\x7F'));
+  EXPECT_THAT(error(), says(name, "truncated", "too short"));
+  put(name, images.substr(0, 4) + std::string("\0\0\x10\0\0\0\x10\0\0\0\x10\0", 12));
+  fs::resize_file(folder / name, 1 << 27);
+  EXPECT_THAT(error(), says(name, "[4096, 4096, 4096]", "16 GiB"));
+  for (const int missing : {2, 500}) {
+    put_zipped(name, images);
+    fs::resize_file(folder / name, fs::file_size(folder / name) - missing);
+    EXPECT_THAT(error(), says(name, "truncated"));
+  }
+}
+
+TEST_F(Data, CifarRecordsArePlanes) {
+  const Tensor images = random_bytes({6, 3, 32, 32}), labels = random_bytes({6, 1}, 10);
+  const Tensor records = torch::cat({labels, images.flatten(1)}, 1);
+  put("cifar-10-batches-bin/data_batch_1.bin", bytes_of(records.slice(0, 0, 4)));
+  put("cifar-10-batches-bin/data_batch_2.bin", bytes_of(records.slice(0, 4)));
+  put("cifar-10-batches-bin/data_batch_2 (1).bin", bytes_of(records.slice(0, 4)));
+  put("cifar-10-batches-bin/test_batch.bin", bytes_of(records).substr(0, 4000));
+  put("cifar-10-batches-bin/batches.meta.txt",
+      "\xEF\xBB\xBFzero\r\n1\r\n2\n3\n4\n5\n6\n7\n8\nnine \n\n");
+  const ImageSet set = read();
+  EXPECT_TRUE(set.pixels.equal(images.permute({0, 2, 3, 1})));
+  EXPECT_TRUE(set.labels.equal(labels.flatten().to(torch::kLong)));
+  EXPECT_EQ(set.classes.front() + set.classes.back(), "zeronine");
+  EXPECT_THAT(error(Part::kTest), says("test_batch.bin", "truncated", "image 2"));
+
+  put("train.bin", bytes_of(torch::cat({labels, labels + 90, images.flatten(1)}, 1)));
+  put("test.bin", std::string(3074, 100));
+  EXPECT_TRUE(read().labels.equal(set.labels + 90));
+  EXPECT_THAT(error(Part::kTest), says("test.bin", "label 100"));
+}
+
+TEST_F(Data, ClassFoldersMayHoldMixedSizesAndStrayFiles) {
+  const auto plain = [](int64_t height, int64_t width, int value) {
+    return torch::full({height, width, 3}, value, torch::kByte);
+  };
+  Tensor wide = plain(20, 60, 0);
+  wide.slice(1, 20, 40).fill_(50);
+  put("train/cat/a.png", png_file(wide, PNG_FORMAT_RGB));
+  put("train/cat/more/b.JPG", jpeg_file(plain(3, 5, 100)));
+  put("train/dog/misnamed.jpeg", png_file(plain(8, 8, 150), PNG_FORMAT_RGB));
+  put("val/dog/c.png", png_file(plain(9, 8, 200), PNG_FORMAT_RGB));
+  for (const char* stray :
+       {"train/README.txt", "train/cat/Thumbs.db", "train/cat/._a.png",
+        "train/.ipynb_checkpoints/a.png", "train/__MACOSX/a.png", "train/notes/a.txt"})
+    put(stray, "x");
+  const ImageSet set = read();
+  EXPECT_EQ(set.classes, (std::vector<std::string>{"cat", "dog"}));
+  EXPECT_TRUE(
+      nearly(set.pixels, torch::stack({plain(8, 8, 50), plain(8, 8, 100), plain(8, 8, 150)})));
+  EXPECT_TRUE(set.labels.equal(torch::tensor({0, 0, 1})));
+  EXPECT_TRUE(read(Part::kTest).labels.equal(torch::tensor({1})));
+
+  put("val/bird/d.png", png_file(wide, PNG_FORMAT_RGB));
+  EXPECT_THAT(error(Part::kTest), says("val/bird", "lacks"));
+  const Tensor noise = random_bytes({40, 40, 3});
+  for (const std::string& file : {png_file(noise, PNG_FORMAT_RGB), jpeg_file(noise)}) {
+    put("train/dog/cut.png", file.substr(0, file.size() / 2));
+    EXPECT_THAT(error(), says("cut.png", "truncated"));
+  }
+}
+
+TEST_F(Data, TheFoldersOfASplitAreNotTakenForClasses) {
+  const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
+  put("Training_set/a.png", picture);
+  put("test_set/unlabelled.png", picture);
+  EXPECT_THAT(error(), says("Training_set has no class folders"));
+
+  fs::remove_all(folder / "Training_set");
+  for (const char* name : {"seg_train/seg_train/cat", "seg_train/seg_train/dog", "val/dog"})
+    put(std::string(name) + "/a.png", picture);
+  EXPECT_EQ(read().classes, (std::vector<std::string>{"cat", "dog"}));
+  EXPECT_TRUE(read(Part::kTest).labels.equal(torch::tensor({1})));
+
+  fs::remove_all(folder);
+  for (const char* name : {"bus", "test tube", "train"}) put(std::string(name) + "/a.png", picture);
+  EXPECT_EQ(read().classes, (std::vector<std::string>{"bus", "test tube", "train"}));
+}
+
+TEST_F(Data, WithoutTestFilesEveryTenthImageIsHeldOut) {
+  put("train-images-idx3-ubyte", idx_file(torch::arange(40, torch::kByte).view({40, 1, 1})));
+  put("train-labels-idx1-ubyte", idx_file(torch::arange(40, torch::kByte) % 2));
+  const Tensor test = read(Part::kTest).pixels.flatten();
+  EXPECT_EQ(test.numel(), 4);
+  EXPECT_TRUE(std::get<0>(torch::cat({read().pixels.flatten(), test}).sort())
+                  .equal(torch::arange(40, torch::kByte)));
+}
+
+TEST_F(Data, EveryKindOfPictureGivesItsColours) {
+  const Tensor rgb = random_bytes({6, 9, 3}), grey = rgb.slice(2, 0, 1),
+               opaque = torch::full_like(grey, 255);
+  const auto decoded = [&](const std::string& file) { return read_picture(put("picture", file)); };
+  EXPECT_TRUE(decoded(png_file(grey, PNG_FORMAT_GRAY)).equal(grey.expand_as(rgb)));
+  EXPECT_TRUE(decoded(png_file(torch::cat({rgb, opaque}, 2), PNG_FORMAT_RGBA)).equal(rgb));
+  EXPECT_TRUE(decoded(png_file(torch::cat({rgb, opaque * 0}, 2), PNG_FORMAT_RGBA))
+                  .equal(opaque.expand_as(rgb)));
+  EXPECT_TRUE(nearly(decoded(jpeg_file(grey, TJPF_GRAY)), grey.expand_as(rgb)));
+  EXPECT_TRUE(nearly(decoded(jpeg_file(torch::cat({rgb, opaque}, 2), TJPF_CMYK)), rgb));
+  // Orientation 6 asks for a quarter turn clockwise, and 8 for one the other way.
+  for (const auto& [orientation, turns] : {std::pair<char, int>{3, 2}, {6, -1}, {8, 1}}) {
+    std::string exif(
+        "\xFF\xE1\0\x22"
+        "Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0?\0\0\0\0\0\0\0",
+        36);
+    exif[28] = orientation;
+    EXPECT_TRUE(nearly(decoded(jpeg_file(rgb).insert(2, exif)), rgb.rot90(turns)))
+        << int{orientation};
+  }
+}
+
+TEST_F(Data, AFolderOfNoKnownKindIsRefused) {
+  EXPECT_THAT(error(), says("does not exist"));
+  put("notes.txt", "x");
+  EXPECT_THAT(error(), says("is no data set", "IDX"));
+  put("data_batch_1", "x");
+  EXPECT_THAT(error(), says("binary version"));
+}
+
+TEST(Feed, ScalesShiftsFlipsAndCutsOut) {
+  const ImageSet set{torch::randint(1, 256, {64, 6, 6, 2}, torch::kByte), torch::arange(64), {}};
+  const Feed feed(set, Scaling::of(set));
+  const std::vector<int64_t> items = feed.batches(64)[0];
+  const Tensor plain = feed.take(items).images,
+               values = set.pixels.permute({0, 3, 1, 2}).to(torch::kFloat);
+  const auto [deviation, mean] =
+      torch::std_mean(values, {0, 2, 3}, /*unbiased=*/false, /*keepdim=*/true);
+  EXPECT_TRUE(testing::close(plain, (values - mean) / deviation, 1e-5));
+
+  const auto same = [](const Tensor& a, const Tensor& b) { return a.eq(b).flatten(1).all(1); };
+  const Tensor flipped = feed.take(items, {.flip = true}).images;
+  EXPECT_TRUE((same(flipped, plain) ^ same(flipped, plain.flip(3))).all().item<bool>());
+  EXPECT_NEAR(same(flipped, plain).sum().item<int>(), 32, 16);
+  const Tensor cut = feed.take(items, {.cutout = 3}).images.ne(plain).flatten(1).sum(1);
+  EXPECT_EQ(std::pair(cut.min().item<int>(), cut.max().item<int>()), std::pair(2 * 4, 2 * 9));
+  const Tensor shifted = feed.take(items, {.shift = 1}).images.slice(2, 1, 5).slice(3, 1, 5);
+  Tensor matches = torch::zeros({64});
+  for (int move = 0; move < 9; ++move)
+    matches += same(shifted, plain.narrow(2, move / 3, 4).narrow(3, move % 3, 4));
+  EXPECT_TRUE(matches.eq(1).all().item<bool>());
+  EXPECT_FALSE(feed.take(items, {.flip = true}, 0, /*step=*/1).images.equal(flipped));
+}
+
+}  // namespace
+}  // namespace tutti::nas::internal

@@ -1,0 +1,45 @@
+# The work behind //nas:search and //nas:train.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//nas:__pkg__"])
+
+tutti_library(
+    name = "jobs",
+    srcs = [
+        "pictures.cc",
+        "search_job.cc",
+        "train_job.cc",
+    ],
+    hdrs = [
+        "pictures.h",
+        "search_job.h",
+        "train_job.h",
+    ],
+    deps = [
+        "//dp",
+        "//internal/app:chart",
+        "//internal/app:program",
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/trainer",
+        "//internal/trainer:random",
+        "//kernels:row_random",
+        "//nas",
+        "//nas/internal/formats:networks",
+        "//nas/internal/search",
+        "@tutti_abseil//:strings",
+    ],
+)
+
+tutti_library(
+    name = "flags",
+    srcs = ["flags.cc"],
+    hdrs = ["flags.h"],
+    deps = [
+        "//internal/app:program",
+        "//internal/trainer:flags",
+        "//nas/internal/search",
+        "@tutti_abseil//:flags",
+    ],
+)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "tutti/internal/io/json.h"
+#include "tutti/nas/genotype.h"
+
+// SVG documents.
+namespace tutti::nas::internal {
+
+std::string draw_cells(const Genotype& genotype);
+
+// Writes genotype.json and its picture, cells.svg.
+void save_genotype(const std::filesystem::path& folder, const Genotype& genotype);
+
+// A chart for each edge. Each item of `records` has "op_weights", [2, edges, ops], or lacks it.
+std::string draw_op_weights(const SearchSpace& space, const io::Json& records,
+                            const std::string& axis);
+
+std::string draw_curves(const io::Json& history, const std::string& accuracy_title);
+
+}  // namespace tutti::nas::internal

@@ -1,0 +1,213 @@
+#include "tutti/nas/internal/jobs/search_job.h"
+
+#include <ATen/Functions.h>
+#include <absl/strings/str_format.h>
+
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "tutti/internal/app/logging.h"
+#include "tutti/internal/io/files.h"
+#include "tutti/internal/trainer/random.h"
+#include "tutti/internal/trainer/ranks.h"
+#include "tutti/nas/internal/formats/network_files.h"
+#include "tutti/nas/internal/jobs/pictures.h"
+#include "tutti/nas/internal/search/classification.h"
+#include "tutti/nas/internal/search/searcher.h"
+#include "tutti/nas/internal/search/selection.h"
+
+namespace tutti::nas::internal {
+namespace {
+
+constexpr int64_t kValidationImages = 1000;
+constexpr int64_t kCalibrationImages = 256;
+
+// [2, edges, ops], to five places.
+io::Json op_weights_of(const Architecture& architecture) {
+  const at::Tensor both =
+      at::stack({architecture.normal.op_weights, architecture.reduce.op_weights})
+          .detach()
+          .cpu()
+          .to(at::kDouble);
+  const at::Tensor rounded = both.round(5);
+  io::Json cells = io::Json::array();
+  for (const at::Tensor& cell : rounded.unbind()) {
+    io::Json& edges = cells.emplace_back();
+    for (const at::Tensor& edge : cell.unbind())
+      edges.push_back(std::vector(edge.data_ptr<double>(), edge.data_ptr<double>() + edge.numel()));
+  }
+  return cells;
+}
+
+class SearchTask : public trainer::Task {
+ public:
+  SearchTask(Searcher& searcher, const Feed& training, const Feed& valid,
+             const SearchRecipe& recipe, const trainer::RunOptions& options)
+      : searcher_(searcher),
+        training_(training),
+        valid_(valid),
+        recipe_(recipe),
+        options_(options) {}
+
+  io::Json plan() const override {
+    io::Json plan = recipe_.plan();
+    plan["--data"] = training_.checksum() + " and " + valid_.checksum();
+    return plan;
+  }
+
+  io::NamedTensors state() override { return searcher_.state(); }
+
+  int64_t begin_epoch(int64_t epoch) override {
+    batches_ = training_.batches(recipe_.weights.batch_size, options_.seed, epoch);
+    valid_batches_ = valid_.batches(recipe_.weights.batch_size, ~options_.seed, epoch);
+    return std::ssize(batches_);
+  }
+
+  trainer::StepResult step(const trainer::Step& step) override {
+    const Augmentation& augmentation = recipe_.weights.augmentation;
+    const double rate = recipe_.weights.schedule.at(step.progress);
+    const Batch batch =
+        training_.take(batches_[step.index], augmentation, options_.seed, 2 * step.number);
+    if (recipe_.is_single_path()) return searcher_.train_path(batch, path(step.number), rate);
+    const auto draw = [&] {
+      if (recipe_.method != Method::kGumbel) return Noise();
+      return Noise::draw(recipe_.space, recipe_.rollout,
+                         recipe_.temperature * std::pow(0.1, step.progress));
+    };
+    if (step.epoch > recipe_.warmup_epochs) {
+      const Batch valid = valid_.take(valid_batches_[step.index % valid_batches_.size()],
+                                      augmentation, options_.seed, 2 * step.number + 1);
+      searcher_.train_logits(recipe_.method == Method::kDarts2
+                                 ? searcher_.second_order_gradient(batch, valid, draw(), rate)
+                                 : searcher_.first_order_gradient(valid, draw()));
+    }
+    return searcher_.train_weights(batch, draw(), rate);
+  }
+
+  io::Json validate() override {
+    if (recipe_.is_single_path()) {
+      const std::vector<double> scores = score({path(0), path(1)});
+      return {{"valid_accuracy", (scores[0] + scores[1]) / 2}};
+    }
+    const auto classify = [&](const at::Tensor& images) { return searcher_.classify(images); };
+    return {{"valid_accuracy", accuracy(valid_, kValidationImages, options_.group, classify)},
+            {"genotype", to_darts_text(derived())},
+            {"op_weights", op_weights_of(searcher_.model()->controller->forward())}};
+  }
+
+  void save(const std::filesystem::path& folder, const io::Json& history) override {
+    const io::Json plan = recipe_.plan();
+    const io::Json config = {{"shape", shape_to_json(recipe_.weights.shape)},
+                             {"images", training_.describe()},
+                             {"nodes", recipe_.space.nodes},
+                             {"ops", plan["--ops"]},
+                             {"partial_channels", recipe_.partial_channels},
+                             {"edge_norms", recipe_.edge_norms}};
+    io::save_model(folder, kSearchFormat, config, io::state_of(*searcher_.model()));
+    if (history.empty()) return;
+    io::write_file(folder / "curves.svg", {draw_curves(history, "Validation accuracy (%)")});
+    if (recipe_.is_single_path()) return;
+    save_genotype(folder, derived());
+    io::write_file(folder / "op_weights.svg", {draw_op_weights(recipe_.space, history, "Epoch")});
+  }
+
+  Genotype derived() const {
+    return derive(recipe_.space, searcher_.model()->controller->forward());
+  }
+
+  // After single-path training.
+  Genotype select(const std::filesystem::path& folder) const {
+    const auto generations =
+        select_genotype(recipe_, options_.seed, [&](const std::vector<Genotype>& candidates) {
+          std::vector<double> scores = score(candidates);
+          const at::Tensor image = valid_.first(1).images;
+          for (size_t i = 0; i < scores.size(); ++i) {
+            scores[i] -=
+                100 * recipe_.flops_penalty *
+                searcher_.cost(one_hot(recipe_.space, candidates[i]), image, /*discrete=*/true)
+                    .item<double>();
+          }
+          LOG(INFO) << absl::StrFormat("Scored %d candidates; the best of them has %.2f",
+                                       scores.size(), std::ranges::max(scores));
+          return scores;
+        });
+    io::Json records;
+    for (const std::vector<Scored>& best : generations)
+      records.push_back({{"op_weights", op_weights_of(shares(best))}});
+    trainer::on_first_rank(options_.group, [&] {
+      save_genotype(folder, generations.back()[0].genotype);
+      io::write_file(folder / "op_weights.svg",
+                     {draw_op_weights(recipe_.space, records, "Generation")});
+    });
+    return generations.back()[0].genotype;
+  }
+
+ private:
+  // One for all replicas and ranks.
+  Genotype path(int64_t step) const {
+    return random_genotype(
+        recipe_.space, trainer::random_stream(options_.seed, trainer::Purpose::kSearch, step)());
+  }
+
+  std::vector<double> score(const std::vector<Genotype>& candidates) const {
+    return searcher_.score(candidates, training_.first(kCalibrationImages),
+                           valid_.first(kValidationImages));
+  }
+
+  // How many of the candidates have each operation on each edge.
+  Architecture shares(const std::vector<Scored>& candidates) const {
+    std::vector<at::Tensor> normal, reduce;
+    for (const Scored& candidate : candidates) {
+      const Architecture chosen = one_hot(recipe_.space, candidate.genotype);
+      normal.push_back(chosen.normal.op_weights);
+      reduce.push_back(chosen.reduce.op_weights);
+    }
+    return {{at::stack(normal).mean(0)}, {at::stack(reduce).mean(0)}};
+  }
+
+  Searcher& searcher_;
+  const Feed& training_;
+  const Feed& valid_;
+  const SearchRecipe& recipe_;
+  const trainer::RunOptions& options_;
+  std::vector<std::vector<int64_t>> batches_;
+  std::vector<std::vector<int64_t>> valid_batches_;
+};
+
+}  // namespace
+
+SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
+  trainer::Run run("nas-search", options);
+  WeightRecipe& weights = job.recipe.weights;
+  ImageSet set;
+  trainer::on_every_rank(run.group(), [&] {
+    set = shuffled(read_images(job.data, Part::kTrain, job.image_size), options.seed,
+                   weights.train_size);
+  });
+  weights.shape.classes = std::ssize(set.classes);
+  weights.shape.input_channels = set.pixels.size(3);
+  const Scaling scaling = Scaling::of(set);
+  const auto half = [&](int64_t which) {
+    return Feed({set.pixels.tensor_split(2)[which], set.labels.tensor_split(2)[which], set.classes},
+                scaling, run.group());
+  };
+  const Feed training = half(0), valid = half(1);
+
+  Searcher searcher(job.recipe, run.placement(),
+                    {.parallel = {.group = run.group()}, .precision = options.precision});
+  LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
+                                 : "Images: ")
+            << training.set().size() << " for the weights and " << valid.set().size()
+            << " for the architecture, in " << set.describe_classes();
+  run.log_devices(searcher.devices());
+  LOG(INFO) << "Model: a supernet with " << io::count_parameters(*searcher.model()->supernet)
+            << " parameters";
+  SearchTask task(searcher, training, valid, job.recipe, options);
+  run.train(task, weights.epochs);
+  return {job.recipe.is_single_path() ? task.select(run.folder()) : task.derived(), run.folder()};
+}
+
+}  // namespace tutti::nas::internal

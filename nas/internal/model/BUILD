@@ -1,0 +1,36 @@
+# The cells' layers, and random genotypes.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = [
+    "//nas:__pkg__",
+    "//nas/internal/search:__pkg__",
+])
+
+tutti_library(
+    name = "model",
+    srcs = [
+        "backbone.cc",
+        "mixed_cell.cc",
+        "norm.cc",
+        "operation.cc",
+    ],
+    hdrs = [
+        "backbone.h",
+        "mixed_cell.h",
+        "norm.h",
+        "operation.h",
+    ],
+    deps = [
+        "//dp/models",
+        "//internal/ops:layers",
+        "//nas:space",
+    ],
+)
+
+tutti_library(
+    name = "sampling",
+    srcs = ["sampling.cc"],
+    hdrs = ["sampling.h"],
+    deps = ["//nas:space"],
+)

@@ -1,0 +1,55 @@
+# The search methods.
+
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+
+package(default_visibility = [
+    "//benchmarks/nas:__pkg__",
+    "//benchmarks/yardstick:__pkg__",
+    "//nas/internal/jobs:__pkg__",
+])
+
+tutti_library(
+    name = "search",
+    srcs = [
+        "classification.cc",
+        "controller.cc",
+        "recipes.cc",
+        "searcher.cc",
+        "selection.cc",
+    ],
+    hdrs = [
+        "classification.h",
+        "controller.h",
+        "recipes.h",
+        "searcher.h",
+        "selection.h",
+    ],
+    deps = [
+        "//device",
+        "//dp",
+        "//dp/collective",
+        "//internal/app:signals",
+        "//internal/io:json",
+        "//internal/io:tensors",
+        "//internal/trainer",
+        "//internal/trainer:precision",
+        "//internal/trainer:random",
+        "//internal/trainer:schedule",
+        "//nas",
+        "//nas/internal/data",
+        "//nas/internal/model:sampling",
+        "@tutti_abseil//:strings",
+    ],
+)
+
+tutti_test(
+    name = "search_test",
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":search",
+        "//internal/io:tensors",
+        "//tests/support:checks",
+        "//tests/support:devices",
+    ],
+)

@@ -1,0 +1,37 @@
+#include "tutti/nas/internal/search/classification.h"
+
+#include <ATen/Functions.h>
+#include <c10/core/GradMode.h>
+
+#include <string>
+
+#include "tutti/internal/app/signals.h"
+#include "tutti/internal/trainer/ranks.h"
+
+namespace tutti::nas::internal {
+
+at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& labels) {
+  return at::cross_entropy_loss(logits.to(at::promote_types(logits.scalar_type(), at::kFloat)),
+                                labels, /*weight=*/{}, at::Reduction::Sum);
+}
+
+double accuracy(const Feed& feed, int64_t most, const dp::ProcessGroup& group,
+                const std::function<at::Tensor(const at::Tensor&)>& logits) {
+  const c10::AutoGradMode no_grad(false);
+  int64_t right = 0, seen = 0;
+  trainer::on_every_rank(group, [&] {
+    for (const std::vector<int64_t>& items : feed.batches(100)) {
+      if (seen >= most || (seen > 0 && app::StopSignals::received() != 0)) break;
+      seen += std::ssize(items);
+      const Batch batch = feed.take(items);
+      if (batch.rows.size(0) > 0)
+        right += logits(batch.images).argmax(1).cpu().eq(batch.labels).sum().item<int64_t>();
+    }
+  });
+  int64_t total = 0;
+  for (const std::string& count : group.all_gather(std::to_string(right)))
+    total += std::stoll(count);
+  return 100.0 * total / seen;
+}
+
+}  // namespace tutti::nas::internal

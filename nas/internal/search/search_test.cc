@@ -1,0 +1,202 @@
+#include <gtest/gtest.h>
+#include <torch/torch.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
+#include <vector>
+
+#include "tutti/internal/io/model_folder.h"
+#include "tutti/nas/internal/search/classification.h"
+#include "tutti/nas/internal/search/searcher.h"
+#include "tutti/nas/internal/search/selection.h"
+#include "tutti/tests/support/checks.h"
+#include "tutti/tests/support/devices.h"
+
+namespace tutti::nas::internal {
+namespace {
+
+using testing::close;
+using torch::Tensor;
+
+SearchRecipe tiny_recipe() {
+  SearchRecipe recipe = search_preset("demo", Method::kDarts);
+  recipe.space = {.nodes = 1,
+                  .ops = {Op::kNone, Op::kAvgPool3x3, Op::kSkipConnect, Op::kSepConv3x3}};
+  recipe.weights.shape = {.channels = 2, .cells = 3, .classes = 3, .input_channels = 1};
+  recipe.edge_norms = true;
+  return recipe;
+}
+
+Searcher make_searcher(const SearchRecipe& recipe, const device::Placement& placement) {
+  torch::manual_seed(0);
+  return {recipe, placement, {.dtype = torch::kDouble, .radius = 1e-6}};
+}
+
+Batch noisy_batch(int64_t rows) {
+  return {testing::noise({rows, 1, 6, 6}), torch::randint(3, {rows}, torch::kLong),
+          torch::arange(rows)};
+}
+
+Tensor joined(const std::vector<Tensor>& tensors) {
+  std::vector<Tensor> flat;
+  for (const Tensor& tensor : tensors) flat.push_back(tensor.detach().flatten().cpu());
+  return torch::cat(flat);
+}
+
+Tensor logit_gradients(Searcher& searcher) {
+  std::vector<Tensor> gradients;
+  for (const Tensor& logits : searcher.model()->controller->parameters())
+    gradients.push_back(logits.grad());
+  return joined(gradients);
+}
+
+class Searches : public testing::OnDevices {};
+TUTTI_ON_ALL_DEVICES(Searches);
+
+TEST_P(Searches, TheSecondOrderGradientIsThatOfExactUnrolling) {
+  constexpr double kRate = 0.1;
+  const SearchRecipe recipe = tiny_recipe();
+  Searcher searcher = make_searcher(recipe, place(2)),
+           exact = make_searcher(recipe, device::select("cpu"));
+  const Batch training = noisy_batch(5), valid = noisy_batch(3);
+  // One step gives the momentum a value.
+  searcher.train_weights(training, {}, kRate);
+  exact.train_weights(training, {}, kRate);
+  searcher.second_order_gradient(training, valid, {}, kRate);
+
+  SearchModel& net = exact.model();
+  const std::vector<Tensor> logits = net->controller->parameters();
+  for (const Tensor& each : logits) each.set_requires_grad(true);
+  const auto loss = [&](const Batch& batch) {
+    return cross_entropy_sum(
+               net->supernet->forward(batch.images, net->controller->forward(), {}, false),
+               batch.labels) /
+           batch.labels.size(0);
+  };
+  // The weights become the unrolled step itself, as a function of the logits, in a second model.
+  const auto weights = net->supernet->named_parameters();
+  const std::vector<Tensor> slopes =
+      torch::autograd::grad({loss(training)}, weights.values(), {}, true, /*create_graph=*/true);
+  Supernet unrolled(net->supernet->options());
+  unrolled->to(torch::kDouble);
+  const io::NamedTensors state = exact.state();
+  for (size_t i = 0; i < slopes.size(); ++i) {
+    const Tensor weight = weights[i].value();
+    const Tensor step = slopes[i] + 3e-4 * weight +
+                        0.9 * state.at("optimizer.supernet." + weights[i].key() + ".mean");
+    unrolled->named_parameters()[weights[i].key()].requires_grad_(false).copy_(weight -
+                                                                               kRate * step);
+  }
+  const Tensor first_order = joined(torch::autograd::grad({loss(valid)}, logits));
+  net->supernet = unrolled;
+  const Tensor expected = joined(torch::autograd::grad({loss(valid)}, logits));
+  EXPECT_TRUE(close(logit_gradients(searcher), expected, 1e-7));
+  EXPECT_FALSE(close(first_order, expected, 1e-4));
+}
+
+TEST_P(Searches, EachStepLeavesTheOtherParametersBitIdentical) {
+  Searcher searcher = make_searcher(tiny_recipe(), place(2));
+  const auto weights = [&] { return joined(searcher.model()->supernet->parameters()); };
+  const auto logits = [&] { return joined(searcher.model()->controller->parameters()); };
+  const Batch batch = noisy_batch(4);
+  for (const bool second_order : {false, true}) {
+    const Tensor old_weights = weights(), old_logits = logits();
+    searcher.train_logits(second_order ? searcher.second_order_gradient(batch, batch, {}, 0.1)
+                                       : searcher.first_order_gradient(batch, {}));
+    const Tensor new_logits = logits();
+    EXPECT_TRUE(weights().equal(old_weights));
+    EXPECT_FALSE(new_logits.equal(old_logits));
+    searcher.train_weights(batch, {}, 0.1);
+    EXPECT_TRUE(logits().equal(new_logits));
+    EXPECT_FALSE(weights().equal(old_weights));
+  }
+}
+
+TEST_P(Searches, ThePenaltyCountsOnceAndGumbelNoiseIsSharedOnAnyNumber) {
+  SearchRecipe recipe = tiny_recipe();
+  const auto gradients = [&](const device::Placement& placement) {
+    Searcher searcher = make_searcher(recipe, placement);
+    const Batch batch = noisy_batch(7);
+    searcher.first_order_gradient(batch, Noise::draw(recipe.space, 3, 0.5));
+    return logit_gradients(searcher);
+  };
+  const Tensor free = gradients(device::select("cpu"));
+  recipe.flops_penalty = 2;
+  const Tensor expected = gradients(device::select("cpu"));
+  // Descending lowers the logit of the costliest operation, and raises that of none.
+  EXPECT_GT((expected - free)[3].item<double>(), 0.01);
+  EXPECT_LT((expected - free)[0].item<double>(), -0.01);
+  for (const int replicas : {2, 3}) EXPECT_TRUE(close(gradients(place(replicas)), expected));
+}
+
+TEST_P(Searches, CandidatesScoreAsTheyDoAlone) {
+  const SearchRecipe recipe = tiny_recipe();
+  Searcher searcher = make_searcher(recipe, place(3)),
+           alone = make_searcher(recipe, device::select("cpu"));
+  const Batch batch = noisy_batch(40);
+  std::vector<Genotype> candidates;
+  std::vector<double> expected;
+  for (uint64_t seed = 0; seed < 5; ++seed) {
+    const Tensor logits = alone.model()->supernet->forward(
+        batch.images, candidates.emplace_back(random_genotype(recipe.space, seed)));
+    expected.push_back(2.5 * logits.argmax(1).eq(batch.labels).sum().item<int>());
+  }
+  EXPECT_EQ(searcher.score(candidates, batch, batch), expected);
+  EXPECT_GT(std::set(expected.begin(), expected.end()).size(), 1);
+}
+
+TEST(Cost, TheCostliestGenotypeCostsOne) {
+  SearchRecipe recipe = tiny_recipe();
+  recipe.space.nodes = 2;
+  const NodeInput first{Op::kSepConv3x3, 0}, second{Op::kSepConv3x3, 1};
+  const CellGenotype cell{{first, second, first, second}, {2, 3}};
+  Searcher searcher = make_searcher(recipe, device::select("cpu"));
+  EXPECT_NEAR(searcher.cost(one_hot(recipe.space, {cell, cell}), noisy_batch(1).images, true)
+                  .item<double>(),
+              1, 1e-6);
+}
+
+TEST(Selection, EvolutionClimbsWhereRandomSearchDoesNot) {
+  SearchRecipe recipe{.candidates = 400};
+  int64_t scored = 0;
+  const auto best = [&](Method method) {
+    recipe.method = method;
+    return select_genotype(
+               recipe, 0,
+               [&](const std::vector<Genotype>& candidates) {
+                 std::vector<double> scores;
+                 for (const Genotype& candidate : candidates) {
+                   candidate.check();
+                   scores.push_back(std::ranges::count(candidate.normal.inputs, Op::kSkipConnect,
+                                                       &NodeInput::op) +
+                                    std::ranges::count(candidate.reduce.inputs, Op::kMaxPool3x3,
+                                                       &NodeInput::op));
+                 }
+                 scored += std::ssize(scores);
+                 return scores;
+               })
+        .back()[0]
+        .fitness;
+  };
+  EXPECT_GT(best(Method::kEvolution), best(Method::kRandom) + 3);
+  EXPECT_EQ(scored, 800);
+
+  recipe.space = {.nodes = 1, .ops = {Op::kSkipConnect, Op::kMaxPool3x3}};
+  scored = 0;
+  EXPECT_EQ(best(Method::kRandom), 4);
+  EXPECT_EQ(scored, 16);
+}
+
+TEST(Presets, Cifar10HasThePapersSettings) {
+  const SearchRecipe search = search_preset("cifar10", Method::kDarts2);
+  EXPECT_EQ(io::count_parameters(*Supernet(SupernetOptions{search.space, search.weights.shape})),
+            1'930'618);
+  const WeightRecipe final = train_preset("cifar10").weights;
+  EXPECT_EQ(
+      std::tuple(final.shape.channels, final.shape.cells, final.epochs, final.augmentation.cutout),
+      std::tuple(36, 20, 600, 16));
+}
+
+}  // namespace
+}  // namespace tutti::nas::internal

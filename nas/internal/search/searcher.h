@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tutti/device/policy.h"
+#include "tutti/dp/data_parallel.h"
+#include "tutti/internal/trainer/optimizer.h"
+#include "tutti/internal/trainer/precision.h"
+#include "tutti/internal/trainer/run.h"
+#include "tutti/nas/internal/data/feed.h"
+#include "tutti/nas/internal/search/controller.h"
+#include "tutti/nas/internal/search/recipes.h"
+
+namespace tutti::nas::internal {
+
+struct SearcherOptions {
+  dp::Options parallel = {};
+  trainer::Precision precision = trainer::Precision::kFloat32;
+  c10::ScalarType dtype = c10::get_default_dtype_as_scalartype();
+  // How far the second-order gradient's finite difference moves the weights.
+  double radius = 0.01;
+};
+
+// A supernet and its logits on their replicas, and the steps of the searches. Every rank makes the
+// same calls, with its share of each batch. Not thread-safe.
+class Searcher {
+ public:
+  Searcher(const SearchRecipe& recipe, const device::Placement& placement,
+           const SearcherOptions& options = {});
+
+  // These change only the weights.
+  trainer::StepResult train_weights(const Batch& batch, const Noise& noise, double learning_rate);
+  trainer::StepResult train_path(const Batch& batch, const Genotype& genotype,
+                                 double learning_rate);
+
+  // These add to the logits' gradient that of the validation loss and the penalty, and change no
+  // parameter. The second takes the loss after one imagined step of the weights on `training`.
+  at::Tensor first_order_gradient(const Batch& valid, const Noise& noise);
+  at::Tensor second_order_gradient(const Batch& training, const Batch& valid, const Noise& noise,
+                                   double learning_rate);
+
+  // Changes only the logits, by their gradient. `loss` is what that came from.
+  void train_logits(const at::Tensor& loss);
+
+  // With the logits' softmax and the running statistics.
+  at::Tensor classify(const at::Tensor& images);
+
+  // Each candidate's accuracy on `valid` in percent, with BatchNorm calibrated on `calibration`.
+  // The replicas of all ranks share out the candidates, so these two batches are whole on every
+  // rank.
+  std::vector<double> score(const std::vector<Genotype>& candidates, const Batch& calibration,
+                            const Batch& valid);
+
+  // Its FLOPs over those of the costliest architecture of its kind, for images like these.
+  at::Tensor cost(const Architecture& architecture, const at::Tensor& images, bool discrete);
+
+  SearchModel& model() { return parallel_.module(); }
+  const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
+  io::NamedTensors state();
+
+ private:
+  enum Wanted { kWeights = 1, kLogits = 2 };
+
+  // Turns training mode on, and gradients for those parameters only.
+  void want(int wanted);
+  at::Tensor backward(int wanted, const Batch& batch, const Noise& noise);
+  void add_penalty(const at::Tensor& images);
+
+  SearchRecipe recipe_;
+  SearcherOptions options_;
+  dp::DataParallel<SearchModel> parallel_;
+  trainer::Optimizer weights_;
+  trainer::Optimizer logits_;
+};
+
+}  // namespace tutti::nas::internal
