@@ -6,7 +6,7 @@
 #include <new>
 #include <span>
 
-#include "tutti/internal/ops/cpu/highway_targets.h"
+#include "tutti/internal/ops/cpu/vectors/highway_targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "audio/internal/cpu/frame_kernel.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.

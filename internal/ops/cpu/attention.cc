@@ -1,9 +1,9 @@
 #include <ATen/Functions.h>
 
 #include "tutti/internal/ops/attention.h"
-#include "tutti/internal/ops/cpu/attention_rows.h"
 #include "tutti/internal/ops/cpu/floats.h"
 #include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/attention_rows.h"
 
 namespace tutti::ops::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #include <ATen/Functions.h>
 
 #include "tutti/internal/ops/backends.h"
-#include "tutti/internal/ops/cpu/depthwise_rows.h"
 #include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/depthwise_rows.h"
 #include "tutti/internal/ops/depthwise.h"
 
 namespace tutti::ops::cpu {

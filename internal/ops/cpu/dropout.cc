@@ -1,8 +1,8 @@
 #include <ATen/Functions.h>
 
-#include "tutti/internal/ops/cpu/dropout_rows.h"
 #include "tutti/internal/ops/cpu/floats.h"
 #include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/dropout_rows.h"
 #include "tutti/internal/ops/dropout.h"
 
 namespace tutti::ops::cpu {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "tutti/internal/ops/cpu/floats.h"
-#include "tutti/internal/ops/cpu/image_planes.h"
 #include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/image_planes.h"
 #include "tutti/internal/ops/images.h"
 
 namespace tutti::ops::cpu {

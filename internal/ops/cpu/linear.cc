@@ -2,8 +2,8 @@
 
 #include "tutti/internal/ops/backends.h"
 #include "tutti/internal/ops/cpu/floats.h"
-#include "tutti/internal/ops/cpu/product_tiles.h"
 #include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/product_tiles.h"
 #include "tutti/internal/ops/linear.h"
 
 namespace tutti::ops::cpu {

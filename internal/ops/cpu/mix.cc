@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "tutti/internal/ops/cpu/floats.h"
-#include "tutti/internal/ops/cpu/mix_rows.h"
 #include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/mix_rows.h"
 #include "tutti/internal/ops/mix.h"
 
 namespace tutti::ops::cpu {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "tutti/internal/ops/backends.h"
-#include "tutti/internal/ops/cpu/softmax_rows.h"
 #include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/softmax_rows.h"
 #include "tutti/internal/ops/transducer_moves.h"
 
 namespace tutti::ops::cpu {

@@ -1,10 +1,10 @@
-#include "tutti/internal/ops/cpu/depthwise_rows.h"
+#include "tutti/internal/ops/cpu/vectors/depthwise_rows.h"
 
 #include <algorithm>
 
-#include "tutti/internal/ops/cpu/highway_targets.h"
+#include "tutti/internal/ops/cpu/vectors/highway_targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "internal/ops/cpu/depthwise_rows.cc"
+#define HWY_TARGET_INCLUDE "internal/ops/cpu/vectors/depthwise_rows.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
 #include <hwy/highway.h>

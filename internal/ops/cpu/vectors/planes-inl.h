@@ -12,8 +12,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "tutti/internal/ops/cpu/image_planes.h"
-#include "tutti/internal/ops/cpu/lanes-inl.h"
+#include "tutti/internal/ops/cpu/vectors/image_planes.h"
+#include "tutti/internal/ops/cpu/vectors/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::ops::cpu::HWY_NAMESPACE {

@@ -1,16 +1,16 @@
-#include "tutti/internal/ops/cpu/attention_rows.h"
+#include "tutti/internal/ops/cpu/vectors/attention_rows.h"
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "tutti/internal/ops/cpu/highway_targets.h"
-#include "tutti/internal/ops/cpu/product_tiles.h"
+#include "tutti/internal/ops/cpu/vectors/highway_targets.h"
+#include "tutti/internal/ops/cpu/vectors/product_tiles.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "internal/ops/cpu/attention_rows.cc"
+#define HWY_TARGET_INCLUDE "internal/ops/cpu/vectors/attention_rows.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include "tutti/internal/ops/cpu/lanes-inl.h"
+#include "tutti/internal/ops/cpu/vectors/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::ops::cpu::HWY_NAMESPACE {

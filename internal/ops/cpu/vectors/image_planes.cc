@@ -1,16 +1,16 @@
-#include "tutti/internal/ops/cpu/image_planes.h"
+#include "tutti/internal/ops/cpu/vectors/image_planes.h"
 
 #include <array>
 #include <cmath>
 #include <utility>
 
-#include "tutti/internal/ops/cpu/highway_targets.h"
-#include "tutti/internal/ops/cpu/product_tiles.h"
+#include "tutti/internal/ops/cpu/vectors/highway_targets.h"
+#include "tutti/internal/ops/cpu/vectors/product_tiles.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "internal/ops/cpu/image_planes.cc"
+#define HWY_TARGET_INCLUDE "internal/ops/cpu/vectors/image_planes.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include "tutti/internal/ops/cpu/planes-inl.h"
+#include "tutti/internal/ops/cpu/vectors/planes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::ops::cpu::HWY_NAMESPACE {

@@ -1,14 +1,14 @@
-#include "tutti/internal/ops/cpu/product_tiles.h"
+#include "tutti/internal/ops/cpu/vectors/product_tiles.h"
 
 #include <algorithm>
 #include <array>
 
-#include "tutti/internal/ops/cpu/highway_targets.h"
+#include "tutti/internal/ops/cpu/vectors/highway_targets.h"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "internal/ops/cpu/product_tiles.cc"
+#define HWY_TARGET_INCLUDE "internal/ops/cpu/vectors/product_tiles.cc"
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
-#include "tutti/internal/ops/cpu/lanes-inl.h"
+#include "tutti/internal/ops/cpu/vectors/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::ops::cpu::HWY_NAMESPACE {
