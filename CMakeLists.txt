@@ -32,6 +32,8 @@ function(tutti_library name)
     # LibTorch's headers take longer to parse than any of our files, so parse them once.
     UNITY_BUILD ON
     UNITY_BUILD_BATCH_SIZE 0
+    # Scanning would turn that off.
+    CXX_SCAN_FOR_MODULES OFF
     # The parent project's linters are for its own code.
     CXX_CLANG_TIDY ""
     CXX_CPPCHECK ""
@@ -55,7 +57,7 @@ target_link_options(tutti_sim INTERFACE "LINKER:--undefined=tutti_sim_anchor")
 
 tutti_library(dp ${tutti_dp_sources})
 target_link_libraries(tutti_dp PUBLIC tutti_device)
-target_include_directories(tutti_dp BEFORE PRIVATE "${tutti_gloo_stand_in}")
+target_include_directories(tutti_dp BEFORE PRIVATE dp/internal/communicators/gloo_stand_in)
 if(tutti_nccl_library)
   target_sources(tutti_dp PRIVATE ${tutti_nccl_sources})
   target_include_directories(tutti_dp BEFORE PRIVATE "${tutti_nccl_include}")

@@ -15,7 +15,7 @@
 namespace tutti::audio {
 namespace {
 
-using base::require;
+using base_internal::require;
 
 constexpr double kLongestKernel = 1 << 20;
 constexpr int64_t kLargestKernels = int64_t{1} << 27;
@@ -104,7 +104,7 @@ void CqtImpl::reset() {
 }
 
 torch::Tensor CqtImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const internal::Clips clips("Cqt", kernels.device(), waves, lengths);
   const auto framing = framing_of(options_);
 

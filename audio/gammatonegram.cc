@@ -72,8 +72,8 @@ void GammatonegramImpl::reset() {
   const int64_t most = internal::most_bands(framing_of(options_));
   const double fmax = internal::checked_fmax(kGammatonegramName, options_.sample_rate,
                                              options_.fmin, options_.fmax, options_.power);
-  base::require(options_.n_bins >= 1 && options_.n_bins <= most, kGammatonegramName, ": n_bins is ",
-                options_.n_bins, "; it must be from 1 to ", most);
+  base_internal::require(options_.n_bins >= 1 && options_.n_bins <= most, kGammatonegramName,
+                         ": n_bins is ", options_.n_bins, "; it must be from 1 to ", most);
   stft = register_module("stft", Stft(internal::stft_options(options_)));
   const auto values = gammatone_basis(options_, fmax);
   basis = options_.trainable_bins ? register_parameter("basis", values)

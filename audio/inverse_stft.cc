@@ -12,7 +12,7 @@
 namespace tutti::audio {
 namespace {
 
-using base::require;
+using base_internal::require;
 
 constexpr const char* kInverseStftName = "InverseStft";
 constexpr int64_t kLargestTrainable = 8192;
@@ -76,7 +76,7 @@ torch::Tensor InverseStftImpl::frames_of(const torch::Tensor& spectrum) const {
 
 torch::Tensor InverseStftImpl::forward(const torch::Tensor& spectrum, const torch::Tensor& lengths,
                                        std::optional<int64_t> samples) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const auto framing = framing_of(options_);
   const int64_t size = framing.size;
   const int64_t hop = framing.hop;

@@ -19,15 +19,16 @@ constexpr double kDeviationGuard = 1e-5;
 LogMelImpl::LogMelImpl(const LogMelOptions& options) : options_(options) { LogMelImpl::reset(); }
 
 void LogMelImpl::reset() {
-  base::require(options_.log_guard >= std::numeric_limits<float>::min() &&
-                    options_.log_guard <= std::numeric_limits<float>::max(),
-                "LogMel: log_guard is ", options_.log_guard, "; it must be a positive float32");
+  base_internal::require(options_.log_guard >= std::numeric_limits<float>::min() &&
+                             options_.log_guard <= std::numeric_limits<float>::max(),
+                         "LogMel: log_guard is ", options_.log_guard,
+                         "; it must be a positive float32");
   mel = register_module("mel", MelSpectrogram(options_.mel));
 }
 
 std::tuple<torch::Tensor, torch::Tensor> LogMelImpl::forward(const torch::Tensor& waves,
                                                              const torch::Tensor& lengths) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const internal::Clips clips("LogMel", mel->basis.device(), waves, lengths);
   const auto framing = internal::framing_of("LogMel", mel->stft->options());
   const internal::FilterBank bank{.stft = *mel->stft,

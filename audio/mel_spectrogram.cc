@@ -71,8 +71,8 @@ void MelSpectrogramImpl::reset() {
   const int64_t most = internal::most_bands(framing_of(options_));
   const double fmax = internal::checked_fmax(kMelName, options_.sample_rate, options_.fmin,
                                              options_.fmax, options_.power);
-  base::require(options_.n_mels >= 1 && options_.n_mels <= most, kMelName, ": n_mels is ",
-                options_.n_mels, "; it must be from 1 to ", most);
+  base_internal::require(options_.n_mels >= 1 && options_.n_mels <= most, kMelName, ": n_mels is ",
+                         options_.n_mels, "; it must be from 1 to ", most);
   stft = register_module("stft", Stft(internal::stft_options(options_)));
   const auto values = mel_basis(options_, fmax);
   if (const auto empty = (values.amax(1) == 0).sum().item<int64_t>(); empty > 0) {

@@ -15,8 +15,8 @@ MelStream::MelStream(MelSpectrogram mel)
       forward_([module = mel_](const torch::Tensor& x) mutable { return module->forward(x); }) {}
 
 MelStream::MelStream(LogMel log_mel) : mel_(log_mel->mel) {
-  base::require(!log_mel->options().normalize,
-                "MelStream: normalize is true, which needs the whole clip");
+  base_internal::require(!log_mel->options().normalize,
+                         "MelStream: normalize is true, which needs the whole clip");
   forward_ = [module = std::move(log_mel)](const torch::Tensor& x) mutable {
     return std::get<0>(module->forward(x));
   };
@@ -38,8 +38,8 @@ torch::Tensor MelStream::push(const torch::Tensor& chunk) {
   clips.require_finite();
   auto samples = clips.waves;
   if (tail_.defined()) {
-    base::require(samples.size(0) == tail_.size(0), "MelStream: the chunk has ", samples.size(0),
-                  " rows, but earlier ones had ", tail_.size(0));
+    base_internal::require(samples.size(0) == tail_.size(0), "MelStream: the chunk has ",
+                           samples.size(0), " rows, but earlier ones had ", tail_.size(0));
     samples = torch::cat({tail_, samples}, 1);
   }
   const auto framing = internal::framing_of("MelStream", mel_->stft->options());

@@ -13,7 +13,7 @@
 
 namespace tutti::audio {
 
-using base::require;
+using base_internal::require;
 
 MfccImpl::MfccImpl(const MfccOptions& options) : options_(options) { MfccImpl::reset(); }
 
@@ -37,7 +37,7 @@ void MfccImpl::reset() {
 }
 
 torch::Tensor MfccImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const internal::Clips clips("Mfcc", dct.device(), waves, lengths);
   const auto framing = internal::framing_of("Mfcc", mel->stft->options());
   const auto power =

@@ -15,7 +15,7 @@
 namespace tutti::audio {
 namespace {
 
-using base::require;
+using base_internal::require;
 using decoding::File;
 
 torch::Tensor to_tensor(decoding::Samples samples) {

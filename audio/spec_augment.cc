@@ -9,7 +9,7 @@
 namespace tutti::audio {
 namespace {
 
-using base::require;
+using base_internal::require;
 
 constexpr int64_t kMostMasks = 1000;
 

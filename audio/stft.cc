@@ -13,7 +13,7 @@
 namespace tutti::audio {
 namespace {
 
-using base::require;
+using base_internal::require;
 
 constexpr int64_t kLargestFft = int64_t{1} << 20;
 constexpr int64_t kLargestHop = int64_t{1} << 30;
@@ -113,7 +113,7 @@ void StftImpl::reset() {
 }
 
 torch::Tensor StftImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const internal::Clips clips("Stft", (window.defined() ? window : kernels).device(), waves,
                               lengths);
   return internal::map_frames(clips, internal::framing_of("Stft", options_),

@@ -1,6 +1,6 @@
 # Decides on CUDA and NCCL by TUTTI_CUDA, and says what it chose. If they are on, it sets
 # tutti_nccl_include and tutti_nccl_library.
-if(NOT DEFINED TUTTI_CUDA)
+if("${TUTTI_CUDA}" STREQUAL "")
   set(TUTTI_CUDA AUTO)
 endif()
 string(TOUPPER "${TUTTI_CUDA}" wish)
@@ -17,6 +17,9 @@ else()
   # c10d's classes embed NCCL's structs, so the copy that this Torch loads comes first.
   set(roots "${tutti_torch_libraries}/../../nvidia/nccl" "${tutti_torch_libraries}/.." ${NCCL_ROOT}
             $ENV{NCCL_ROOT} ${CUDAToolkit_LIBRARY_ROOT} ${CUDA_TOOLKIT_ROOT_DIR})
+  # A value from the parent project would end the searches before they start.
+  unset(tutti_nccl_include)
+  unset(tutti_nccl)
   find_path(tutti_nccl_include nccl.h HINTS ${roots} PATH_SUFFIXES include NO_CMAKE_PATH NO_CACHE)
   # An archive adds a hash to the name, and a wheel only the version.
   file(GLOB bundled "${tutti_torch_libraries}/libnccl-*.so*")

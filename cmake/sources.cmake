@@ -82,6 +82,3 @@ set(tutti_nccl_sources
   dp/internal/communicators/nccl_devices.cc
   dp/internal/communicators/nccl_group.cc
 )
-
-set(tutti_gloo_stand_in dp/collective/internal/gloo_stand_in
-dp/internal/communicators/gloo_stand_in)

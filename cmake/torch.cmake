@@ -1,5 +1,5 @@
-# Takes the Torch that the project has found, or else finds one, and checks its version. Sets
-# tutti_torch_version, and tutti_torch_libraries to the folder of its libraries.
+# Takes the Torch that the project has found, or finds one when Tutti is built alone, and checks its
+# version. Sets tutti_torch_version, and tutti_torch_libraries to the folder of its libraries.
 include("${CMAKE_CURRENT_LIST_DIR}/torch_version.cmake")
 
 file(READ "${PROJECT_SOURCE_DIR}/internal/base/libtorch.h" supported)
@@ -9,11 +9,14 @@ set(newest "${CMAKE_MATCH_2}")
 set(remedy "Set CMAKE_PREFIX_PATH to LibTorch ${oldest} or newer: an unpacked archive, a conda \
 prefix, or what `python -c \"import torch; print(torch.utils.cmake_prefix_path)\"` prints.")
 
-if(NOT TARGET torch)
+if(PROJECT_IS_TOP_LEVEL)
   find_package(Torch QUIET)
-endif()
-if(NOT TARGET torch)
-  message(FATAL_ERROR "Tutti found no Torch. ${remedy}")
+  if(NOT TARGET torch)
+    message(FATAL_ERROR "Tutti found no Torch. ${remedy}")
+  endif()
+elseif(NOT TARGET torch)
+  # Targets that were imported here would not be visible where the project links them.
+  message(FATAL_ERROR "Call find_package(Torch REQUIRED) before you add Tutti. ${remedy}")
 endif()
 
 tutti_torch_version(tutti_torch_version)

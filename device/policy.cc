@@ -12,6 +12,6 @@ Placement select(std::string_view spec) {
   return internal::resolve(spec, internal::this_machine());
 }
 
-int usable_cores() { return base::usable_cores(); }
+int usable_cores() { return base_internal::usable_cores(); }
 
 }  // namespace tutti::device

@@ -20,14 +20,14 @@ namespace tutti::device {
 // accelerator do not wait on the host. A tensor that is already there is not copied. Thread-safe.
 template <class T>
 auto to_device(const T& value, c10::Device device) {
-  struct Mover final : values::Visitor {
+  struct Mover final : values_internal::Visitor {
     explicit Mover(c10::Device target) : target(target) {}
     at::Tensor tensor(const at::Tensor& tensor) override {
-      return transport::move_to(tensor, target);
+      return transport_internal::move_to(tensor, target);
     }
     c10::Device target;
   } mover(device);
-  return values::walk<values::kKeepType, values::Visitor>(mover, value);
+  return values_internal::walk<values_internal::kKeepType, values_internal::Visitor>(mover, value);
 }
 
 // Moves `value` to the placement's first device, or nowhere if the placement is `none`.

@@ -1,6 +1,7 @@
 #include "tutti/dp/clip.h"
 
 #include <ATen/Functions.h>
+#include <ATen/core/grad_mode.h>
 
 #include <limits>
 #include <stdexcept>
@@ -13,13 +14,13 @@
 namespace tutti::dp {
 
 at::Tensor clip_grad_norm(const std::vector<at::Tensor>& parameters, double max_norm) {
-  using transport::move_to;
+  using transport_internal::move_to;
   if (!(max_norm > 0)) {
     throw std::invalid_argument(
         c10::str("dp::clip_grad_norm needs a positive max_norm, not ", max_norm));
   }
   const at::NoGradGuard no_grad;
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   std::vector<at::Tensor> values;
   std::unordered_set<const void*> seen;
   for (const auto& parameter : parameters) {

@@ -24,9 +24,10 @@ std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
   std::vector<int64_t> order(items_);
   std::iota(order.begin(), order.end(), 0);
   // Not std::shuffle, whose order differs between standard libraries.
-  const uint64_t key = base::mix_seed(base::mix_seed(options_.seed) + static_cast<uint64_t>(epoch));
+  const uint64_t key = base_internal::mix_seed(base_internal::mix_seed(options_.seed) +
+                                               static_cast<uint64_t>(epoch));
   for (size_t left = order.size(); options_.shuffle && left > 1; --left) {
-    std::swap(order[left - 1], order[base::mix_seed(key + left) % left]);
+    std::swap(order[left - 1], order[base_internal::mix_seed(key + left) % left]);
   }
   std::vector<std::vector<int64_t>> batches;
   for (auto first = order.begin(); first != order.end();) {

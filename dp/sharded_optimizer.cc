@@ -43,7 +43,8 @@ ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine, con
     if (masters.empty()) continue;
     for (auto& local : share.locals) {
       if (device != replicas.placement().devices[0]) {
-        local = transport::move_to(local.detach(), device).set_requires_grad(local.requires_grad());
+        local = transport_internal::move_to(local.detach(), device)
+                    .set_requires_grad(local.requires_grad());
       }
     }
     share.optimizer = factory(share.locals);
@@ -54,7 +55,7 @@ ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine, con
 
 void ShardedOptimizer::step_share(const Share& share) const {
   const at::NoGradGuard no_grad;
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   if (!share.optimizer) return;
   if (share.locals[0].is_same(share.masters[0])) {
     share.optimizer->step();
@@ -89,7 +90,7 @@ void ShardedOptimizer::step() {
   auto* peers = engine_->peers();
   if (!peers) return step_shares();
 
-  peers->begin("ShardedOptimizer::step()", 0, base::attempt(step_shares));
+  peers->begin("ShardedOptimizer::step()", 0, base_internal::attempt(step_shares));
   for (size_t rank = 0; rank < by_rank_.size(); ++rank) {
     internal::broadcast_from(static_cast<int>(rank), *peers, by_rank_[rank],
                              engine_->options().bucket_bytes);

@@ -69,7 +69,7 @@ Outcome observe(Engine& engine, const Run& run, const Plan& plan) {
                                                : Value{.name = part.path, .text = part.note});
     if (!tensor.defined() || !tensor.requires_grad()) continue;
     roots.push_back(tensor.to_dense());
-    seeds.push_back(transport::move_to(
+    seeds.push_back(transport_internal::move_to(
         at::randn(tensor.sizes(), generator).to(tensor.scalar_type()), tensor.device()));
   }
   const auto& parameters = engine.replicas().inventory(0).parameters;
@@ -176,7 +176,8 @@ Report verify(Engine& engine, const Run& run) {
   try {
     problem = difference(reference, observe(engine, run, {}));
   } catch (const std::exception&) {
-    problem = c10::str("the split run fails. ", base::message_of(std::current_exception()));
+    problem =
+        c10::str("the split run fails. ", base_internal::message_of(std::current_exception()));
   }
   if (!problem) {
     return {

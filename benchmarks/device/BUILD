@@ -1,6 +1,6 @@
 load("//bazel:defs.bzl", "tutti_binary")
 
-package(default_visibility = ["//:__subpackages__"])
+package(default_visibility = ["//visibility:private"])
 
 tutti_binary(
     name = "device_benchmark",

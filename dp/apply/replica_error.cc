@@ -10,7 +10,7 @@ namespace tutti::dp {
 namespace {
 
 std::string describe(size_t replica, c10::Device device, const std::exception_ptr& cause) {
-  std::string message = base::message_of(cause);
+  std::string message = base_internal::message_of(cause);
   const auto says = [&](const char* text) { return message.find(text) != std::string::npos; };
   if (says("same device") || says("two devices") || (says("Input type (") && !device.is_cpu())) {
     message +=

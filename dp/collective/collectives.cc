@@ -47,7 +47,7 @@ class GatherBackward final : public torch::autograd::Node {
 
 at::Tensor gather(const std::string& label, const at::Tensor& rows) {
   auto& context = *ReplicaContext::current();
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   std::string what = label + " on " + c10::toString(rows.scalar_type()) + " [*";
   for (const auto size : rows.sizes().slice(1)) what += ", " + std::to_string(size);
   what += "]";
@@ -57,7 +57,8 @@ at::Tensor gather(const std::string& label, const at::Tensor& rows) {
   auto [all, offset] = context.rendezvous.gather(context.member, what, rows.detach());
   if (torch::autograd::compute_requires_grad(rows)) {
     all = all.variable_data();
-    torch::autograd::set_history(all, base::make_node<GatherBackward>(rows, label, offset));
+    torch::autograd::set_history(all,
+                                 base_internal::make_node<GatherBackward>(rows, label, offset));
     context.collective_results.push_back(all);
   }
   return all;
@@ -84,7 +85,7 @@ at::Tensor internal::all_gather_as(const char* name, const at::Tensor& tensor) {
 
 at::Tensor all_reduce(const at::Tensor& tensor) {
   check_dense("all_reduce", tensor);
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   return internal::all_gather_as("all_reduce", tensor.unsqueeze(0))
       .sum(0, false, tensor.scalar_type());
 }

@@ -67,10 +67,11 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
   try {
     state.host = internal::make_gloo_group(state.next_membership());
   } catch (const std::exception& error) {
-    throw std::runtime_error(c10::str(
-        "rank ", environment.rank, " could not meet all ", environment.size, " ranks within ",
-        options.timeout.count() / 1000.0,
-        " s; check that each one started, with a rank of its own (", base::message_of(error), ")"));
+    throw std::runtime_error(c10::str("rank ", environment.rank, " could not meet all ",
+                                      environment.size, " ranks within ",
+                                      options.timeout.count() / 1000.0,
+                                      " s; check that each one started, with a rank of its own (",
+                                      base_internal::message_of(error), ")"));
   }
   const auto hosts = group.all_gather(host_name());
   const auto& own = hosts[environment.rank];

@@ -76,7 +76,7 @@ void describe_job(int ranks, int port) {
   setenv("MASTER_ADDR", "127.0.0.1", 1);
   set_variable("MASTER_PORT", usable_port(port));
   if (variable("OMP_NUM_THREADS").empty()) {
-    set_variable("OMP_NUM_THREADS", std::max(1, base::usable_cores() / ranks));
+    set_variable("OMP_NUM_THREADS", std::max(1, base_internal::usable_cores() / ranks));
   }
   // With it, rank 0 would wait for torchrun's agent to host the store.
   unsetenv("TORCHELASTIC_USE_AGENT_STORE");

@@ -35,7 +35,8 @@ TEST(DescribeJob, RefusesAPortInUse) {
 TEST(DescribeJob, GivesALoneRankAllTheCores) {
   unsetenv("OMP_NUM_THREADS");
   describe_job(1, 0);
-  EXPECT_STREQ(std::getenv("OMP_NUM_THREADS"), std::to_string(base::usable_cores()).c_str());
+  EXPECT_STREQ(std::getenv("OMP_NUM_THREADS"),
+               std::to_string(base_internal::usable_cores()).c_str());
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (argc > 1 && argv[1] == std::string_view("--version")) {
-    std::cout << tutti::base::kVersion << '\n';
+    std::cout << tutti::base_internal::kVersion << '\n';
     return 0;
   }
   absl::SetProgramUsageMessage(kUsage);

@@ -13,7 +13,7 @@ namespace tutti::dp::models {
 
 JointMoments joint_moments(int64_t count, const at::Tensor& mean, const at::Tensor& squares,
                            const std::vector<RunningStatistics>& running, double momentum) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const auto layer = [&](size_t i) {
     return internal::NormArguments{mean,     {}, {}, {}, running[i].mean, running[i].variance,
                                    momentum, 0};

@@ -9,7 +9,7 @@
 
 namespace tutti::dp {
 
-using transport::move_to;
+using transport_internal::move_to;
 
 at::Tensor Loss::mean() const {
   const auto& total = count.tensor();

@@ -39,7 +39,7 @@ struct Loss {
   using TuttiMarker = void;
   template <int kFlags, class Visitor>
   auto tutti_walk(Visitor& visitor) const {
-    if constexpr ((kFlags & values::kKeepType) != 0) {
+    if constexpr ((kFlags & values_internal::kKeepType) != 0) {
       return visitor.loss(*this);
     } else {
       return visitor.loss(*this).mean();

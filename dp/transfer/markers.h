@@ -21,9 +21,9 @@ template <int kFlags, class Marker, class Change>
 auto walk_marked(BatchVisitor& visitor, const Marker& marker, const Change& change) {
   const Rule outer = visitor.rule;
   change(visitor.rule);
-  auto inner = values::walk<kFlags>(visitor, marker.value);
+  auto inner = values_internal::walk<kFlags>(visitor, marker.value);
   visitor.rule = outer;
-  if constexpr ((kFlags & values::kKeepType) != 0) {
+  if constexpr ((kFlags & values_internal::kKeepType) != 0) {
     Marker result = marker;
     result.value = std::move(inner);
     return result;
@@ -41,7 +41,7 @@ struct Shared {
   using TuttiMarker = void;
   template <int kFlags>
   auto tutti_walk(internal::BatchVisitor& visitor) const {
-    return internal::walk_marked<kFlags | values::kAllowOpaque>(
+    return internal::walk_marked<kFlags | values_internal::kAllowOpaque>(
         visitor, *this, [](auto& rule) { rule.shared = true; });
   }
 };
@@ -90,15 +90,15 @@ struct PerSample {
   auto tutti_walk(internal::BatchVisitor& visitor) const {
     const auto spans = visitor.items({.vector = &value, .begin = 0, .end = value.size()});
     const bool outer = std::exchange(visitor.rule.item, true);
-    std::vector<values::Walked<kFlags, internal::BatchVisitor, T>> result;
+    std::vector<values_internal::Walked<kFlags, internal::BatchVisitor, T>> result;
     for (const auto& span : spans) {
       for (size_t i = span.begin; i < span.end; ++i) {
         const T& item = (*static_cast<const std::vector<T>*>(span.vector))[i];
-        result.push_back(values::walk<kFlags>(visitor, item));
+        result.push_back(values_internal::walk<kFlags>(visitor, item));
       }
     }
     visitor.rule.item = outer;
-    if constexpr ((kFlags & values::kKeepType) != 0) {
+    if constexpr ((kFlags & values_internal::kKeepType) != 0) {
       return PerSample{std::move(result)};
     } else {
       return result;

@@ -76,7 +76,7 @@ int run_main(int argc, char** argv, std::string_view usage,
   }
   absl::FlagsUsageConfig config;
   config.version_string = [] {
-    return absl::StrCat(base::kVersion, ", with LibTorch ", TORCH_VERSION, "\n");
+    return absl::StrCat(base_internal::kVersion, ", with LibTorch ", TORCH_VERSION, "\n");
   };
   absl::SetFlagsUsageConfig(config);
   absl::SetProgramUsageMessage(usage);
@@ -94,7 +94,7 @@ int run_main(int argc, char** argv, std::string_view usage,
     return 128 + stopped.signal;
   } catch (const std::exception& error) {
     std::cout.flush();
-    LOG(ERROR) << base::message_of(error);
+    LOG(ERROR) << base_internal::message_of(error);
     return 1;
   }
 }

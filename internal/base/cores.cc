@@ -11,7 +11,7 @@
 
 #include "tutti/internal/base/text.h"
 
-namespace tutti::base {
+namespace tutti::base_internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -101,4 +101,4 @@ int usable_cores(const fs::path& root) {
   return std::max(1, static_cast<int>(std::min(cores, cgroup_quota(root).value_or(cores))));
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

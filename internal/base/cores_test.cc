@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-namespace tutti::base {
+namespace tutti::base_internal {
 namespace {
 
 class Cgroup : public ::testing::Test {
@@ -83,4 +83,4 @@ TEST_F(Cgroup, AQuotaLowersTheCoresToAtLeastOne) {
 }
 
 }  // namespace
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

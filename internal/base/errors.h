@@ -10,7 +10,7 @@
 
 // Exceptions as values: their text for a message, and catching one so that other ranks can hear of
 // it before it is thrown again.
-namespace tutti::base {
+namespace tutti::base_internal {
 
 // The message, without the stack trace that LibTorch appends.
 inline std::string message_of(const std::exception& error) {
@@ -41,4 +41,4 @@ std::exception_ptr attempt(const Action& action) {
   }
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

@@ -27,7 +27,7 @@
 #endif
 // NOLINTEND(bugprone-macro-parentheses)
 
-namespace tutti::base {
+namespace tutti::base_internal {
 
 inline constexpr bool kNcclGroupBindsDevice = TUTTI_LIBTORCH_SINCE(2, 16);
 
@@ -45,4 +45,4 @@ auto make_node(Args&&... arguments) {
 #endif
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

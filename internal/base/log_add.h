@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace tutti::base {
+namespace tutti::base_internal {
 
 // log(exp(a) + exp(b)), without overflow. Either or both may be minus infinity, and a NaN is
 // passed on.
@@ -12,4 +12,4 @@ inline double log_add(double a, double b) {
   return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

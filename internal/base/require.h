@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-namespace tutti::base {
+namespace tutti::base_internal {
 
 // Throws std::invalid_argument, with the parts joined as its message, unless `holds`.
 template <typename... Parts>
@@ -12,4 +12,4 @@ void require(bool holds, const Parts&... parts) {
   if (!holds) throw std::invalid_argument(c10::str(parts...));
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

@@ -4,7 +4,7 @@
 
 // Derives seeds from seeds, with SplitMix64. Stored runs resume exactly only while these functions
 // keep their values.
-namespace tutti::base {
+namespace tutti::base_internal {
 
 inline constexpr uint64_t kSplitMixStep = 0x9E3779B97F4A7C15;
 
@@ -21,4 +21,4 @@ inline uint64_t derive_seed(uint64_t seed, uint64_t number) {
   return mix_seed(seed + number * kSplitMixStep);
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

@@ -7,7 +7,7 @@
 #include <vector>
 
 // Abseil has these, but without it //device and //dp cannot clash with a consumer's copy.
-namespace tutti::base {
+namespace tutti::base_internal {
 
 // Keeps empty parts.
 inline std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -33,4 +33,4 @@ inline std::optional<int> parse_int(std::string_view text, int base = 10) {
   return number;
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

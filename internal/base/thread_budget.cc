@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-namespace tutti::base {
+namespace tutti::base_internal {
 namespace {
 
 // Searches LibTorch's own dependencies, since another library may have loaded a second OpenMP
@@ -60,4 +60,4 @@ ShortSpin::~ShortSpin() {
   if (thread_ == std::this_thread::get_id()) runtime().set_spin_ms(before_);
 }
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

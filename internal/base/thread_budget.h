@@ -4,7 +4,7 @@
 
 // LibTorch's at::set_num_threads also changes process-wide state, so these talk to the OpenMP
 // runtime and MKL that it has loaded, whose settings belong to a thread.
-namespace tutti::base {
+namespace tutti::base_internal {
 
 // Limits this thread's operators to `threads` while it lives.
 class ThreadBudget {
@@ -32,4 +32,4 @@ class ShortSpin {
   int before_ = 0;
 };
 
-}  // namespace tutti::base
+}  // namespace tutti::base_internal

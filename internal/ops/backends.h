@@ -41,6 +41,9 @@ class Backend {
     return entry && entry->accepts.covers(inputs, device) ? &entry->kernel : nullptr;
   }
 
+  // Whether there is a kernel for that type of device at all.
+  static bool exists_for(c10::DeviceType device) { return slot(device).has_value(); }
+
   // For a gradient: the kernel that was chosen for the tensor's device in the forward pass.
   static const Kernel& chosen_for(const at::Tensor& tensor) {
     return slot(tensor.device().type()).value().kernel;

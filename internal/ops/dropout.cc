@@ -4,7 +4,6 @@
 #include <ATen/TensorOperators.h>
 
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "tutti/internal/ops/dropout_hash.h"
@@ -34,8 +33,10 @@ at::Tensor dropped(const at::Tensor& x, const std::vector<uint64_t>& keys, doubl
 }
 
 at::Tensor run_dropout(const at::Tensor& x, const at::Tensor& base, Dropout op) {
-  // Elsewhere LibTorch's single kernel is faster, if its numbers will do.
-  if (op.p > 0 && (x.is_cpu() || is_keyed_by_row())) op.keys = draw_row_keys(x.size(0));
+  // Without a back end, LibTorch's single kernel is faster than the reference, if its numbers will
+  // do.
+  const bool has_backend = Backend<FusedKernel<Dropout>>::exists_for(x.device().type());
+  if (op.p > 0 && (has_backend || is_keyed_by_row())) op.keys = draw_row_keys(x.size(0));
   return run_fused(std::move(op), {x, base})[0];
 }
 

@@ -83,7 +83,7 @@ Tensors run_with_autograd(std::unique_ptr<const BoundKernel> kernel, const Tenso
     outputs = kernel->forward(dense(inputs));
   }
   if (!autograd::compute_requires_grad(inputs)) return outputs;
-  const auto node = base::make_node<FusedBackward>(std::move(kernel), inputs);
+  const auto node = base_internal::make_node<FusedBackward>(std::move(kernel), inputs);
   for (const at::Tensor& output : outputs) {
     autograd::set_history(output, node);
     node->keep(output);

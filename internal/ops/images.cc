@@ -4,8 +4,6 @@
 #include <ATen/TensorOperators.h>
 
 #include <algorithm>
-#include <atomic>
-#include <memory>
 
 namespace tutti::ops {
 namespace {

@@ -1,6 +1,5 @@
 #include "tutti/internal/ops/linear.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
 #include <torch/csrc/autograd/custom_function.h>
 

@@ -3,9 +3,6 @@
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
 
-#include <memory>
-#include <span>
-
 namespace tutti::ops {
 
 Tensors Mix::reference(const Tensors& in) const {

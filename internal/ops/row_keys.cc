@@ -29,13 +29,14 @@ std::vector<uint64_t> draw_row_keys(int64_t rows) {
   std::vector<uint64_t> keys(rows);
   if (scopes.empty()) {
     const auto key = at::empty({}, at::kLong).random_().item<int64_t>();
-    for (int64_t i = 0; i < rows; ++i) keys[i] = base::derive_seed(key, i);
+    for (int64_t i = 0; i < rows; ++i) keys[i] = base_internal::derive_seed(key, i);
     return keys;
   }
   Streams& streams = scopes.back();
   TORCH_CHECK_VALUE(rows == std::ssize(streams.by_row), "RowRandom has ", streams.by_row.size(),
                     " row numbers, but a random layer got ", rows, " rows");
-  for (int64_t i = 0; i < rows; ++i) keys[i] = base::derive_seed(streams.by_row[i], streams.draws);
+  for (int64_t i = 0; i < rows; ++i)
+    keys[i] = base_internal::derive_seed(streams.by_row[i], streams.draws);
   ++streams.draws;
   return keys;
 }
@@ -45,7 +46,7 @@ at::Tensor row_uniform(int64_t rows, int64_t count, c10::Device device) {
   float* out = values.data_ptr<float>();
   for (const uint64_t key : draw_row_keys(rows)) {
     for (int64_t i = 0; i < count; ++i)
-      *out++ = static_cast<float>(base::derive_seed(key, i) >> 40U) * 0x1p-24F;
+      *out++ = static_cast<float>(base_internal::derive_seed(key, i) >> 40U) * 0x1p-24F;
   }
   return values.to(device, at::kFloat, /*non_blocking=*/!device.is_cpu());
 }

@@ -2,9 +2,6 @@
 
 #include <ATen/Functions.h>
 
-#include <algorithm>
-#include <cmath>
-
 #include "tutti/internal/ops/backends.h"
 
 namespace tutti::ops {

@@ -14,7 +14,7 @@ void on_every_rank(const dp::ProcessGroup& group, const std::function<void()>& w
   try {
     work();
   } catch (const std::exception& error) {
-    outcome = "!" + base::message_of(error);
+    outcome = "!" + base_internal::message_of(error);
   }
   const std::vector<std::string> outcomes = group.all_gather(outcome);
   const auto failed = std::ranges::find_if_not(outcomes, &std::string::empty);

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <tuple>
 
-namespace tutti::transport {
+namespace tutti::transport_internal {
 namespace {
 
 bool are_peers(c10::Device a, c10::Device b) {
@@ -79,4 +79,4 @@ bool check_links(const std::vector<c10::Device>& devices) {
   return sound;
 }
 
-}  // namespace tutti::transport
+}  // namespace tutti::transport_internal

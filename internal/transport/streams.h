@@ -7,7 +7,7 @@
 #include <vector>
 
 // Streams through LibTorch's device-generic calls, so that CUDA and simulated devices share them.
-namespace tutti::transport {
+namespace tutti::transport_internal {
 
 // This thread's stream on each accelerator among `devices`, once each.
 inline std::vector<c10::Stream> current_streams(const std::vector<c10::Device>& devices) {
@@ -28,4 +28,4 @@ inline void order_after(c10::Stream consumer, c10::Stream producer) {
   event.block(consumer);
 }
 
-}  // namespace tutti::transport
+}  // namespace tutti::transport_internal

@@ -5,7 +5,7 @@
 #include <utility>
 
 // Reads the fields of a plain struct, so that users need not list them.
-namespace tutti::values {
+namespace tutti::values_internal {
 
 inline constexpr size_t kMaxFields = 24;
 
@@ -67,4 +67,4 @@ auto tie_fields(const T& value) {
 #undef TUTTI_FIELDS
 }
 
-}  // namespace tutti::values
+}  // namespace tutti::values_internal

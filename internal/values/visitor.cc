@@ -6,7 +6,7 @@
 #include <charconv>
 #include <stdexcept>
 
-namespace tutti::values {
+namespace tutti::values_internal {
 namespace {
 
 c10::IValue walk_child(Visitor& visitor, const std::string& name, const c10::IValue& value) {
@@ -64,4 +64,4 @@ std::string number_text(double value) {
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
-}  // namespace tutti::values
+}  // namespace tutti::values_internal

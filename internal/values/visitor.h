@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace tutti::values {
+namespace tutti::values_internal {
 
 // What walk() calls on its way through a nested value.
 class Visitor {
@@ -53,4 +53,4 @@ c10::IValue walk_ivalue(Visitor& visitor, const c10::IValue& value);
 // The shortest text that reads back as `value`.
 std::string number_text(double value);
 
-}  // namespace tutti::values
+}  // namespace tutti::values_internal

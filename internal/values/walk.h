@@ -24,7 +24,7 @@
 #include "tutti/internal/values/visitor.h"
 
 // Copies a nested value, passing each tensor through a Visitor.
-namespace tutti::values {
+namespace tutti::values_internal {
 
 // Flags for walk().
 inline constexpr int kKeepType = 1;     // Markers stay, as they must in a struct's fields.
@@ -196,4 +196,4 @@ auto walk(V& visitor, const T& value) {
   }
 }
 
-}  // namespace tutti::values
+}  // namespace tutti::values_internal

@@ -14,6 +14,9 @@ check_cmake_messages() {
   fails_with "found no Torch.*Set CMAKE_PREFIX_PATH" configures "${tutti[@]}" -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
   fails_with "is 2.1\..*Set CMAKE_PREFIX_PATH" configures "${tutti[@]}" -DCMAKE_PREFIX_PATH="$(fake_libtorch 2 1)"
   fails_with "this Torch has no CUDA.*TUTTI_CUDA to OFF" configures "${tutti[@]}" -DCMAKE_PREFIX_PATH="$(fake_libtorch 2 10)" -DTUTTI_CUDA=ON
+  mkdir -p "$work/early"
+  printf '%s\n' 'cmake_minimum_required(VERSION 3.22)' 'project(early CXX)' 'add_subdirectory(../tutti tutti)' >"$work/early/CMakeLists.txt"
+  fails_with "Call find_package.Torch REQUIRED. before" configures "$work/early" "$work/build"
   warns_once configures "${tutti[@]}" -DCMAKE_PREFIX_PATH="$(fake_libtorch 9 0)"
 }
 

@@ -35,7 +35,7 @@ struct Prefix {
   double in_blank = -HUGE_VAL;
   double in_token = -HUGE_VAL;
 
-  double total() const { return base::log_add(in_blank, in_token); }
+  double total() const { return base_internal::log_add(in_blank, in_token); }
 };
 
 Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes, int64_t beam) {
@@ -46,11 +46,11 @@ Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes, i
     const std::vector<int64_t> tokens = likeliest_tokens(row, beam);
     std::map<SearchPaths::Spelling, Prefix> next;
     const auto offer = [&](SearchPaths::Id path, int64_t token, double in_blank, double in_token) {
-      const double way = base::log_add(in_blank, in_token);
+      const double way = base_internal::log_add(in_blank, in_token);
       if (std::isinf(way)) return;
       Prefix& prefix = next[token < 0 ? paths.spelling(path) : paths.spelling(path, token)];
-      prefix.in_blank = base::log_add(prefix.in_blank, in_blank);
-      prefix.in_token = base::log_add(prefix.in_token, in_token);
+      prefix.in_blank = base_internal::log_add(prefix.in_blank, in_blank);
+      prefix.in_token = base_internal::log_add(prefix.in_token, in_token);
       if (way <= prefix.likeliest_way) return;
       prefix.path = path;
       prefix.token = token;

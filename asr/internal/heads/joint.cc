@@ -61,7 +61,7 @@ struct Joint : torch::autograd::Function<Joint> {
                             const at::Tensor& bias, const at::Tensor& labels,
                             const std::vector<int64_t>& frames,
                             const std::vector<int64_t>& lengths) {
-    const base::NoAutocast no_autocast;
+    const base_internal::NoAutocast no_autocast;
     const at::Tensor totals = wide_zeros({heard.size(0), heard.size(1), labels.size(1)}, heard);
     at::Tensor moves = wide_zeros({heard.size(0), heard.size(1), labels.size(1), 2}, heard);
     for (const Piece& piece : cut(weight, frames, lengths)) {
@@ -79,7 +79,7 @@ struct Joint : torch::autograd::Function<Joint> {
 
   static variable_list backward(AutogradContext* context, variable_list gradients) {
     TORCH_CHECK(!c10::GradMode::is_enabled(), "the transducer's loss has no second derivative");
-    const base::NoAutocast no_autocast;
+    const base_internal::NoAutocast no_autocast;
     const variable_list saved = context->get_saved_variables();
     const at::Tensor& weight = saved[2];
     // Those of heard, predicted, weight and bias; the other arguments have none.

@@ -48,7 +48,7 @@ at::Tensor TransducerHeadImpl::labels_of(const at::Tensor& targets, at::IntArray
 std::tuple<at::Tensor, TransducerHeadImpl::State> TransducerHeadImpl::predict(
     const at::Tensor& tokens, std::optional<State> state) {
   // Many CPUs have no LSTM in bfloat16, and its state would drift in it.
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   auto [outputs, after] = lstm_->forward(embedding_(tokens), std::move(state));
   return {from_predictor_(ops::counter_dropout(outputs, is_training() ? dropout_ : 0)),
           std::move(after)};

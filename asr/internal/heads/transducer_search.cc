@@ -39,7 +39,7 @@ class RowSearch {
         candidate.path = paths_.extend(candidate.path, move.token, move.frame);
       if (move.frame < frames_) {
         open_.push_back(candidate);
-        open_mass = base::log_add(open_mass, candidate.score);
+        open_mass = base_internal::log_add(open_mass, candidate.score);
       } else if (!ended_ || candidate.score > best_.score) {
         best_ = candidate;
         ended_ = true;
@@ -67,7 +67,7 @@ class RowSearch {
         const auto [slot, fresh] = next.try_emplace(
             waits ? paths_.spelling(parent.path) : paths_.spelling(parent.path, token), child);
         if (fresh) return;
-        const double both = base::log_add(slot->second.score, child.score);
+        const double both = base_internal::log_add(slot->second.score, child.score);
         if (child.score > slot->second.score) slot->second = child;
         slot->second.score = both;
       };

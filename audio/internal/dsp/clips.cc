@@ -40,7 +40,8 @@ torch::Tensor segment(const Clips& clips, const Framing& framing, int64_t begin,
 }  // namespace
 
 int64_t Framing::count(int64_t samples) const {
-  base::require(samples >= 0, "frame_count: samples is ", samples, "; it cannot be negative");
+  base_internal::require(samples >= 0, "frame_count: samples is ", samples,
+                         "; it cannot be negative");
   const int64_t spare = samples + 2 * padding - size;
   return samples == 0 || spare < 0 ? 0 : spare / hop + (drop_last ? 0 : 1);
 }
@@ -53,21 +54,23 @@ torch::Tensor Framing::count(const torch::Tensor& lengths) const {
 
 torch::Tensor checked_lengths(const char* module, const torch::Tensor& lengths, int64_t rows,
                               int64_t limit, c10::Device device) {
-  base::require(lengths.scalar_type() == torch::kLong || lengths.scalar_type() == torch::kInt,
-                module, ": lengths are ", lengths.scalar_type(), "; they must be int32 or int64");
-  base::require(lengths.dim() == 1 && lengths.size(0) == rows, module, ": lengths have shape ",
-                lengths.sizes(), ", but the batch needs [", rows, "]");
+  base_internal::require(
+      lengths.scalar_type() == torch::kLong || lengths.scalar_type() == torch::kInt, module,
+      ": lengths are ", lengths.scalar_type(), "; they must be int32 or int64");
+  base_internal::require(lengths.dim() == 1 && lengths.size(0) == rows, module,
+                         ": lengths have shape ", lengths.sizes(), ", but the batch needs [", rows,
+                         "]");
   if (!lengths.is_cpu()) {
-    base::require(lengths.device() == device, module, ": lengths are on ", lengths.device(),
-                  "; they must be on the CPU or on ", device);
+    base_internal::require(lengths.device() == device, module, ": lengths are on ",
+                           lengths.device(), "; they must be on the CPU or on ", device);
     return lengths.to(torch::kLong).clamp(0, limit);
   }
   // A copy of our own, since the transfer may read it after the caller has changed theirs.
   const auto host = torch::empty({rows}, torch::kLong).copy_(lengths);
   const int64_t* values = host.data_ptr<int64_t>();
   for (int64_t row = 0; row < rows; ++row) {
-    base::require(values[row] >= 0 && values[row] <= limit, module, ": lengths[", row, "] is ",
-                  values[row], "; it must be from 0 to ", limit);
+    base_internal::require(values[row] >= 0 && values[row] <= limit, module, ": lengths[", row,
+                           "] is ", values[row], "; it must be from 0 to ", limit);
   }
   return host.to(device, /*non_blocking=*/true);
 }
@@ -75,14 +78,15 @@ torch::Tensor checked_lengths(const char* module, const torch::Tensor& lengths, 
 Clips::Clips(const char* module, c10::Device device, const torch::Tensor& waves,
              const torch::Tensor& lengths)
     : module(module), ragged(lengths.defined()) {
-  base::require(waves.defined(), module, ": waves is an undefined tensor");
-  base::require(waves.dim() == 1 || waves.dim() == 2 || (waves.dim() == 3 && waves.size(1) == 1),
-                module, ": waves have shape ", waves.sizes(),
-                "; they must be [samples], [B, samples] or [B, 1, samples]");
-  base::require(waves.is_floating_point(), module, ": waves are ", waves.scalar_type(),
-                "; convert them to floating point, with full scale at 1");
-  base::require(waves.device() == device, module, ": waves are on ", waves.device(),
-                " but the module is on ", device, "; move one of them with to()");
+  base_internal::require(waves.defined(), module, ": waves is an undefined tensor");
+  base_internal::require(
+      waves.dim() == 1 || waves.dim() == 2 || (waves.dim() == 3 && waves.size(1) == 1), module,
+      ": waves have shape ", waves.sizes(),
+      "; they must be [samples], [B, samples] or [B, 1, samples]");
+  base_internal::require(waves.is_floating_point(), module, ": waves are ", waves.scalar_type(),
+                         "; convert them to floating point, with full scale at 1");
+  base_internal::require(waves.device() == device, module, ": waves are on ", waves.device(),
+                         " but the module is on ", device, "; move one of them with to()");
   this->waves = waves.dim() == 1 ? waves.unsqueeze(0) : waves.dim() == 3 ? waves.squeeze(1) : waves;
   const int64_t rows = this->waves.size(0);
   const int64_t samples = this->waves.size(1);
@@ -93,8 +97,9 @@ Clips::Clips(const char* module, c10::Device device, const torch::Tensor& waves,
 int64_t Clips::frames(const Framing& framing) const {
   const int64_t frames = framing.count(waves.size(1));
   const int64_t least = framing.size - 2 * framing.padding + (framing.drop_last ? framing.hop : 0);
-  base::require(frames > 0 || waves.size(0) == 0, module, ": the waves have ", waves.size(1),
-                " samples, and one frame needs ", std::max<int64_t>(least, 1));
+  base_internal::require(frames > 0 || waves.size(0) == 0, module, ": the waves have ",
+                         waves.size(1), " samples, and one frame needs ",
+                         std::max<int64_t>(least, 1));
   return frames;
 }
 
@@ -109,8 +114,8 @@ void Clips::require_finite() const {
       if (bad.numel() == 0) continue;
       const auto at = bad[0].item<int64_t>();
       const auto value = block[at].item<double>();
-      base::require(false, module, ": sample ", begin + at, " of clip ", row, " is ",
-                    std::isnan(value) ? "NaN" : c10::str(value));
+      base_internal::require(false, module, ": sample ", begin + at, " of clip ", row, " is ",
+                             std::isnan(value) ? "NaN" : c10::str(value));
     }
   }
 }

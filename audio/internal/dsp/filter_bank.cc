@@ -18,7 +18,7 @@ const FilterBankKernel* FilterBank::kernel_for(const Clips& clips, const Framing
 
 torch::Tensor FilterBank::apply(const Clips& clips, const Framing& framing) const {
   if (const auto* kernel = kernel_for(clips, framing)) return kernel->apply(*this, clips, framing);
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const auto weights = basis.to(clips.feature_type()).t();
   return map_frames(clips, framing, [&](const torch::Tensor& frames) {
     const auto powers = transform(stft, frames).power(power).transpose(1, 2);
@@ -30,15 +30,17 @@ torch::Tensor FilterBank::apply(const Clips& clips, const Framing& framing) cons
 
 double checked_fmax(const char* module, int64_t sample_rate, double fmin,
                     std::optional<double> fmax, double power) {
-  base::require(sample_rate > 0, module, ": sample_rate is ", sample_rate, "; it must be positive");
-  base::require(power > 0 && std::isfinite(power), module, ": power is ", power,
-                "; it must be positive");
+  base_internal::require(sample_rate > 0, module, ": sample_rate is ", sample_rate,
+                         "; it must be positive");
+  base_internal::require(power > 0 && std::isfinite(power), module, ": power is ", power,
+                         "; it must be positive");
   const double nyquist = sample_rate / 2.0;
   const double top = fmax.value_or(nyquist);
-  base::require(top > 0 && top <= nyquist, module, ": fmax is ", top,
-                " Hz; it must be positive and at most the Nyquist frequency, ", nyquist, " Hz");
-  base::require(fmin >= 0 && fmin < top, module, ": fmin is ", fmin,
-                " Hz; it must be at least 0 and below fmax, ", top, " Hz");
+  base_internal::require(top > 0 && top <= nyquist, module, ": fmax is ", top,
+                         " Hz; it must be positive and at most the Nyquist frequency, ", nyquist,
+                         " Hz");
+  base_internal::require(fmin >= 0 && fmin < top, module, ": fmin is ", fmin,
+                         " Hz; it must be at least 0 and below fmax, ", top, " Hz");
   return top;
 }
 

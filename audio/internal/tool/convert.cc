@@ -35,7 +35,7 @@ std::optional<std::string> attempt(const Job& job, const Extractor& extractor,
                     job.output);
     return std::nullopt;
   } catch (const std::exception& error) {
-    const std::string message = base::message_of(error);
+    const std::string message = base_internal::message_of(error);
     return message.starts_with(name) ? message : name + message;
   }
 }

@@ -22,7 +22,7 @@
 namespace tutti::audio::tool {
 namespace {
 
-using base::require;
+using base_internal::require;
 
 torch::Tensor features_of(torch::Tensor result) { return result; }
 torch::Tensor features_of(const std::tuple<torch::Tensor, torch::Tensor>& result) {

@@ -25,7 +25,7 @@ int current_index(c10::DeviceType type) {
 
 class ThisMachine final : public Machine {
  public:
-  int cores() const override { return base::usable_cores(); }
+  int cores() const override { return base_internal::usable_cores(); }
 
   bool built_with_cuda() const override { return at::detail::getCUDAHooks().isBuilt(); }
 

@@ -34,7 +34,7 @@ std::string quoted(std::string_view text) {
 std::optional<int> natural_number(std::string_view text) {
   if (text.empty() || text.find_first_not_of("0123456789") != std::string_view::npos)
     return std::nullopt;
-  return base::parse_int(text).value_or(std::numeric_limits<int>::max());
+  return base_internal::parse_int(text).value_or(std::numeric_limits<int>::max());
 }
 
 Entry::Kind parse_kind(std::string_view spec, std::string_view name, std::string_view text) {
@@ -50,10 +50,10 @@ Entry parse_entry(std::string_view spec, std::string_view text) {
   Entry entry;
   std::string_view device = text;
   if (const size_t x = text.find('x'); x != std::string_view::npos) {
-    if (const auto repeats = natural_number(base::strip(text.substr(0, x)))) {
+    if (const auto repeats = natural_number(base_internal::strip(text.substr(0, x)))) {
       if (*repeats == 0) refuse(spec, "the count in " + quoted(text) + " must be at least 1");
       entry.repeats = *repeats;
-      device = base::strip(text.substr(x + 1));
+      device = base_internal::strip(text.substr(x + 1));
     }
   }
   const size_t colon = device.find(':');
@@ -77,7 +77,7 @@ Entry parse_entry(std::string_view spec, std::string_view text) {
 }  // namespace
 
 std::vector<Entry> parse_spec(std::string_view spec) {
-  std::string text(base::strip(spec));
+  std::string text(base_internal::strip(spec));
   for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   if (text.empty()) refuse(spec, std::string("the spec is empty; ") + kForms);
   if (text == "auto") return {{.kind = Entry::Kind::kAuto}};
@@ -85,8 +85,8 @@ std::vector<Entry> parse_spec(std::string_view spec) {
 
   std::vector<Entry> entries;
   size_t replicas = 0;
-  for (const std::string_view part : base::split(text, ',')) {
-    entries.push_back(parse_entry(spec, base::strip(part)));
+  for (const std::string_view part : base_internal::split(text, ',')) {
+    entries.push_back(parse_entry(spec, base_internal::strip(part)));
     replicas += entries.back().repeats;
     check_replica_count(spec, replicas);
   }

@@ -17,7 +17,7 @@ class HostScope {
 
  private:
   c10::impl::ForceDispatchKeyGuard keys_;
-  base::ThreadBudget one_thread_{1};
+  base_internal::ThreadBudget one_thread_{1};
 };
 
 }  // namespace tutti::device::sim::internal

@@ -28,7 +28,7 @@ struct Items {
 };
 
 // A Visitor that understands markers. Templates only walk; its subclasses do the work.
-class BatchVisitor : public values::Visitor {
+class BatchVisitor : public values_internal::Visitor {
  public:
   // Returns the items that make up the replacement of a dp::per_sample vector.
   virtual std::vector<Items> items(const Items& all) = 0;
@@ -39,12 +39,12 @@ class BatchVisitor : public values::Visitor {
 
 template <class T>
 auto walk(BatchVisitor& visitor, std::string name, const T& value) {
-  return values::walk_at<0>(visitor, std::move(name), value);
+  return values_internal::walk_at<0>(visitor, std::move(name), value);
 }
 
 // T without its markers.
 template <class T>
-using Unmarked = values::Walked<0, BatchVisitor, T>;
+using Unmarked = values_internal::Walked<0, BatchVisitor, T>;
 
 // Walks a call's arguments in order, and returns them as a tuple.
 template <class... Args>

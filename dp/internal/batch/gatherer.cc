@@ -12,7 +12,7 @@
 namespace tutti::dp::internal {
 namespace {
 
-using transport::move_to;
+using transport_internal::move_to;
 using Kind = Flattened::Kind;
 
 constexpr const char* kRemedies =
@@ -144,7 +144,7 @@ at::Tensor Gatherer::join(std::vector<at::Tensor> pieces, int64_t axis) const {
       largest[dim] = std::max(largest[dim], pieces[i].size(dim));
     }
   }
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   for (auto& piece : pieces) {
     largest[axis] = piece.size(axis);
     if (piece.sizes() == largest) continue;

@@ -110,7 +110,8 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
   if (!tensor.defined()) return tensor;
   auto piece = rule.item ? tensor : scatterer_.leaves_.at(next_++).pieces[index_];
   if (scatterer_.moves_) {
-    piece = transport::move_to(piece, rule.host ? c10::kCPU : scatterer_.shards_[index_].device);
+    piece = transport_internal::move_to(piece,
+                                        rule.host ? c10::kCPU : scatterer_.shards_[index_].device);
   }
   if (!cuts_ || !piece.requires_grad()) return piece;
   cuts_->push_back({.leaf = piece.detach().requires_grad_(), .piece = piece});

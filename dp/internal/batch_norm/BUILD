@@ -28,6 +28,4 @@ tutti_library(
         "//internal/base:libtorch",
         "//internal/transport",
     ],
-    # Nothing calls intercept.cc: it registers itself.
-    alwayslink = True,
 )

@@ -11,7 +11,6 @@
 
 #include "tutti/dp/collective/collectives.h"
 #include "tutti/dp/internal/batch_norm/moments.h"
-#include "tutti/dp/internal/workers/random.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/transport/link.h"
 
@@ -46,7 +45,8 @@ void apply_uses(const std::vector<const StatisticsUse*>& uses, const NamedTensor
   const auto& first = *uses[0];
   const auto& mean = buffers.tensors[first.mean];
   std::vector<at::Tensor> rows;
-  for (const auto* use : uses) rows.push_back(transport::move_to(use->summary, mean.device()));
+  for (const auto* use : uses)
+    rows.push_back(transport_internal::move_to(use->summary, mean.device()));
   const auto summaries = at::cat(rows);
   auto moments = pool(summaries);
   if (first.instance) {
@@ -65,7 +65,7 @@ bool has_running_statistics(const NormArguments& a) {
 }
 
 at::Tensor train_batch_norm(const NormArguments& a) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   BatchNormScope* scope = BatchNormScope::current();
   const Centred centred(a.input, a.mask);
   const auto summary = centred.summary();
@@ -88,7 +88,7 @@ BatchNormScope::BatchNormScope(ReplicaContext& context, BatchNorm rule, const In
       uses_(uses),
       context_(context),
       outer_(std::exchange(context.batch_norm, this)),
-      intercept_(kInterceptKey) {
+      intercept_(stock_norm_key()) {
   // In training mode the stock modules refuse one value for each channel before they reach the
   // operator. So for a one-row shard they run in eval mode, and resume() knows better.
   if (rows != 1 || rule != BatchNorm::kWholeBatch || inventory.modules.empty()) return;
@@ -185,7 +185,7 @@ void merge_statistics(const ReplicaSet& replicas, const std::vector<Shard>& shar
       if (shards[shard].replica == shards[0].replica) ++layer.counted;
     }
   }
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const auto& buffers = replicas.inventory(0).buffers;
   for (const auto& [mean, layer] : layers) {
     for (const auto& turn : layer.turns) apply_uses(turn, buffers);

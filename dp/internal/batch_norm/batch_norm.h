@@ -47,6 +47,10 @@ struct StatisticsUse {
   bool instance;
 };
 
+// The dispatch key under which intercept.cc catches the stock operators. Asking for it also makes
+// the linker keep that file.
+c10::DispatchKey stock_norm_key();
+
 // While it lives, stock BatchNorm on this thread follows `rule`.
 class BatchNormScope {
  public:

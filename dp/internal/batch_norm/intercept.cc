@@ -39,7 +39,7 @@ at::Tensor on_shard(const NormArguments& a, bool instance, bool cudnn, const Ker
   const auto mean = at::zeros_like(a.running_mean);
   const auto variance = at::zeros_like(a.running_var);
   auto output = kernel(a.input, a.weight, a.bias, mean, variance, true, 1.0, a.eps, cudnn);
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const auto dtype = at::promote_types(mean.scalar_type(), at::kFloat);
   const int64_t count = instance ? a.input.size(0) : a.input.numel() / a.input.size(1);
   const auto squares = count > 1 || instance ? variance.to(dtype) * (instance ? count : count - 1)
@@ -87,6 +87,8 @@ at::Tensor intercept_instance_norm(const at::Tensor& input, const MaybeTensor& w
 }
 
 }  // namespace
+
+c10::DispatchKey stock_norm_key() { return kInterceptKey; }
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   library.impl("batch_norm", TORCH_FN(intercept_batch_norm));

@@ -47,7 +47,8 @@ class C10dCommunicator final : public Communicator {
     guarded([&] { work = operation(list); });
     return [this, work, tensor, staged = list[0]] {
       guarded([&] { work->wait(); });
-      if (!staged.is_same(tensor)) tensor.copy_(transport::move_to(staged, tensor.device()));
+      if (!staged.is_same(tensor))
+        tensor.copy_(transport_internal::move_to(staged, tensor.device()));
     };
   }
 
@@ -61,7 +62,7 @@ class C10dCommunicator final : public Communicator {
         }
         return action();
       } catch (const std::exception& error) {
-        cause = base::message_of(error);
+        cause = base_internal::message_of(error);
       }
     }
     *membership_.broken = true;

@@ -9,9 +9,9 @@
 namespace tutti::dp::internal {
 namespace {
 
-using transport::current_streams;
-using transport::move_to;
-using transport::order_after;
+using transport_internal::current_streams;
+using transport_internal::move_to;
+using transport_internal::order_after;
 
 class CopyCommunicator final : public Communicator {
  public:
@@ -46,7 +46,7 @@ DeviceGroup::DeviceGroup(const std::vector<c10::Device>& replicas,
                                 .getStreamFromGlobalPool(stream.device(), /*isHighPriority=*/true));
   }
   // NCCL would use a bad link too. Replicas that repeat a device are summed there beforehand.
-  const bool sound = transport::check_links(devices_);
+  const bool sound = transport_internal::check_links(devices_);
   if (sound && devices_.size() > 1 && std::ranges::all_of(devices_, &c10::Device::is_cuda)) {
     communicator_ = make_nccl_communicator(devices_, timeout);
   }

@@ -28,11 +28,11 @@ LaunchEnvironment read_launch_environment(const std::function<const char*(const 
   const std::string variable = "the environment variable ";
   const auto text = [&](const char* name) {
     const char* value = lookup(name);
-    return std::string(base::strip(value ? value : ""));
+    return std::string(base_internal::strip(value ? value : ""));
   };
   const auto number = [&](const char* name, int least, int most) -> std::optional<int> {
     if (text(name).empty()) return std::nullopt;
-    const auto value = base::parse_int(text(name));
+    const auto value = base_internal::parse_int(text(name));
     if (value && *value >= least && *value <= most) return value;
     throw std::invalid_argument(variable + name + " is '" + text(name) +
                                 "'; it must be a whole number from " + std::to_string(least) +

@@ -36,7 +36,7 @@ std::unique_ptr<Communicator> make_nccl_group(const Membership& membership, c10:
   options->timeout = membership.timeout;
   const auto group =
       c10::make_intrusive<Group>(membership.store, membership.rank, membership.size, options);
-  if (base::kNcclGroupBindsDevice) group->setBoundDeviceId(device);
+  if (base_internal::kNcclGroupBindsDevice) group->setBoundDeviceId(device);
   return adapt_c10d(group, membership, c10::kCUDA);
 }
 

@@ -58,7 +58,7 @@ std::vector<Peers::Header> Peers::exchange(Header own, const std::string& what,
 
   const auto failed = std::ranges::find(headers, kFailed, &Header::state);
   if (failed != headers.end()) {
-    const auto messages = group_.all_gather(failure ? base::message_of(failure) : "");
+    const auto messages = group_.all_gather(failure ? base_internal::message_of(failure) : "");
     if (failure) std::rethrow_exception(failure);
     const auto rank = failed - headers.begin();
     throw std::runtime_error(c10::str("rank ", rank, " failed: ", messages[rank]));
@@ -103,7 +103,7 @@ at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Ten
     std::vector<at::Tensor> parts;
     for (int rank = 0; rank < group_.size(); ++rank)
       parts.push_back(payloads_[rank].narrow(0, 0, headers[rank].bytes));
-    return transport::move_to(at::cat(parts), device_);
+    return transport_internal::move_to(at::cat(parts), device_);
   }
   // A sum in which each rank fills only its own bytes is a gather.
   int64_t total = 0;
@@ -122,7 +122,8 @@ at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Ten
 Gathered Peers::gather(const std::string& what, const at::Tensor& rows) {
   if (ended_) std::rethrow_exception(ended_);
   gathered_ = true;
-  const auto own = transport::move_to(rows, device_).contiguous().view({-1}).view(at::kByte);
+  const auto own =
+      transport_internal::move_to(rows, device_).contiguous().view({-1}).view(at::kByte);
   const auto headers =
       exchange({.state = kGather, .rows = rows.size(0), .bytes = own.numel()}, what, nullptr,
                own.is_cpu() && own.numel() <= payload_bytes_ ? own : at::Tensor());

@@ -67,7 +67,7 @@ Membership join_store(const LaunchEnvironment& environment, std::chrono::millise
             .loopback = loopback,
             .broken = std::make_shared<std::atomic<bool>>(false)};
   } catch (const std::exception& error) {
-    throw failure(base::message_of(error));
+    throw failure(base_internal::message_of(error));
   }
 }
 

@@ -13,13 +13,14 @@ namespace tutti::dp::internal {
 namespace {
 
 Options checked_options(const Options& options) {
-  base::require(options.micro_batch_rows >= 0,
-                "dp::Options::micro_batch_rows must be zero or more, not ",
-                options.micro_batch_rows);
-  base::require(options.bucket_bytes > 0, "dp::Options::bucket_bytes must be positive, not ",
-                options.bucket_bytes);
-  base::require(options.nccl_timeout.count() > 0,
-                "dp::Options::nccl_timeout must be positive, not ", options.nccl_timeout.count());
+  base_internal::require(options.micro_batch_rows >= 0,
+                         "dp::Options::micro_batch_rows must be zero or more, not ",
+                         options.micro_batch_rows);
+  base_internal::require(options.bucket_bytes > 0,
+                         "dp::Options::bucket_bytes must be positive, not ", options.bucket_bytes);
+  base_internal::require(options.nccl_timeout.count() > 0,
+                         "dp::Options::nccl_timeout must be positive, not ",
+                         options.nccl_timeout.count());
   return options;
 }
 

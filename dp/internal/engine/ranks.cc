@@ -31,7 +31,7 @@ template <class Exchange>
 void exchange_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_bytes,
                          const Exchange& exchange) {
   const at::NoGradGuard no_grad;
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   std::vector<at::Tensor> outcomes(tensors.size());
   for (const auto& bucket : make_buckets(tensors, bucket_bytes)) {
     const auto flat = pack(bucket, tensors, tensors, bucket.device);
@@ -58,8 +58,8 @@ void check_ranks_match(const ReplicaSet& replicas, const Options& options) {
   const auto models = options.group.all_gather(describe(replicas, options));
   for (size_t rank = 1; rank < models.size(); ++rank) {
     if (models[rank] == models[0]) continue;
-    const auto first = base::split(models[0], '\n');
-    const auto other = base::split(models[rank], '\n');
+    const auto first = base_internal::split(models[0], '\n');
+    const auto other = base_internal::split(models[rank], '\n');
     const auto [a, b] = std::ranges::mismatch(first, other);
     throw std::invalid_argument(
         c10::str("every rank needs the same model and options, but rank 0 has ", *a, " where rank ",

@@ -36,7 +36,7 @@ class Step {
   // The same for training, where the ranks also make sure that all got this far, in the same
   // `call`.
   void prepare_with_ranks(const char* call, const Split& split) {
-    const auto failure = base::attempt([&] {
+    const auto failure = base_internal::attempt([&] {
       if (!c10::GradMode::is_enabled()) {
         throw std::logic_error(
             "DataParallel::backward needs grad mode; use apply() to evaluate a loss");
@@ -60,9 +60,9 @@ class Step {
   }
 
   // Run, with each replica's own backward. A reducer, if given, hears of gradients as they come.
-  // What throws on one rank throws on all.
+  // What throws on one rank throws on all. Otherwise the ranks end with the same buffers.
   void run_backward(const LossFunction& function, Sums& sums, Reducer* reducer) {
-    auto failure = base::attempt([&] {
+    auto failure = base_internal::attempt([&] {
       Results extras;
       if (rows_ > 0) {
         extras = differentiate(function, sums, reducer);
@@ -73,12 +73,11 @@ class Step {
       extras.options.detach = true;
       if (function.collect) function.collect(extras);
     });
-    if (peers_) failure = base::attempt([&] { peers_->end(failure); });
+    if (peers_) failure = base_internal::attempt([&] { peers_->end(failure); });
     if (failure && reducer) reducer->abandon();
     if (failure) std::rethrow_exception(failure);
-  }
 
-  void share_buffers_with_ranks() {
+    if (reducer) reducer->flush();
     if (peers_) share_buffers(replicas_, *peers_, engine_.options().batch_norm, rows_by_rank_);
   }
 
@@ -194,9 +193,7 @@ at::Tensor backward_step(Engine& engine, const Split& split, Scatterer& inputs,
     reducer = make_reducer(reducer_setup(engine, active_replicas(step.shards()).size()), sums);
     step.run_backward(function, sums, reducer.get());
   }
-  auto means = reducer->reduce();
-  step.share_buffers_with_ranks();
-  return deliver(engine.replicas(), std::move(means), sums);
+  return deliver(engine.replicas(), reducer->reduce(), sums);
 }
 
 at::Tensor accumulate_step(Engine& engine, const Split& split, Scatterer& inputs,
@@ -209,7 +206,6 @@ at::Tensor accumulate_step(Engine& engine, const Split& split, Scatterer& inputs
     step.prepare_with_ranks("accumulate()", split);
     step.run_backward(function, sums, /*reducer=*/nullptr);
   }
-  step.share_buffers_with_ranks();
   if (!sums.loss.sum.defined()) return at::zeros({}, engine.replicas().master_device());
   auto mean = sums.loss.mean();
   window.absorb(std::move(sums), engine.replicas(), engine.workers());

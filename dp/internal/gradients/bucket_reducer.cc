@@ -52,9 +52,11 @@ class BucketReducer final : public Reducer {
     }
   }
 
+  void flush() override { round_->flush(); }
+
   // Each rank must take part in every bucket, or the next call would be out of step.
   void abandon() override {
-    if (peers_ && round_) base::attempt([&] { round_->finish(); });
+    if (peers_ && round_) base_internal::attempt([&] { round_->finish(); });
   }
 
  private:
@@ -134,8 +136,9 @@ class BucketReducer final : public Reducer {
     const auto device = replicas_.master_device();
     const auto totals = at::zeros({2}, at::TensorOptions(device).dtype(at::kDouble));
     const auto sum = totals[0], count = totals[1];
-    sum.copy_(transport::move_to(own.sum, device));
-    if (own.count.tensor().defined()) count.copy_(transport::move_to(own.count.tensor(), device));
+    sum.copy_(transport_internal::move_to(own.sum, device));
+    if (own.count.tensor().defined())
+      count.copy_(transport_internal::move_to(own.count.tensor(), device));
     peers_->bulk().reduce({totals})();
     return {.sum = sum.to(own.sum.scalar_type()),
             .count = summary.has_counts_on_device ? Count(count.add(summary.count))
@@ -148,8 +151,8 @@ class BucketReducer final : public Reducer {
     at::Tensor sum;
     for (auto& own : sums_.gradients) {
       if (own.empty() || is_dense(own[index])) continue;
-      sum =
-          add_gradients(sum, transport::move_to(std::exchange(own[index], {}), parameter.device()));
+      sum = add_gradients(
+          sum, transport_internal::move_to(std::exchange(own[index], {}), parameter.device()));
     }
     if (!peers_) return sum;
     const auto dense = sum.defined() ? sum.to_dense().contiguous()

@@ -26,7 +26,7 @@ BucketRound::~BucketRound() {
 }
 
 void BucketRound::deposit(size_t replica, size_t bucket, Gradients& gradients) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const auto& parameters = replicas_.parameters(replica);
   const auto& members = buckets_[bucket].members;
   auto flat = pack(buckets_[bucket], gradients, parameters, parameters[members[0]].device());

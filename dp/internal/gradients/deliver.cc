@@ -54,7 +54,7 @@ void add_to_master(const std::vector<at::Tensor>& parameters, Gradients means,
 
 at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums) {
   const at::NoGradGuard no_grad;
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   auto loss = sums.loss.mean();
   const Scale scale(sums.loss.count);
   if (!scale.is_known_zero()) {

@@ -10,7 +10,7 @@ namespace tutti::dp::internal {
 
 Gradients Reducer::reduce() {
   const at::NoGradGuard no_grad;
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   if (!sums_.loss.sum.defined()) {
     const auto& parameters = replicas_.parameters(0);
     const bool precise = !parameters.empty() && parameters[0].scalar_type() == at::kDouble;

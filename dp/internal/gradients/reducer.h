@@ -23,6 +23,10 @@ class Reducer {
   virtual void expect(size_t /*replica*/, const std::vector<size_t>& /*parameters*/) {}
   virtual void arrived(size_t /*replica*/, size_t /*parameter*/) {}
 
+  // Backward has succeeded on every rank. Whatever is still held may leave now, so that it travels
+  // while the ranks share their buffers.
+  virtual void flush() {}
+
   // The step ends with one of these two, the same on every rank.
 
   // Returns the mean gradients, on the master's device. The loss of the sums is then that of all

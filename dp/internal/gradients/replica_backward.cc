@@ -52,7 +52,8 @@ ReplicaBackward::ReplicaBackward(const ReplicaSet& replicas, size_t replica, Gra
       self_(std::make_shared<ReplicaBackward*>(this)) {
   gradients_.resize(parameters_.size());
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    if (parameters_[i].requires_grad()) links_.add(parameters_[i], base::make_node<Sink>(self_, i));
+    if (parameters_[i].requires_grad())
+      links_.add(parameters_[i], base_internal::make_node<Sink>(self_, i));
   }
 }
 
@@ -101,7 +102,7 @@ void ReplicaBackward::receive(size_t index, at::Tensor gradient) {
 
 ShardOutcome ReplicaBackward::run(ReplicaContext& context, const Loss& loss,
                                   const std::vector<Cut>& cuts, bool last) {
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   const at::Tensor& sum = loss.sum;
   std::vector<OutsideGradient> outside;
   auto roots = std::exchange(context.collective_results, {});

@@ -16,7 +16,7 @@ Scale::Scale(const Count& count) : number_(count.number() > 0 ? 1 / count.number
 }
 
 at::Tensor Scale::times(const at::Tensor& gradient) const {
-  return tensor_.defined() ? gradient.mul(transport::move_to(tensor_, gradient.device()))
+  return tensor_.defined() ? gradient.mul(transport_internal::move_to(tensor_, gradient.device()))
                            : gradient.mul(number_);
 }
 
@@ -29,7 +29,7 @@ void Scale::apply(std::vector<at::Tensor>& tensors) const {
     std::vector<at::Tensor> list;
     for (const size_t index : bucket.members) list.push_back(tensors[index]);
     if (tensor_.defined()) {
-      at::_foreach_mul_(list, transport::move_to(tensor_, bucket.device)
+      at::_foreach_mul_(list, transport_internal::move_to(tensor_, bucket.device)
                                   .to(at::promote_types(bucket.dtype, at::kFloat)));
     } else {
       at::_foreach_mul_(list, number_);

@@ -46,7 +46,7 @@ autograd::Edge exchange_edge(const at::Tensor& parameter, autograd::Edge edge) {
 
 }  // namespace
 
-void Links::add(const at::Tensor& parameter, const base::NodePtr& node) {
+void Links::add(const at::Tensor& parameter, const base_internal::NodePtr& node) {
   links_.push_back(
       {parameter, exchange_edge(parameter, {node, node->add_input_metadata(parameter)})});
 }
@@ -69,8 +69,8 @@ void link_to_master(const std::vector<const std::vector<at::Tensor>*>& parameter
     edges.push_back(autograd::impl::gradient_edge((*parameters[0])[i]));
   }
   if (trainable.empty() || parameters.size() == 1) return;
-  const auto node = base::make_node<ReplicateBackward>(std::move(edges),
-                                                       (*parameters[0])[0].device(), bucket_bytes);
+  const auto node = base_internal::make_node<ReplicateBackward>(
+      std::move(edges), (*parameters[0])[0].device(), bucket_bytes);
   // An input that stays empty puts the node on the master's thread and stream. There it follows the
   // master's own backward, so the order of additions is fixed.
   node->add_input_metadata((*parameters[0])[0]);

@@ -19,7 +19,7 @@ class Links {
   ~Links() { clear(); }
 
   // Makes `parameter` the next input of `node`.
-  void add(const at::Tensor& parameter, const base::NodePtr& node);
+  void add(const at::Tensor& parameter, const base_internal::NodePtr& node);
   void clear();
 
  private:

@@ -61,7 +61,7 @@ struct CopyMode {
       : inference(std::ranges::any_of(tensors, &at::Tensor::is_inference)) {}
   c10::InferenceMode inference;
   at::NoGradGuard no_grad;
-  base::NoAutocast no_autocast;
+  base_internal::NoAutocast no_autocast;
 };
 
 }  // namespace
@@ -204,7 +204,7 @@ std::vector<std::vector<at::Tensor>> ReplicaSet::broadcast(
     device_group_.communicator().broadcast(flats, 0)();
   }
   for (size_t i = 1; i < devices.size(); ++i) {
-    for (auto& tensor : copies[i]) tensor = transport::move_to(tensor, devices[i]);
+    for (auto& tensor : copies[i]) tensor = transport_internal::move_to(tensor, devices[i]);
   }
   return copies;
 }

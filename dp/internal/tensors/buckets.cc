@@ -10,7 +10,7 @@
 
 namespace tutti::dp::internal {
 
-using transport::move_to;
+using transport_internal::move_to;
 
 bool is_dense(const at::Tensor& tensor) {
   return tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_quantized() &&

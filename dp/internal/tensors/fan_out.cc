@@ -12,8 +12,8 @@
 namespace tutti::dp::internal {
 namespace {
 
-using transport::move_to;
-using transport::order_after;
+using transport_internal::move_to;
+using transport_internal::order_after;
 
 class FanOutBackward final : public MultiDeviceNode {
  public:
@@ -46,7 +46,7 @@ std::vector<at::Tensor> fan_out(const at::Tensor& tensor, const std::vector<c10:
     }
   }
   if (differentiable) {
-    const auto node = base::make_node<FanOutBackward>(tensor);
+    const auto node = base_internal::make_node<FanOutBackward>(tensor);
     for (const auto& copy : copies) torch::autograd::set_history(copy, node);
   }
   return copies;
@@ -62,10 +62,11 @@ std::vector<at::Tensor> MultiDeviceNode::apply(std::vector<at::Tensor>&& gradien
     if (edge.is_valid()) include(edge.function->input_metadata(edge.input_nr).device());
   }
   const auto canonical = stream();
-  const auto streams = canonical ? transport::current_streams(devices) : std::vector<c10::Stream>();
+  const auto streams =
+      canonical ? transport_internal::current_streams(devices) : std::vector<c10::Stream>();
 
   for (const auto& other : streams) order_after(other, *canonical);
-  const base::NoAutocast no_autocast;
+  const base_internal::NoAutocast no_autocast;
   auto results = combine(gradients);
   for (const auto& other : streams) order_after(*canonical, other);
   // The gradients were allocated on the streams of the forward pass, and are freed on return.

@@ -7,7 +7,6 @@
 #include <torch/library.h>
 
 #include <array>
-#include <utility>
 
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/internal/base/seeds.h"
@@ -102,6 +101,9 @@ uint64_t CallSeed::get() {
   return *seed_;
 }
 
+// Not inline: the linker keeps this file, and so its registrations, only if something here is used.
+RandomStream::RandomStream(CallSeed& seed, uint64_t id) : seed_(seed), id_(id) {}
+
 at::Generator RandomStream::generator(c10::Device device) {
   auto& generator = generators_[device];
   if (!generator.defined()) {
@@ -110,7 +112,7 @@ at::Generator RandomStream::generator(c10::Device device) {
                                       .getAcceleratorHooksInterface(device.type())
                                       .getNewGenerator(device.index());
     generator.set_current_seed(
-        base::mix_seed(base::mix_seed(seed_.get() + generators_.size()) + id_));
+        base_internal::mix_seed(base_internal::mix_seed(seed_.get() + generators_.size()) + id_));
   }
   return generator;
 }

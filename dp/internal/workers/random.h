@@ -32,7 +32,7 @@ class CallSeed {
 // intercepted, and draw from the stream that the ReplicaContext names.
 class RandomStream {
  public:
-  RandomStream(CallSeed& seed, uint64_t id) : seed_(seed), id_(id) {}
+  RandomStream(CallSeed& seed, uint64_t id);
   RandomStream(const RandomStream&) = delete;
 
   at::Generator generator(c10::Device device);

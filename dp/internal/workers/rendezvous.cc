@@ -56,7 +56,7 @@ void Rendezvous::combine() {
   std::vector<c10::Device> devices;
   for (auto& place : places_) {
     devices.push_back(place.rows.device());
-    parts.push_back(transport::move_to(std::exchange(place.rows, {}), devices[0]));
+    parts.push_back(transport_internal::move_to(std::exchange(place.rows, {}), devices[0]));
   }
   Gathered whole{.all = at::cat(parts)};
   if (options_.peers) whole = options_.peers->gather(places_[0].what, whole.all);

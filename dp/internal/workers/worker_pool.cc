@@ -30,7 +30,7 @@ class Call {
       : pool_(pool),
         job_(job),
         devices_(pool.devices()),
-        streams_(transport::current_streams(devices_)),
+        streams_(transport_internal::current_streams(devices_)),
         threads_(std::max(1, at::get_num_threads() / static_cast<int>(job.replicas.size()))),
         rendezvous_(job.replicas, job.collectives),
         errors_(job.replicas.size()) {}
@@ -50,7 +50,7 @@ class Call {
     for (size_t member = 0; member < errors_.size(); ++member) {
       if (!errors_[member]) continue;
       // By its text, since TorchScript wraps the exceptions that pass through it.
-      if (base::message_of(errors_[member]).find(Released().what()) == std::string::npos)
+      if (base_internal::message_of(errors_[member]).find(Released().what()) == std::string::npos)
         raise(member);
       released = member;
     }
@@ -70,7 +70,7 @@ class Call {
         c10::make_scope_exit([&] { at::autocast::set_autocast_cache_enabled(cached); });
     const c10::MultiStreamGuard streams(streams_);
     const c10::DeviceGuard device(devices_[replica]);
-    const base::ThreadBudget budget(threads_);
+    const base_internal::ThreadBudget budget(threads_);
     ReplicaContext context(pool_, rendezvous_, member, replica);
     // A lone replica keeps the default generators, and so equals the unwrapped model.
     std::optional<RandomStream> random;

@@ -3,7 +3,6 @@
 #include <c10/core/Device.h>
 
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -46,7 +45,7 @@ class WorkerPool {
 
   const std::vector<c10::Device> devices_;
   std::mutex mutex_;
-  std::optional<base::ShortSpin> short_spin_;
+  std::optional<base_internal::ShortSpin> short_spin_;
   std::vector<Worker> workers_;
 };
 

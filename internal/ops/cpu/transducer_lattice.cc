@@ -27,7 +27,7 @@ double solve_row(const double* moves, int64_t stride, int64_t frames, int64_t le
     for (int64_t u = t == 0 ? 1 : 0; u < width; ++u) {
       const double waited = t > 0 ? alpha[(t - 1) * width + u] + blank(t - 1, u) : -HUGE_VAL;
       const double emitted = u > 0 ? alpha[t * width + u - 1] + label(t, u - 1) : -HUGE_VAL;
-      alpha[t * width + u] = base::log_add(waited, emitted);
+      alpha[t * width + u] = base_internal::log_add(waited, emitted);
     }
   }
   const double total = alpha.back() + blank(frames - 1, length);
@@ -44,7 +44,7 @@ double solve_row(const double* moves, int64_t stride, int64_t frames, int64_t le
       const double emitting = u < length ? label(t, u) + beta[u + 1] : -HUGE_VAL;
       slopes[at(t, u)] = slope(alpha[t * width + u] + waiting);
       if (u < length) slopes[at(t, u) + 1] = slope(alpha[t * width + u] + emitting);
-      beta[u] = base::log_add(waiting, emitting);
+      beta[u] = base_internal::log_add(waiting, emitting);
     }
   }
   return -total;

@@ -32,7 +32,7 @@ struct Scaling {
 
 // This rank's share of a batch, on the CPU.
 struct Batch {
-  at::Tensor images;  // float32 [B, C, H, W]
+  at::Tensor images;  // [B, C, H, W], of the default floating type
   at::Tensor labels;
   // Each image's place in the whole batch.
   at::Tensor rows;
