@@ -15,6 +15,13 @@ load("//bazel:defs.bzl", "tutti_script_test", "tutti_test")
             "//asr:transducer",
         ],
         "audio": ["//audio"],
+        "classes": [
+            "//asr:conformer",
+            "//asr:transducer",
+            "//audio",
+            "//dp",
+            "//nas",
+        ],
         "collective": ["//dp/collective"],
         "device": [
             "//device",
