@@ -121,6 +121,17 @@ TEST_P(TransducerLoss, Float32MatchesFloat64ForEveryVectorWidthAndStride) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+TEST_P(TransducerLoss, OneHugeLogitDoesNotOverflowInAnyPlace) {
+  // 19 classes leave a partial vector at the end, for every vector width.
+  for (int64_t place = 0; place < 19; ++place) {
+    const Case c = draw(1, 19);
+    c.logits.select(3, place).add_(200);
+    EXPECT_TRUE(close(run(c, first_device(), torch::kFloat).first,
+                      run(c, torch::kCPU, torch::kDouble).first, 1e-5))
+        << "class " << place;
+  }
+}
+
 TEST_P(TransducerLoss, PassesOnANanAndTakesAnEmptyBatch) {
   Case c = draw(1, 20);
   c.logits[0][0][0][5] = NAN;

@@ -60,6 +60,18 @@ TEST(Chunks, JoinToTheWholeRecordingAtAnyRate) {
   }
 }
 
+TEST(Chunks, StartAfreshInEachRecording) {
+  const std::vector<Utterance> recordings = {record(torch::rand(20000)), record(torch::rand(900))};
+  ChunkReader reader(recordings, 8000, 1);
+  while (!reader.next().last) {
+  }
+  const Chunk second = reader.next();
+  EXPECT_EQ(second.recording, 1);
+  EXPECT_EQ(second.start, 0);
+  EXPECT_EQ(second.wave.size(0), 900);
+  EXPECT_TRUE(second.last && reader.ended());
+}
+
 TEST(Batches, HoldEachClipOnceWithinTheLimitsAndWithLittlePadding) {
   std::vector<int64_t> lengths(501);
   std::mt19937_64 random(lengths.size());

@@ -1,6 +1,6 @@
 # Tensors in bulk: flat buckets, and copies for several devices.
 
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//dp:__subpackages__"])
 
@@ -16,6 +16,16 @@ tutti_library(
     ],
     deps = [
         "//internal/base:libtorch",
+        "//internal/transport",
+    ],
+)
+
+tutti_test(
+    name = "fan_out_test",
+    deps = [
+        ":tensors",
+        "//device",
+        "//device:sim",
         "//internal/transport",
     ],
 )

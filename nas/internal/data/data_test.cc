@@ -251,10 +251,13 @@ TEST(Feed, ScalesShiftsFlipsAndCutsOut) {
   EXPECT_NEAR(same(flipped, plain).sum().item<int>(), 32, 16);
   const Tensor cut = feed.take(items, {.cutout = 3}).images.ne(plain).flatten(1).sum(1);
   EXPECT_EQ(std::pair(cut.min().item<int>(), cut.max().item<int>()), std::pair(2 * 4, 2 * 9));
-  const Tensor shifted = feed.take(items, {.shift = 1}).images.slice(2, 1, 5).slice(3, 1, 5);
+  const Tensor shifted = feed.take(items, {.shift = 1}).images;
+  const Tensor over_black = (torch::constant_pad_nd(values, {1, 1, 1, 1}) - mean) / deviation;
   Tensor matches = torch::zeros({64});
-  for (int move = 0; move < 9; ++move)
-    matches += same(shifted, plain.narrow(2, move / 3, 4).narrow(3, move % 3, 4));
+  for (int move = 0; move < 9; ++move) {
+    const Tensor moved = over_black.narrow(2, move / 3, 6).narrow(3, move % 3, 6);
+    matches += shifted.isclose(moved, 0, 1e-5).flatten(1).all(1);
+  }
   EXPECT_TRUE(matches.eq(1).all().item<bool>());
   EXPECT_FALSE(feed.take(items, {.flip = true}, 0, /*step=*/1).images.equal(flipped));
 }
