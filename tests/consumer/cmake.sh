@@ -32,7 +32,7 @@ with_cmake() {
   check_cmake_messages
   prefixes=$(libtorch_root "$4")
   # Conda's LibTorch and its Clang each bring a libstdc++ that is newer than the system's.
-  options=(-DCMAKE_CXX_COMPILER=g++ -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined)
+  options=(-DCMAKE_CXX_COMPILER=g++ -DCMAKE_EXE_LINKER_FLAGS="-Wl,--allow-shlib-undefined")
   [[ $3 == gcc ]] || options=(-DCMAKE_CXX_COMPILER="$base/bin/clang++" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$base/lib")
   if [[ $4 == wheel ]]; then
     type -P nvcc >/dev/null || die "the wheel's own CMake package needs a CUDA toolkit with nvcc on the PATH"
