@@ -45,10 +45,18 @@ def _first(paths):
 def _children(folder):
     return folder.readdir() if folder.is_dir else []
 
-def _find_root(ctx):
+def users_libtorch(ctx):
+    """Finds the LibTorch that the user named.
+
+    Args:
+      ctx: The context of a repository rule with a `path` attribute.
+
+    Returns:
+      The folder above its lib and include folders, or None if the user named none.
+    """
     value = ctx.getenv("LIBTORCH_ROOT") or ctx.attr.path
     if not value:
-        return pinned_prefix(ctx, "torch_cuda" if ctx.attr.cuda else "torch_cpu", _WHAT_TO_SET + "use your own LibTorch.")
+        return None
     given = ctx.path(value) if value.startswith("/") else ctx.workspace_root.get_child(value)
     candidates = [given, given.get_child("torch"), given.get_child("libtorch")]
     candidates += [python.get_child("site-packages/torch") for python in _children(given.get_child("lib"))]
@@ -116,7 +124,7 @@ def _cuda_targets(ctx, root):
     )
 
 def _libtorch_repository_impl(ctx):
-    root = _find_root(ctx)
+    root = users_libtorch(ctx) or pinned_prefix(ctx, "torch_cuda" if ctx.attr.cuda else "torch_cpu", _WHAT_TO_SET + "use your own LibTorch.")
     _check_version(ctx, root)
 
     # A conda prefix holds other libraries' headers too.

@@ -54,11 +54,21 @@ def link_options(files, always_link = False):
         "-Wl,--push-state,%s,%s,--pop-state" % (mode, ",".join([str(file) for file in files])),
     ]
 
-def _prefix_repository_impl(ctx):
+def base_prefix(ctx):
     root = ctx.getenv("TUTTI_PREFIX")
-    prefix = ctx.path(root) if root else pinned_prefix(ctx, "base", "Only //dp and //device build without it.")
+    return ctx.path(root) if root else pinned_prefix(ctx, "base", "Only //dp and //device build without it.")
+
+def write_targets(ctx, prefix, libraries, programs = []):
+    """Writes a repository's BUILD file, and links the files that it names.
+
+    Args:
+      ctx: A repository rule's context.
+      prefix: Where the packages are installed.
+      libraries: Results of library().
+      programs: Files of the bin folder to export.
+    """
     build = BUILD_HEADER
-    for spec in [json.decode(item) for item in ctx.attr.libraries]:
+    for spec in [json.decode(item) for item in libraries]:
         patterns = []
         for header in spec["headers"]:
             link = "include/" + header
@@ -72,9 +82,12 @@ def _prefix_repository_impl(ctx):
             defines = spec["defines"],
             linkopts = link_options(files),
         )
-    for program in ctx.attr.programs:
+    for program in programs:
         ctx.symlink(prefix.get_child("bin", program), program)
-    ctx.file("BUILD", build + "\nexports_files(%s)\n" % ctx.attr.programs)
+    ctx.file("BUILD", build + "\nexports_files(%s)\n" % programs)
+
+def _prefix_repository_impl(ctx):
+    write_targets(ctx, base_prefix(ctx), ctx.attr.libraries, ctx.attr.programs)
 
 prefix_repository = repository_rule(
     _prefix_repository_impl,

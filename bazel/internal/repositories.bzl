@@ -2,6 +2,7 @@
 
 load(":libtorch.bzl", "libtorch_repository")
 load(":prefix.bzl", "library", "prefix_repository")
+load(":sentencepiece.bzl", "sentencepiece_repository")
 
 def _abseil(package, libs):
     return library(package, ["absl"], ["absl_" + lib for lib in libs])
@@ -56,9 +57,7 @@ def declare_repositories(declare, libtorch):
     declare(prefix_repository, name = "tutti_llvm", programs = ["clang-tidy"])
     declare(prefix_repository, name = "tutti_mimalloc", libraries = [library("mimalloc", ["mimalloc.h"], ["mimalloc"])])
     declare(prefix_repository, name = "tutti_nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
-    declare(prefix_repository, name = "tutti_sentencepiece", libraries = [
-        library("sentencepiece", ["sentencepiece_processor.h", "sentencepiece_trainer.h"], ["sentencepiece_train", "sentencepiece"]),
-    ])
+    declare(sentencepiece_repository, name = "tutti_sentencepiece", path = libtorch)
     declare(prefix_repository, name = "tutti_sndfile", libraries = [library("sndfile", ["sndfile.h"], ["sndfile"])])
     declare(prefix_repository, name = "tutti_soxr", libraries = [library("soxr", ["soxr.h"], ["soxr"])])
     declare(prefix_repository, name = "tutti_zlib", libraries = [library("zlib", ["zlib.h", "zconf.h"], ["z"])])
