@@ -61,6 +61,7 @@ tutti_binary(
     deps = [
         ":device",
         ":sim",
+        "//internal/base:errors",
         "//internal/base:version",
         "@tutti_abseil//:flags",
     ],

@@ -2,7 +2,6 @@
 #include <absl/flags/flag.h>
 #include <absl/flags/parse.h>
 #include <absl/flags/usage.h>
-#include <c10/util/Exception.h>
 
 #include <exception>
 #include <iostream>
@@ -13,6 +12,7 @@
 
 #include "tutti/device/policy.h"
 #include "tutti/device/sim.h"
+#include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/version.h"
 
 ABSL_FLAG(std::string, devices, "auto",
@@ -63,10 +63,8 @@ int main(int argc, char** argv) {
     }
     tutti::device::list(absl::GetFlag(FLAGS_devices));
     return 0;
-  } catch (const c10::Error& error) {
-    std::cerr << "error: " << error.what_without_backtrace() << '\n';
   } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
+    std::cerr << "error: " << tutti::base_internal::message_of(error) << '\n';
+    return 1;
   }
-  return 1;
 }

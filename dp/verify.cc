@@ -175,9 +175,8 @@ Report verify(Engine& engine, const Run& run) {
   std::optional<std::string> problem;
   try {
     problem = difference(reference, observe(engine, run, {}));
-  } catch (const std::exception&) {
-    problem =
-        c10::str("the split run fails. ", base_internal::message_of(std::current_exception()));
+  } catch (const std::exception& error) {
+    problem = c10::str("the split run fails. ", base_internal::message_of(error));
   }
   if (!problem) {
     return {

@@ -9,6 +9,7 @@ configures() {
   "$cmake" -S "$1" -B "$2" -G Ninja -DCMAKE_MAKE_PROGRAM="${cmake%/*}/ninja" "${@:3}" >"$work/log" 2>&1
 }
 
+# The same for every route and compiler, so it runs once.
 check_cmake_messages() {
   local tutti=("$work/tutti" "$work/build")
   fails_with "found no Torch.*Set CMAKE_PREFIX_PATH" configures "${tutti[@]}" -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
@@ -29,7 +30,8 @@ runs_on_two_ranks() {
 with_cmake() {
   local cmake prefixes options choice=off project=$work/cmake_project
   cmake=$("$root/bazel/env/install" cmake)/bin/cmake
-  check_cmake_messages
+  if [[ -z ${checked_cmake:-} ]]; then check_cmake_messages; fi
+  checked_cmake=true
   prefixes=$(libtorch_root "$4")
   # Conda's LibTorch and its Clang each bring a libstdc++ that is newer than the system's.
   options=(-DCMAKE_CXX_COMPILER=g++ -DCMAKE_EXE_LINKER_FLAGS="-Wl,--allow-shlib-undefined")

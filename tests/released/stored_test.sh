@@ -19,8 +19,7 @@ transcribes() {
 resumes() {
   succeeds "${@:2}" --resume --out="$1" --log_every=1 --devices=cpu
   has stderr '^Resuming after step [1-9]'
-  paste "$expected/$1.losses" <(losses "$1" | head -n 4) |
-    awk 'NF != 2 || ($1 - $2) ^ 2 > (1e-3 * $1) ^ 2 { bad = 1; print } END { exit bad || NR != 4 }' ||
+  losses_agree "$expected/$1.losses" <(losses "$1" | head -n 4) 4 1e-3 ||
     fail "$1 resumes with other losses"
 }
 

@@ -37,12 +37,17 @@ on_all_layouts() {
 
 losses() { sed -n 's/.* Step .*loss //p' "$1/train.log"; }
 
+# losses_agree FILE FILE COUNT TOLERANCE: both have COUNT losses, equal to that relative tolerance.
+losses_agree() {
+  paste "$1" "$2" |
+    awk -v count="$3" -v most="$4" 'NF != 2 || ($1 - $2) ^ 2 > (most * $1) ^ 2 { bad = 1; print } END { exit bad || NR != count }'
+}
+
 # same_losses NAME [TOLERANCE]: every NAME-* has the 20 losses of NAME-1, by default to a relative 1e-3.
 same_losses() {
   local other
   for other in "$1"-*; do
-    paste <(losses "$1-1") <(losses "$other") |
-      awk -v most="${2:-1e-3}" 'NF != 2 || ($1 - $2) ^ 2 > (most * $1) ^ 2 { bad = 1; print } END { exit bad || NR != 20 }' ||
+    losses_agree <(losses "$1-1") <(losses "$other") 20 "${2:-1e-3}" ||
       fail "the losses of $1-1 and $other differ"
   done
 }

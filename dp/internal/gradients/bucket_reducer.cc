@@ -80,7 +80,7 @@ class BucketReducer final : public Reducer {
       start_round();
       add_round(send_round(), scale, means);
     }
-    if (summary.has_outside_gradients && peers_ && !scale.is_known_zero()) {
+    if (summary.has_outside_gradients && peers_ && !Scale::is_known_zero(sums_.loss.count)) {
       sums_.gradients = {
           deliver_outside(replicas_.parameters(0), std::exchange(sums_.outside, {}), scale)};
       start_round();

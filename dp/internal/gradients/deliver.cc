@@ -29,10 +29,7 @@ bool has_hooks(const at::Tensor& parameter) {
          impl::post_acc_grad_hooks(parameter) != nullptr;
 }
 
-void add_to_master(const std::vector<at::Tensor>& parameters, Gradients means,
-                   const std::vector<OutsideGradient>& outside, const Scale& scale) {
-  // Autograd goes first, since it may throw.
-  backward_outside(outside, scale);
+void add_to_master(const std::vector<at::Tensor>& parameters, Gradients means) {
   std::vector<at::Tensor> roots;
   std::vector<at::Tensor> seeds;
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -56,10 +53,10 @@ at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
   auto loss = sums.loss.mean();
-  const Scale scale(sums.loss.count);
-  if (!scale.is_known_zero()) {
-    add_to_master(replicas.parameters(0), std::move(means), sums.outside, scale);
-  }
+  if (Scale::is_known_zero(sums.loss.count)) return loss;
+  // Autograd goes first, since it may throw.
+  if (!sums.outside.empty()) backward_outside(sums.outside, Scale(sums.loss.count));
+  add_to_master(replicas.parameters(0), std::move(means));
   return loss;
 }
 

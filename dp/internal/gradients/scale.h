@@ -14,7 +14,9 @@ class Scale {
  public:
   explicit Scale(const Count& count);
 
-  bool is_known_zero() const { return !tensor_.defined() && number_ == 0; }
+  static bool is_known_zero(const Count& count) {
+    return !count.tensor().defined() && count.number() == 0;
+  }
 
   at::Tensor times(const at::Tensor& gradient) const;
 
