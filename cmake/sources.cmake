@@ -37,15 +37,25 @@ set(tutti_dp_sources
   dp/internal/batch_norm/batch_norm.cc
   dp/internal/batch_norm/intercept.cc
   dp/internal/batch_norm/moments.cc
+  dp/internal/batch_norm/stock_layers.cc
+  dp/internal/checkpoint/block.cc
+  dp/internal/checkpoint/proxies.cc
   dp/internal/communicators/c10d_communicator.cc
+  dp/internal/communicators/control.cc
   dp/internal/communicators/device_group.cc
   dp/internal/communicators/gloo_group.cc
   dp/internal/communicators/launch_environment.cc
   dp/internal/communicators/peers.cc
+  dp/internal/communicators/rank_gathers.cc
   dp/internal/communicators/store.cc
+  dp/internal/engine/advice.cc
   dp/internal/engine/engine.cc
+  dp/internal/engine/joint_graph.cc
+  dp/internal/engine/model_guard.cc
+  dp/internal/engine/model_run.cc
   dp/internal/engine/plan.cc
   dp/internal/engine/ranks.cc
+  dp/internal/engine/stages.cc
   dp/internal/engine/step.cc
   dp/internal/gradients/bucket_reducer.cc
   dp/internal/gradients/bucket_round.cc
@@ -56,15 +66,26 @@ set(tutti_dp_sources
   dp/internal/gradients/round_summary.cc
   dp/internal/gradients/scale.cc
   dp/internal/gradients/sums.cc
+  dp/internal/ranks/drift.cc
+  dp/internal/ranks/outside.cc
+  dp/internal/ranks/results.cc
+  dp/internal/ranks/totals.cc
   dp/internal/replicas/any_module.cc
+  dp/internal/replicas/layers.cc
   dp/internal/replicas/links.cc
   dp/internal/replicas/replica_set.cc
   dp/internal/tensors/buckets.cc
   dp/internal/tensors/fan_out.cc
+  dp/internal/tensors/graph.cc
+  dp/internal/verify/outcome.cc
   dp/internal/workers/context.cc
+  dp/internal/workers/intercept.cc
   dp/internal/workers/random.cc
+  dp/internal/workers/recompute.cc
   dp/internal/workers/rendezvous.cc
+  dp/internal/workers/tape.cc
   dp/internal/workers/worker_pool.cc
+  dp/losses.cc
   dp/sampler.cc
   dp/sharded_optimizer.cc
   dp/sync_batch_norm.cc

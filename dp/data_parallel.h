@@ -10,6 +10,7 @@
 #include "tutti/dp/collective/collectives.h"
 #include "tutti/dp/internal/engine/engine.h"
 #include "tutti/dp/internal/engine/typed_step.h"
+#include "tutti/dp/losses.h"
 #include "tutti/dp/options.h"
 #include "tutti/dp/transfer/markers.h"
 #include "tutti/dp/transfer/split.h"
@@ -35,7 +36,7 @@ class Window {
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return internal::accumulate_step(*engine_, split, inputs, function, sums_);
+      return internal::accumulate_step(*engine_, {.split = split}, inputs, function, sums_);
     };
     return internal::typed_backward(*nets_, step, fn, arguments...);
   }
@@ -86,8 +87,8 @@ class DataParallel {
                         const device::Placement& placement = device::select("auto"),
                         const Options& options = {})
       : nets_(std::make_shared<std::vector<Net>>()),
-        engine_(std::make_shared<internal::Engine>(internal::collecting(factory, *nets_), placement,
-                                                   options)) {}
+        engine_(internal::Engine::make(internal::collecting(factory, *nets_), placement, options)) {
+  }
 
   DataParallel(DataParallel&&) noexcept = default;
   DataParallel& operator=(DataParallel&&) noexcept = default;
@@ -109,10 +110,14 @@ class DataParallel {
   }
 
   // Runs `fn(net, arguments...)` on each shard, and joins the results on the master's device. They
-  // are differentiable, twice too. It never involves other ranks.
+  // are differentiable, twice too. It involves other ranks only under
+  // Options::same_batch_on_all_ranks. Another wrapper's function may call it, on its own shard.
   template <class Fn, class... Args>
   auto apply(const Split& split, Fn&& fn, const Args&... arguments) {
-    return internal::typed_apply(*engine_, *nets_, {.split = split}, fn, arguments...);
+    const auto step = [&](auto& inputs, const auto& function) {
+      return internal::apply_step(*engine_, {.split = split}, inputs, function);
+    };
+    return internal::typed_apply(*nets_, step, fn, arguments...);
   }
   template <internal::NotSplit Fn, class... Args>
   auto apply(Fn&& fn, const Args&... arguments) {
@@ -129,6 +134,20 @@ class DataParallel {
     return apply(Forward(), arguments...);
   }
 
+  // apply() without gradients, for validation. Results that are a dp::Loss or a dp::sum cover all
+  // ranks, and so do collectives. Every rank must call it, if need be with an empty batch.
+  template <class Fn, class... Args>
+  auto evaluate(const Split& split, Fn&& fn, const Args&... arguments) {
+    const auto step = [&](auto& inputs, const auto& function) {
+      return internal::evaluate_step(*engine_, {.split = split}, inputs, function);
+    };
+    return internal::typed_apply(*nets_, step, fn, arguments...);
+  }
+  template <internal::NotSplit Fn, class... Args>
+  auto evaluate(Fn&& fn, const Args&... arguments) {
+    return evaluate(Split(), fn, arguments...);
+  }
+
   // The fast way to train: each replica runs `fn(net, arguments...)`, which returns a dp::Loss, and
   // its backward. The gradient of the mean over all replicas and ranks is added to the master's,
   // and reaches arguments that require one. Returns that mean, 0-d and detached.
@@ -138,7 +157,7 @@ class DataParallel {
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return internal::backward_step(*engine_, split, inputs, function);
+      return internal::backward_step(*engine_, {.split = split}, inputs, function);
     };
     return internal::typed_backward(*nets_, step, fn, arguments...);
   }
@@ -176,9 +195,9 @@ struct internal::Access {
   static const std::shared_ptr<Engine>& engine(DataParallel<Net>& parallel) {
     return parallel.engine_;
   }
-  template <class Net, class Fn, class... Args>
-  static auto run(DataParallel<Net>& parallel, const Plan& plan, Fn& fn, const Args&... arguments) {
-    return typed_apply(*parallel.engine_, *parallel.nets_, plan, fn, arguments...);
+  template <class Net>
+  static std::vector<Net>& nets(DataParallel<Net>& parallel) {
+    return *parallel.nets_;
   }
 };
 

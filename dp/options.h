@@ -29,6 +29,9 @@ struct Options {
   ProcessGroup group{};
   // How long NCCL may take for one operation among this process's GPUs.
   std::chrono::milliseconds nccl_timeout = std::chrono::minutes(10);
+  // Every rank passes the whole batch to each call, and gets the results of the whole batch, as
+  // with nn.DataParallel. forward() and apply() then involve all ranks, and can be trained through.
+  bool same_batch_on_all_ranks = false;
 };
 
 }  // namespace tutti::dp

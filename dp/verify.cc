@@ -1,126 +1,48 @@
 #include "tutti/dp/verify.h"
 
-#include <ATen/CPUGeneratorImpl.h>
-#include <ATen/Functions.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <utility>
 
 #include "tutti/dp/internal/replicas/random_state.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
-#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
 namespace {
 
-using Run = std::function<Flattened(const Plan&)>;
-
-// A result or a gradient, on the host.
-struct Value {
-  std::string name;
-  at::Tensor tensor{};
-  std::string text{};
-  double tolerance = 0;
+struct Finding {
+  std::string problem;
+  std::string cause;
 };
 
-struct Outcome {
-  std::vector<Value> outputs;
-  std::vector<Value> gradients;
-};
-
-// Relative to the largest entry. Summing in another order costs far less than this.
-double tolerance_of(const at::Tensor& tensor) {
-  const auto dtype = c10::toRealValueType(tensor.scalar_type());
-  if (!c10::isFloatingType(dtype)) return 0;
-  // GPUs may multiply float32 as TF32, with ten bits.
-  return dtype == at::kDouble  ? 1e-8
-         : dtype == at::kFloat ? (tensor.is_cuda() ? 5e-3 : 2e-4)
-                               : 5e-2;
-}
-
-Value value_of(std::string name, const at::Tensor& tensor) {
-  if (!tensor.defined()) return {.name = std::move(name), .text = "undefined"};
-  const auto host = tensor.detach().cpu().to_dense().resolve_conj();
-  return {
-      .name = std::move(name),
-      .tensor =
-          (host.is_complex() ? at::view_as_real(host) : host).to(at::kDouble, false, /*copy=*/true),
-      .text = c10::str("of shape ", tensor.sizes()),
-      .tolerance = tolerance_of(tensor)};
-}
-
-// Differentiates a fixed random projection of the outputs, since their plain sum is often constant.
-Outcome observe(Engine& engine, const Run& run, const Plan& plan) {
-  const auto buffers = engine.replicas().inventory(0).buffers.tensors;
-  std::vector<at::Tensor> saved;
-  for (const auto& buffer : buffers) saved.push_back(buffer.detach().clone());
-  const auto restore = c10::make_scope_exit([&] { overwrite(buffers, saved); });
-
+// A split run, or what it threw.
+struct Attempt {
   Outcome outcome;
-  std::vector<at::Tensor> roots;
-  std::vector<at::Tensor> seeds;
-  const auto generator = at::detail::createCPUGenerator(1);
-  for (const auto& part : run(plan).parts) {
-    const auto tensor = part.kind == Flattened::Kind::kLoss ? part.loss.mean() : part.tensor;
-    outcome.outputs.push_back(tensor.defined() ? value_of(part.path, tensor)
-                                               : Value{.name = part.path, .text = part.note});
-    if (!tensor.defined() || !tensor.requires_grad()) continue;
-    roots.push_back(tensor.to_dense());
-    seeds.push_back(transport_internal::move_to(
-        at::randn(tensor.sizes(), generator).to(tensor.scalar_type()), tensor.device()));
-  }
-  const auto& parameters = engine.replicas().inventory(0).parameters;
-  std::vector<at::Tensor> inputs;
-  std::vector<std::string> names;
-  for (size_t i = 0; i < parameters.tensors.size(); ++i) {
-    if (!parameters.tensors[i].requires_grad()) continue;
-    inputs.push_back(parameters.tensors[i]);
-    names.push_back("the gradient of '" + parameters.names[i] + "'");
-  }
-  if (roots.empty() || inputs.empty()) return outcome;
-  // The arguments' own graphs are needed again.
-  const auto gradients = torch::autograd::grad(roots, inputs, seeds, /*retain_graph=*/true,
-                                               /*create_graph=*/false, /*allow_unused=*/true);
-  for (size_t i = 0; i < inputs.size(); ++i)
-    outcome.gradients.push_back(value_of(names[i], gradients[i]));
-  return outcome;
+  std::exception_ptr failure;
+};
+
+Attempt try_split(Engine& engine, const Subject& subject, Path path) {
+  Attempt split;
+  split.failure =
+      base_internal::attempt([&] { split.outcome = observe(engine, subject, path, std::nullopt); });
+  return split;
 }
 
-double largest(const Value& value) {
-  return value.tensor.defined() && value.tensor.numel() > 0
-             ? value.tensor.nan_to_num(0, 0, 0).abs().max().item<double>()
-             : 0;
-}
-
-// `floor` is the least magnitude that errors are measured against.
-std::optional<std::string> first_difference(const std::vector<Value>& one,
-                                            const std::vector<Value>& many, double floor) {
-  for (size_t i = 0; i < std::min(one.size(), many.size()); ++i) {
-    const auto& a = one[i];
-    const auto& b = many[i];
-    if (a.text != b.text)
-      return a.name + " is " + a.text + " on one device but " + b.text + " on many";
-    const double allowed = a.tolerance * std::max(largest(a), floor);
-    if (!a.tensor.defined() || a.tensor.allclose(b.tensor, 0, allowed, /*equal_nan=*/true))
-      continue;
-    return c10::str(a.name, " differs by up to ", a.tensor.sub(b.tensor).abs().max().item<double>(),
-                    ", where its values reach ", largest(a));
+// Tutti's own refusals know their cause.
+std::optional<Finding> refusal_in(const std::exception_ptr& failure) {
+  try {
+    if (failure) std::rethrow_exception(failure);
+  } catch (const ReplicaError& error) {
+    return refusal_in(error.cause());
+  } catch (const Refusal& refusal) {
+    return Finding{c10::str("the split run fails, since ", refusal.what()), refusal.cause()};
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the caller has other ways to explain it.
   }
-  if (one.size() != many.size()) return "the results have different structures";
   return std::nullopt;
-}
-
-std::optional<std::string> difference(const Outcome& one, const Outcome& many) {
-  // A gradient that should be zero, as that of a bias before BatchNorm, is all rounding error.
-  double floor = 0;
-  for (const auto& gradient : one.gradients) floor = std::max(floor, largest(gradient) / 10);
-  const auto output = first_difference(one.outputs, many.outputs, 0);
-  const auto gradient = first_difference(one.gradients, many.gradients, floor);
-  if (output && gradient) return *output + "; " + *gradient;
-  return output ? output : gradient;
 }
 
 bool has_training_batch_norm(const Inventory& inventory) {
@@ -135,59 +57,139 @@ bool has_training_batch_norm(const Inventory& inventory) {
 }
 
 // Rules causes out by experiment, one at a time.
-std::string likely_cause(Engine& engine, const Run& run, const Outcome& reference) {
-  if (difference(reference, observe(engine, run, {.whole_on = 0}))) {
+std::string likely_cause(Engine& engine, const Subject& subject, Path path,
+                         const Outcome& reference, const Attempt& split) {
+  if (Differences(reference, observe(engine, subject, path, 0))) {
     return "dropout or another random layer, or a plain member that forward changes: two runs on "
-           "one "
-           "device differ too. Call eval() or turn dropout off, and verify again";
+           "one device differ too. Call eval() or turn dropout off, and verify again";
   }
   for (size_t replica = 1; replica < engine.replicas().size(); ++replica) {
     try {
-      if (!difference(reference, observe(engine, run, {.whole_on = replica}))) continue;
+      if (!Differences(reference, observe(engine, subject, path, replica))) continue;
     } catch (const ReplicaError&) {  // NOLINT(bugprone-empty-catch): failing is differing.
     }
-    return c10::str(
-        "a loose tensor or plain member: replica ", replica,
-        " disagrees with the master even on the ",
-        "whole batch. Pass tensors to register_buffer, and set members with for_each_replica");
+    return c10::str("a loose tensor or plain member: replica ", replica,
+                    " disagrees with the master even on the whole batch. Pass tensors to "
+                    "register_buffer, and set members with for_each_replica");
   }
   if (engine.options().batch_norm == BatchNorm::kPerShard &&
       has_training_batch_norm(engine.replicas().inventory(0))) {
     return "per-shard BatchNorm. Set Options::batch_norm to dp::BatchNorm::kWholeBatch";
   }
+  if (!split.failure) {
+    const Differences found(reference, split.outcome);
+    if (!found.output.empty() && !split.outcome.unmarked.empty()) {
+      return "a result without a marker, for which one shard's value was taken. Return a total or "
+             "a count as dp::sum";
+    }
+    if (found.output.empty() && found.gradient.empty()) {
+      return "a buffer that is updated from the rows, of which only the first shard's write is "
+             "kept. Compute the update with dp::all_reduce";
+    }
+  }
   return "dependence on padding or batch mates: every replica is right on the whole batch, so a "
-         "row's "
-         "result depends on the other rows. Look for a mean, maximum or longest length over the "
-         "batch, or for "
-         "an argument that needs dp::shared. Mask the padding, or use dp::all_reduce";
+         "row's result depends on the other rows. Look for a mean, maximum or longest length over "
+         "the batch, or for an argument that needs dp::shared. Mask the padding, or use "
+         "dp::all_reduce";
+}
+
+std::optional<Finding> judge(Engine& engine, const Subject& subject, Path path,
+                             const Outcome& reference, const Attempt& split) {
+  const std::string problem =
+      split.failure ? "the split run fails. " + base_internal::message_of(split.failure)
+                    : Differences(reference, split.outcome).text();
+  if (problem.empty()) return std::nullopt;
+  return Finding{problem, likely_cause(engine, subject, path, reference, split)};
+}
+
+// In this process. `text` gets what was found to agree.
+std::optional<Finding> compare_replicas(Engine& engine, const Subject& subject, std::string& text) {
+  // The split runs come first, since they refuse what would change the master for good.
+  const bool may_train = subject.backward && c10::GradMode::is_enabled();
+  const Attempt trained = may_train ? try_split(engine, subject, Path::kBackward) : Attempt();
+  if (auto finding = refusal_in(trained.failure)) return finding;
+  const Attempt applied = try_split(engine, subject, Path::kApply);
+  const bool has_trained = may_train && !trained.failure;
+  if (auto finding = refusal_in(applied.failure); finding && !has_trained) return finding;
+
+  if (has_trained) {
+    const auto reference = observe(engine, subject, Path::kBackward, 0);
+    if (auto finding = judge(engine, subject, Path::kBackward, reference, trained)) return finding;
+    // An error is no wrong answer, and a function that trains need not work under apply().
+    if (applied.failure) {
+      text = " under backward(). Under apply() the function is an error: " +
+             base_internal::message_of(applied.failure);
+      return std::nullopt;
+    }
+  }
+  const auto reference = observe(engine, subject, Path::kApply, 0);
+  if (auto finding = judge(engine, subject, Path::kApply, reference, applied)) return finding;
+  if (trained.failure && reference.trains)
+    return judge(engine, subject, Path::kApply, reference, trained);
+  text = has_trained ? ", under both apply() and backward()" : "";
+  return std::nullopt;
+}
+
+// `text` gets what was found to agree.
+std::optional<Finding> compare_ranks(Engine& engine, std::string& text) {
+  if (Advice::lacks_group(engine.options()))
+    text = " This process is one of several ranks, but the wrapper was not given the group.";
+  if (!engine.peers()) return std::nullopt;
+  const auto held = engine.lock_with_ranks();
+  const auto& [names, tensors] = engine.replicas().inventory(0).parameters;
+  std::vector<Term> parameters;
+  for (size_t i = 0; i < names.size(); ++i) parameters.push_back({names[i], tensors[i]});
+  const auto values = fingerprints(parameters, engine.peers()->device()).cpu();
+  const std::string own(static_cast<const char*>(values.data_ptr()), values.nbytes());
+  const auto numbers = [](const std::string& bytes) {
+    std::vector<double> list(bytes.size() / sizeof(double));
+    std::memcpy(list.data(), bytes.data(), list.size() * sizeof(double));
+    return list;
+  };
+  // The last byte keeps a model without parameters from looking absent.
+  const auto all = engine.peers()->control().gather_from_those_present(own + '.');
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    if (!all[rank]) continue;
+    const auto place =
+        first_drifted(numbers(own), numbers(*all[rank]), drift_tolerances(parameters));
+    if (!place) continue;
+    return Finding{c10::str("the parameter '", names[*place], "' differs between rank ",
+                            engine.options().group.rank(), " and rank ", rank),
+                   "weights that were changed on one rank, or training through forward() without "
+                   "Options::same_batch_on_all_ranks"};
+  }
+  const auto present =
+      std::ranges::count_if(all, [](const auto& each) { return each.has_value(); });
+  text = present == 1 ? " No other rank called verify(), so the ranks were not compared."
+                      : c10::str(" The weights agree on ", present, " of ", all.size(), " ranks.");
+  return std::nullopt;
+}
+
+Report disagreement(const std::string& who, const Finding& finding) {
+  return {.agrees = false,
+          .text = c10::str(who, " disagree: ", finding.problem,
+                           finding.problem.ends_with('.') ? "" : ".", "\nThe likely cause is ",
+                           finding.cause, ".")};
 }
 
 }  // namespace
 
-Report verify(Engine& engine, const Run& run) {
+Report verify(Engine& engine, const Subject& subject) {
   engine.for_each_replica([](size_t) {});
+  std::string of_ranks;
+  if (const auto finding = compare_ranks(engine, of_ranks))
+    return disagreement("The ranks", *finding);
+
   const RandomState random(engine.replicas().device_group().devices());
   const auto restore = c10::make_scope_exit([&] { random.restore(); });
-  const auto reference = observe(engine, run, {.whole_on = 0});
-  const auto many =
-      c10::str(engine.replicas().size(), engine.replicas().size() == 1 ? " replica" : " replicas");
-
-  std::optional<std::string> problem;
-  try {
-    problem = difference(reference, observe(engine, run, {}));
-  } catch (const std::exception& error) {
-    problem = c10::str("the split run fails. ", base_internal::message_of(error));
-  }
-  if (!problem) {
-    return {
-        .agrees = true,
-        .text = c10::str("One device and ", many, " agree on every result and on the gradients of ",
-                         reference.gradients.size(), " parameters.")};
-  }
-  return {.agrees = false,
-          .text = c10::str("One device and ", many, " disagree: ", *problem,
-                           problem->ends_with('.') ? "" : ".", "\nThe likely cause is ",
-                           likely_cause(engine, run, reference), ".")};
+  const size_t count = engine.replicas().size();
+  const auto who = c10::str("One device and ", count, count == 1 ? " replica" : " replicas");
+  std::string of_replicas;
+  if (const auto finding = compare_replicas(engine, subject, of_replicas))
+    return disagreement(who, *finding);
+  return {.agrees = true,
+          .text = c10::str(who, " agree on every result, gradient and buffer", of_replicas, ".",
+                           of_ranks)};
 }
 
 }  // namespace tutti::dp::internal

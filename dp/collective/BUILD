@@ -21,7 +21,7 @@ tutti_library(
     visibility = ["//dp:__subpackages__"],
     deps = [
         "//dp/internal/communicators:c10d",
-        "//dp/internal/communicators:nccl",
+        "//dp/internal/communicators:control",
         "//internal/base:errors",
     ],
 )

@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/rendezvous.h"
+#include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/libtorch.h"
 #include "tutti/internal/base/no_autocast.h"
 
@@ -77,10 +79,14 @@ void check_dense(const char* function, const at::Tensor& tensor) {
 }  // namespace
 
 at::Tensor internal::all_gather_as(const char* name, const at::Tensor& tensor) {
+  if (!is_alone() || !ReplicaContext::current()) check_whole_batch();
   if (is_alone()) return tensor;
-  return gather(
-      name + (" (collective " + std::to_string(++ReplicaContext::current()->collectives) + ")"),
-      tensor);
+  const auto run = [&](const at::Tensor& rows) {
+    return gather(
+        name + (" (collective " + std::to_string(++ReplicaContext::current()->collectives) + ")"),
+        rows);
+  };
+  return Tape::current() ? Tape::current()->collective(tensor, run) : run(tensor);
 }
 
 at::Tensor all_reduce(const at::Tensor& tensor) {

@@ -5,8 +5,8 @@
 #include <cstddef>
 
 // Collectives for code that runs in a replica. They span the replicas that have rows in this call,
-// and under DataParallel::backward those of the other ranks too. Outside a replica there is one
-// member, so the same model runs unwrapped.
+// and under DataParallel::backward and evaluate those of the other ranks too. Outside a replica
+// there is one member, so the same model runs unwrapped.
 //
 // All members must make the same calls in the same order. If they do not, or one fails, the others
 // get an exception and never hang. The results are differentiable and the same on every member.

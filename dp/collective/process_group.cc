@@ -1,18 +1,14 @@
 #include "tutti/dp/collective/process_group.h"
 
-#include <ATen/Functions.h>
-#include <c10/core/InferenceMode.h>
 #include <unistd.h>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <mutex>
-#include <set>
 #include <stdexcept>
 
-#include "tutti/dp/internal/communicators/nccl.h"
+#include "tutti/dp/internal/communicators/control.h"
 #include "tutti/dp/internal/communicators/store.h"
 #include "tutti/internal/base/errors.h"
 
@@ -28,18 +24,9 @@ std::string host_name() {
 }  // namespace
 
 struct ProcessGroup::State {
-  // Each c10d group needs keys of its own.
-  internal::Membership next_membership() {
-    auto next = membership;
-    next.store = c10::make_intrusive<c10d::PrefixStore>(std::to_string(groups++), membership.store);
-    return next;
-  }
-
-  internal::Membership membership;
-  int groups = 0;
+  std::unique_ptr<internal::Control> control;
   int local_rank = 0;
   int local_size = 1;
-  std::unique_ptr<internal::Communicator> host;
 };
 
 ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) {
@@ -54,18 +41,18 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
   // The environment names one port, which only one store can have.
   static std::mutex mutex;
   static std::weak_ptr<State> living;
-  static int joined = 0;
   const std::lock_guard lock(mutex);
   group.state_ = living.lock();
   if (group.state_) return group;
 
-  group.state_ = std::make_shared<State>();
+  // In a forked child, closing the connections would hang, or end the parent's.
+  group.state_.reset(new State, [](State* state) {
+    if (!state->control || !state->control->is_forked()) delete state;
+  });
   auto& state = *group.state_;
-  state.membership = internal::join_store(environment, options.timeout);
-  // An agent's store outlives a group, and still has its keys.
-  state.groups = joined++ << 16;
+  const auto membership = internal::join_store(environment, options.timeout);
   try {
-    state.host = internal::make_gloo_group(state.next_membership());
+    state.control = std::make_unique<internal::Control>(membership);
   } catch (const std::exception& error) {
     throw std::runtime_error(c10::str("rank ", environment.rank, " could not meet all ",
                                       environment.size, " ranks within ",
@@ -82,48 +69,25 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
   return group;
 }
 
-int ProcessGroup::rank() const { return state_ ? state_->membership.rank : 0; }
-int ProcessGroup::size() const { return state_ ? state_->membership.size : 1; }
+int ProcessGroup::rank() const { return state_ ? state_->control->rank() : 0; }
+int ProcessGroup::size() const { return state_ ? state_->control->size() : 1; }
 int ProcessGroup::local_rank() const { return state_ ? state_->local_rank : 0; }
 int ProcessGroup::local_size() const { return state_ ? state_->local_size : 1; }
 
-void ProcessGroup::barrier() const { all_gather(""); }
+void ProcessGroup::barrier() const {
+  if (!state_) return;
+  const auto held = state_->control->hold();
+  state_->control->exchange({}, "ProcessGroup::barrier()", nullptr);
+}
 
 std::vector<std::string> ProcessGroup::all_gather(const std::string& bytes) const {
   if (!state_) return {bytes};
-  // Gloo's threads write to these tensors outside the caller's inference mode.
-  const c10::InferenceMode normal(false);
-  // A sum in which each rank fills only its own part is a gather.
-  const auto sizes = at::zeros({size()}, at::kLong);
-  auto* size_of = sizes.data_ptr<int64_t>();
-  size_of[rank()] = static_cast<int64_t>(bytes.size());
-  host().reduce({sizes})();
-
-  const auto all = at::zeros({sizes.sum().item<int64_t>()}, at::kByte);
-  auto* data = static_cast<char*>(all.data_ptr());
-  std::ranges::copy(bytes, data + sizes.slice(0, 0, rank()).sum().item<int64_t>());
-  host().reduce({all})();
-
-  std::vector<std::string> result;
-  for (int r = 0; r < size(); data += size_of[r++]) result.emplace_back(data, data + size_of[r]);
-  return result;
+  const auto held = state_->control->hold();
+  return state_->control->all_gather("ProcessGroup::all_gather()", bytes);
 }
 
-internal::Communicator& ProcessGroup::host() const { return *state_->host; }
-
-std::unique_ptr<internal::Communicator> ProcessGroup::connect(c10::Device device) const {
-  const auto cards = all_gather(internal::nccl_identity(device));
-  const std::set<std::string> distinct(cards.begin(), cards.end());
-  if (distinct.size() < cards.size() || distinct.contains("")) {
-    if (device.is_cuda() && rank() == 0) {
-      TORCH_WARN("Not every rank has a GPU of its own, so gradients travel through the host.");
-    }
-    return internal::make_gloo_group(state_->next_membership());
-  }
-  auto communicator = internal::make_nccl_group(state_->next_membership(), device);
-  // NCCL connects in its first operation, which blocks until all ranks are there.
-  communicator->reduce({at::zeros({1}, device)})();
-  return communicator;
+internal::Control* internal::control_of(const ProcessGroup& group) {
+  return group.state_ ? group.state_->control.get() : nullptr;
 }
 
 }  // namespace tutti::dp

@@ -9,9 +9,12 @@
 
 namespace tutti::dp {
 
+class ProcessGroup;
+
 namespace internal {
-class Communicator;
-class Peers;
+class Control;
+// Null in a group of one.
+Control* control_of(const ProcessGroup& group);
 }  // namespace internal
 
 struct ProcessGroupOptions {
@@ -24,8 +27,9 @@ struct ProcessGroupOptions {
 //   auto group = dp::ProcessGroup::from_environment();
 //   dp::DataParallel parallel(factory, device::select("auto"), {.group = group});
 //
-// Every rank must make the same calls in the same order, from one thread at a time. A call throws
-// std::runtime_error if a rank has died or does not answer in time, and so does every later call.
+// Every rank must make the same calls in the same order, or all get a std::runtime_error that names
+// each one's call. A call also throws that if a rank has died or does not answer in time, and then
+// so does every later call.
 class ProcessGroup {
  public:
   // This process alone.
@@ -49,13 +53,8 @@ class ProcessGroup {
   std::vector<std::string> all_gather(const std::string& bytes) const;
 
  private:
-  friend class internal::Peers;
+  friend internal::Control* internal::control_of(const ProcessGroup& group);
   struct State;
-
-  // For tensors on the host.
-  internal::Communicator& host() const;
-  // A communicator of its own for tensors on `device`: NCCL if every rank can use it, or else Gloo.
-  std::unique_ptr<internal::Communicator> connect(c10::Device device) const;
 
   std::shared_ptr<State> state_;
 };

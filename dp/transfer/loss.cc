@@ -23,6 +23,17 @@ at::Tensor Loss::mean() const {
   return at::where(at::zeros_like(sum, at::kBool), sum.div(1.0), 0);
 }
 
+bool internal::is_stated(const Count& count) { return count.stated_; }
+
+at::Tensor internal::mean_for_caller(const Loss& loss) {
+  if (!is_stated(loss.count)) {
+    TORCH_WARN_ONCE(
+        "A dp::Loss has no count, so its mean is zero. Return dp::Loss{sum, count}, or "
+        "dp::sum for a total.");
+  }
+  return loss.mean();
+}
+
 Loss internal::checked(const Loss& loss) {
   if (!loss.sum.defined() || loss.sum.numel() != 1) {
     throw std::invalid_argument(
@@ -57,6 +68,7 @@ Loss internal::add(const Loss& total, const Loss& part, c10::Device device) {
   Loss result{.sum = move_to(part.sum, device),
               .count = total.count.number() + part.count.number()};
   if (total.sum.defined()) result.sum = total.sum.add(result.sum);
+  if (!is_stated(total.count) && !is_stated(part.count)) result.count = Count();
   auto count = move_to(part.count.tensor(), device);
   if (const auto& before = total.count.tensor(); before.defined()) {
     count = count.defined() ? before.add(count) : before;

@@ -9,22 +9,35 @@
 
 namespace tutti::dp {
 
+class Count;
+struct Loss;
+
+namespace internal {
+// False for the count of `Loss{x}`, which is zero only because none was given.
+bool is_stated(const Count& count);
+// Loss::mean, with a warning if the count is not stated.
+at::Tensor mean_for_caller(const Loss& loss);
+}  // namespace internal
+
 // How many things a sum covers: a number, or a 0-d tensor, which is not read back to the host.
 class Count {
  public:
   Count() = default;
   template <class Number>
     requires std::is_arithmetic_v<Number>
-  Count(Number number) : number_(static_cast<double>(number)) {}
-  Count(at::Tensor tensor) : tensor_(std::move(tensor)) {}
+  Count(Number number) : number_(static_cast<double>(number)), stated_(true) {}
+  Count(at::Tensor tensor) : tensor_(std::move(tensor)), stated_(true) {}
 
   double number() const { return number_; }
   // Undefined if the count is a number.
   const at::Tensor& tensor() const { return tensor_; }
 
  private:
+  friend bool internal::is_stated(const Count& count);
+
   double number_ = 0;
   at::Tensor tensor_;
+  bool stated_ = false;
 };
 
 // A shard's part of a mean. The caller gets a 0-d tensor: all the sums over all the counts, or zero
@@ -42,7 +55,7 @@ struct Loss {
     if constexpr ((kFlags & values_internal::kKeepType) != 0) {
       return visitor.loss(*this);
     } else {
-      return visitor.loss(*this).mean();
+      return internal::mean_for_caller(visitor.loss(*this));
     }
   }
 };

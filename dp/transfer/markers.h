@@ -82,6 +82,18 @@ struct Padded {
 };
 
 template <class T>
+struct Sum {
+  T value;
+
+  using TuttiMarker = void;
+  template <int kFlags>
+  auto tutti_walk(internal::BatchVisitor& visitor) const {
+    return internal::walk_marked<kFlags | values_internal::kNumbers>(
+        visitor, *this, [](auto& rule) { rule.sum = true; });
+  }
+};
+
+template <class T>
 struct PerSample {
   std::vector<T> value;
 
@@ -131,6 +143,13 @@ Along<T> along(int64_t dim, T value) {
 template <class T>
 Padded<T> padded(T value, double fill = 0) {
   return {std::move(value), fill};
+}
+
+// A result that is added up over the replicas, and under backward() and evaluate() over the ranks:
+// a count of correct rows, say, or a confusion matrix. It may hold tensors and numbers.
+template <class T>
+Sum<T> sum(T value) {
+  return {std::move(value)};
 }
 
 // One item a row: split with the batch, or as a result joined in order. Tensors in an item are

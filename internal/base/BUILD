@@ -23,6 +23,7 @@ tutti_library(
     name = "errors",
     hdrs = [
         "errors.h",
+        "process.h",
         "require.h",
     ],
     deps = [":text"],
@@ -40,6 +41,7 @@ tutti_library(
     name = "numbers",
     hdrs = [
         "log_add.h",
+        "row_streams.h",
         "seeds.h",
     ],
     torch = False,

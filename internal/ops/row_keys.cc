@@ -4,35 +4,27 @@
 
 #include <vector>
 
+#include "tutti/internal/base/row_streams.h"
 #include "tutti/internal/base/seeds.h"
 
 namespace tutti::ops {
-namespace {
 
-struct Streams {
-  std::vector<uint64_t> by_row;
-  uint64_t draws = 0;
-};
+using base_internal::row_streams;
 
-// The innermost last.
-thread_local std::vector<Streams> scopes;
+void push_row_seeds(std::vector<uint64_t> seeds) { row_streams.push_back({std::move(seeds)}); }
 
-}  // namespace
+void pop_row_seeds() { row_streams.pop_back(); }
 
-void push_row_seeds(std::vector<uint64_t> seeds) { scopes.push_back({std::move(seeds)}); }
-
-void pop_row_seeds() { scopes.pop_back(); }
-
-bool is_keyed_by_row() { return !scopes.empty(); }
+bool is_keyed_by_row() { return !row_streams.empty(); }
 
 std::vector<uint64_t> draw_row_keys(int64_t rows) {
   std::vector<uint64_t> keys(rows);
-  if (scopes.empty()) {
+  if (row_streams.empty()) {
     const auto key = at::empty({}, at::kLong).random_().item<int64_t>();
     for (int64_t i = 0; i < rows; ++i) keys[i] = base_internal::derive_seed(key, i);
     return keys;
   }
-  Streams& streams = scopes.back();
+  auto& streams = row_streams.back();
   TORCH_CHECK_VALUE(rows == std::ssize(streams.by_row), "RowRandom has ", streams.by_row.size(),
                     " row numbers, but a random layer got ", rows, " rows");
   for (int64_t i = 0; i < rows; ++i)

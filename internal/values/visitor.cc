@@ -55,6 +55,7 @@ c10::IValue walk_ivalue(Visitor& visitor, const c10::IValue& value) {
                                 " is a TorchScript object, which might hide "
                                 "tensors; use a tuple, a list or a dict");
   }
+  if (value.isInt() || value.isDouble()) visitor.see_number();
   visitor.note([&] { return c10::str(value); });
   return value;
 }

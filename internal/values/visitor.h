@@ -23,6 +23,9 @@ class Visitor {
     if (wants_notes()) take_note(describe());
   }
 
+  // Comes before the note of a plain value that is a number.
+  virtual void see_number() {}
+
   // Where the walk is, such as `argument 1["mask"]`.
   std::string path() const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <torch/data/example.h>
 
 #include <array>
@@ -29,6 +30,7 @@ namespace tutti::values_internal {
 // Flags for walk().
 inline constexpr int kKeepType = 1;     // Markers stay, as they must in a struct's fields.
 inline constexpr int kAllowOpaque = 2;  // Classes that we cannot look into are copied.
+inline constexpr int kNumbers = 4;      // Numbers are visited as 0-d tensors.
 
 template <class T, template <class...> class Template>
 inline constexpr bool kIs = false;
@@ -137,7 +139,13 @@ auto walk(V& visitor, const T& value) {
     return visitor.tensor(value);
   } else if constexpr (std::is_array_v<T> && std::is_same_v<std::remove_extent_t<T>, char>) {
     return walk<kFlags>(visitor, static_cast<const char*>(value));
+  } else if constexpr (std::is_arithmetic_v<T> && (kFlags & kNumbers) != 0) {
+    using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+    const auto number =
+        at::scalar_tensor(static_cast<Wide>(value), c10::CppTypeToScalarType<Wide>::value);
+    return static_cast<T>(visitor.tensor(number).template item<Wide>());
   } else if constexpr (Plain<T>) {
+    if constexpr (std::is_arithmetic_v<T>) visitor.see_number();
     visitor.note([&] { return to_text(value); });
     return value;
   } else if constexpr (requires { typename T::TuttiMarker; }) {

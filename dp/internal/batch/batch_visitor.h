@@ -18,6 +18,7 @@ struct Rule {
   bool item = false;
   std::optional<int64_t> axis{};
   std::optional<double> pad{};
+  bool sum = false;
 };
 
 // The items [begin, end) of a std::vector whose type the caller knows.

@@ -10,14 +10,8 @@
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
-namespace {
 
 using transport_internal::move_to;
-using Kind = Flattened::Kind;
-
-constexpr const char* kRemedies =
-    "Return a mean as dp::Loss{sum, count}, a list with one item a row as dp::per_sample, and a "
-    "tensor to be joined on some axis as dp::along";
 
 bool same_values(const at::Tensor& a, const at::Tensor& b) {
   if (a.sizes() != b.sizes() || a.scalar_type() != b.scalar_type()) return false;
@@ -30,11 +24,22 @@ bool same_values(const at::Tensor& a, const at::Tensor& b) {
   return first.allclose(second, tolerance, tolerance / 100, /*equal_nan=*/true);
 }
 
-}  // namespace
+at::Tensor pad_to(const at::Tensor& piece, at::IntArrayRef shape, double fill) {
+  if (piece.sizes() == shape) return piece;
+  auto filled = at::full(shape, fill, piece.options());
+  auto corner = filled;
+  for (int64_t dim = 0; dim < piece.dim(); ++dim) corner = corner.narrow(dim, 0, piece.size(dim));
+  corner.copy_(piece);
+  return filled;
+}
 
 at::Tensor Flattened::tensor(const at::Tensor& tensor) {
   if (tensor.defined()) {
-    parts.push_back({.kind = Kind::kTensor, .path = path(), .note = "a tensor", .tensor = tensor});
+    parts.push_back({.kind = Kind::kTensor,
+                     .path = path(),
+                     .note = "a tensor",
+                     .tensor = tensor,
+                     .rule = rule});
   } else {
     take_note("an undefined tensor");
   }
@@ -42,7 +47,11 @@ at::Tensor Flattened::tensor(const at::Tensor& tensor) {
 }
 
 std::vector<Items> Flattened::items(const Items& all) {
-  parts.push_back({.kind = Kind::kItems, .path = path(), .note = "per-sample items", .items = all});
+  parts.push_back({.kind = Kind::kItems,
+                   .path = path(),
+                   .note = "per-sample items",
+                   .items = all,
+                   .rule = rule});
   return {};
 }
 
@@ -52,67 +61,106 @@ Loss Flattened::loss(const Loss& loss) {
   return parts.back().loss;
 }
 
+void Flattened::see_number() {
+  if (!rule.shared) numbers.push_back(path());
+}
+
 void Flattened::take_note(const std::string& text) {
   parts.push_back({.kind = Kind::kNote, .path = path(), .note = text});
 }
 
-Gatherer::Gatherer(std::vector<Flattened> results, std::vector<Origin> origins,
+Gatherer::Gatherer(const std::vector<Flattened>& results, std::vector<Origin> origins,
                    const GatherOptions& options)
-    : results_(std::move(results)), origins_(std::move(origins)), options_(options) {
-  if (results_.empty()) throw std::invalid_argument("dp::gather needs at least one value");
-  const auto& first = results_[0].parts;
-  for (size_t i = 1; i < results_.size(); ++i) {
+    : origins_(std::move(origins)), options_(options) {
+  if (results.empty()) throw std::invalid_argument("dp::gather needs at least one value");
+  const auto& first = results[0].parts;
+  for (size_t i = 1; i < results.size(); ++i) {
     // Every container notes its layout, so results that agree so far have a next part alike.
     const auto [a, b] =
-        std::ranges::mismatch(first, results_[i].parts, [](const auto& x, const auto& y) {
+        std::ranges::mismatch(first, results[i].parts, [](const auto& x, const auto& y) {
           return x.kind == y.kind && x.path == y.path && x.note == y.note;
         });
-    if (a == first.end() || b == results_[i].parts.end()) continue;
+    if (a == first.end() || b == results[i].parts.end()) continue;
     throw std::invalid_argument(c10::str(a->path, " differs between replicas: replica ",
                                          origins_[0].replica, " has ", a->note, " and replica ",
                                          origins_[i].replica, " has ", b->note,
                                          a->path == b->path ? "" : " at " + b->path,
-                                         ". What has no batch axis must agree. ", kRemedies));
+                                         ". What has no batch axis must agree. ", kResultRemedies));
+  }
+  unmarked = results[0].numbers;
+  const base_internal::NoAutocast no_autocast;
+  for (size_t index = 0; index < first.size(); ++index) {
+    Parts parts;
+    for (const auto& result : results) parts.push_back(&result.parts[index]);
+    structure += first[index].path + " as " + first[index].note + "; ";
+    const auto kind = first[index].kind;
+    if (kind == Flattened::Kind::kTensor) joined.push_back(join_tensors(parts));
+    if (kind == Flattened::Kind::kItems) joined.push_back(join_items(parts));
+    if (kind == Flattened::Kind::kLoss) joined.push_back(join_losses(parts));
   }
 }
 
-size_t Gatherer::next_part() {
-  while (results_[0].parts.at(next_).kind == Kind::kNote) ++next_;
-  return next_++;
-}
-
-at::Tensor Gatherer::deliver(const at::Tensor& tensor, bool all_on_host) const {
+at::Tensor Gatherer::deliver(const at::Tensor& tensor, bool all_on_host, bool to_host) const {
   auto value = options_.detach ? tensor.detach() : tensor;
   if (!options_.device || (all_on_host && options_.keep_on_host)) return value;
-  return move_to(value, rule.host ? c10::kCPU : *options_.device);
+  return move_to(value, to_host ? c10::kCPU : *options_.device);
 }
 
-at::Tensor Gatherer::tensor(const at::Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
-  if (rule.item) return deliver(tensor, tensor.is_cpu());
-  const size_t part = next_part();
+Joined Gatherer::join_tensors(const Parts& parts) {
+  Joined result{.kind = Joined::Kind::kSame, .path = parts[0]->path, .rule = parts[0]->rule};
+  Rule& marks = result.rule;
   std::vector<at::Tensor> pieces;
-  for (const auto& result : results_) pieces.push_back(result.parts[part].tensor);
+  for (const auto* part : parts) pieces.push_back(part->tensor);
   const bool all_on_host = std::ranges::all_of(pieces, &at::Tensor::is_cpu);
 
-  const int64_t axis = rule.axis.value_or(0);
-  bool batched = !rule.shared;
+  const int64_t axis = marks.axis.value_or(0);
+  bool batched = !marks.shared && !marks.sum;
   for (size_t i = 0; i < pieces.size() && batched; ++i) {
     const int64_t dims = pieces[i].dim();
     if (dims > 0 && (axis < -dims || axis >= dims)) {
-      throw std::invalid_argument(c10::str(path(), " has the shape ", pieces[i].sizes(),
+      throw std::invalid_argument(c10::str(result.path, " has the shape ", pieces[i].sizes(),
                                            ", so dp::along cannot join its axis ", axis));
     }
     const auto& rows = origins_[i].rows;
-    batched = dims > 0 && (rule.axis || !rows || pieces[i].size(axis) == *rows);
+    batched = dims > 0 && (marks.axis || !rows || pieces[i].size(axis) == *rows);
   }
-  if (!batched || pieces.size() == 1) return deliver(agree(pieces), all_on_host);
-  for (auto& piece : pieces) piece = deliver(piece, all_on_host);
-  const int64_t dims = pieces[0].dim();
-  return join(std::move(pieces), axis < 0 ? axis + dims : axis);
+  if (!batched && !marks.sum) {
+    if (!marks.shared) unmarked.push_back(result.path);
+    result.tensor = deliver(agree(result.path, pieces), all_on_host, marks.host);
+    return result;
+  }
+  for (auto& piece : pieces) piece = deliver(piece, all_on_host, marks.host);
+  if (marks.sum) {
+    result.kind = Joined::Kind::kSum;
+    result.tensor = add_up(result.path, pieces);
+    return result;
+  }
+  result.kind = Joined::Kind::kRows;
+  marks.axis = axis < 0 ? axis + pieces[0].dim() : axis;
+  if (!marks.pad) marks.pad = options_.pad_value;
+  result.tensor = pieces.size() == 1 ? pieces[0] : concatenate(result, std::move(pieces));
+  return result;
 }
 
-at::Tensor Gatherer::agree(const std::vector<at::Tensor>& pieces) const {
+at::Tensor Gatherer::add_up(const std::string& path, const std::vector<at::Tensor>& pieces) const {
+  // As Tensor::sum does, so that truth values are counted. 16-bit totals would stall or overflow.
+  auto type = pieces[0].scalar_type();
+  if (c10::isIntegralType(type, /*includeBool=*/true)) type = at::kLong;
+  if (c10::isReducedFloatingType(type)) type = at::kFloat;
+  auto total = pieces[0].to(type);
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    if (pieces[i].sizes() != total.sizes()) {
+      throw std::invalid_argument(c10::str(path, " is a dp::sum, but has the shape ", total.sizes(),
+                                           " on replica ", origins_[0].replica, " and ",
+                                           pieces[i].sizes(), " on replica ", origins_[i].replica,
+                                           ". Sum over the rows first, to a fixed shape"));
+    }
+    total = total.add(pieces[i]);
+  }
+  return total;
+}
+
+at::Tensor Gatherer::agree(const std::string& path, const std::vector<at::Tensor>& pieces) const {
   for (size_t i = 1; i < pieces.size(); ++i) {
     if (same_values(pieces[0], pieces[i])) continue;
     const auto describe = [&](size_t shard) {
@@ -120,69 +168,78 @@ at::Tensor Gatherer::agree(const std::vector<at::Tensor>& pieces) const {
       return c10::str("replica ", origins_[shard].replica, " (shape ", pieces[shard].sizes(),
                       rows ? c10::str(" for ", *rows, " rows") : "", ")");
     };
-    throw std::invalid_argument(c10::str(path(), " has no batch axis, yet differs between ",
-                                         describe(0), " and ", describe(i), ". ", kRemedies));
+    throw std::invalid_argument(c10::str(path, " has no batch axis, yet differs between ",
+                                         describe(0), " and ", describe(i), ". ", kResultRemedies));
   }
   return pieces[0];
 }
 
-at::Tensor Gatherer::join(std::vector<at::Tensor> pieces, int64_t axis) const {
-  const auto pad = rule.pad ? rule.pad : options_.pad_value;
+at::Tensor Gatherer::concatenate(const Joined& part, std::vector<at::Tensor> pieces) const {
+  const int64_t axis = part.rule.axis.value_or(0);
   auto largest = pieces[0].sizes().vec();
   for (size_t i = 1; i < pieces.size(); ++i) {
     const auto refuse = [&](const char* remedy) {
-      throw std::invalid_argument(c10::str(
-          path(), " cannot be joined on axis ", axis, ": replica ", origins_[0].replica, " gave ",
-          pieces[0].scalar_type(), " ", pieces[0].sizes(), " and replica ", origins_[i].replica,
-          " gave ", pieces[i].scalar_type(), " ", pieces[i].sizes(), ". ", remedy));
+      throw std::invalid_argument(
+          c10::str(part.path, " cannot be joined on axis ", axis, ": replica ", origins_[0].replica,
+                   " gave ", pieces[0].scalar_type(), " ", pieces[0].sizes(), " and replica ",
+                   origins_[i].replica, " gave ", pieces[i].scalar_type(), " ", pieces[i].sizes(),
+                   ". ", remedy));
     };
     if (pieces[i].dim() != pieces[0].dim())
       refuse("A squeeze() without an axis drops the batch axis of a one-row shard");
     for (int64_t dim = 0; dim < pieces[0].dim(); ++dim) {
       if (dim == axis || pieces[i].size(dim) == pieces[0].size(dim)) continue;
-      if (!pad) refuse("Return it as dp::padded(tensor, value), or set Options::pad_value");
+      if (!part.rule.pad)
+        refuse("Return it as dp::padded(tensor, value), or set Options::pad_value");
       largest[dim] = std::max(largest[dim], pieces[i].size(dim));
     }
   }
-  const base_internal::NoAutocast no_autocast;
   for (auto& piece : pieces) {
     largest[axis] = piece.size(axis);
-    if (piece.sizes() == largest) continue;
-    auto filled = at::full(largest, *pad, piece.options());
-    auto corner = filled;
-    for (int64_t dim = 0; dim < piece.dim(); ++dim) corner = corner.narrow(dim, 0, piece.size(dim));
-    corner.copy_(piece);
-    piece = filled;
+    piece = pad_to(piece, largest, part.rule.pad.value_or(0));
   }
   return at::cat(pieces, axis);
 }
 
-std::vector<Items> Gatherer::items(const Items& all) {
-  if (rule.item) return {all};
-  const size_t part = next_part();
-  if (rule.shared) return {all};
-  std::vector<Items> spans;
-  for (size_t i = 0; i < results_.size(); ++i) {
-    spans.push_back(results_[i].parts[part].items);
+Joined Gatherer::join_items(const Parts& parts) const {
+  Joined result{.kind = Joined::Kind::kItems, .path = parts[0]->path, .rule = parts[0]->rule};
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Items& items = result.items.emplace_back(parts[i]->items);
+    if (result.rule.shared) break;
     const auto& rows = origins_[i].rows;
-    if (rows && std::cmp_not_equal(spans.back().end, *rows)) {
-      throw std::invalid_argument(c10::str(path(), " is dp::per_sample, but replica ",
-                                           origins_[i].replica, " gave ", spans.back().end,
-                                           " items for ", *rows, " rows"));
+    if (rows && std::cmp_not_equal(items.end, *rows)) {
+      throw std::invalid_argument(c10::str(result.path, " is dp::per_sample, but replica ",
+                                           origins_[i].replica, " gave ", items.end, " items for ",
+                                           *rows, " rows"));
     }
   }
-  return spans;
+  return result;
+}
+
+Joined Gatherer::join_losses(const Parts& parts) const {
+  Loss total;
+  for (const auto* part : parts)
+    total = add(total, part->loss, options_.device.value_or(parts[0]->loss.sum.device()));
+  return {.kind = Joined::Kind::kLoss,
+          .path = parts[0]->path,
+          .rule = {},
+          .tensor = options_.detach ? total.sum.detach() : total.sum,
+          .count = total.count};
+}
+
+at::Tensor Gatherer::tensor(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  return rule.item ? deliver(tensor, tensor.is_cpu(), rule.host) : joined.at(next_++).tensor;
+}
+
+std::vector<Items> Gatherer::items(const Items& all) {
+  return rule.item ? std::vector{all} : joined.at(next_++).items;
 }
 
 Loss Gatherer::loss(const Loss& loss) {
   if (rule.item) return checked(loss);
-  const size_t part = next_part();
-  Loss total;
-  for (const auto& result : results_) {
-    total = add(total, result.parts[part].loss, options_.device.value_or(loss.sum.device()));
-  }
-  if (options_.detach) total.sum = total.sum.detach();
-  return total;
+  const Joined& part = joined.at(next_++);
+  return {part.tensor, part.count};
 }
 
 }  // namespace tutti::dp::internal

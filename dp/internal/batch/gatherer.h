@@ -21,13 +21,18 @@ class Flattened final : public BatchVisitor {
     at::Tensor tensor{};
     Items items{};
     Loss loss{};
+    Rule rule{};
   };
 
   at::Tensor tensor(const at::Tensor& tensor) override;
   std::vector<Items> items(const Items& all) override;
   Loss loss(const Loss& loss) override;
 
+  void see_number() override;
+
   std::vector<Part> parts;
+  // The paths of plain numbers that have no marker.
+  std::vector<std::string> numbers;
 
  private:
   bool wants_notes() const override { return true; }
@@ -50,28 +55,62 @@ struct GatherOptions {
   bool detach = false;
 };
 
-// Walks the first result, and puts the join of all results in the place of each part.
+// One part of the results, after they were joined.
+struct Joined {
+  enum class Kind { kRows, kSame, kSum, kLoss, kItems };
+  Kind kind;
+  std::string path;
+  Rule rule;
+  // For kLoss, the sum. For kRows, `rule.axis` is not negative, and `rule.pad` is the one to use.
+  at::Tensor tensor{};
+  Count count{};
+  std::vector<Items> items{};
+};
+
+// Joins results part by part. Walking the first result then puts each join in its part's place.
 class Gatherer final : public BatchVisitor {
  public:
-  // Throws std::invalid_argument, with the path, if the results differ in structure.
-  Gatherer(std::vector<Flattened> results, std::vector<Origin> origins,
+  // Throws std::invalid_argument, with the path, if the results differ in structure or shape.
+  Gatherer(const std::vector<Flattened>& results, std::vector<Origin> origins,
            const GatherOptions& options);
 
   at::Tensor tensor(const at::Tensor& tensor) override;
   std::vector<Items> items(const Items& all) override;
   Loss loss(const Loss& loss) override;
 
- private:
-  size_t next_part();
-  at::Tensor deliver(const at::Tensor& tensor, bool all_on_host) const;
-  at::Tensor join(std::vector<at::Tensor> pieces, int64_t axis) const;
-  at::Tensor agree(const std::vector<at::Tensor>& pieces) const;
+  // In the order of the walk. Other ranks' parts may be added before it.
+  std::vector<Joined> joined;
+  // The containers' layouts and the plain values, which all results share.
+  std::string structure;
+  // The paths of the values that have no batch axis and no marker.
+  std::vector<std::string> unmarked;
 
-  std::vector<Flattened> results_;
+ private:
+  using Parts = std::vector<const Flattened::Part*>;
+
+  at::Tensor deliver(const at::Tensor& tensor, bool all_on_host, bool to_host) const;
+  Joined join_tensors(const Parts& parts);
+  Joined join_items(const Parts& parts) const;
+  Joined join_losses(const Parts& parts) const;
+  at::Tensor add_up(const std::string& path, const std::vector<at::Tensor>& pieces) const;
+  at::Tensor concatenate(const Joined& part, std::vector<at::Tensor> pieces) const;
+  at::Tensor agree(const std::string& path, const std::vector<at::Tensor>& pieces) const;
+
   std::vector<Origin> origins_;
   GatherOptions options_;
   size_t next_ = 0;
 };
+
+// Whether two replicas gave the same for a result without a batch axis.
+bool same_values(const at::Tensor& a, const at::Tensor& b);
+
+// `piece` at the start of a tensor of `shape` that is otherwise `fill`. Differentiable.
+at::Tensor pad_to(const at::Tensor& piece, at::IntArrayRef shape, double fill);
+
+// What to do about a result that has no batch axis.
+inline constexpr const char* kResultRemedies =
+    "Return a mean as dp::Loss{sum, count}, a total as dp::sum, a list with one item a row as "
+    "dp::per_sample, and a tensor to be joined on some axis as dp::along";
 
 // `result(i)` returns a reference to the result of `origins[i]`.
 template <class Result>
@@ -79,7 +118,7 @@ auto gather_results(const Result& result, std::vector<Origin> origins,
                     const GatherOptions& options) {
   std::vector<Flattened> flattened(origins.size());
   for (size_t i = 0; i < origins.size(); ++i) walk(flattened[i], "result", result(i));
-  Gatherer gatherer(std::move(flattened), std::move(origins), options);
+  Gatherer gatherer(flattened, std::move(origins), options);
   return walk(gatherer, "result", result(0));
 }
 

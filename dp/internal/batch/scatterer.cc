@@ -17,7 +17,9 @@ int64_t version_of(const at::Tensor& tensor) {
 
 std::vector<at::Tensor> slices(const at::Tensor& tensor, int64_t axis,
                                const std::vector<Shard>& shards) {
-  if (shards.size() == 1) return {tensor};
+  const int64_t begin = shards.front().begin;
+  const int64_t rows = shards.back().begin + shards.back().rows - begin;
+  if (shards.size() == 1 && rows == tensor.size(axis)) return {tensor};
   if (tensor.layout() != at::kStrided) {
     std::vector<at::Tensor> pieces;
     for (const auto& shard : shards) {
@@ -29,7 +31,8 @@ std::vector<at::Tensor> slices(const at::Tensor& tensor, int64_t axis,
   std::vector<int64_t> sizes;
   for (const auto& shard : shards) sizes.push_back(shard.rows);
   // Each piece gets a version counter of its own, so a replica may work on its rows in place.
-  return tensor.unsafe_split_with_sizes(sizes, axis);
+  return (rows == tensor.size(axis) ? tensor : tensor.narrow(axis, begin, rows))
+      .unsafe_split_with_sizes(sizes, axis);
 }
 
 }  // namespace
@@ -51,7 +54,8 @@ void Scatterer::see_rows(int64_t rows) {
 
 at::Tensor Scatterer::tensor(const at::Tensor& tensor) {
   if (!tensor.defined()) return tensor;
-  Leaf leaf{.path = path(), .tensor = tensor, .version = version_of(tensor)};
+  if (rule.sum) refuse(" is a dp::sum, which can only be a result");
+  Argument leaf{.path = path(), .tensor = tensor};
   if (!rule.shared && tensor.dim() > 0) {
     const int64_t axis = rule.axis.value_or(0);
     if (axis < -tensor.dim() || axis >= tensor.dim()) {
@@ -62,7 +66,7 @@ at::Tensor Scatterer::tensor(const at::Tensor& tensor) {
       see_rows(tensor.size(axis));
     }
   }
-  leaves_.push_back(std::move(leaf));
+  arguments_.push_back(std::move(leaf));
   return tensor;
 }
 
@@ -84,31 +88,61 @@ std::optional<int64_t> Scatterer::rows() const {
 void Scatterer::cut(std::vector<Shard> shards, bool moves) {
   shards_ = std::move(shards);
   moves_ = moves;
-  for (auto& leaf : leaves_) {
-    if (leaf.axis) {
-      leaf.pieces = slices(leaf.tensor, *leaf.axis, shards_);
-    } else if (leaf.tensor.requires_grad()) {
-      leaf.pieces = fan_out(leaf.tensor, std::vector(shards_.size(), leaf.tensor.device()),
-                            /*own_memory=*/false);
+  pieces_.clear();
+  for (const auto& [path, tensor, axis] : arguments_) {
+    auto& pieces = pieces_.emplace_back(Pieces{.version = version_of(tensor)}).by_shard;
+    if (axis) {
+      pieces = slices(tensor, *axis, shards_);
+    } else if (tensor.requires_grad()) {
+      pieces = fan_out(tensor, std::vector(shards_.size(), tensor.device()), /*own_memory=*/false);
     } else {
-      leaf.pieces.assign(shards_.size(), leaf.tensor);
+      pieces.assign(shards_.size(), tensor);
     }
   }
 }
 
 void Scatterer::check_shared_unchanged() const {
-  for (const auto& leaf : leaves_) {
-    if (!leaf.axis && shards_.size() > 1 && version_of(leaf.tensor) != leaf.version) {
-      throw std::logic_error(
-          leaf.path +
-          " goes whole to every replica, but one changed it in place; clone() it first");
+  for (size_t i = 0; i < pieces_.size() && shards_.size() > 1; ++i) {
+    const auto& [path, tensor, axis] = arguments_[i];
+    if (axis || version_of(tensor) == pieces_[i].version) continue;
+    throw std::logic_error(
+        path + " goes whole to every replica, but one changed it in place; clone() it first");
+  }
+}
+
+std::function<void()> Scatterer::version_watch() const {
+  struct Watched {
+    c10::VariableVersion argument;
+    uint32_t seen;
+    c10::VariableVersion piece;
+  };
+  std::vector<Watched> all;
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    const auto& [path, tensor, axis] = arguments_[i];
+    if (!axis || tensor.is_inference()) continue;
+    const auto& version = tensor.unsafeGetTensorImpl()->version_counter();
+    for (const auto& piece : pieces_[i].by_shard) {
+      if (piece.is_same(tensor)) continue;
+      all.push_back(
+          {version, version.current_version(), piece.unsafeGetTensorImpl()->version_counter()});
     }
   }
+  if (all.empty()) return nullptr;
+  return [all]() mutable {
+    for (auto& [argument, seen, piece] : all) {
+      if (argument.current_version() != seen) piece.bump();
+    }
+  };
 }
 
 at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
   if (!tensor.defined()) return tensor;
-  auto piece = rule.item ? tensor : scatterer_.leaves_.at(next_++).pieces[index_];
+  if (rule.item && !scatterer_.item_gradients_ && tensor.requires_grad()) {
+    throw std::logic_error(path() +
+                           " needs a gradient, which an item of dp::per_sample cannot get "
+                           "from other ranks. Pad the items into one tensor");
+  }
+  auto piece = rule.item ? tensor : scatterer_.pieces_.at(next_++).by_shard[index_];
   if (scatterer_.moves_) {
     piece = transport_internal::move_to(piece,
                                         rule.host ? c10::kCPU : scatterer_.shards_[index_].device);

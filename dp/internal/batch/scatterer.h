@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -19,6 +20,14 @@ struct Shard {
   int64_t rows = 0;
 };
 
+// A tensor that a call was given.
+struct Argument {
+  std::string path;
+  at::Tensor tensor;
+  // Unset if the tensor goes whole.
+  std::optional<int64_t> axis{};
+};
+
 // Splits a value in three steps: walk it with this, call cut(), then walk it again with a
 // ShardReader for each shard.
 class Scatterer final : public BatchVisitor {
@@ -26,12 +35,23 @@ class Scatterer final : public BatchVisitor {
   // The batch size, if anything is split. Throws std::invalid_argument if the parts disagree.
   std::optional<int64_t> rows() const;
 
-  // The shards must cover the batch in order. Unless `moves`, tensors stay on their devices.
+  // In the order of the walk. A tensor may be exchanged for a stand-in before cut().
+  std::vector<Argument>& arguments() { return arguments_; }
+
+  // Makes the readers throw for a tensor in an item of dp::per_sample that needs a gradient.
+  void refuse_item_gradients() { item_gradients_ = false; }
+
+  // The shards must be consecutive. Unless `moves`, tensors stay on their devices.
   void cut(std::vector<Shard> shards, bool moves);
   const std::vector<Shard>& shards() const { return shards_; }
 
   // Throws std::logic_error if a tensor that several shards share was changed in place.
   void check_shared_unchanged() const;
+
+  // Pieces share their argument's memory but not its version counter. The function that this
+  // returns lets autograd notice a change that the argument has had since. It is empty if there is
+  // no need.
+  std::function<void()> version_watch() const;
 
   at::Tensor tensor(const at::Tensor& tensor) override;
   std::vector<Items> items(const Items& all) override;
@@ -40,25 +60,23 @@ class Scatterer final : public BatchVisitor {
  private:
   friend class ShardReader;
 
-  struct Leaf {
-    std::string path;
-    at::Tensor tensor;
-    // Unset if the tensor goes whole.
-    std::optional<int64_t> axis{};
+  struct Pieces {
     int64_t version = 0;
-    std::vector<at::Tensor> pieces{};
+    std::vector<at::Tensor> by_shard{};
   };
 
   void see_rows(int64_t rows);
   void refuse(const std::string& why);
 
-  std::vector<Leaf> leaves_;
+  std::vector<Argument> arguments_;
+  std::vector<Pieces> pieces_;
   std::optional<int64_t> rows_;
   std::string rows_path_;
   // Kept for rows(), since other ranks must hear of it.
   std::string error_;
   std::vector<Shard> shards_;
   bool moves_ = true;
+  bool item_gradients_ = true;
 };
 
 // A leaf that stands in for a shard's piece of an argument, so that backward stops there.

@@ -4,6 +4,7 @@ load("//bazel:defs.bzl", "tutti_library")
 
 package(default_visibility = [
     "//dp:__pkg__",
+    "//dp/internal/checkpoint:__pkg__",
     "//dp/internal/engine:__pkg__",
     "//dp/models:__pkg__",
 ])
@@ -14,10 +15,12 @@ tutti_library(
         "batch_norm.cc",
         "intercept.cc",
         "moments.cc",
+        "stock_layers.cc",
     ],
     hdrs = [
         "batch_norm.h",
         "moments.h",
+        "stock_layers.h",
     ],
     deps = [
         "//dp:options",

@@ -2,7 +2,6 @@
 
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
-#include <torch/nn/modules/batchnorm.h>
 
 #include <algorithm>
 #include <map>
@@ -11,6 +10,7 @@
 
 #include "tutti/dp/collective/collectives.h"
 #include "tutti/dp/internal/batch_norm/moments.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/transport/link.h"
 
@@ -27,9 +27,11 @@ size_t place_of(const NamedTensors& list, const at::Tensor& tensor) {
 size_t registered(const Inventory& inventory, const at::Tensor& statistics) {
   const size_t place = place_of(inventory.buffers, statistics);
   if (place < inventory.buffers.names.size()) return place;
-  throw std::logic_error(
+  throw Refusal(
+      "a captured network",
       "a normalisation layer is updating running statistics that are no buffers of this replica. "
-      "Build the layer in the factory and register it, or put it in eval mode");
+      "Build the layer in the factory and register it, or give its network a DataParallel of its "
+      "own and call that, or put it in eval mode");
 }
 
 // The `num_batches_tracked` beside a running mean, if there is one.
@@ -82,26 +84,27 @@ at::Tensor train_batch_norm(const NormArguments& a) {
 
 BatchNormScope::BatchNormScope(ReplicaContext& context, BatchNorm rule, const Inventory& inventory,
                                int64_t rows, std::vector<StatisticsUse>& uses)
-    : rule_(rule),
-      rows_(rows),
-      inventory_(inventory),
-      uses_(uses),
+    : BatchNormScope(context, std::make_shared<const Settings>(Settings{
+                                  .rule = rule,
+                                  .rows = rows,
+                                  .layers = rule == BatchNorm::kWholeBatch
+                                                ? find_stock_layers(inventory.modules, rows == 1)
+                                                : std::vector<StockLayer>()})) {
+  inventory_ = &inventory;
+  uses_ = &uses;
+}
+
+BatchNormScope::BatchNormScope(ReplicaContext& context, std::shared_ptr<const Settings> settings)
+    : settings_(std::move(settings)),
+      disguise_(settings_->layers),
       context_(context),
-      outer_(std::exchange(context.batch_norm, this)),
-      intercept_(stock_norm_key()) {
-  // In training mode the stock modules refuse one value for each channel before they reach the
-  // operator. So for a one-row shard they run in eval mode, and resume() knows better.
-  if (rows != 1 || rule != BatchNorm::kWholeBatch || inventory.modules.empty()) return;
-  for (auto* module : inventory.modules) {
-    pause<torch::nn::BatchNorm1dImpl>(module);
-    pause<torch::nn::BatchNorm2dImpl>(module);
-    pause<torch::nn::BatchNorm3dImpl>(module);
-  }
-  root_was_training_ = inventory.modules[0]->is_training();
+      outer_(std::exchange(context.batch_norm, this)) {
+  link_stock_norms();
+  context.watchers.push_back(&disguise_);
 }
 
 BatchNormScope::~BatchNormScope() {
-  for (const auto& paused : paused_) paused.restore();
+  context_.watchers.pop_back();
   context_.batch_norm = outer_;
 }
 
@@ -110,50 +113,20 @@ BatchNormScope* BatchNormScope::current() {
   return context ? context->batch_norm : nullptr;
 }
 
-template <class Layer>
-void BatchNormScope::pause(torch::nn::Module* module) {
-  auto* layer = dynamic_cast<Layer*>(module);
-  if (!layer || !layer->children().empty()) return;
-  const bool training = layer->is_training();
-  const bool tracks = layer->options.track_running_stats();
-  if (!training && tracks) return;
-  layer->Module::train(false);
-  layer->options.track_running_stats(true);
-  paused_.push_back(
-      {layer->running_mean, layer->num_batches_tracked, layer->options.momentum(), [=, this] {
-         layer->options.track_running_stats(tracks);
-         // If the function switched the whole model's mode, that stands.
-         if (layer == inventory_.modules[0] ||
-             inventory_.modules[0]->is_training() == root_was_training_) {
-           layer->Module::train(training);
-         }
-       }});
-}
-
-bool BatchNormScope::resume(NormArguments& arguments) {
-  if (paused_.empty()) return false;
-  if (!arguments.running_mean.defined()) return true;
-  const auto paused = std::ranges::find_if(
-      paused_, [&](const Paused& p) { return p.running_mean.is_same(arguments.running_mean); });
-  if (paused == paused_.end() || inventory_.modules[0]->is_training() != root_was_training_)
-    return false;
-  paused->batches.add_(1);
-  arguments.momentum = paused->momentum ? *paused->momentum : 1 / paused->batches.item<double>();
-  return true;
-}
-
 std::string BatchNormScope::identify(const NormArguments& arguments) const {
+  if (!inventory_) return "BatchNorm";
   if (arguments.running_mean.defined()) {
     return "BatchNorm with '" +
-           inventory_.buffers.names[registered(inventory_, arguments.running_mean)] + "'";
+           inventory_->buffers.names[registered(*inventory_, arguments.running_mean)] + "'";
   }
-  if (arguments.input.size(0) == 1 && rows_ > 1) {
+  if (arguments.input.size(0) == 1 && settings_->rows > 1) {
     throw std::logic_error(c10::str("batch_norm got the shape ", arguments.input.sizes(),
-                                    " from a shard of ", rows_, " rows, so its batch is not on ",
+                                    " from a shard of ", settings_->rows,
+                                    " rows, so its batch is not on ",
                                     "axis 0. To normalise each row by itself use instance_norm, or "
                                     "set Options::batch_norm to dp::BatchNorm::kPerShard"));
   }
-  const auto& parameters = inventory_.parameters;
+  const auto& parameters = inventory_->parameters;
   const size_t weight = place_of(parameters, arguments.weight);
   return weight < parameters.names.size() ? "BatchNorm with '" + parameters.names[weight] + "'"
                                           : "BatchNorm";
@@ -161,10 +134,10 @@ std::string BatchNormScope::identify(const NormArguments& arguments) const {
 
 void BatchNormScope::defer(const NormArguments& arguments, const at::Tensor& summary,
                            bool instance) {
-  if (!has_running_statistics(arguments)) return;
-  uses_.push_back({registered(inventory_, arguments.running_mean),
-                   registered(inventory_, arguments.running_var), summary, arguments.momentum,
-                   instance});
+  if (!uses_ || !has_running_statistics(arguments)) return;
+  uses_->push_back({registered(*inventory_, arguments.running_mean),
+                    registered(*inventory_, arguments.running_var), summary, arguments.momentum,
+                    instance});
 }
 
 void merge_statistics(const ReplicaSet& replicas, const std::vector<Shard>& shards,

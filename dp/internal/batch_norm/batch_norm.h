@@ -2,13 +2,13 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "tutti/dp/internal/batch/scatterer.h"
 #include "tutti/dp/internal/batch_norm/moments.h"
+#include "tutti/dp/internal/batch_norm/stock_layers.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/dp/options.h"
@@ -47,22 +47,32 @@ struct StatisticsUse {
   bool instance;
 };
 
-// The dispatch key under which intercept.cc catches the stock operators. Asking for it also makes
-// the linker keep that file.
-c10::DispatchKey stock_norm_key();
+// Makes the linker keep intercept.cc.
+void link_stock_norms();
 
 // While it lives, stock BatchNorm on this thread follows `rule`.
 class BatchNormScope {
  public:
+  // What a checkpoint keeps, to recompute a block after the scope has ended.
+  struct Settings {
+    BatchNorm rule;
+    int64_t rows;
+    std::vector<StockLayer> layers;
+  };
+
   BatchNormScope(ReplicaContext& context, BatchNorm rule, const Inventory& inventory, int64_t rows,
                  std::vector<StatisticsUse>& uses);
+  // For a recomputation, which neither meets the other replicas nor leaves statistics.
+  BatchNormScope(ReplicaContext& context, std::shared_ptr<const Settings> settings);
   BatchNormScope(const BatchNormScope&) = delete;
   ~BatchNormScope();
 
   // That of the replica on this thread, or null if its shard is the whole batch.
   static BatchNormScope* current();
 
-  BatchNorm rule() const { return rule_; }
+  BatchNorm rule() const { return settings_->rule; }
+  const std::shared_ptr<const Settings>& settings() const { return settings_; }
+  EvalDisguise& disguise() { return disguise_; }
 
   // Names the layer, so that replicas in different layers are not taken for partners. Throws
   // std::logic_error for a use that the replicas cannot share.
@@ -71,30 +81,15 @@ class BatchNormScope {
   // Leaves the update of the running statistics, if there are any, to merge_statistics.
   void defer(const NormArguments& arguments, const at::Tensor& summary, bool instance);
 
-  // Whether an eval-mode call comes from a module that only this scope has put in eval mode. If so,
-  // counts the batch as the module would have, and sets the momentum.
-  bool resume(NormArguments& arguments);
-
  private:
-  struct Paused {
-    at::Tensor running_mean;
-    at::Tensor batches;
-    std::optional<double> momentum;
-    std::function<void()> restore;
-  };
-
-  template <class Layer>
-  void pause(torch::nn::Module* module);
-
-  BatchNorm rule_;
-  int64_t rows_;
-  const Inventory& inventory_;
-  std::vector<StatisticsUse>& uses_;
-  std::vector<Paused> paused_;
-  bool root_was_training_ = false;
+  std::shared_ptr<const Settings> settings_;
+  // Both are null in a recomputation.
+  const Inventory* inventory_ = nullptr;
+  std::vector<StatisticsUse>* uses_ = nullptr;
+  EvalDisguise disguise_;
   ReplicaContext& context_;
   BatchNormScope* outer_;
-  c10::impl::IncludeDispatchKeyGuard intercept_;
+  Interception interception_;
 };
 
 // Updates the master's running statistics once for each use of a layer, from all the shards that

@@ -10,7 +10,8 @@
 #include <optional>
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
-#include "tutti/dp/internal/workers/random.h"
+#include "tutti/dp/internal/workers/recompute.h"
+#include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
@@ -49,6 +50,13 @@ at::Tensor on_shard(const NormArguments& a, bool instance, bool cudnn, const Ker
   return output;
 }
 
+// The stock kernels write their running statistics without saying so.
+void tell_tape(const NormArguments& a) {
+  if (!Tape::current() || !has_running_statistics(a)) return;
+  Tape::current()->before_write(a.running_mean, /*reads=*/true);
+  Tape::current()->before_write(a.running_var, /*reads=*/true);
+}
+
 bool is_well_formed(const NormArguments& a) {
   return a.input.dim() >= 2 &&
          std::ranges::all_of(
@@ -62,9 +70,12 @@ at::Tensor intercept_batch_norm(const at::Tensor& input, const MaybeTensor& weig
                                 double eps, bool cudnn) {
   const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
   BatchNormScope* scope = BatchNormScope::current();
-  auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
+  const auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
+  training = training || (scope && scope->disguise().unmask(arguments.running_mean));
+  if (training) tell_tape(arguments);
+  if (training && !ReplicaContext::current()) check_whole_batch();
   // The stock kernel has the words for malformed arguments.
-  if (scope && is_well_formed(arguments) && (training || scope->resume(arguments))) {
+  if (scope && training && is_well_formed(arguments)) {
     if (scope->rule() == BatchNorm::kWholeBatch) return train_batch_norm(arguments);
     if (has_running_statistics(arguments) && input.numel() > 0)
       return on_shard(arguments, false, cudnn, at::batch_norm);
@@ -80,6 +91,7 @@ at::Tensor intercept_instance_norm(const at::Tensor& input, const MaybeTensor& w
   const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
   BatchNormScope* scope = BatchNormScope::current();
   const auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
+  if (use_input) tell_tape(arguments);
   if (scope && use_input && has_running_statistics(arguments) && input.numel() > 0) {
     return on_shard(arguments, true, cudnn, at::instance_norm);
   }
@@ -88,7 +100,7 @@ at::Tensor intercept_instance_norm(const at::Tensor& input, const MaybeTensor& w
 
 }  // namespace
 
-c10::DispatchKey stock_norm_key() { return kInterceptKey; }
+void link_stock_norms() {}
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   library.impl("batch_norm", TORCH_FN(intercept_batch_norm));

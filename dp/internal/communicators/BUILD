@@ -21,13 +21,33 @@ tutti_library(
 )
 
 tutti_library(
-    name = "peers",
-    srcs = ["peers.cc"],
-    hdrs = ["peers.h"],
+    name = "control",
+    srcs = ["control.cc"],
+    hdrs = ["control.h"],
     deps = [
+        ":c10d",
+        ":interface",
+        ":nccl",
+        "//internal/base:errors",
+    ],
+)
+
+tutti_library(
+    name = "peers",
+    srcs = [
+        "peers.cc",
+        "rank_gathers.cc",
+    ],
+    hdrs = [
+        "peers.h",
+        "rank_gathers.h",
+    ],
+    deps = [
+        ":control",
         ":interface",
         "//dp/collective:process_group",
         "//internal/base:errors",
+        "//internal/base:libtorch",
         "//internal/transport",
     ],
 )

@@ -2,9 +2,11 @@
 
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "tutti/internal/base/errors.h"
+#include "tutti/internal/base/process.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
@@ -17,7 +19,9 @@ class C10dCommunicator final : public Communicator {
       : group_(std::move(group)), membership_(std::move(membership)), type_(type) {}
 
   ~C10dCommunicator() override {
-    if (type_ != c10::kCUDA) return;
+    // A forked child has none of the threads that the group would wait for.
+    if (process_.is_forked()) std::ignore = group_.release();
+    if (!group_ || type_ != c10::kCUDA) return;
     try {
       // A clean shutdown waits for the other ranks' work, which a dead rank never finishes.
       *membership_.broken ? group_->abort() : group_->shutdown();
@@ -71,6 +75,7 @@ class C10dCommunicator final : public Communicator {
                                       membership_.timeout.count() / 1000.0, " s (", cause, ")"));
   }
 
+  base_internal::OwningProcess process_;
   c10::intrusive_ptr<c10d::Backend> group_;
   Membership membership_;
   c10::DeviceType type_;

@@ -4,81 +4,25 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <cstring>
-#include <stdexcept>
 #include <utility>
 
-#include "tutti/internal/base/errors.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
-namespace {
 
-enum State : int64_t { kBegin, kGather, kEnd, kIdle, kFailed };
-
-int64_t hash_of(const std::string& text) {
-  return static_cast<int64_t>(std::hash<std::string>()(text));
-}
-
-}  // namespace
-
-struct Peers::Header {
-  State state;
-  int64_t what = 0;
-  int64_t rows = 0;
-  int64_t bytes = 0;
-  int64_t has_payload = 0;
-};
+using Header = Control::Header;
 
 Peers::Peers(ProcessGroup group, c10::Device device)
     : group_(std::move(group)),
+      wrapper_(control().next_wrapper()),
       device_(device),
-      bulk_(group_.connect(device)),
-      activations_(group_.connect(device)),
-      payload_bytes_(std::min(1024, 8192 / group_.size()) * sizeof(int64_t)) {}
+      bulk_(control().connect(device)),
+      activations_(control().connect(device)) {}
 
-std::vector<Peers::Header> Peers::exchange(Header own, const std::string& what,
-                                           const std::exception_ptr& failure,
-                                           const at::Tensor& small) try {
-  own.what = hash_of(what);
-  if (failure) own.state = kFailed;
-  own.has_payload = small.defined() ? 1 : 0;
-  std::vector<Header> headers(group_.size(), Header{});
-  {
-    const c10::InferenceMode normal(false);
-    constexpr int64_t kHeaderBytes = sizeof(Header);
-    const auto all = at::zeros({group_.size(), kHeaderBytes + payload_bytes_}, at::kByte);
-    payloads_ = all.slice(1, kHeaderBytes);
-    std::memcpy(all[group_.rank()].data_ptr(), &own, sizeof(Header));
-    if (small.defined()) payloads_[group_.rank()].narrow(0, 0, small.numel()).copy_(small);
-    host().reduce({all.view({-1}).view(at::kLong)})();
-    for (int rank = 0; rank < group_.size(); ++rank)
-      std::memcpy(&headers[rank], all[rank].data_ptr(), sizeof(Header));
-  }
-
-  const auto failed = std::ranges::find(headers, kFailed, &Header::state);
-  if (failed != headers.end()) {
-    const auto messages = group_.all_gather(failure ? base_internal::message_of(failure) : "");
-    if (failure) std::rethrow_exception(failure);
-    const auto rank = failed - headers.begin();
-    throw std::runtime_error(c10::str("rank ", rank, " failed: ", messages[rank]));
-  }
-  const auto busy = [](const Header& header) { return header.state != kIdle; };
-  const auto first = std::ranges::find_if(headers, busy);
-  const auto other = std::find_if(first, headers.end(), [&](const Header& header) {
-    return busy(header) && (header.state != first->state || header.what != first->what);
-  });
-  if (other != headers.end()) {
-    const auto doing = group_.all_gather(what);
-    const auto a = first - headers.begin();
-    const auto b = other - headers.begin();
-    throw std::runtime_error(
-        c10::str("the ranks must make the same calls, but rank ", a, " is at ", doing[a],
-                 " and rank ", b, " at ", doing[b],
-                 ". If they take different branches through BatchNorm layers, set "
-                 "Options::batch_norm to dp::BatchNorm::kPerShard"));
-  }
-  return headers;
+Control::Messages Peers::exchange(const Header& own, const std::string& what,
+                                  const std::exception_ptr& failure,
+                                  const at::Tensor& payload) try {
+  return control().exchange(own, what, failure, payload);
 } catch (...) {
   ended_ = failure ? failure : std::current_exception();
   std::rethrow_exception(ended_);
@@ -89,21 +33,22 @@ std::vector<int64_t> Peers::begin(const std::string& what, int64_t rows,
   ended_ = nullptr;
   idle_ = rows == 0;
   gathered_ = false;
+  const auto messages =
+      exchange({.number = rows}, c10::str("wrapper ", wrapper_, "'s ", what), failure);
   std::vector<int64_t> result;
-  for (const auto& header : exchange({.state = kBegin, .rows = rows}, what, failure)) {
-    result.push_back(header.rows);
-  }
+  for (const auto& header : messages.headers) result.push_back(header.number);
   return result;
 }
 
-at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Tensor& own) {
+at::Tensor Peers::gather_bytes(const Control::Messages& messages, const at::Tensor& own) {
+  const auto& headers = messages.headers;
   if (std::ranges::all_of(headers, [](const Header& header) {
         return header.bytes == 0 || header.has_payload != 0;
       })) {
     std::vector<at::Tensor> parts;
     for (int rank = 0; rank < group_.size(); ++rank)
-      parts.push_back(payloads_[rank].narrow(0, 0, headers[rank].bytes));
-    return transport_internal::move_to(at::cat(parts), device_);
+      parts.push_back(messages.payloads[rank].narrow(0, 0, headers[rank].bytes));
+    return at::cat(parts);
   }
   // A sum in which each rank fills only its own bytes is a gather.
   int64_t total = 0;
@@ -114,7 +59,8 @@ at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Ten
   }
   const c10::InferenceMode normal(false);
   auto all = at::zeros({total}, at::TensorOptions(device_).dtype(at::kByte));
-  if (own.defined()) all.narrow(0, offset, own.numel()).copy_(own);
+  if (own.defined())
+    all.narrow(0, offset, own.numel()).copy_(transport_internal::move_to(own, device_));
   activations_->reduce({all})();
   return all;
 }
@@ -122,28 +68,36 @@ at::Tensor Peers::gather_bytes(const std::vector<Header>& headers, const at::Ten
 Gathered Peers::gather(const std::string& what, const at::Tensor& rows) {
   if (ended_) std::rethrow_exception(ended_);
   gathered_ = true;
-  const auto own =
-      transport_internal::move_to(rows, device_).contiguous().view({-1}).view(at::kByte);
-  const auto headers =
-      exchange({.state = kGather, .rows = rows.size(0), .bytes = own.numel()}, what, nullptr,
-               own.is_cpu() && own.numel() <= payload_bytes_ ? own : at::Tensor());
+  const auto own = rows.resolve_conj().contiguous().view({-1}).view(at::kByte);
+  const bool small = own.is_cpu() && own.numel() <= control().payload_bytes();
+  const auto messages =
+      exchange({.state = Control::State::kGather, .number = rows.size(0), .bytes = own.numel()},
+               what, nullptr, small ? own : at::Tensor());
   Gathered result;
   auto shape = rows.sizes().vec();
   shape[0] = 0;
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (rank == group_.rank()) result.offset = shape[0];
-    shape[0] += headers[rank].rows;
+    shape[0] += messages.headers[rank].number;
   }
-  result.all = gather_bytes(headers, own).view(rows.scalar_type()).view(shape);
+  result.all = transport_internal::move_to(gather_bytes(messages, own), rows.device())
+                   .view(rows.scalar_type())
+                   .view(shape);
   return result;
 }
 
-void Peers::end(const std::exception_ptr& failure) {
+int64_t Peers::end(const std::exception_ptr& failure, int64_t flags) {
   if (ended_) std::rethrow_exception(ended_);
+  const auto state = idle_ ? Control::State::kIdle : Control::State::kEnd;
   while (true) {
-    const auto headers = exchange({.state = idle_ ? kIdle : kEnd}, "the end of the call", failure);
-    if (std::ranges::find(headers, kGather, &Header::state) == headers.end()) return;
-    gather_bytes(headers, {});
+    const auto messages =
+        exchange({.state = state, .number = flags}, "the end of the call", failure);
+    const auto& headers = messages.headers;
+    if (std::ranges::find(headers, Control::State::kGather, &Header::state) == headers.end()) {
+      for (const auto& header : headers) flags |= header.number;
+      return flags;
+    }
+    gather_bytes(messages, {});
   }
 }
 

@@ -2,20 +2,33 @@
 
 load("//bazel:defs.bzl", "tutti_library")
 
-package(default_visibility = ["//dp:__pkg__"])
+package(default_visibility = [
+    "//dp:__pkg__",
+    "//dp/internal/verify:__pkg__",
+])
 
 tutti_library(
     name = "engine",
     srcs = [
+        "advice.cc",
         "engine.cc",
+        "joint_graph.cc",
+        "model_guard.cc",
+        "model_run.cc",
         "plan.cc",
         "ranks.cc",
+        "stages.cc",
         "step.cc",
     ],
     hdrs = [
+        "advice.h",
         "engine.h",
+        "joint_graph.h",
+        "model_guard.h",
+        "model_run.h",
         "plan.h",
         "ranks.h",
+        "stages.h",
         "step.h",
         "typed_step.h",
     ],
@@ -23,13 +36,18 @@ tutti_library(
         "//dp:options",
         "//dp/internal/batch",
         "//dp/internal/batch_norm",
+        "//dp/internal/communicators:launch_environment",
         "//dp/internal/communicators:peers",
         "//dp/internal/gradients",
+        "//dp/internal/ranks",
         "//dp/internal/replicas",
+        "//dp/internal/tensors",
         "//dp/internal/workers",
+        "//dp/transfer",
         "//dp/transfer:batch_types",
         "//internal/base:errors",
         "//internal/base:libtorch",
         "//internal/base:text",
+        "//internal/transport",
     ],
 )

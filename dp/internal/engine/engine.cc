@@ -4,9 +4,11 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/require.h"
 
 namespace tutti::dp::internal {
@@ -24,6 +26,17 @@ Options checked_options(const Options& options) {
   return options;
 }
 
+// The wrappers that have a group. The mutex also guards what they have published.
+struct Registry {
+  std::mutex mutex;
+  std::vector<std::weak_ptr<Engine>> engines;
+};
+
+Registry& registry() {
+  static Registry one;
+  return one;
+}
+
 }  // namespace
 
 Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
@@ -31,19 +44,108 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
     : options_(checked_options(options)),
       replicas_(factory, local_share(placement, options.group), options.bucket_bytes,
                 options.nccl_timeout),
-      workers_(replicas_.placement().devices) {
+      workers_(replicas_.placement().devices),
+      range_{.all = replicas_.size()} {
   if (options.group.size() == 1) return;
+  const auto held = control_of(options.group)->hold();
   check_ranks_match(replicas_, options);
   peers_ = std::make_unique<Peers>(options.group, replicas_.master_device());
   broadcast_from(0, *peers_, replicas_.parameters(0), options.bucket_bytes);
   broadcast_from(0, *peers_, replicas_.inventory(0).buffers.tensors, options.bucket_bytes);
+  range_.all = 0;
+  const auto sizes =
+      gather_numbers(*peers_, "the count of replicas", std::vector{replicas_.size()});
+  for (int rank = 0; rank < options.group.size(); ++rank) {
+    if (rank == options.group.rank()) range_.first = range_.all;
+    range_.all += sizes[rank][0];
+  }
+  publish_parameters();
 }
 
-std::unique_lock<std::mutex> Engine::lock() {
+std::shared_ptr<Engine> Engine::make(const ModuleFactory& factory,
+                                     const device::Placement& placement, const Options& options) {
+  std::shared_ptr<Engine> engine(new Engine(factory, placement, options));
+  if (engine->peers_) {
+    const std::lock_guard lock(registry().mutex);
+    std::erase_if(registry().engines, [](const auto& each) { return each.expired(); });
+    registry().engines.push_back(engine);
+  }
+  return engine;
+}
+
+std::vector<std::shared_ptr<Engine>> Engine::with_group() {
+  const std::lock_guard lock(registry().mutex);
+  std::vector<std::shared_ptr<Engine>> living;
+  for (const auto& each : registry().engines) {
+    if (auto engine = each.lock()) living.push_back(std::move(engine));
+  }
+  return living;
+}
+
+std::vector<Term> Engine::parameters_with_group() {
+  std::vector<Term> parameters;
+  for (const auto& engine : with_group()) {
+    const std::lock_guard lock(registry().mutex);
+    const auto& [names, tensors] = engine->published_;
+    const auto owner = "' of wrapper " + std::to_string(engine->peers_->wrapper());
+    for (size_t i = 0; i < names.size(); ++i)
+      parameters.push_back({"'" + names[i] + owner, tensors[i]});
+  }
+  return parameters;
+}
+
+void Engine::publish_parameters() {
+  const auto& now = replicas_.inventory(0).parameters;
+  const auto same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
+  if (!peers_ || std::ranges::equal(now.tensors, published_.tensors, same)) return;
+  const std::lock_guard lock(registry().mutex);
+  published_ = now;
+}
+
+void Engine::check_caller() const {
   if (ReplicaContext::is_inside(workers_) || editor_ == std::this_thread::get_id()) {
     throw std::logic_error("a replica cannot call the DataParallel that it runs in");
   }
-  return std::unique_lock(mutex_);
+}
+
+Engine::Held Engine::wait_for_turn() {
+  const auto self = std::this_thread::get_id();
+  turns_.wait([&] {
+    std::thread::id seen;
+    return owner_.compare_exchange_strong(seen, self) || seen == self;
+  });
+  ++depth_;
+  const auto release = [](Engine* engine) {
+    if (--engine->depth_ > 0) return;
+    engine->owner_ = std::thread::id();
+    engine->turns_.notify();
+  };
+  return {.group = {}, .wrapper = {this, release}};
+}
+
+Engine::Held Engine::lock() {
+  check_caller();
+  if (Tape::current()) {
+    throw std::logic_error(
+        "dp::checkpoint cannot repeat a call of a DataParallel. Put the checkpoint inside the "
+        "model, or inside the function that the replicas run");
+  }
+  return wait_for_turn();
+}
+
+// The group comes first, since its holder may need this wrapper as a guest.
+Engine::Held Engine::lock_with_ranks() {
+  check_caller();
+  auto group = peers_ ? peers_->control().hold() : std::unique_lock<std::recursive_mutex>();
+  Held held = lock();
+  held.group = std::move(group);
+  return held;
+}
+
+void Engine::refresh() {
+  replicas_.unlink();
+  replicas_.refresh();
+  publish_parameters();
 }
 
 void Engine::for_each_replica(const std::function<void(size_t)>& change) {
@@ -52,6 +154,7 @@ void Engine::for_each_replica(const std::function<void(size_t)>& change) {
   const auto leave = c10::make_scope_exit([&] { editor_ = std::thread::id(); });
   replicas_.unlink();
   replicas_.for_each(change);
+  publish_parameters();
   relink();
 }
 

@@ -5,9 +5,14 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "tutti/dp/internal/communicators/peers.h"
+#include "tutti/dp/internal/engine/advice.h"
+#include "tutti/dp/internal/engine/plan.h"
+#include "tutti/dp/internal/ranks/drift.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
+#include "tutti/dp/internal/workers/waiter.h"
 #include "tutti/dp/internal/workers/worker_pool.h"
 #include "tutti/dp/options.h"
 
@@ -16,20 +21,44 @@ namespace tutti::dp::internal {
 // What a DataParallel keeps from one call to the next: its replicas, their threads, and its
 // connections to the other ranks. It knows neither the model's type nor any batch. step.h has the
 // calls that use it.
-class Engine {
+class Engine : public std::enable_shared_from_this<Engine> {
  public:
-  // With a process group every rank must construct one, and all start from rank 0's weights.
-  Engine(const ModuleFactory& factory, const device::Placement& placement, const Options& options);
+  // The wrapper's turn, and maybe the group's. Any thread may end the wrapper's.
+  struct Held {
+    std::unique_lock<std::recursive_mutex> group;
+    std::unique_ptr<Engine, void (*)(Engine*)> wrapper;
+  };
+
+  // With a process group every rank must make one, and all start from rank 0's weights.
+  static std::shared_ptr<Engine> make(const ModuleFactory& factory,
+                                      const device::Placement& placement, const Options& options);
+
+  // The living wrappers that have a group, and their masters' parameters under names that all ranks
+  // share.
+  static std::vector<std::shared_ptr<Engine>> with_group();
+  static std::vector<Term> parameters_with_group();
 
   const Options& options() const { return options_; }
   ReplicaSet& replicas() { return replicas_; }
   WorkerPool& workers() { return workers_; }
   // Null in a group of one.
   Peers* peers() { return peers_.get(); }
+  // This process's replicas among those of all ranks.
+  ReplicaRange range() const { return range_; }
+  Advice& advice() { return advice_; }
+  DriftCheck& drift() { return drift_; }
 
-  // Holds the wrapper for one call. Throws std::logic_error if one of its own replicas is asking.
-  [[nodiscard]] std::unique_lock<std::mutex> lock();
+  // Throws std::logic_error if one of the wrapper's own replicas is asking.
+  void check_caller() const;
+  // Holds the wrapper for one call. It also throws inside a dp::checkpoint.
+  [[nodiscard]] Held lock();
+  // The same for a call that involves the other ranks.
+  [[nodiscard]] Held lock_with_ranks();
+  // lock() without its checks.
+  [[nodiscard]] Held wait_for_turn();
 
+  // Brings the master's state to the other replicas, which are then unlinked.
+  void refresh();
   void for_each_replica(const std::function<void(size_t)>& change);
 
   // Links the replicas' parameters to the master's, for a backward pass that the caller runs.
@@ -38,11 +67,24 @@ class Engine {
   void relink();
 
  private:
+  Engine(const ModuleFactory& factory, const device::Placement& placement, const Options& options);
+
+  void publish_parameters();
+
   Options options_;
   ReplicaSet replicas_;
   WorkerPool workers_;
   std::unique_ptr<Peers> peers_;
-  std::mutex mutex_;
+  ReplicaRange range_;
+  Advice advice_;
+  DriftCheck drift_;
+  // For other wrappers' calls, which do not hold this one.
+  NamedTensors published_;
+
+  // A step may come back to its own wrapper, through the graph of an argument.
+  std::atomic<std::thread::id> owner_;
+  int depth_ = 0;
+  Waiter turns_;
   // The thread that is in for_each_replica, if any.
   std::atomic<std::thread::id> editor_;
   bool has_graphs_ = false;

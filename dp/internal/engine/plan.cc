@@ -1,16 +1,21 @@
 #include "tutti/dp/internal/engine/plan.h"
 
+#include <numeric>
+#include <span>
+
 namespace tutti::dp::internal {
 
-std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows,
+std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, ReplicaRange range,
                                const std::vector<c10::Device>& devices, int64_t micro_batch_rows) {
   if (plan.whole_on || !rows) {
     const size_t replica = plan.whole_on.value_or(0);
+    if (range.first > 0 || rows == 0) return {};
     return {{replica, devices[replica], 0, rows.value_or(1)}};
   }
-  const auto sizes = plan.split.resolve(*rows, devices.size());
+  const auto all = plan.split.resolve(*rows, range.all);
+  const auto sizes = std::span(all).subspan(range.first, devices.size());
   std::vector<Shard> shards;
-  int64_t begin = 0;
+  int64_t begin = std::accumulate(all.data(), sizes.data(), int64_t{0});
   for (size_t replica = 0; replica < devices.size(); ++replica) {
     if (sizes[replica] == 0) continue;
     const int64_t most = micro_batch_rows > 0 ? micro_batch_rows : sizes[replica];
@@ -19,7 +24,6 @@ std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows,
       begin += piece;
     }
   }
-  if (shards.empty()) shards.push_back({0, devices[0], 0, 0});
   return shards;
 }
 

@@ -16,11 +16,19 @@ struct Plan {
   Split split{};
   // For dp::verify: everything to this replica, in one piece.
   std::optional<size_t> whole_on{};
+  // For dp::verify: as if there were no other ranks.
+  bool local = false;
 };
 
-// The shards, in the order of the batch and so of the replicas. There is at least one: an empty
-// batch goes to the master, and so does a call that has nothing to split, and thus no `rows`.
-std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows,
+// The replicas that share a batch, and where this process's begin among them.
+struct ReplicaRange {
+  size_t all;
+  size_t first = 0;
+};
+
+// This process's shards, in the order of the batch and so of the replicas. There are none if it
+// gets no rows. A call that has nothing to split, and thus no `rows`, counts as one row.
+std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, ReplicaRange range,
                                const std::vector<c10::Device>& devices, int64_t micro_batch_rows);
 
 // The replicas that have a shard, in order.

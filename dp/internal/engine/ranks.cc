@@ -14,7 +14,8 @@ namespace {
 std::string describe(const ReplicaSet& replicas, const Options& options) {
   std::string text = c10::str(
       "bucket_bytes ", options.bucket_bytes, "\n",
-      options.batch_norm == BatchNorm::kPerShard ? "per-shard" : "whole-batch", " BatchNorm\n");
+      options.batch_norm == BatchNorm::kPerShard ? "per-shard" : "whole-batch", " BatchNorm\n",
+      options.same_batch_on_all_ranks ? "the same batch as all" : "a batch of its own", "\n");
   for (const auto* list : {&replicas.inventory(0).parameters, &replicas.inventory(0).buffers}) {
     for (size_t i = 0; i < list->names.size(); ++i) {
       const auto& tensor = list->tensors[i];
@@ -55,7 +56,9 @@ device::Placement local_share(const device::Placement& placement, const ProcessG
 }
 
 void check_ranks_match(const ReplicaSet& replicas, const Options& options) {
-  const auto models = options.group.all_gather(describe(replicas, options));
+  const auto models =
+      control_of(options.group)
+          ->all_gather("the construction of a DataParallel", describe(replicas, options));
   for (size_t rank = 1; rank < models.size(); ++rank) {
     if (models[rank] == models[0]) continue;
     const auto first = base_internal::split(models[0], '\n');

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -16,42 +17,57 @@
 // master's gradients are as before, on every rank.
 namespace tutti::dp::internal {
 
-// One result for each shard, of a type that only the calling template knows.
+// A result of a type that only the calling template knows.
+using Value = std::shared_ptr<const void>;
+
+struct ShardFunction {
+  // Returns the shard's loss, if the call trains, and its other results.
+  std::function<std::pair<Loss, Value>(ShardReader&)> run;
+  std::function<Flattened(const Value&)> flatten;
+  // If the results' type alone fixes their structure, those of a rank without rows.
+  Value blank;
+  // Tells the user's functions apart.
+  const char* name;
+};
+
+// The shards' results, joined but not yet in the user's type.
 struct Results {
-  std::vector<std::shared_ptr<const void>> values;
-  std::vector<Origin> origins;
-  GatherOptions options;
+  std::vector<Value> values;
+  std::optional<Gatherer> gatherer;
 
   template <class Result>
-  Unmarked<Result> gather() const {
-    return gather_results(
-        [&](size_t i) -> const Result& { return *static_cast<const Result*>(values[i].get()); },
-        origins, options);
+  Unmarked<Result> rebuild() {
+    return walk(*gatherer, "result", *static_cast<const Result*>(values[0].get()));
   }
 };
 
-using ShardFunction = std::function<std::shared_ptr<const void>(ShardReader&)>;
-
-struct LossFunction {
-  // Returns the shard's loss and its extras.
-  std::function<std::pair<Loss, std::shared_ptr<const void>>(ShardReader&)> run;
-  // Gathers the extras before any gradient is kept, since that may throw. Empty if there are none.
-  std::function<void(const Results&)> collect;
+// The mean loss and the extras.
+struct Trained {
+  at::Tensor loss;
+  Results extras;
 };
 
-// DataParallel::apply, up to joining the results.
+// DataParallel::apply.
 Results apply_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                    const ShardFunction& function);
 
-// DataParallel::backward. Returns the mean loss over all ranks.
-at::Tensor backward_step(Engine& engine, const Split& split, Scatterer& inputs,
-                         const LossFunction& function);
+// DataParallel::evaluate.
+Results evaluate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
+                      const ShardFunction& function);
 
-// Window::backward: adds a batch to `window`. Returns this rank's mean loss on that batch.
-at::Tensor accumulate_step(Engine& engine, const Split& split, Scatterer& inputs,
-                           const LossFunction& function, Sums& window);
+// DataParallel::backward. The loss is the mean over all ranks.
+Trained backward_step(Engine& engine, const Plan& plan, Scatterer& inputs,
+                      const ShardFunction& function);
+
+// Window::backward: adds a batch to `window`. The loss is this rank's mean on that batch.
+Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
+                        const ShardFunction& function, Sums& window);
 
 // Window::finish: empties `window`. Returns the mean loss over all its batches and all ranks.
 at::Tensor finish_step(Engine& engine, Sums& window);
+
+// For dp::verify: backward_step, but the gradients go to `means` and `sums` and no further.
+Trained trial_step(Engine& engine, const Plan& plan, Scatterer& inputs,
+                   const ShardFunction& function, Gradients& means, Sums& sums);
 
 }  // namespace tutti::dp::internal

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <ATen/ops/zeros.h>
+
 #include <functional>
 #include <memory>
-#include <optional>
 #include <tuple>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
 #include "tutti/dp/internal/engine/step.h"
+#include "tutti/dp/transfer/markers.h"
 
 // The templates between DataParallel and step.h. They flatten the user's values to tensors and
 // build them again, so that all real work is compiled once.
@@ -24,21 +27,64 @@ auto call_on_shard(Fn& fn, Net& net, ShardReader& reader, const Args&... argumen
   return std::apply([&](auto&... value) { return std::invoke(fn, net, value...); }, values);
 }
 
-template <class Result>
-struct Extras {
-  static_assert(
-      std::is_same_v<Result, Loss>,
-      "The function must return dp::Loss{sum, count}, or a std::tuple that starts with one.");
+// Results of a rank without rows, for types that hold nothing but totals. Others have no `make`.
+template <class T, bool kLosses>
+struct Blank {};
+template <class T, bool kLosses>
+concept HasBlank = requires { Blank<T, kLosses>::make(); };
+
+template <>
+struct Blank<Loss, true> {
+  static Loss make() { return {at::zeros({}), 0}; }
 };
-template <class... Rest>
-struct Extras<std::tuple<Loss, Rest...>> {
-  using Tuple = std::tuple<Rest...>;
+template <bool kLosses>
+struct Blank<Sum<at::Tensor>, kLosses> {
+  static Sum<at::Tensor> make() { return {at::zeros({})}; }
+};
+template <class Number, bool kLosses>
+  requires std::is_arithmetic_v<Number>
+struct Blank<Sum<Number>, kLosses> {
+  static Sum<Number> make() { return {}; }
+};
+template <bool kLosses, class... Ts>
+  requires(HasBlank<Ts, kLosses> && ...)
+struct Blank<std::tuple<Ts...>, kLosses> {
+  static std::tuple<Ts...> make() { return {Blank<Ts, kLosses>::make()...}; }
+};
+template <bool kLosses, HasBlank<kLosses> First, HasBlank<kLosses> Second>
+struct Blank<std::pair<First, Second>, kLosses> {
+  static std::pair<First, Second> make() {
+    return {Blank<First, kLosses>::make(), Blank<Second, kLosses>::make()};
+  }
 };
 
-// Erases the types of an apply call, runs it, and joins the results.
-template <class Net, class Fn, class... Args>
-auto typed_apply(Engine& engine, std::vector<Net>& nets, const Plan& plan, Fn& fn,
-                 const Args&... arguments) {
+// `run(reader)` returns a Loss and a Result. `kLosses` says whether other ranks supply the losses
+// in a Result.
+template <class Result, bool kLosses, class Fn, class Run>
+ShardFunction erase_types(const Run& run) {
+  Value blank;
+  if constexpr (HasBlank<Result, kLosses>)
+    blank = std::make_shared<const Result>(Blank<Result, kLosses>::make());
+  return {.run =
+              [run](ShardReader& reader) {
+                auto [loss, result] = run(reader);
+                return std::pair(std::move(loss),
+                                 Value(std::make_shared<const Result>(std::move(result))));
+              },
+          .flatten =
+              [](const Value& value) {
+                Flattened flat;
+                walk(flat, "result", *static_cast<const Result*>(value.get()));
+                return flat;
+              },
+          .blank = std::move(blank),
+          .name = typeid(std::pair<Result, Fn*>).name()};
+}
+
+// Erases the types of a call without a loss, runs it through `step(inputs, function)`, and restores
+// them.
+template <class Net, class Step, class Fn, class... Args>
+auto typed_apply(std::vector<Net>& nets, const Step& step, Fn& fn, const Args&... arguments) {
   Scatterer inputs;
   walk_arguments(inputs, arguments...);
   const auto call = [&](ShardReader& reader) {
@@ -46,16 +92,31 @@ auto typed_apply(Engine& engine, std::vector<Net>& nets, const Plan& plan, Fn& f
   };
   using Result = std::invoke_result_t<decltype(call), ShardReader&>;
   if constexpr (std::is_void_v<Result>) {
-    apply_step(engine, plan, inputs, [&](auto& reader) { return call(reader), nullptr; });
+    step(inputs, erase_types<std::tuple<>, true, Fn>([&](ShardReader& reader) {
+           call(reader);
+           return std::pair(Loss(), std::tuple());
+         }));
   } else {
-    const Results results = apply_step(engine, plan, inputs, [&](auto& reader) {
-      return std::make_shared<const Result>(call(reader));
-    });
-    return results.gather<Result>();
+    const auto run = [&](ShardReader& reader) { return std::pair(Loss(), call(reader)); };
+    return step(inputs, erase_types<Result, true, Fn>(run)).template rebuild<Result>();
   }
 }
 
-// Erases the types of a backward call, runs it through `step(inputs, function)`, and restores them.
+// What a function that trains returns beside its loss.
+template <class Result>
+struct Extras {};
+template <>
+struct Extras<Loss> {
+  using Tuple = std::tuple<>;
+};
+template <class... Rest>
+struct Extras<std::tuple<Loss, Rest...>> {
+  using Tuple = std::tuple<Rest...>;
+};
+template <class Result>
+concept HasLoss = requires { typename Extras<Result>::Tuple; };
+
+// The same for a call that trains.
 template <class Net, class Step, class Fn, class... Args>
 auto typed_backward(std::vector<Net>& nets, const Step& step, Fn& fn, const Args&... arguments) {
   Scatterer inputs;
@@ -64,23 +125,25 @@ auto typed_backward(std::vector<Net>& nets, const Step& step, Fn& fn, const Args
     return call_on_shard(fn, nets[reader.replica()], reader, arguments...);
   };
   using Result = std::invoke_result_t<decltype(call), ShardReader&>;
-  LossFunction function;
-  if constexpr (std::is_same_v<Result, Loss>) {
-    function.run = [&](ShardReader& reader) { return std::pair(call(reader), nullptr); };
-    return step(inputs, function);
-  } else {
-    using Tuple = typename Extras<Result>::Tuple;
-    std::optional<Unmarked<Tuple>> extras;
-    function.run = [&](ShardReader& reader) {
-      return std::apply(
-          [](Loss loss, auto... rest) {
-            return std::pair(std::move(loss), std::make_shared<const Tuple>(std::move(rest)...));
-          },
-          call(reader));
+  static_assert(
+      HasLoss<Result>,
+      "The function must return dp::Loss{sum, count}, or a std::tuple that starts with one.");
+  using Tuple = typename Extras<Result>::Tuple;
+  const auto run = [&](ShardReader& reader) {
+    const auto divide = [](Loss loss, auto... rest) {
+      return std::pair(std::move(loss), Tuple(std::move(rest)...));
     };
-    function.collect = [&](const Results& results) { extras.emplace(results.gather<Tuple>()); };
-    auto loss = step(inputs, function);
-    return std::tuple_cat(std::tuple(std::move(loss)), std::move(*extras));
+    if constexpr (std::is_same_v<Result, Loss>) {
+      return divide(call(reader));
+    } else {
+      return std::apply(divide, call(reader));
+    }
+  };
+  Trained trained = step(inputs, erase_types<Tuple, false, Fn>(run));
+  if constexpr (std::is_same_v<Result, Loss>) {
+    return std::move(trained.loss);
+  } else {
+    return std::tuple_cat(std::tuple(std::move(trained.loss)), trained.extras.rebuild<Tuple>());
   }
 }
 

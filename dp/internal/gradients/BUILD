@@ -2,7 +2,10 @@
 
 load("//bazel:defs.bzl", "tutti_library")
 
-package(default_visibility = ["//dp/internal/engine:__pkg__"])
+package(default_visibility = [
+    "//dp/internal/engine:__pkg__",
+    "//dp/internal/ranks:__pkg__",
+])
 
 tutti_library(
     name = "gradients",

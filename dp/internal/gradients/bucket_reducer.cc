@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "tutti/dp/internal/gradients/bucket_round.h"
-#include "tutti/dp/internal/gradients/deliver.h"
 #include "tutti/dp/internal/gradients/round_summary.h"
 #include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/dp/internal/tensors/fan_out.h"
@@ -80,12 +79,7 @@ class BucketReducer final : public Reducer {
       start_round();
       add_round(send_round(), scale, means);
     }
-    if (summary.has_outside_gradients && peers_ && !Scale::is_known_zero(sums_.loss.count)) {
-      sums_.gradients = {
-          deliver_outside(replicas_.parameters(0), std::exchange(sums_.outside, {}), scale)};
-      start_round();
-      add_round(send_round(), Scale(1), means);
-    }
+    sums_.outside_on_any_rank = peers_ && summary.has_outside_gradients;
     return means;
   }
 
@@ -155,8 +149,10 @@ class BucketReducer final : public Reducer {
           sum, transport_internal::move_to(std::exchange(own[index], {}), parameter.device()));
     }
     if (!peers_) return sum;
-    const auto dense = sum.defined() ? sum.to_dense().contiguous()
-                                     : at::zeros(parameter.sizes(), parameter.options());
+    const auto dense =
+        sum.defined() ? sum.to_dense().contiguous()
+                      : at::zeros(parameter.sizes(),
+                                  parameter.options().dtype(type_of_sum(parameter.scalar_type())));
     peers_->bulk().reduce({dense.view({-1})})();
     return dense.to_sparse(sparse_dims);
   }

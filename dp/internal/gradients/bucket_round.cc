@@ -13,6 +13,7 @@ BucketRound::BucketRound(const ReplicaSet& replicas, Peers* peers, size_t member
     if (!parameter.requires_grad()) parameter.reset();
   }
   buckets_ = make_buckets(trainable, replicas.bucket_bytes());
+  for (auto& bucket : buckets_) bucket.dtype = type_of_sum(bucket.dtype);
   transfers_.resize(buckets_.size(), {.deposits = std::vector<at::Tensor>(replicas.size())});
 }
 

@@ -4,6 +4,7 @@
 
 #include "tutti/dp/internal/gradients/bucket_reducer.h"
 #include "tutti/dp/internal/gradients/in_place_reducer.h"
+#include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
@@ -17,7 +18,15 @@ Gradients Reducer::reduce() {
     sums_.loss.sum = at::zeros(
         {}, at::TensorOptions(replicas_.master_device()).dtype(precise ? at::kDouble : at::kFloat));
   }
-  return mean_gradients();
+  Gradients means = mean_gradients();
+  for (size_t i = 0; i < means.size(); ++i) {
+    if (means[i].defined()) means[i] = means[i].to(replicas_.parameters(0)[i].scalar_type());
+  }
+  if (!sums_.outside.empty()) {
+    const Scale scale(sums_.loss.count);
+    for (auto& each : sums_.outside) each.gradient = scale.times(each.gradient);
+  }
+  return means;
 }
 
 std::unique_ptr<Reducer> make_reducer(const ReducerSetup& setup, Sums& sums) {

@@ -30,7 +30,7 @@ class Reducer {
   // The step ends with one of these two, the same on every rank.
 
   // Returns the mean gradients, on the master's device. The loss of the sums is then that of all
-  // ranks, and their outside gradients are those that remain to be delivered.
+  // ranks, and their outside gradients are divided by the count too.
   Gradients reduce();
   // After a failure. Does whatever keeps the ranks in step for the next call, and never throws.
   virtual void abandon() {}

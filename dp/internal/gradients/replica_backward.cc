@@ -1,20 +1,52 @@
 #include "tutti/dp/internal/gradients/replica_backward.h"
 
 #include <ATen/Functions.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
 #include "tutti/dp/internal/tensors/fan_out.h"
+#include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/dp/internal/workers/rendezvous.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
 
 namespace autograd = torch::autograd;
+
+namespace {
+
+// About the count of the whole batch, as a 0-d tensor. If the replicas `meet`, it is exact.
+at::Tensor estimate_total(ReplicaContext& context, const Count& count, double batch_ratio,
+                          bool meet) {
+  const auto own =
+      count.tensor().defined() ? count.tensor() : at::full({}, count.number(), at::kDouble);
+  if (!meet) return own.clamp_min(1).mul(batch_ratio);
+  return context.rendezvous.gather(context.member, "the count of a float16 loss", own.view({1}))
+      .all.sum()
+      .clamp_min(1);
+}
+
+// Frees what the replica's own part of a graph has saved.
+void release_own_nodes(const ReplicaContext& context, const std::vector<at::Tensor>& roots) {
+  NodeRange own = context.start;
+  own.extend_to_now();
+  walk_graph(edges_of(roots), [&](autograd::Node& node) {
+    if (own.holds(node)) node.release_variables();
+    return own.holds(node);
+  });
+}
+
+// A leaf that the function made for itself, as a gradient penalty does, is by now held only by its
+// node and by our list.
+bool is_held_elsewhere(const at::Tensor& leaf) { return leaf.use_count() > 2; }
+
+}  // namespace
 
 class ReplicaBackward::Sink final : public autograd::Node {
  public:
@@ -37,10 +69,13 @@ class ReplicaBackward::Sink final : public autograd::Node {
   }
 };
 
-// The leaves of a graph.
+// What a backward pass from some roots would pass through.
 struct ReplicaBackward::Reach {
   std::vector<size_t> parameters;
+  // The other leaves.
   std::vector<at::Tensor> others;
+  ska::flat_hash_set<const autograd::Node*> collectives;
+  bool has_half = false;
 };
 
 ReplicaBackward::ReplicaBackward(const ReplicaSet& replicas, size_t replica, Gradients& gradients,
@@ -59,61 +94,99 @@ ReplicaBackward::ReplicaBackward(const ReplicaSet& replicas, size_t replica, Gra
 
 ReplicaBackward::~ReplicaBackward() { *self_ = nullptr; }
 
-ReplicaBackward::Reach ReplicaBackward::explore(const std::vector<at::Tensor>& roots) const {
+ReplicaBackward::Reach ReplicaBackward::explore(const std::vector<at::Tensor>& roots,
+                                                const autograd::edge_list& collectives) const {
   Reach reach;
-  ska::flat_hash_set<const autograd::Node*> seen(8 * parameters_.size());
-  std::vector<autograd::Edge> edges;
-  std::vector<const autograd::Node*> stack;
-  const auto visit = [&](const autograd::Edge& edge) {
-    if (edge.is_valid() && seen.insert(edge.function.get()).second)
-      stack.push_back(edge.function.get());
-  };
-  for (const auto& root : roots) visit(edges.emplace_back(autograd::impl::gradient_edge(root)));
-  while (!stack.empty()) {
-    const auto* node = stack.back();
-    stack.pop_back();
-    for (const auto& edge : node->next_edges()) visit(edge);
-    if (node->num_outputs() > 0) continue;
-    if (const auto* sink = dynamic_cast<const Sink*>(node)) {
-      if (sink->owner == self_) {
-        reach.parameters.push_back(sink->index);
-        continue;
+  ska::flat_hash_set<const autograd::Node*> wanted;
+  for (const auto& edge : collectives) wanted.insert(edge.function.get());
+  walk_graph(edges_of(roots), [&](const autograd::Node& node) {
+    if (node.num_inputs() > 0 && node.input_metadata(0).dtype() == at::kHalf) reach.has_half = true;
+    if (wanted.count(&node) > 0) reach.collectives.insert(&node);
+    if (node.num_outputs() > 0) return true;
+    if (const auto* sink = dynamic_cast<const Sink*>(&node)) {
+      if (sink->owner != self_) {
+        throw std::logic_error(
+            "the loss depends on another replica's parameters, or on an earlier call's graph. Use "
+            "only the model that the function is given, and detach() what is kept between calls");
       }
-      throw std::logic_error(
-          "the loss depends on another replica's parameters, or on an earlier call's graph. Use "
-          "only the model that the function is given, and detach() what is kept between calls");
+      reach.parameters.push_back(sink->index);
+    } else if (auto leaf = leaf_of(node); leaf.defined()) {
+      if (!leaf.is_leaf()) {
+        throw std::logic_error(
+            "the loss uses a tensor that was computed from a parameter before this call. Compute "
+            "it inside the function, or pass it as an argument with dp::shared");
+      }
+      reach.others.push_back(std::move(leaf));
     }
-    const auto* leaf = dynamic_cast<const autograd::AccumulateGrad*>(node);
-    if (!leaf) continue;
-    if (!leaf->variable.is_leaf()) {
-      throw std::logic_error(
-          "the loss uses a tensor that was computed from a parameter before this call. Compute it "
-          "inside the function, or pass it as an argument with dp::shared");
-    }
-    reach.others.push_back(leaf->variable);
-  }
+    return true;
+  });
   return reach;
 }
 
+// Adds to `roots` the collectives that only other replicas' losses use. Those that none uses, such
+// as a detached generator's, are left out, so their parameters get no gradient.
+ReplicaBackward::Reach ReplicaBackward::agree_on_roots(ReplicaContext& context,
+                                                       std::vector<at::Tensor>& roots) const {
+  const auto results = std::exchange(context.collective_results, {});
+  const auto edges = edges_of(results);
+  while (true) {
+    Reach reach = explore(roots, edges);
+    if (results.empty()) return reach;
+    const int64_t count = std::ssize(results);
+    const auto own = at::empty({1, count + 1}, at::kBool);
+    auto* uses = own.data_ptr<bool>();
+    for (int64_t i = 0; i < count; ++i)
+      uses[i] = reach.collectives.count(edges[i].function.get()) > 0;
+    uses[count] = reach.has_half;
+    const auto all =
+        context.rendezvous.gather(context.member, "the start of the backward pass", own).all;
+    const auto any = all.any(0);
+    reach.has_half = any.data_ptr<bool>()[count];
+    if (all.all(0).slice(0, 0, count).equal(any.slice(0, 0, count))) return reach;
+    for (int64_t i = 0; i < count; ++i) {
+      if (any.data_ptr<bool>()[i] && !uses[i]) roots.push_back(results[i]);
+    }
+  }
+}
+
+at::Tensor ReplicaBackward::as_sum(at::Tensor gradient) const {
+  if (!gradient.defined()) return gradient;
+  if (gradient.scalar_type() == at::kHalf) gradient = gradient.to(type_of_sum(at::kHalf));
+  if (!divisor_.defined()) return gradient;
+  const auto divisor =
+      divisor_.is_cpu() ? divisor_ : transport_internal::move_to(divisor_, gradient.device());
+  return gradient.mul(divisor.to(gradient.scalar_type()));
+}
+
 void ReplicaBackward::receive(size_t index, at::Tensor gradient) {
-  accumulate_into(gradients_[index], std::move(gradient), parameters_[index]);
+  accumulate_into(gradients_[index], as_sum(std::move(gradient)), parameters_[index]);
   if (reporting_) reducer_->arrived(replica_, index);
 }
 
 ShardOutcome ReplicaBackward::run(ReplicaContext& context, const Loss& loss,
-                                  const std::vector<Cut>& cuts, bool last) {
+                                  const std::vector<Cut>& cuts, const ShardPlace& place) {
   const base_internal::NoAutocast no_autocast;
   const at::Tensor& sum = loss.sum;
   std::vector<OutsideGradient> outside;
-  auto roots = std::exchange(context.collective_results, {});
+  std::vector<at::Tensor> roots;
+  if (sum.requires_grad()) roots.push_back(sum);
+  const bool has_collectives = !context.collective_results.empty();
+  const Reach reach = agree_on_roots(context, roots);
+
+  // A loss scale suits the mean's gradients, so in float16 those of the sum would overflow.
+  const auto& meeting = context.rendezvous;
+  const bool meet = !meeting.is_alone() && !meeting.options().obstacle &&
+                    (place.expects_half || (has_collectives && reach.has_half));
+  const auto forget = c10::make_scope_exit([&] { divisor_.reset(); });
+  if (meet || reach.has_half)
+    divisor_ = estimate_total(context, loss.count, place.batch_ratio, meet);
   std::vector<at::Tensor> seeds;
   for (const auto& root : roots) seeds.push_back(at::zeros_like(root));
   if (sum.requires_grad()) {
-    roots.push_back(sum);
-    seeds.push_back(at::ones_like(sum));
+    seeds[0].fill_(1);
+    if (divisor_.defined()) seeds[0].div_(transport_internal::move_to(divisor_, sum.device()));
   }
-  auto reach = explore(roots);
-  reporting_ = reducer_ && last;
+  reporting_ = reducer_ && place.last;
   if (reporting_) reducer_->expect(replica_, reach.parameters);
 
   const auto cut_of = [&](const at::Tensor& leaf) {
@@ -126,12 +199,14 @@ ShardOutcome ReplicaBackward::run(ReplicaContext& context, const Loss& loss,
     for (const size_t index : reach.parameters) inputs.push_back(parameters_[index]);
     auto results = autograd::grad(roots, inputs, seeds, /*retain_graph=*/true,
                                   /*create_graph=*/false, /*allow_unused=*/true);
+    inputs.clear();
+    release_own_nodes(context, roots);
     for (size_t i = 0; i < reach.others.size(); ++i) {
       const auto cut = cut_of(reach.others[i]);
       if (cut != cuts.end()) {
         cut->leaf.mutable_grad() = add_gradients(cut->leaf.grad(), results[i]);
-      } else if (results[i].defined()) {
-        outside.push_back({reach.others[i], results[i]});
+      } else if (results[i].defined() && is_held_elsewhere(reach.others[i])) {
+        outside.push_back({reach.others[i], as_sum(results[i]), /*is_captured=*/true});
       }
     }
     for (size_t i = 0; i < reach.parameters.size(); ++i) {
@@ -141,7 +216,7 @@ ShardOutcome ReplicaBackward::run(ReplicaContext& context, const Loss& loss,
     autograd::backward(roots, seeds);
   }
   for (const auto& cut : cuts) {
-    if (cut.leaf.grad().defined()) outside.push_back({cut.piece, cut.leaf.grad()});
+    if (cut.leaf.grad().defined()) outside.push_back({cut.piece, as_sum(cut.leaf.grad())});
   }
   return {.loss = {sum.detach(), loss.count},
           .differentiable = sum.requires_grad(),

@@ -20,6 +20,16 @@ struct ShardOutcome {
   std::vector<OutsideGradient> outside;
 };
 
+// Where a shard stands in its call.
+struct ShardPlace {
+  // No other shard of this replica follows.
+  bool last = true;
+  // The rows of all ranks, over the shard's.
+  double batch_ratio = 1;
+  // Every replica knows before it runs that there will be float16 gradients.
+  bool expects_half = false;
+};
+
 // One replica's backward passes in one call. While it lives, the gradients of the replica's
 // parameters go to `gradients` and not to their grad(), so a failed call leaves no trace.
 class ReplicaBackward {
@@ -30,15 +40,18 @@ class ReplicaBackward {
   ReplicaBackward(const ReplicaBackward&) = delete;
   ~ReplicaBackward();
 
-  // Differentiates one shard's sum. `last` says that no other shard of this replica follows.
+  // Differentiates one shard's sum.
   ShardOutcome run(ReplicaContext& context, const Loss& loss, const std::vector<Cut>& cuts,
-                   bool last);
+                   const ShardPlace& place);
 
  private:
   class Sink;
   struct Reach;
 
-  Reach explore(const std::vector<at::Tensor>& roots) const;
+  Reach explore(const std::vector<at::Tensor>& roots,
+                const torch::autograd::edge_list& collectives) const;
+  Reach agree_on_roots(ReplicaContext& context, std::vector<at::Tensor>& roots) const;
+  at::Tensor as_sum(at::Tensor gradient) const;
   void receive(size_t index, at::Tensor gradient);
 
   const std::vector<at::Tensor>& parameters_;
@@ -49,6 +62,8 @@ class ReplicaBackward {
   std::shared_ptr<ReplicaBackward*> self_;
   Links links_;
   bool reporting_ = false;
+  // If defined, the running pass differentiates the sum over this, and not the sum itself.
+  at::Tensor divisor_;
 };
 
 }  // namespace tutti::dp::internal

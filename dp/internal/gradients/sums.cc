@@ -48,6 +48,8 @@ void accumulate_into(at::Tensor& slot, at::Tensor gradient, const at::Tensor& li
 }
 
 void Sums::absorb(Sums batch, const ReplicaSet& replicas, WorkerPool& workers) {
+  std::ranges::move(batch.common, std::back_inserter(common));
+  if (!batch.loss.sum.defined()) return;
   loss = add(loss, batch.loss, batch.loss.sum.device());
   std::ranges::move(batch.outside, std::back_inserter(outside));
   workers.run_all([&](size_t replica) {

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <string>
 #include <vector>
 
 #include "tutti/dp/transfer/loss.h"
@@ -20,6 +21,15 @@ using Gradients = std::vector<at::Tensor>;
 struct OutsideGradient {
   at::Tensor target;
   at::Tensor gradient;
+  bool is_captured = false;
+};
+
+// A tensor that is the same on every rank, so that the ranks must add up its gradient. That is
+// caught at `leaf`, which is the tensor itself or stands in for it during the call.
+struct CommonTensor {
+  std::string name;
+  at::Tensor tensor;
+  at::Tensor leaf;
 };
 
 struct Sums {
@@ -31,9 +41,18 @@ struct Sums {
   // By replica; empty for one that has not run.
   std::vector<Gradients> gradients;
   std::vector<OutsideGradient> outside;
+  // Only across ranks.
+  std::vector<CommonTensor> common;
+  // Set by the reducer.
+  bool outside_on_any_rank = false;
   // Its sum is undefined until a shard has run.
   Loss loss;
 };
+
+// A sum of float16 gradients would overflow before it is divided, so it is kept in float32.
+inline at::ScalarType type_of_sum(at::ScalarType type) {
+  return type == at::kHalf ? at::kFloat : type;
+}
 
 // Adds `gradient` to `slot`. A dense slot ends up with memory of its own, laid out as `like`.
 void accumulate_into(at::Tensor& slot, at::Tensor gradient, const at::Tensor& like);

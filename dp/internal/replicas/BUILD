@@ -8,11 +8,13 @@ tutti_library(
     name = "replicas",
     srcs = [
         "any_module.cc",
+        "layers.cc",
         "links.cc",
         "replica_set.cc",
     ],
     hdrs = [
         "any_module.h",
+        "layers.h",
         "links.h",
         "random_state.h",
         "replica_set.h",

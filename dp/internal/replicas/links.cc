@@ -16,8 +16,11 @@ namespace autograd = torch::autograd;
 // After one empty input come each replica's parameters in turn.
 class ReplicateBackward final : public MultiDeviceNode {
  public:
+  // The lowest number keeps it out of any checkpoint that is running when it is made.
   ReplicateBackward(autograd::edge_list edges, c10::Device device, int64_t bucket_bytes)
-      : MultiDeviceNode(std::move(edges)), device_(device), bucket_bytes_(bucket_bytes) {}
+      : MultiDeviceNode(/*sequence_nr=*/0, std::move(edges)),
+        device_(device),
+        bucket_bytes_(bucket_bytes) {}
 
  private:
   std::vector<at::Tensor> combine(const std::vector<at::Tensor>& gradients) override {
@@ -47,8 +50,11 @@ autograd::Edge exchange_edge(const at::Tensor& parameter, autograd::Edge edge) {
 }  // namespace
 
 void Links::add(const at::Tensor& parameter, const base_internal::NodePtr& node) {
-  links_.push_back(
-      {parameter, exchange_edge(parameter, {node, node->add_input_metadata(parameter)})});
+  add(parameter, {node, node->add_input_metadata(parameter)});
+}
+
+void Links::add(const at::Tensor& parameter, autograd::Edge edge) {
+  links_.push_back({parameter, exchange_edge(parameter, std::move(edge))});
 }
 
 void Links::clear() {

@@ -20,6 +20,8 @@ class Links {
 
   // Makes `parameter` the next input of `node`.
   void add(const at::Tensor& parameter, const base_internal::NodePtr& node);
+  // Or an input that the node has already.
+  void add(const at::Tensor& parameter, torch::autograd::Edge edge);
   void clear();
 
  private:

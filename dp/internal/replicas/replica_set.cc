@@ -71,7 +71,8 @@ ReplicaSet::ReplicaSet(const ModuleFactory& factory, const device::Placement& pl
     : placement_(checked(placement)),
       bucket_bytes_(bucket_bytes),
       device_group_(placement.devices, timeout),
-      inventories_(placement.devices.size()) {
+      inventories_(placement.devices.size()),
+      layers_(placement.devices.size()) {
   with_same_draws([&](size_t replica) {
     modules_.push_back(factory(placement.devices[replica]));
     read(replica);
@@ -98,9 +99,11 @@ void ReplicaSet::with_same_draws(const std::function<void(size_t)>& step) const 
 }
 
 void ReplicaSet::for_each(const std::function<void(size_t)>& change) {
-  refresh();
+  // The change may be the very one that makes the replicas alike again.
+  const bool alike = reread_all();
+  if (alike) refresh(/*layers=*/false);
   // An in-place edit must reach the master's weights once, so the others get a scratch copy.
-  for (size_t i = 0; i < parameters(0).size(); ++i) {
+  for (size_t i = 0; i < parameters(0).size() && alike; ++i) {
     at::Tensor scratch;
     for (size_t replica = 1; replica < size(); ++replica) {
       if (placement_.devices[replica] != placement_.devices[0]) continue;
@@ -110,6 +113,8 @@ void ReplicaSet::for_each(const std::function<void(size_t)>& change) {
     }
   }
   with_same_draws(change);
+  if (!reread_all()) return;
+  for (size_t replica = 1; replica < size(); ++replica) match_layers(replica);
 }
 
 c10::Device ReplicaSet::master_device() const {
@@ -123,6 +128,16 @@ void ReplicaSet::read(size_t replica) {
   seen.reserve(inventory.parameters.tensors.size() + inventory.buffers.tensors.size());
   drop_repeats(inventory.parameters, seen);
   drop_repeats(inventory.buffers, seen);
+}
+
+void ReplicaSet::match_layers(size_t replica) {
+  if (layers_[replica].follow_replacements(inventories_[0], inventories_[replica],
+                                           placement_.devices[replica])) {
+    read(replica);
+    check_matches_master(replica);
+    layers_[replica] = {inventories_[0], inventories_[replica]};
+  }
+  copy_tunable_options(inventories_[0], inventories_[replica]);
 }
 
 void ReplicaSet::check_distinct() const {
@@ -141,30 +156,42 @@ void ReplicaSet::check_distinct() const {
   }
 }
 
-void ReplicaSet::check_matches_master(size_t replica) const {
+std::string ReplicaSet::difference_from_master(size_t replica) const {
   const auto& master = inventories_[0];
   const auto& other = inventories_[replica];
-  const auto refuse = [&](const std::string& difference) {
-    throw std::logic_error(
-        c10::str("replica ", replica, " does not match the master: ", difference,
-                 ". The factory must build the same structure each time; change it ",
-                 "later with for_each_replica"));
-  };
   for (const auto list : {&Inventory::parameters, &Inventory::buffers}) {
     const auto& ours = (master.*list).names;
     const auto& theirs = (other.*list).names;
     const auto [a, b] = std::ranges::mismatch(ours, theirs);
     if (a == ours.end() && b == theirs.end()) continue;
-    refuse("the master has " + (a == ours.end() ? "nothing" : "'" + *a + "'") + " where it has " +
-           (b == theirs.end() ? "nothing" : "'" + *b + "'"));
+    return "the master has " + (a == ours.end() ? "nothing" : "'" + *a + "'") + " where it has " +
+           (b == theirs.end() ? "nothing" : "'" + *b + "'");
   }
-  if (master.training.size() != other.training.size()) refuse("they have different submodules");
+  if (master.training.size() != other.training.size()) return "they have different submodules";
   for (size_t i = 0; i < master.modules.size(); ++i) {
     const auto& a = *master.modules[i];
     const auto& b = *other.modules[i];
     if (typeid(a) != typeid(b))
-      refuse("the master has a " + a.name() + " where it has a " + b.name());
+      return "the master has a " + a.name() + " where it has a " + b.name();
   }
+  return {};
+}
+
+void ReplicaSet::check_matches_master(size_t replica) const {
+  const std::string difference = difference_from_master(replica);
+  if (difference.empty()) return;
+  throw std::logic_error(c10::str("replica ", replica, " does not match the master: ", difference,
+                                  ". The factory must build the same structure each time; change ",
+                                  "it later with for_each_replica"));
+}
+
+bool ReplicaSet::reread_all() {
+  bool alike = true;
+  for (size_t replica = 0; replica < size(); ++replica) {
+    read(replica);
+    alike = alike && difference_from_master(replica).empty();
+  }
+  return alike;
 }
 
 // Assigning to a member handle leaves the registered buffer behind, unseen by us and by
@@ -209,7 +236,7 @@ std::vector<std::vector<at::Tensor>> ReplicaSet::broadcast(
   return copies;
 }
 
-void ReplicaSet::refresh() {
+void ReplicaSet::refresh(bool layers) {
   read(0);
   const auto tensors = all_tensors(inventories_[0]);
   const CopyMode mode(tensors);
@@ -225,6 +252,7 @@ void ReplicaSet::refresh() {
   for (size_t replica = 1; replica < size(); ++replica) {
     read(replica);
     check_matches_master(replica);
+    if (layers) match_layers(replica);
   }
   warn_of_reassigned_buffers();
   const auto copies = broadcast(tensors);

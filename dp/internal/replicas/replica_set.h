@@ -10,6 +10,7 @@
 #include "tutti/device/policy.h"
 #include "tutti/dp/internal/communicators/device_group.h"
 #include "tutti/dp/internal/replicas/any_module.h"
+#include "tutti/dp/internal/replicas/layers.h"
 #include "tutti/dp/internal/replicas/links.h"
 #include "tutti/dp/internal/tensors/buckets.h"
 
@@ -39,8 +40,9 @@ class ReplicaSet {
   c10::Device master_device() const;
 
   // Gives every replica the master's registered tensors and training flags. Nothing can tell
-  // cheaply whether they changed (SGD does not bump versions), so they are always sent.
-  void refresh();
+  // cheaply whether they changed (SGD does not bump versions), so they are always sent. With
+  // `layers`, they also follow the layers that the master has replaced or retuned.
+  void refresh(bool layers = true);
 
   // Sends the gradients of later forward passes to the master. The replicas stay linked, since a
   // backward or double backward reads their weights again.
@@ -57,6 +59,11 @@ class ReplicaSet {
   // Every replica draws what the master drew, and the caller's stream moves as if for one model.
   void with_same_draws(const std::function<void(size_t)>& step) const;
   void read(size_t replica);
+  // Returns whether all have the master's structure.
+  bool reread_all();
+  // Empty if there is none.
+  std::string difference_from_master(size_t replica) const;
+  void match_layers(size_t replica);
   void check_matches_master(size_t replica) const;
   void check_distinct() const;
   void warn_of_reassigned_buffers();
@@ -68,6 +75,8 @@ class ReplicaSet {
   DeviceGroup device_group_;
   std::vector<std::unique_ptr<AnyModule>> modules_;
   std::vector<Inventory> inventories_;
+  // By replica, against the master.
+  std::vector<LayerPairs> layers_;
   // The last replica's buffers that a member of its module still points at.
   std::vector<std::string> buffers_with_handles_;
   // Parameters whose memory something else views, such as a plain member. They keep it.

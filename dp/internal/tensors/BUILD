@@ -9,10 +9,13 @@ tutti_library(
     srcs = [
         "buckets.cc",
         "fan_out.cc",
+        "graph.cc",
     ],
     hdrs = [
         "buckets.h",
         "fan_out.h",
+        "graph.h",
+        "readback.h",
     ],
     deps = [
         "//internal/base:libtorch",

@@ -78,6 +78,11 @@ void overwrite(const std::vector<at::Tensor>& targets, const std::vector<at::Ten
     const auto source = sources[i].variable_data();
     if (is_dense(target) && is_dense(source) && target.sizes() == source.sizes() &&
         target.scalar_type() == source.scalar_type() && target.is_non_overlapping_and_dense()) {
+      // The fused copy refuses lazily conjugated or negated targets.
+      if (target.is_conj() || target.is_neg()) {
+        target.variable_data().copy_(source);
+        continue;
+      }
       auto& [to, from] = lists[target.scalar_type()];
       to.push_back(target.variable_data());
       from.push_back(source);

@@ -1,27 +1,25 @@
 #pragma once
 
 #include <ATen/core/Generator.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <cstdint>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
 
+#include "tutti/dp/internal/workers/intercept.h"
+
 // Gives each replica random numbers of its own, with no change to the model. Otherwise all would
 // draw from LibTorch's default generators, in whatever order their threads got there.
 namespace tutti::dp::internal {
-
-// The dispatch key under which workers intercept operators. It lies above autograd, so it sees
-// composite operators whole, and LibTorch registers nothing there. (CustomRNGKeyId counts as a back
-// end: including it would swap many CPU kernels for generic ones.)
-inline constexpr auto kInterceptKey = c10::DispatchKey::DeferredInit;
 
 // One number from the default CPU generator for a whole call. It is drawn only once a replica needs
 // it, so a model without random layers leaves the caller's stream alone.
 class CallSeed {
  public:
   uint64_t get();
+  // Only once the replicas have stopped.
+  bool is_drawn() const { return seed_.has_value(); }
 
  private:
   std::mutex mutex_;
@@ -32,7 +30,7 @@ class CallSeed {
 // intercepted, and draw from the stream that the ReplicaContext names.
 class RandomStream {
  public:
-  RandomStream(CallSeed& seed, uint64_t id);
+  RandomStream(CallSeed& seed, uint64_t id) : seed_(seed), id_(id) {}
   RandomStream(const RandomStream&) = delete;
 
   at::Generator generator(c10::Device device);
@@ -41,7 +39,11 @@ class RandomStream {
   CallSeed& seed_;
   uint64_t id_;
   std::unordered_map<c10::Device, at::Generator> generators_;
-  c10::impl::IncludeDispatchKeyGuard intercept_{kInterceptKey};
+  Interception interception_;
 };
+
+// What an operator draws from: `given` if that is defined, else the stream of this thread's
+// replica, else the device's default generator.
+at::Generator current_generator(c10::Device device, const at::Generator& given);
 
 }  // namespace tutti::dp::internal

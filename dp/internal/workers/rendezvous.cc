@@ -19,10 +19,8 @@ Rendezvous::Rendezvous(std::vector<size_t> replicas, const RendezvousOptions& op
     : replicas_(std::move(replicas)), options_(options), places_(replicas_.size()) {}
 
 Gathered Rendezvous::gather(size_t member, std::string what, const at::Tensor& rows) {
-  if (options_.micro_batches) {
-    throw std::logic_error(c10::str(what, " needs the whole batch at once, which micro-batches ",
-                                    "prevent. Unset Options::micro_batch_rows, or for BatchNorm ",
-                                    kPerShard));
+  if (options_.obstacle) {
+    throw std::logic_error(what + " needs the whole batch at once, which " + options_.obstacle);
   }
   // After a failure the first member may still be reading what this one posted.
   if (failed_) throw Released();
@@ -59,7 +57,11 @@ void Rendezvous::combine() {
     parts.push_back(transport_internal::move_to(std::exchange(place.rows, {}), devices[0]));
   }
   Gathered whole{.all = at::cat(parts)};
-  if (options_.peers) whole = options_.peers->gather(places_[0].what, whole.all);
+  if (options_.rank_gathers) {
+    whole = options_.rank_gathers->gather(places_[0].what, whole.all);
+  } else if (options_.peers) {
+    whole = options_.peers->gather(places_[0].what, whole.all);
+  }
   if (whole.all.requires_grad()) {
     whole.all.register_hook([](const at::Tensor&) {
       if (!ReplicaContext::current()) return;

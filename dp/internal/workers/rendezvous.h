@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tutti/dp/internal/communicators/peers.h"
+#include "tutti/dp/internal/communicators/rank_gathers.h"
 #include "tutti/dp/internal/workers/waiter.h"
 
 namespace tutti::dp::internal {
@@ -21,10 +22,14 @@ struct RendezvousOptions {
   // True if each replica runs its own backward, where it meets the others again. Otherwise the
   // caller runs it, maybe on one thread, so a collective's graph must span the replicas.
   bool own_backward = false;
-  // Micro-batches run one after another, so they cannot meet.
-  bool micro_batches = false;
+  // True if the batch is one of several in a window.
+  bool accumulates = false;
+  // If the members cannot meet, why not. It completes "... needs the whole batch at once, which".
+  const char* obstacle = nullptr;
   // The other ranks, if they take part.
   Peers* peers = nullptr;
+  // Set with `peers` if the caller runs the backward pass.
+  RankGathers* rank_gathers = nullptr;
 };
 
 // Where the replicas of one call meet for collectives. Its members are the replicas that have rows,
@@ -35,9 +40,7 @@ class Rendezvous {
   Rendezvous(std::vector<size_t> replicas, const RendezvousOptions& options);
 
   const RendezvousOptions& options() const { return options_; }
-  bool is_alone() const {
-    return replicas_.size() == 1 && !options_.peers && !options_.micro_batches;
-  }
+  bool is_alone() const { return replicas_.size() == 1 && !options_.peers && !options_.obstacle; }
 
   // Joins every member's `rows` along axis 0, on their device. Throws if the members disagree on
   // `what`, or one has left or failed.

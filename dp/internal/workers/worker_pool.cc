@@ -13,9 +13,9 @@
 #include <numeric>
 #include <optional>
 #include <thread>
+#include <tuple>
 
 #include "tutti/dp/apply/replica_error.h"
-#include "tutti/dp/internal/workers/random.h"
 #include "tutti/dp/internal/workers/waiter.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/transport/streams.h"
@@ -71,11 +71,12 @@ class Call {
     const c10::MultiStreamGuard streams(streams_);
     const c10::DeviceGuard device(devices_[replica]);
     const base_internal::ThreadBudget budget(threads_);
-    ReplicaContext context(pool_, rendezvous_, member, replica);
+    ReplicaContext context(&pool_, rendezvous_, member, replica);
     // A lone replica keeps the default generators, and so equals the unwrapped model.
     std::optional<RandomStream> random;
     if (devices_.size() > 1 || job_.ranks > 1) {
-      context.random = &random.emplace(seed_, (static_cast<uint64_t>(job_.rank) << 32) + replica);
+      context.random = &random.emplace(job_.seed ? *job_.seed : seed_,
+                                       (static_cast<uint64_t>(job_.rank) << 32) + replica);
     }
     job_.body(context);
   }
@@ -119,6 +120,7 @@ class WorkerPool::Worker {
 
  private:
   void serve() {
+    Control::mark_worker_thread();
     while (true) {
       waiter_.wait([&] { return call_ != nullptr || stop_; });
       if (stop_) return;
@@ -137,23 +139,27 @@ class WorkerPool::Worker {
 
 WorkerPool::WorkerPool(const std::vector<c10::Device>& devices) : devices_(devices) {
   if (devices.empty()) throw std::invalid_argument("the placement has no device");
-  workers_ = std::vector<Worker>(devices.size() - 1);
+  workers_ = std::make_unique<std::vector<Worker>>(devices.size() - 1);
   if (devices.size() > 1) short_spin_.emplace();
 }
 
-WorkerPool::~WorkerPool() = default;
+WorkerPool::~WorkerPool() {
+  // A forked child has no threads to join.
+  if (process_.is_forked()) std::ignore = workers_.release();
+}
 
 void WorkerPool::run(const Job& job) {
   if (ReplicaContext::is_inside(*this)) {
     throw std::logic_error("a replica cannot start a call on the workers that it runs on");
   }
+  if (!workers_->empty()) process_.check("a set of replicas");
   const std::lock_guard lock(mutex_);
   Call call(*this, job);
   for (size_t member = 0; member < job.replicas.size(); ++member) {
-    if (job.replicas[member] > 0) workers_[job.replicas[member] - 1].start(call, member);
+    if (job.replicas[member] > 0) (*workers_)[job.replicas[member] - 1].start(call, member);
   }
   if (job.replicas[0] == 0) call.work(0);
-  for (auto& worker : workers_) worker.finish();
+  for (auto& worker : *workers_) worker.finish();
   call.throw_root_cause();
 }
 

@@ -3,12 +3,15 @@
 #include <c10/core/Device.h>
 
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/random.h"
 #include "tutti/dp/internal/workers/rendezvous.h"
+#include "tutti/internal/base/process.h"
 #include "tutti/internal/base/thread_budget.h"
 
 namespace tutti::dp::internal {
@@ -22,6 +25,8 @@ struct Job {
   // Ranks get different random streams too.
   int rank = 0;
   int ranks = 1;
+  // Null for a seed of the job's own.
+  CallSeed* seed = nullptr;
 };
 
 // The threads behind dp::Workers and DataParallel: one for each replica but the first, which runs
@@ -44,9 +49,10 @@ class WorkerPool {
   class Worker;
 
   const std::vector<c10::Device> devices_;
+  base_internal::OwningProcess process_;
   std::mutex mutex_;
   std::optional<base_internal::ShortSpin> short_spin_;
-  std::vector<Worker> workers_;
+  std::unique_ptr<std::vector<Worker>> workers_;
 };
 
 }  // namespace tutti::dp::internal

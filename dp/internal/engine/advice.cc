@@ -1,0 +1,125 @@
+#include "tutti/dp/internal/engine/advice.h"
+
+#include <ATen/core/Reduction.h>
+#include <torch/csrc/autograd/generated/Functions.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "tutti/dp/internal/communicators/launch_environment.h"
+#include "tutti/internal/base/errors.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+template <class... Losses>
+bool is_stock_mean(const torch::autograd::Node* node) {
+  return ((dynamic_cast<const Losses*>(node) &&
+           static_cast<const Losses*>(node)->reduction == at::Reduction::Mean) ||
+          ...);
+}
+
+bool is_mean(const torch::autograd::Node* node) {
+  namespace nodes = torch::autograd::generated;
+  return dynamic_cast<const nodes::MeanBackward0*>(node) ||
+         is_stock_mean<nodes::NllLossBackward0, nodes::NllLoss2DBackward0, nodes::MseLossBackward0,
+                       nodes::BinaryCrossEntropyBackward0,
+                       nodes::BinaryCrossEntropyWithLogitsBackward0, nodes::SmoothL1LossBackward0,
+                       nodes::HuberLossBackward0>(node);
+}
+
+}  // namespace
+
+bool Advice::is_new(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  return given_.insert(key).second;
+}
+
+void Advice::on_unmarked_result(const std::string& function, const std::string& path) {
+  if (!is_new("result of " + function)) return;
+  TORCH_WARN("Tutti: ", path, " has no batch axis and no marker, so one shard's value stands for ",
+             "the whole batch. Return a total or a count as dp::sum, a mean as dp::Loss, and what ",
+             "is the same on every replica as dp::shared.");
+}
+
+void Advice::on_loss(const Loss& loss, bool divided) {
+  if (!loss.sum.defined() || !is_mean(loss.sum.grad_fn().get())) return;
+  const bool is_one = !loss.count.tensor().defined() && loss.count.number() == 1;
+  if ((is_one && !divided) || !is_new("mean")) return;
+  TORCH_WARN(
+      "Tutti: dp::Loss::sum holds a mean, which is divided by the count again. Return a sum, ",
+      "or dp::from_mean(mean, count).");
+}
+
+void Advice::on_captured_leaves(const std::vector<Shard>& shards,
+                                const std::vector<ShardOutcome>& outcomes) {
+  std::map<const void*, std::set<size_t>> users;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    for (const auto& each : outcomes[i].outside) {
+      if (each.is_captured) users[each.target.unsafeGetTensorImpl()].insert(shards[i].replica);
+    }
+  }
+  std::set<size_t> owners;
+  for (const auto& [leaf, replicas] : users) {
+    if (replicas.size() == 1) owners.insert(*replicas.begin());
+  }
+  if (owners.size() < 2 || !is_new("member")) return;
+  TORCH_WARN(
+      "Tutti: several replicas each use a tensor of their own that needs a gradient, and each ",
+      "gets only its shard's. If it is a member of the model, pass it to register_parameter.");
+}
+
+void Advice::on_leaf_behind_rows(const Argument& argument, const at::Tensor& leaf) {
+  const int64_t rows = argument.tensor.size(argument.axis.value_or(0));
+  if (rows == 0 || std::ranges::count(leaf.sizes(), rows) > 0 || !is_new("leaf")) return;
+  TORCH_WARN("Tutti: ", argument.path, " was computed from a tensor of shape ", leaf.sizes(),
+             ", whose gradient covers only this rank's rows. If all ranks train that tensor, pass ",
+             "it with dp::shared and use it inside the function.");
+}
+
+bool Advice::lacks_group(const Options& options) {
+  int ranks = 1;
+  // A malformed variable is for ProcessGroup to report.
+  base_internal::attempt([&] { ranks = read_launch_environment(std::getenv).size; });
+  return ranks > options.group.size();
+}
+
+void Advice::on_training_alone(const Options& options) {
+  if (!is_new("alone")) return;
+  if (options.group.size() > 1) {
+    TORCH_WARN("Tutti: a backward pass ran through forward() or apply(), which cover only this ",
+               "rank's rows, so training this way makes the ranks drift apart. Use ",
+               "DataParallel::backward, or set Options::same_batch_on_all_ranks.");
+  } else if (lacks_group(options)) {
+    TORCH_WARN(
+        "Tutti: this process is one of several ranks, but its DataParallel was not given the ",
+        "group, so each rank trains a model of its own. Pass {.group = ",
+        "dp::ProcessGroup::from_environment()}.");
+  }
+}
+
+bool Advice::wants_buffers() {
+  const std::lock_guard lock(mutex_);
+  return buffer_checks_ < 3 && ++buffer_checks_ > 0;
+}
+
+void Advice::on_buffer(const std::string& name, const at::Tensor& differs) {
+  const std::lock_guard lock(mutex_);
+  buffers_.emplace_back(name, Readback(differs));
+}
+
+void Advice::report_buffers() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(buffers_, [&](const auto& entry) {
+    const at::Tensor differs = entry.second.get();
+    if (differs.defined() && differs.item<bool>() && given_.insert("buffer").second) {
+      TORCH_WARN("Tutti: the replicas wrote different values to the buffer '", entry.first,
+                 "', and only the first one's are kept. To store something about the whole batch, ",
+                 "compute it with dp::all_reduce or dp::all_gather.");
+    }
+    return differs.defined();
+  });
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tutti/dp/internal/batch/scatterer.h"
+#include "tutti/dp/internal/gradients/replica_backward.h"
+#include "tutti/dp/internal/tensors/readback.h"
+#include "tutti/dp/options.h"
+
+namespace tutti::dp::internal {
+
+// Warnings about programs that are probably wrong, but that might mean what they do. A wrapper
+// gives each of them once. Thread-safe.
+class Advice {
+ public:
+  // `function` tells the user's functions apart.
+  void on_unmarked_result(const std::string& function, const std::string& path);
+  // Before the loss is checked. `divided` says that other shards may add to it.
+  void on_loss(const Loss& loss, bool divided);
+  void on_captured_leaves(const std::vector<Shard>& shards,
+                          const std::vector<ShardOutcome>& outcomes);
+  // Across ranks, for a split argument that needs a gradient.
+  void on_leaf_behind_rows(const Argument& argument, const at::Tensor& leaf);
+  // A call that trains, or a backward pass through forward(), that no other rank hears of.
+  void on_training_alone(const Options& options);
+
+  // Whether the job has several ranks that the options do not know of.
+  static bool lacks_group(const Options& options);
+
+  // Buffers are compared only after the first few calls that write them.
+  bool wants_buffers();
+  // `differs` is a 0-d truth value. On an accelerator, a later call reports it.
+  void on_buffer(const std::string& name, const at::Tensor& differs);
+  void report_buffers();
+
+ private:
+  bool is_new(const std::string& key);
+
+  std::mutex mutex_;
+  std::set<std::string> given_;
+  int buffer_checks_ = 0;
+  std::vector<std::pair<std::string, Readback>> buffers_;
+};
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,81 @@
+#include "tutti/dp/internal/engine/model_guard.h"
+
+#include "tutti/dp/internal/replicas/layers.h"
+#include "tutti/dp/internal/workers/refusal.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+// flatten_parameters() moves these for cuDNN, and keeps their values.
+bool may_be_flattened(const std::string& name, const at::Tensor& parameter) {
+  const auto last = name.substr(name.rfind('.') + 1);
+  return parameter.is_cuda() && (last.starts_with("weight_") || last.starts_with("bias_")) &&
+         last.find("_l") != std::string::npos;
+}
+
+}  // namespace
+
+ModelGuard::Mark ModelGuard::mark_of(const at::Tensor& tensor) {
+  return {.memory = tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr,
+          .version = tensor.is_inference() ? 0 : tensor._version()};
+}
+
+ModelGuard::ModelGuard(ReplicaContext& context, const Inventory& inventory)
+    : context_(context), inventory_(inventory), identity_(identity_of_parameters(inventory)) {
+  places_.reserve(inventory.parameters.tensors.size() + inventory.buffers.tensors.size());
+  for (const auto* list : {&inventory.parameters, &inventory.buffers}) {
+    for (const auto& tensor : list->tensors) {
+      marks_.push_back(mark_of(tensor));
+      places_.emplace(marks_.back().memory, marks_.size() - 1);
+    }
+  }
+  context.watchers.push_back(this);
+}
+
+ModelGuard::~ModelGuard() { context_.watchers.pop_back(); }
+
+void ModelGuard::before_write(const at::Tensor& target, const std::string& /*op*/) {
+  const auto found = places_.find(target.storage().unsafeGetStorageImpl());
+  if (found == places_.end()) return;
+  const size_t parameters = inventory_.parameters.tensors.size();
+  if (found->second < parameters) refuse_write(found->second);
+  written_.insert(found->second - parameters);
+}
+
+void ModelGuard::refuse_write(size_t parameter) const {
+  throw Refusal(
+      "a parameter that is written inside the call",
+      "the function writes to the parameter '" + inventory_.parameters.names[parameter] +
+          "', but a replica sees only its shard. Change it on module() between calls. To "
+          "initialise it from data, run the first batch through module() itself. Instead of an "
+          "Embedding's max_norm, call torch::embedding_renorm_ on its weight before the call");
+}
+
+void ModelGuard::check() const {
+  if (identity_of_parameters(inventory_) != identity_) {
+    const char* cause = "a parameter or layer that is made inside the call";
+    const char* message =
+        "the function made a new parameter, which differs between the replicas and would get only "
+        "one shard's gradient. Make it in the factory, or before the first call run a sample "
+        "through the model with for_each_replica";
+    // A first call without gradients is a common way to have such layers made.
+    if (c10::GradMode::is_enabled()) throw Refusal(cause, message);
+    TORCH_WARN("Tutti: ", message, ".");
+  }
+  const auto& [names, parameters] = inventory_.parameters;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (mark_of(parameters[i]) != marks_[i] && !may_be_flattened(names[i], parameters[i]))
+      refuse_write(i);
+  }
+}
+
+std::set<size_t> ModelGuard::written_buffers() const {
+  auto written = written_;
+  const auto& buffers = inventory_.buffers.tensors;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (mark_of(buffers[i]) != marks_[inventory_.parameters.tensors.size() + i]) written.insert(i);
+  }
+  return written;
+}
+
+}  // namespace tutti::dp::internal

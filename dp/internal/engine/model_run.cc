@@ -1,0 +1,119 @@
+#include "tutti/dp/internal/engine/model_run.h"
+
+#include <ATen/Functions.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "tutti/dp/internal/engine/model_guard.h"
+#include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/internal/transport/link.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+// These have rules of their own.
+bool belongs_to_batch_norm(const std::string& buffer) {
+  return buffer.ends_with("running_mean") || buffer.ends_with("running_var") ||
+         buffer.ends_with("num_batches_tracked");
+}
+
+}  // namespace
+
+ModelRun::ModelRun(Engine& engine, const Sharing& sharing)
+    : engine_(engine), sharing_(sharing), uses_(sharing.shards.size()) {}
+
+void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
+  const Inventory& inventory = engine_.replicas().inventory(context.replica);
+  std::optional<ModelGuard> guard;
+  if (sharing_.may_divide) guard.emplace(context, inventory);
+  std::optional<BatchNormScope> batch_norm;
+  if (sharing_.is_divided) {
+    batch_norm.emplace(context, engine_.options().batch_norm, inventory,
+                       sharing_.shards[context.shard].rows, uses_[context.shard]);
+  }
+  work();
+  if (!guard) return;
+  guard->check();
+  if (context.shard + 1 < sharing_.shards.size() || !sharing_.is_divided) return;
+  for (const size_t place : guard->written_buffers()) {
+    if (!belongs_to_batch_norm(inventory.buffers.names[place])) written_.insert(place);
+  }
+}
+
+void ModelRun::merge_buffers() {
+  auto& replicas = engine_.replicas();
+  const auto& shards = sharing_.shards;
+  if (!written_.empty() && engine_.advice().wants_buffers()) {
+    const auto& buffers = replicas.inventory(shards.back().replica).buffers.tensors;
+    for (const size_t place : written_) {
+      if (is_dense(buffers[place]))
+        last_writes_.emplace_back(place, buffers[place].detach().clone());
+    }
+  }
+  if (shards[0].replica != 0) replicas.keep_buffers_of(shards[0].replica);
+  merge_statistics(replicas, shards, uses_);
+}
+
+void ModelRun::check_buffers() {
+  const auto& [names, buffers] = engine_.replicas().inventory(0).buffers;
+  for (const auto& [place, written] : last_writes_) {
+    const auto& kept = buffers[place];
+    const bool comparable = kept.sizes() == written.sizes() && kept.dtype() == written.dtype();
+    engine_.advice().on_buffer(
+        names[place],
+        comparable ? at::isclose(kept.detach(), transport_internal::move_to(written, kept.device()),
+                                 1e-5, 1e-8, /*equal_nan=*/true)
+                         .all()
+                         .logical_not()
+                   : at::ones({}, at::kBool));
+  }
+  engine_.advice().report_buffers();
+}
+
+bool Guests::can_admit(Engine& guest) const {
+  const auto& ours = host_.workers().devices();
+  return std::ranges::mismatch(ours, guest.workers().devices()).in1 == ours.end();
+}
+
+ModelRun& Guests::admit(Engine& guest) {
+  guest.check_caller();
+  const std::lock_guard lock(mutex_);
+  for (Guest& known : guests_) {
+    if (known.engine.get() == &guest) return known.run;
+  }
+  auto held = guest.wait_for_turn();
+  // These writes are not the function's.
+  const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
+  guest.refresh();
+  guest.link();
+  guests_.push_back({guest.shared_from_this(), std::move(held), ModelRun(guest, sharing_)});
+  return guests_.back().run;
+}
+
+std::vector<ModelRun*> Guests::runs() {
+  std::vector<ModelRun*> all;
+  for (Guest& guest : guests_) all.push_back(&guest.run);
+  return all;
+}
+
+void share_buffers_of_guests(const std::vector<ModelRun*>& own, Peers& peers,
+                             const std::vector<int64_t>& rows) {
+  std::vector<int> numbers;
+  for (const ModelRun* run : own) {
+    if (run->engine().peers()) numbers.push_back(run->engine().peers()->wrapper());
+  }
+  const auto all = gather_numbers(peers, "the buffers of other wrappers", numbers);
+  for (const auto& engine : Engine::with_group()) {
+    const int number = engine->peers()->wrapper();
+    const auto has = [&](const auto& list) { return std::ranges::count(list, number) > 0; };
+    if (std::ranges::none_of(all, has)) continue;
+    std::optional<Engine::Held> held;
+    if (!has(numbers)) held = engine->wait_for_turn();
+    auto used = rows;
+    for (size_t rank = 0; rank < all.size(); ++rank) used[rank] = has(all[rank]) ? rows[rank] : 0;
+    share_buffers(engine->replicas(), *engine->peers(), engine->options().batch_norm, used);
+  }
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "tutti/dp/internal/batch_norm/batch_norm.h"
+#include "tutti/dp/internal/engine/engine.h"
+
+// A model's part in one call, under the rules for BatchNorm, parameters and buffers. The wrapper
+// that was called has one, and so has each other wrapper that its function calls.
+namespace tutti::dp::internal {
+
+// How a call's batch is shared out.
+struct Sharing {
+  const std::vector<Shard>& shards;
+  // Other shards have rows, here or on other ranks.
+  bool is_divided;
+  // They would have with a larger batch. Refusals go by this, so that they do not depend on the
+  // data.
+  bool may_divide;
+};
+
+class ModelRun {
+ public:
+  ModelRun(Engine& engine, const Sharing& sharing);
+
+  Engine& engine() const { return engine_; }
+
+  // Runs `work` for the context's shard, on its thread.
+  void run(ReplicaContext& context, const std::function<void()>& work);
+
+  // After all shards: gives the master the buffers of the whole batch, as far as this rank has it.
+  void merge_buffers();
+  // After the ranks have shared theirs: warns if a replica's write to a buffer was lost.
+  void check_buffers();
+
+ private:
+  Engine& engine_;
+  Sharing sharing_;
+  // By shard.
+  std::vector<std::vector<StatisticsUse>> uses_;
+  // What the last shard's replica wrote, by place.
+  std::set<size_t> written_;
+  std::vector<std::pair<size_t, at::Tensor>> last_writes_;
+};
+
+// The wrappers that a call's function calls, as a generator's loss calls a discriminator. Each
+// replica of the host then runs the guest's replica of the same number, on its own thread and rows.
+// So the guest's BatchNorm and collectives span the host's whole batch.
+class Guests {
+ public:
+  Guests(Engine& host, const Sharing& sharing) : host_(host), sharing_(sharing) {}
+
+  // Whether the wrapper has a replica on the device of each of the host's.
+  bool can_admit(Engine& guest) const;
+
+  // The first replica to ask refreshes the guest, which is then held until the host's call ends.
+  ModelRun& admit(Engine& guest);
+
+  // Only once the replicas have stopped.
+  std::vector<ModelRun*> runs();
+
+ private:
+  struct Guest {
+    std::shared_ptr<Engine> engine;
+    Engine::Held held;
+    ModelRun run;
+  };
+
+  Engine& host_;
+  Sharing sharing_;
+  std::mutex mutex_;
+  std::list<Guest> guests_;
+};
+
+// share_buffers for every wrapper that was a guest on any rank. `own` are those of this one.
+void share_buffers_of_guests(const std::vector<ModelRun*>& own, Peers& peers,
+                             const std::vector<int64_t>& rows);
+
+}  // namespace tutti::dp::internal

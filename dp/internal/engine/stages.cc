@@ -1,0 +1,338 @@
+#include "tutti/dp/internal/engine/stages.h"
+
+#include <ATen/autocast_mode.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <stdexcept>
+
+#include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/gradients/replica_backward.h"
+#include "tutti/dp/internal/ranks/outside.h"
+#include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/dp/internal/workers/recompute.h"
+#include "tutti/dp/internal/workers/refusal.h"
+#include "tutti/internal/base/errors.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+// What the ranks tell each other at the end of a call.
+constexpr int64_t kHadGuests = 1;
+constexpr int64_t kDrewSeed = 2;
+
+bool involves_ranks(Engine& engine, Stages::Kind kind, const Plan& plan) {
+  return !plan.local && (kind != Stages::Kind::kApply || engine.options().same_batch_on_all_ranks);
+}
+
+// Whether a replica of another wrapper's call is asking, which has only part of its batch.
+bool is_nested() { return ReplicaContext::current() && ReplicaContext::current()->guests; }
+
+bool expects_half(const ReplicaSet& replicas) {
+  const auto type = replicas.master_device().type();
+  return (at::autocast::is_autocast_available(type) && at::autocast::is_autocast_enabled(type) &&
+          at::autocast::get_autocast_dtype(type) == at::kHalf) ||
+         std::ranges::count(replicas.parameters(0), at::kHalf, &at::Tensor::scalar_type) > 0;
+}
+
+Loss checked_for_training(const Loss& loss) {
+  if (is_stated(loss.count)) return checked(loss);
+  throw Refusal("a loss without a count",
+                "the dp::Loss has no count, so nothing would train. Return dp::Loss{sum, count}, "
+                "or dp::from_mean(mean, count)");
+}
+
+std::vector<at::Tensor> tensors_of(const Results& results) {
+  std::vector<at::Tensor> tensors;
+  for (const Joined& part : results.gatherer->joined) tensors.push_back(part.tensor);
+  return tensors;
+}
+
+}  // namespace
+
+Stages::Stages(Engine& engine, Kind kind, const Plan& plan, Scatterer& inputs,
+               const ShardFunction& function)
+    : engine_(engine),
+      replicas_(engine.replicas()),
+      kind_(kind),
+      plan_(plan),
+      inputs_(inputs),
+      function_(function),
+      peers_(involves_ranks(engine, kind, plan) && !is_nested() ? engine.peers() : nullptr),
+      same_batch_(peers_ && engine.options().same_batch_on_all_ranks),
+      coverage_(same_batch_ ? Coverage::kEverything
+                : trains()  ? Coverage::kSums
+                            : Coverage::kLosses),
+      may_recompute_(replicas_.size()) {}
+
+size_t Stages::active_replicas() const { return internal::active_replicas(shards_).size(); }
+
+void Stages::prepare() {
+  if (!peers_) return prepare_alone();
+  meet_ranks(base_internal::attempt([&] { prepare_alone(); }));
+}
+
+void Stages::prepare_alone() {
+  if (trains() && !c10::GradMode::is_enabled()) {
+    throw std::logic_error(
+        "DataParallel::backward needs grad mode; use evaluate() to get a loss alone");
+  }
+  const auto& devices = replicas_.placement().devices;
+  const auto rows = inputs_.rows();
+  const auto range = same_batch_ ? engine_.range() : ReplicaRange{.all = devices.size()};
+  shards_ = plan_shards(plan_, rows, range, devices, engine_.options().micro_batch_rows);
+  if (shards_.empty()) {
+    // Somebody must give a graph to the results of an empty batch.
+    idle_ = kind_ != Kind::kApply || rows != 0 || range.first > 0;
+    shards_.push_back({0, devices[0], 0, rows.value_or(1)});
+  }
+  engine_.refresh();
+  if (peers_) prepare_arguments_for_ranks();
+  inputs_.cut(shards_, replicas_.placement().moves);
+}
+
+void Stages::prepare_arguments_for_ranks() {
+  auto& arguments = inputs_.arguments();
+  if (same_batch_) {
+    for (const auto& argument : arguments) must_match_.push_back({argument.path, argument.tensor});
+    if (c10::GradMode::is_enabled()) inputs_.refuse_item_gradients();
+  }
+  if (kind_ == Kind::kApply && c10::GradMode::is_enabled())
+    graph_ = std::make_shared<JointGraph>(engine_, arguments);
+  const auto needs_gradient = [](const Argument& each) { return each.tensor.requires_grad(); };
+  if (!trains() || std::ranges::none_of(arguments, needs_gradient)) return;
+
+  auto known = Engine::parameters_with_group();
+  common_ = find_common_tensors(arguments, same_batch_, known);
+  if (same_batch_) return;
+  for (const auto& each : common_) {
+    known.push_back({each.name, each.leaf});
+    if (each.leaf.is_same(each.tensor)) must_match_.push_back(known.back());
+  }
+  for (const auto& argument : arguments) {
+    if (!argument.axis) continue;
+    walk_graph(edges_of({argument.tensor}), [&](const torch::autograd::Node& node) {
+      const auto leaf = leaf_of(node);
+      if (leaf.defined() && !is_among(leaf, known))
+        engine_.advice().on_leaf_behind_rows(argument, leaf);
+      return true;
+    });
+  }
+}
+
+void Stages::meet_ranks(const std::exception_ptr& failure) {
+  constexpr std::array kNames = {"forward() or apply()", "evaluate()", "backward()",
+                                 "accumulate()"};
+  std::string what = call_signature(replicas_, kNames.at(static_cast<size_t>(kind_)));
+  for (const auto& [name, tensor] : must_match_) what += c10::str(", ", name, " ", tensor.sizes());
+  if (graph_) what += ", with gradients";
+  int64_t rows = 0;
+  for (const Shard& shard : shards_) rows += std::max<int64_t>(shard.rows, 1);
+  rows_by_rank_ = peers_->begin(what, idle_ ? 0 : rows, failure);
+
+  if (!engine_.drift().is_due()) return;
+  const auto& [names, parameters] = replicas_.inventory(0).parameters;
+  for (size_t i = 0; i < names.size(); ++i)
+    must_match_.push_back({"the parameter '" + names[i] + "'", parameters[i]});
+  engine_.drift().run(*peers_, must_match_);
+}
+
+// Runs `work` for every shard on its replica's thread.
+void Stages::run_shards(RendezvousOptions collectives,
+                        const std::function<void(ReplicaContext&)>& work) {
+  const Options& options = engine_.options();
+  auto active = internal::active_replicas(shards_);
+  collectives.accumulates = kind_ == Kind::kAccumulate;
+  if (is_nested()) {
+    collectives.obstacle =
+        "a DataParallel does not have inside another's call, unless both have the same placement";
+  } else if (shards_.size() > active.size()) {
+    collectives.obstacle =
+        "micro-batches prevent. Unset Options::micro_batch_rows, or for BatchNorm set "
+        "Options::batch_norm to dp::BatchNorm::kPerShard";
+  }
+  const bool is_divided = shards_.size() > 1 || collectives.peers || collectives.obstacle;
+  const Sharing sharing{
+      .shards = shards_,
+      .is_divided = is_divided,
+      .may_divide = is_divided || replicas_.size() > 1 || peers_ || options.micro_batch_rows > 0};
+  ModelRun& model = model_.emplace(engine_, sharing);
+  Guests& guests = guests_.emplace(engine_, sharing);
+
+  const auto run_own_shards = [&](ReplicaContext& context) {
+    if (sharing.may_divide) context.guests = &guests;
+    for (context.shard = 0; context.shard < shards_.size(); ++context.shard) {
+      if (shards_[context.shard].replica == context.replica)
+        model.run(context, [&] { work(context); });
+    }
+    may_recompute_[context.replica] = context.may_recompute;
+  };
+  engine_.workers().run({.replicas = std::move(active),
+                         .body = run_own_shards,
+                         .collectives = collectives,
+                         .rank = options.group.rank(),
+                         .ranks = options.group.size(),
+                         .seed = &seed_});
+
+  inputs_.check_shared_unchanged();
+  model.merge_buffers();
+  for (ModelRun* guest : guests.runs()) guest->merge_buffers();
+}
+
+std::vector<Value> Stages::run_function(Peers* peers) {
+  std::vector<Value> values(shards_.size());
+  run_shards({.peers = peers, .rank_gathers = peers && graph_ ? &graph_->gathers() : nullptr},
+             [&](ReplicaContext& context) {
+               ShardReader reader(inputs_, context.shard);
+               values[context.shard] = function_.run(reader).second;
+             });
+  return values;
+}
+
+// Many models cannot take an empty batch, so it is run only for the sake of the results.
+std::vector<Value> Stages::run_without_rows() {
+  const bool has_results = !function_.blank || !function_.flatten(function_.blank).parts.empty();
+  if (function_.blank && (peers_ || (trains() && !has_results))) return {function_.blank};
+  return run_function(nullptr);
+}
+
+// Fills `sums`, and returns the extras.
+std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
+  std::vector<Value> extras(shards_.size());
+  std::vector<ShardOutcome> outcomes(shards_.size());
+  // All are linked before any runs, so that a function which strays into the master is noticed.
+  std::vector<std::optional<ReplicaBackward>> passes(replicas_.size());
+  for (const size_t replica : internal::active_replicas(shards_)) {
+    passes[replica].emplace(replicas_, replica, sums.gradients[replica], reducer);
+  }
+  const bool is_only_shard = reducer && !peers_ && shards_.size() == 1;
+  const bool half = expects_half(replicas_);
+  const double all_rows = peers_ ? std::accumulate(rows_by_rank_.begin(), rows_by_rank_.end(), 0.0)
+                                 : static_cast<double>(inputs_.rows().value_or(1));
+  run_shards({.own_backward = true, .peers = peers_}, [&](ReplicaContext& context) {
+    const size_t shard = context.shard;
+    std::vector<Cut> cuts;
+    ShardReader reader(inputs_, shard, &cuts);
+    auto [given, own_extras] = function_.run(reader);
+    Loss loss = checked_for_training(given);
+    engine_.advice().on_loss(given, context.guests != nullptr);
+    // Dividing now saves a pass over the gradients.
+    if (is_only_shard && loss.count.number() > 0) loss = {loss.mean(), 1};
+    outcomes[shard] = passes[context.replica]->run(
+        context, loss, cuts,
+        {.last = shard + 1 == shards_.size() || shards_[shard + 1].replica != context.replica,
+         .batch_ratio = all_rows / static_cast<double>(shards_[shard].rows),
+         .expects_half = half});
+    extras[shard] = std::move(own_extras);
+  });
+
+  engine_.advice().on_captured_leaves(shards_, outcomes);
+  const auto device =
+      replicas_.placement().moves ? replicas_.master_device() : outcomes[0].loss.sum.device();
+  for (auto& outcome : outcomes) {
+    sums.loss = add(sums.loss, outcome.loss, device);
+    std::ranges::move(outcome.outside, std::back_inserter(sums.outside));
+  }
+  if (peers_ && std::ranges::any_of(sums.outside, &OutsideGradient::is_captured))
+    check_captured(sums.outside, Engine::parameters_with_group());
+  if (!peers_ && sums.loss.count.number() > 0 &&
+      std::ranges::none_of(outcomes, &ShardOutcome::differentiable)) {
+    throw std::logic_error("dp::Loss::sum does not depend on anything that requires a gradient");
+  }
+  return extras;
+}
+
+Results Stages::join(std::vector<Value> values) {
+  std::vector<Flattened> flattened;
+  std::vector<Origin> origins;
+  for (size_t i = 0; i < values.size(); ++i) {
+    flattened.push_back(function_.flatten(values[i]));
+    origins.push_back({shards_[i].replica, shards_[i].rows});
+  }
+  GatherOptions options{.keep_on_host = true,
+                        .pad_value = engine_.options().pad_value,
+                        .detach = trains() || (idle_ && peers_)};
+  if (replicas_.placement().moves) options.device = replicas_.master_device();
+  Results results{std::move(values), Gatherer(flattened, std::move(origins), options)};
+  if (const auto& unmarked = results.gatherer->unmarked; !unmarked.empty())
+    engine_.advice().on_unmarked_result(function_.name, unmarked[0]);
+  if (peers_) check_results_can_travel(*results.gatherer, coverage_);
+  return results;
+}
+
+// Makes the checks that must wait for the caller's backward pass.
+void Stages::watch_backward(const Results& results) {
+  const auto tensors = tensors_of(results);
+  watch_for_recomputation(tensors, may_recompute_);
+  if (graph_) JointGraph::check_closed(tensors);
+  const auto check = [versions = inputs_.version_watch(), alone = !graph_ && !plan_.local,
+                      weak = engine_.weak_from_this()] {
+    if (versions) versions();
+    // autograd::grad, which names the gradients that it wants, leaves the parameters alone.
+    if (!alone || !torch::autograd::get_current_graph_task_exec_info()->empty()) return;
+    if (const auto engine = weak.lock()) engine->advice().on_training_alone(engine->options());
+  };
+  for (const auto& tensor : tensors) {
+    if (tensor.defined() && tensor.grad_fn()) before_backward(*tensor.grad_fn(), check);
+  }
+}
+
+Results Stages::run_forward() {
+  Results results;
+  end(base_internal::attempt([&] {
+    std::optional<JointGraph::Scope> scope;
+    graph_ ? void(scope.emplace(*graph_)) : engine_.link();
+    results = join(idle_ ? run_without_rows() : run_function(peers_));
+    if (c10::GradMode::is_enabled()) watch_backward(results);
+  }));
+  settle(results);
+  return results;
+}
+
+Results Stages::run_backward(Sums& sums, Reducer* reducer) {
+  if (!peers_ && !plan_.local) engine_.advice().on_training_alone(engine_.options());
+  sums.common = common_;
+  Results extras;
+  try {
+    end(base_internal::attempt(
+        [&] { extras = join(idle_ ? run_without_rows() : differentiate(sums, reducer)); }));
+    if (reducer) reducer->flush();
+    settle(extras);
+  } catch (...) {
+    if (reducer) reducer->abandon();
+    throw;
+  }
+  return extras;
+}
+
+void Stages::end(const std::exception_ptr& failure) {
+  if (!peers_ && failure) std::rethrow_exception(failure);
+  if (!peers_) return;
+  const int64_t flags =
+      peers_->end(failure, (guests_ && !guests_->runs().empty() ? kHadGuests : 0) |
+                               (seed_.is_drawn() ? kDrewSeed : 0));
+  guests_on_any_rank_ = (flags & kHadGuests) != 0;
+  // The ranks' next batches are the same only if their generators are.
+  if (same_batch_ && (flags & kDrewSeed) != 0) seed_.get();
+}
+
+void Stages::settle(Results& results) {
+  const auto guests = guests_ ? guests_->runs() : std::vector<ModelRun*>();
+  if (peers_) share_buffers(replicas_, *peers_, engine_.options().batch_norm, rows_by_rank_);
+  if (guests_on_any_rank_) share_buffers_of_guests(guests, *peers_, rows_by_rank_);
+  if (model_) model_->check_buffers();
+  for (ModelRun* guest : guests) guest->check_buffers();
+  guests_.reset();
+
+  if (!peers_ || !has_results_to_cover(*results.gatherer, coverage_)) return;
+  const auto add = [&](const std::string& what, const std::vector<Term>& terms) {
+    if (graph_) return graph_->add(what, terms, idle_);
+    std::vector<at::Tensor> sums;
+    for (const Total& total : sum_over_ranks(*peers_, what, terms)) sums.push_back(total.tensor);
+    return sums;
+  };
+  cover_all_ranks(*results.gatherer, coverage_, idle_, *peers_, add);
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,63 @@
+#include "tutti/dp/internal/tensors/graph.h"
+
+#include <c10/util/flat_hash_map.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+
+#include <utility>
+
+namespace tutti::dp::internal {
+namespace {
+
+class ActionHook final : public torch::autograd::FunctionPreHook {
+ public:
+  explicit ActionHook(std::function<void()> action) : action_(std::move(action)) {}
+
+  std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& gradients) override {
+    action_();
+    return gradients;
+  }
+
+ private:
+  std::function<void()> action_;
+};
+
+}  // namespace
+
+void walk_graph(const torch::autograd::edge_list& roots,
+                const std::function<bool(torch::autograd::Node&)>& visit) {
+  ska::flat_hash_set<const torch::autograd::Node*> seen(1024);
+  std::vector<torch::autograd::Node*> stack;
+  const auto follow = [&](const torch::autograd::edge_list& edges) {
+    for (const auto& edge : edges) {
+      if (edge.is_valid() && seen.insert(edge.function.get()).second)
+        stack.push_back(edge.function.get());
+    }
+  };
+  follow(roots);
+  while (!stack.empty()) {
+    auto* node = stack.back();
+    stack.pop_back();
+    if (visit(*node)) follow(node->next_edges());
+  }
+}
+
+torch::autograd::edge_list edges_of(const std::vector<at::Tensor>& tensors) {
+  torch::autograd::edge_list edges;
+  for (const auto& tensor : tensors) {
+    if (tensor.defined() && tensor.requires_grad())
+      edges.push_back(torch::autograd::impl::gradient_edge(tensor));
+  }
+  return edges;
+}
+
+at::Tensor leaf_of(const torch::autograd::Node& node) {
+  if (node.num_outputs() > 0) return {};
+  const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(&node);
+  return accumulator ? accumulator->variable : at::Tensor();
+}
+
+void before_backward(torch::autograd::Node& node, std::function<void()> action) {
+  node.add_pre_hook(std::make_unique<ActionHook>(std::move(action)));
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/AutogradState.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <functional>
+#include <vector>
+
+// Looking into autograd's graphs, and hooking their nodes.
+namespace tutti::dp::internal {
+
+// Calls `visit` once for each node that the tensors depend on. If it returns false, the walk does
+// not go on through that node. Graphs of one shape are walked in one order.
+void walk_graph(const torch::autograd::edge_list& roots,
+                const std::function<bool(torch::autograd::Node&)>& visit);
+
+// The edges of those tensors that need a gradient.
+torch::autograd::edge_list edges_of(const std::vector<at::Tensor>& tensors);
+
+// The leaf whose grad() the node writes, or undefined.
+at::Tensor leaf_of(const torch::autograd::Node& node);
+
+// While it lives, a backward pass that this thread starts runs on it alone, and so in a fixed
+// order.
+class CallerRunsBackward {
+ public:
+  CallerRunsBackward() { c10::AutogradState::get_tls_state().set_multithreading_enabled(false); }
+  CallerRunsBackward(const CallerRunsBackward&) = delete;
+  ~CallerRunsBackward() { c10::AutogradState::get_tls_state().set_multithreading_enabled(before_); }
+
+ private:
+  bool before_ = c10::AutogradState::get_tls_state().get_multithreading_enabled();
+};
+
+// Calls `action` whenever the node is about to run, on its thread.
+void before_backward(torch::autograd::Node& node, std::function<void()> action);
+
+}  // namespace tutti::dp::internal

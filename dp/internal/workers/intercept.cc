@@ -1,0 +1,163 @@
+#include "tutti/dp/internal/workers/intercept.h"
+
+#include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/library.h>
+
+#include <array>
+#include <mutex>
+
+#include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/random.h"
+#include "tutti/dp/internal/workers/recompute.h"
+#include "tutti/dp/internal/workers/tape.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+std::optional<size_t> generator_argument(const c10::FunctionSchema& schema) {
+  const auto index = schema.argumentIndexWithName("generator");
+  return index ? std::optional<size_t>(*index) : std::nullopt;
+}
+
+c10::Device device_of(c10::ArrayRef<c10::IValue> arguments) {
+  for (const auto& argument : arguments) {
+    if (argument.isDevice()) return argument.toDevice();
+  }
+  for (const auto& argument : arguments) {
+    if (argument.isTensor() && argument.toTensor().defined()) return argument.toTensor().device();
+  }
+  return c10::kCPU;
+}
+
+// Attention and RNN kernels count as random even with their dropout off.
+bool has_dropout_off(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto& name = schema.arguments()[i].name();
+    if ((name == "dropout" || name == "dropout_p") && arguments[i].isDouble() &&
+        arguments[i].toDouble() == 0) {
+      return true;
+    }
+    if (name == "train" && arguments[i].isBool() && !arguments[i].toBool()) return true;
+  }
+  return false;
+}
+
+void copy_state(const at::Tensor& state, at::Generator to) {
+  const std::lock_guard lock(to.mutex());
+  to.set_state(state);
+}
+
+// Fused kernels take no generator, so the device's default one borrows our state for one launch.
+void call_on_borrowed_state(const at::Generator& own, const std::function<void()>& call) {
+  const auto shared = at::globalContext().defaultGenerator(own.device());
+  if (own == shared) return call();
+  static std::array<std::mutex, 16> mutexes;
+  const std::lock_guard lock(mutexes[static_cast<size_t>(own.device().index()) % mutexes.size()]);
+  const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
+  const auto before = shared.get_state();
+  copy_state(own.get_state(), shared);
+  const auto restore = c10::make_scope_exit([&] { copy_state(before, shared); });
+  call();
+  copy_state(shared.get_state(), own);
+}
+
+void call_on(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kInterceptKey),
+                     stack);
+}
+
+// `given` is the operator's own argument, and may be undefined.
+at::Generator choose_generator(c10::Device device, const at::Generator& given) {
+  if (!given.defined()) check_draw();
+  Tape* tape = Tape::current();
+  return tape ? tape->generator(device, given) : current_generator(device, given);
+}
+
+void draw(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const auto call = [&] { call_on(op, keys, stack); };
+  const auto& schema = op.schema();
+  const size_t count = schema.arguments().size();
+  const auto arguments = torch::jit::last(*stack, count);
+  auto device = device_of(arguments);
+  if (device.is_meta()) return call();
+  if (!device.is_cpu() && !device.has_index()) {
+    device = c10::impl::VirtualGuardImpl(device.type()).getDevice();
+  }
+
+  if (const auto index = generator_argument(schema)) {
+    auto& generator = torch::jit::peek(*stack, *index, count);
+    generator =
+        choose_generator(device, generator.isNone() ? at::Generator() : generator.toGenerator());
+  } else if (!device.is_cpu() && !has_dropout_off(schema, arguments)) {
+    return call_on_borrowed_state(choose_generator(device, {}), call);
+  }
+  // On the CPU, the others are built from operators that take a generator.
+  call();
+}
+
+template <bool kDraws>
+void write(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const ReplicaContext* context = ReplicaContext::current();
+  // Below autograd, a kernel is only filling its own result.
+  Tape* tape = keys.has_any(c10::autograd_dispatch_keyset) ? Tape::current() : nullptr;
+  const auto report = [&](const at::Tensor& target) {
+    if (!target.defined() || !target.has_storage()) return;
+    for (size_t i = 0; context && i < context->watchers.size(); ++i)
+      context->watchers[i]->before_write(target, op.operator_name().name);
+    if (tape) tape->before_write(target, /*reads=*/!kDraws);
+  };
+  const auto& first = torch::jit::peek(*stack, 0, op.schema().arguments().size());
+  if (first.isTensor()) {
+    report(first.toTensor());
+  } else if (first.isTensorList()) {
+    for (const auto& target : first.toTensorVector()) report(target);
+  }
+  kDraws ? draw(op, keys, stack) : call_on(op, keys, stack);
+}
+
+// A backward kernel replays the seed of its forward.
+bool is_random(const c10::OperatorHandle& op) {
+  return generator_argument(op.schema()) ||
+         (op.hasTag(at::Tag::nondeterministic_seeded) &&
+          op.schema().name().find("backward") == std::string::npos);
+}
+
+bool writes_values(const c10::OperatorHandle& op) {
+  const auto& schema = op.schema();
+  const auto* alias = schema.arguments().empty() ? nullptr : schema.arguments()[0].alias_info();
+  return alias && alias->isWrite() && schema.name().ends_with('_') &&
+         !op.hasTag(at::Tag::inplace_view) && schema.name().find("resize") == std::string::npos;
+}
+
+}  // namespace
+
+// Not inline: the linker keeps this file, and so its registrations, only if something here is used.
+Interception::Interception() : guard_(kInterceptKey) {}
+
+TORCH_LIBRARY_IMPL(_, DeferredInit, library) {
+  library.fallback(torch::CppFunction::makeFallthrough());
+}
+
+// Found by their schemas and tags, so that operators of later LibTorch versions are covered too.
+TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
+  using torch::CppFunction;
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const auto& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (!op || name.getNamespace() != "aten" ||
+        op->hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd)) {
+      continue;
+    }
+    if (writes_values(*op)) {
+      library.impl(c10::toString(name).c_str(),
+                   is_random(*op) ? CppFunction::makeFromBoxedFunction<&write<true>>()
+                                  : CppFunction::makeFromBoxedFunction<&write<false>>());
+    } else if (is_random(*op)) {
+      library.impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&draw>());
+    }
+  }
+}
+
+}  // namespace tutti::dp::internal

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace tutti::dp::internal {
+
+// A program does something that cannot give the answer of one device. The message has the remedy.
+class Refusal : public std::logic_error {
+ public:
+  // `cause` is a few words that name the kind of mistake, for dp::verify.
+  Refusal(const char* cause, const std::string& message) : logic_error(message), cause_(cause) {}
+
+  const char* cause() const { return cause_; }
+
+ private:
+  const char* cause_;
+};
+
+}  // namespace tutti::dp::internal
