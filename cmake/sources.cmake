@@ -66,10 +66,39 @@ set(tutti_dp_sources
   dp/internal/gradients/round_summary.cc
   dp/internal/gradients/scale.cc
   dp/internal/gradients/sums.cc
+  dp/internal/optimizer/group_links.cc
+  dp/internal/optimizer/options.cc
+  dp/internal/optimizer/saved_state.cc
+  dp/internal/optimizer/share.cc
+  dp/internal/optimizer/state_archive.cc
   dp/internal/ranks/drift.cc
   dp/internal/ranks/outside.cc
   dp/internal/ranks/results.cc
   dp/internal/ranks/totals.cc
+  dp/internal/replicas/any_module.cc
+  dp/internal/replicas/layers.cc
+  dp/internal/replicas/links.cc
+  dp/internal/replicas/replica_set.cc
+  dp/internal/tensors/buckets.cc
+  dp/internal/tensors/fan_out.cc
+  dp/internal/tensors/graph.cc
+  dp/internal/verify/outcome.cc
+  dp/internal/workers/context.cc
+  dp/internal/workers/intercept.cc
+  dp/internal/workers/random.cc
+  dp/internal/workers/recompute.cc
+  dp/internal/workers/rendezvous.cc
+  dp/internal/workers/tape.cc
+  dp/internal/workers/worker_pool.cc
+  dp/losses.cc
+  dp/sampler.cc
+  dp/sharded_optimizer.cc
+  dp/sync_batch_norm.cc
+  dp/torchscript.cc
+  dp/transfer/loss.cc
+  dp/transfer/split.cc
+  dp/verify.cc
+)
   dp/internal/replicas/any_module.cc
   dp/internal/replicas/layers.cc
   dp/internal/replicas/links.cc

@@ -1,112 +1,179 @@
 #include "tutti/dp/sharded_optimizer.h"
 
-#include <ATen/Functions.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 #include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/optimizer/archive_bytes.h"
+#include "tutti/dp/internal/optimizer/group_links.h"
+#include "tutti/dp/internal/optimizer/saved_state.h"
+#include "tutti/dp/internal/optimizer/share.h"
+#include "tutti/dp/internal/optimizer/state_archive.h"
 #include "tutti/internal/base/errors.h"
-#include "tutti/internal/base/no_autocast.h"
-#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
 namespace {
 
-// Largest first, each to the lightest share.
-std::vector<std::vector<at::Tensor>> divide(std::vector<at::Tensor> tensors, size_t count) {
-  std::ranges::stable_sort(tensors, std::greater(), &at::Tensor::numel);
-  std::vector<std::vector<at::Tensor>> shares(count);
-  std::vector<int64_t> loads(count);
-  for (auto& tensor : tensors) {
-    const size_t lightest = std::ranges::min_element(loads) - loads.begin();
-    loads[lightest] += tensor.numel();
-    shares[lightest].push_back(std::move(tensor));
+// In the master's order, which is the same on every rank.
+internal::NamedTensors select_parameters(const internal::NamedTensors& master,
+                                         const std::vector<at::Tensor>& wanted) {
+  const auto known = internal::keys_of(master.tensors);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (known.contains(internal::key_of(wanted[i]))) continue;
+    throw std::invalid_argument(
+        c10::str("dp::ShardedOptimizer's parameters[", i, "] is no parameter of the master. ",
+                 "To update another tensor, add it to a group in the factory"));
+  }
+  const auto keys = internal::keys_of(wanted);
+  internal::NamedTensors selected;
+  for (size_t i = 0; i < master.tensors.size(); ++i) {
+    if (!keys.contains(internal::key_of(master.tensors[i]))) continue;
+    selected.names.push_back(master.names[i]);
+    selected.tensors.push_back(master.tensors[i]);
+  }
+  return selected;
+}
+
+// One share for each replica, from this rank's part `own` of the `covered` parameters.
+std::vector<internal::Share> make_shares(const internal::ReplicaSet& replicas,
+                                         const std::vector<at::Tensor>& own,
+                                         const std::vector<at::Tensor>& covered,
+                                         const ShardedOptimizer::Factory& factory) {
+  const auto parts = internal::divide_evenly(own, replicas.size());
+  std::vector<internal::Share> shares(parts.size());
+  auto taken = internal::keys_of(replicas.parameters(0));
+  for (size_t replica = 0; replica < shares.size(); ++replica) {
+    auto& share = shares[replica];
+    share.parameters = parts[replica];
+    if (replicas.placement().moves) share.device = replicas.placement().devices[replica];
+    auto shown = share.parameters;
+    // A rank without a share still needs the groups, and the tensors from outside the master.
+    if (replica == 0 && shown.empty() && !covered.empty()) shown.push_back(covered.back());
+    if (shown.empty()) continue;
+    // Adagrad, for one, makes its state in its constructor.
+    const internal::TemporaryMove move(shown, share.device, replicas.bucket_bytes());
+    share.optimizer = factory(shown);
+    if (!share.optimizer)
+      throw std::invalid_argument("dp::ShardedOptimizer's factory returned null");
+    internal::drop_taken(share, taken);
   }
   return shares;
 }
 
+// Lets the ranks tell two optimizers of one model apart.
+std::string describe_coverage(const std::vector<std::string>& names) {
+  return c10::str(" on ", names.size(), " parameters (names ",
+                  std::hash<std::string>()(c10::Join(" ", names)) % 1000000, ")");
+}
+
 }  // namespace
 
-ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine, const Factory& factory)
-    : engine_(std::move(engine)) {
+struct ShardedOptimizer::Parts {
+  internal::ParametersByName covered;
+  std::string coverage;
+  std::vector<std::vector<at::Tensor>> by_rank;
+  std::vector<internal::Share> shares;
+  std::vector<internal::GroupLink> links;
+};
+
+ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine,
+                                   const std::optional<std::vector<at::Tensor>>& parameters,
+                                   const Factory& factory)
+    : Optimizer(internal::ParamGroups(), std::make_unique<torch::optim::OptimizerOptions>()),
+      engine_(std::move(engine)),
+      parts_(std::make_unique<Parts>()) {
   const auto held = engine_->lock();
   auto& replicas = engine_->replicas();
   replicas.keep_buffers_of(0);
+  const auto& master = replicas.inventory(0).parameters;
+  const auto [names, covered] = select_parameters(master, parameters.value_or(master.tensors));
+  for (size_t i = 0; i < names.size(); ++i) parts_->covered[names[i]] = covered[i];
+  parts_->coverage = describe_coverage(names);
+
   const auto& group = engine_->options().group;
-  by_rank_ = divide(replicas.parameters(0), group.size());
-  for (auto& masters : divide(by_rank_[group.rank()], replicas.size())) {
-    const auto device = replicas.placement().devices[shares_.size()];
-    auto& share =
-        shares_.emplace_back(Share{.masters = masters, .locals = masters, .optimizer = nullptr});
-    if (masters.empty()) continue;
-    for (auto& local : share.locals) {
-      if (device != replicas.placement().devices[0]) {
-        local = transport_internal::move_to(local.detach(), device)
-                    .set_requires_grad(local.requires_grad());
-      }
-    }
-    share.optimizer = factory(share.locals);
-    if (!share.optimizer)
-      throw std::invalid_argument("dp::ShardedOptimizer's factory returned null");
-  }
+  parts_->by_rank = internal::divide_evenly(covered, group.size());
+  parts_->shares = make_shares(replicas, parts_->by_rank[group.rank()], covered, factory);
+  parts_->links = internal::link_groups(parts_->shares, covered);
+  for (const auto& link : parts_->links) param_groups_.push_back(link.seen);
+  if (const auto& first = parts_->shares[0].optimizer) defaults_ = first->defaults().clone();
 }
 
-void ShardedOptimizer::step_share(const Share& share) const {
-  const at::NoGradGuard no_grad;
-  const base_internal::NoAutocast no_autocast;
-  if (!share.optimizer) return;
-  if (share.locals[0].is_same(share.masters[0])) {
-    share.optimizer->step();
-    return;
-  }
-  // The weights come along, since the master may have changed since the last step.
-  std::vector<at::Tensor> masters;
-  std::vector<at::Tensor> locals;
-  std::vector<at::Tensor> gradients;
-  for (size_t i = 0; i < share.masters.size(); ++i) {
-    if (!share.masters[i].grad().defined()) continue;
-    masters.push_back(share.masters[i]);
-    locals.push_back(share.locals[i]);
-    gradients.push_back(share.masters[i].grad());
-  }
-  if (masters.empty()) return;
-  const int64_t bytes = engine_->options().bucket_bytes;
-  internal::overwrite(locals, internal::move_all(masters, locals[0].device(), bytes));
-  gradients = internal::move_all(gradients, locals[0].device(), bytes);
-  for (const auto& local : share.locals) local.mutable_grad().reset();
-  for (size_t i = 0; i < locals.size(); ++i) locals[i].mutable_grad() = gradients[i];
-  share.optimizer->step();
-  for (const auto& local : locals) local.mutable_grad().reset();
-  internal::overwrite(masters, internal::move_all(locals, masters[0].device(), bytes));
-}
+ShardedOptimizer::ShardedOptimizer(ShardedOptimizer&&) noexcept = default;
+ShardedOptimizer& ShardedOptimizer::operator=(ShardedOptimizer&&) noexcept = default;
+ShardedOptimizer::~ShardedOptimizer() = default;
 
-void ShardedOptimizer::step() {
-  const auto held = engine_->lock();
+at::Tensor ShardedOptimizer::step(LossClosure closure) {
+  at::Tensor loss;
+  // Before the lock, since the closure calls the wrapper.
+  if (closure) {
+    const at::AutoGradMode with_grad(true);
+    loss = closure();
+  }
+  const auto held = engine_->lock_with_ranks();
+  const int64_t bucket_bytes = engine_->options().bucket_bytes;
   const auto step_shares = [&] {
-    engine_->workers().run_all([&](size_t replica) { step_share(shares_[replica]); });
+    if (!state_.empty()) {
+      throw std::logic_error("dp::ShardedOptimizer does not use its state(); set that of shards()");
+    }
+    internal::push_options(param_groups_, parts_->links);
+    internal::pull_options(param_groups_, parts_->links);
+    engine_->workers().run_all(
+        [&](size_t replica) { internal::step_share(parts_->shares[replica], bucket_bytes); });
   };
   auto* peers = engine_->peers();
-  if (!peers) return step_shares();
-
-  peers->begin("ShardedOptimizer::step()", 0, base_internal::attempt(step_shares));
-  for (size_t rank = 0; rank < by_rank_.size(); ++rank) {
-    internal::broadcast_from(static_cast<int>(rank), *peers, by_rank_[rank],
-                             engine_->options().bucket_bytes);
+  if (!peers) {
+    step_shares();
+    return loss;
   }
+  peers->begin("ShardedOptimizer::step()" + parts_->coverage, 0,
+               base_internal::attempt(step_shares));
+  for (size_t rank = 0; rank < parts_->by_rank.size(); ++rank) {
+    internal::broadcast_from(static_cast<int>(rank), *peers, parts_->by_rank[rank], bucket_bytes);
+  }
+  return loss;
 }
 
-void ShardedOptimizer::zero_grad() {
-  for (const auto& parameters : by_rank_) {
-    for (const auto& parameter : parameters) parameter.mutable_grad().reset();
+void ShardedOptimizer::save(torch::serialize::OutputArchive& archive) const {
+  const auto held = engine_->lock_with_ranks();
+  const auto write_own = [&](torch::serialize::OutputArchive& output) {
+    // A scheduler may have set a rate since the last step.
+    internal::push_options(param_groups_, parts_->links);
+    internal::write_state(internal::save_shares(parts_->shares, parts_->covered), output);
+  };
+  auto* peers = engine_->peers();
+  if (!peers) return write_own(archive);
+
+  std::string own;
+  peers->begin("ShardedOptimizer::save()" + parts_->coverage, 0,
+               base_internal::attempt([&] { own = internal::archive_bytes(write_own); }));
+  internal::SavedState all;
+  for (auto& bytes : peers->group().all_gather(own)) {
+    auto part = internal::open_archive(std::exchange(bytes, {}));
+    // Every rank has the tensors from outside the master. Rank 0's are kept.
+    all.merge(internal::read_state(part));
   }
+  internal::write_state(all, archive);
+}
+
+void ShardedOptimizer::load(torch::serialize::InputArchive& archive) {
+  const auto held = engine_->lock();
+  internal::load_shares(internal::read_state(archive), parts_->shares, parts_->covered,
+                        param_groups_, parts_->links);
 }
 
 std::vector<torch::optim::Optimizer*> ShardedOptimizer::shards() const {
+  const auto has_tensors = [](const auto& group) { return !group.params().empty(); };
   std::vector<torch::optim::Optimizer*> optimizers;
-  for (const auto& share : shares_) {
-    if (share.optimizer) optimizers.push_back(share.optimizer.get());
+  for (const auto& share : parts_->shares) {
+    if (!share.optimizer) continue;
+    if (!share.parameters.empty() ||
+        std::ranges::any_of(share.optimizer->param_groups(), has_tensors)) {
+      optimizers.push_back(share.optimizer.get());
+    }
   }
   return optimizers;
 }

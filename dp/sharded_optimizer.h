@@ -4,7 +4,8 @@
 
 #include <functional>
 #include <memory>
-#include <type_traits>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "tutti/dp/data_parallel.h"
@@ -17,45 +18,63 @@ namespace tutti::dp {
 //   dp::ShardedOptimizer optimizer(parallel, [](std::vector<torch::Tensor> share) {
 //     return std::make_unique<torch::optim::AdamW>(share, 1e-3);
 //   });
+//   torch::optim::StepLR scheduler(optimizer, 10, 0.5);
 //
 // The weights equal those of one optimizer for any rule that treats each parameter by itself, which
 // all of LibTorch's do but LBFGS. Use it from one thread at a time, and step on every rank.
-class ShardedOptimizer {
+//
+// param_groups() has the factory's groups, and changes to their options apply from the next step.
+// zero_grad() clears every covered parameter. state() stays empty, since the shards hold the state.
+class ShardedOptimizer : public torch::optim::Optimizer {
  public:
-  // Called once for each share that is not empty.
+  // Called once for each share that is not empty, with the master's own tensors. A rank without a
+  // share calls it once with a parameter of another rank, to learn the groups.
+  //
+  // The optimizer may list more than the share: the master's other parameters are dropped from it,
+  // and a tensor from outside the master is stepped once on every rank. A parameter that it leaves
+  // out is not updated. Make the same groups in every call, even if some are empty.
   using Factory = std::function<std::unique_ptr<torch::optim::Optimizer>(std::vector<at::Tensor>)>;
 
   // Covers the parameters that the master has now. Throws std::invalid_argument if the factory
   // returns null.
   template <class Net>
   ShardedOptimizer(DataParallel<Net>& parallel, const Factory& factory)
-      : ShardedOptimizer(internal::Access::engine(parallel), factory) {}
+      : ShardedOptimizer(internal::Access::engine(parallel), std::nullopt, factory) {}
 
-  // Updates the master from its gradients. Throws ReplicaError if an optimizer throws; other shares
-  // may have been updated by then.
-  void step();
+  // Covers only `parameters`. Throws std::invalid_argument unless they are the master's.
+  template <class Net>
+  ShardedOptimizer(DataParallel<Net>& parallel, std::vector<at::Tensor> parameters,
+                   const Factory& factory)
+      : ShardedOptimizer(internal::Access::engine(parallel), std::move(parameters), factory) {}
 
-  // Makes the master's gradients undefined.
-  void zero_grad();
+  ShardedOptimizer(ShardedOptimizer&&) noexcept;
+  ShardedOptimizer& operator=(ShardedOptimizer&&) noexcept;
+  ~ShardedOptimizer() override;
 
-  // This process's optimizers, to set a learning rate or save their state. The state fits only the
-  // same numbers of replicas and ranks.
+  // Updates the master from its gradients. A closure is called once, first, and its loss returned.
+  // Throws std::logic_error if groups or parameters were added or removed. Throws ReplicaError if
+  // an optimizer throws; other shares may have been updated by then.
+  at::Tensor step(LossClosure closure = nullptr) override;
+
+  // Writes the state and options by parameter name. Every rank must call it, and gets all of them.
+  void save(torch::serialize::OutputArchive& archive) const override;
+
+  // Reads what save() wrote on any numbers of replicas and ranks, and involves no other rank. If
+  // the archive does not fit, throws std::invalid_argument and keeps the state and options.
+  void load(torch::serialize::InputArchive& archive) override;
+
+  // This process's optimizers. You may read their state and change their options.
   std::vector<torch::optim::Optimizer*> shards() const;
 
  private:
-  struct Share {
-    std::vector<at::Tensor> masters;
-    // What the optimizer holds: the masters themselves, or copies on the replica's device.
-    std::vector<at::Tensor> locals;
-    std::unique_ptr<torch::optim::Optimizer> optimizer;
-  };
+  struct Parts;
 
-  ShardedOptimizer(std::shared_ptr<internal::Engine> engine, const Factory& factory);
-  void step_share(const Share& share) const;
+  ShardedOptimizer(std::shared_ptr<internal::Engine> engine,
+                   const std::optional<std::vector<at::Tensor>>& parameters,
+                   const Factory& factory);
 
   std::shared_ptr<internal::Engine> engine_;
-  std::vector<std::vector<at::Tensor>> by_rank_;
-  std::vector<Share> shares_;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace tutti::dp

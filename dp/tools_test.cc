@@ -5,11 +5,10 @@
 
 #include "tutti/dp/clip.h"
 #include "tutti/dp/sampler.h"
-#include "tutti/dp/sharded_optimizer.h"
 #include "tutti/dp/verify.h"
 #include "tutti/tests/support/nets.h"
 
-// The parts that stand beside the wrapper: the sharded optimizer, clipping, verify and the sampler.
+// The parts that stand beside the wrapper: clipping, verify and the sampler.
 namespace tutti::dp {
 namespace {
 
@@ -24,37 +23,6 @@ using torch::Tensor;
 
 class Tools : public testing::OnDevices {};
 TUTTI_ON_ALL_DEVICES(Tools);
-
-TEST_P(Tools, AShardedStepEqualsOneOptimizerAndDividesItsState) {
-  for (const int count : {1, 3, 12}) {
-    DataParallel parallel(make_kit, place(count));
-    auto reference = make_kit();
-    ShardedOptimizer ours(parallel, [](const std::vector<Tensor>& share) {
-      return std::make_unique<torch::optim::AdamW>(share, 0.01);
-    });
-    torch::optim::AdamW theirs(reference->parameters(), 0.01);
-    for (int step = 0; step < 3; ++step) {
-      ours.zero_grad();
-      theirs.zero_grad();
-      testing::expect_step_matches(parallel, reference, plain_loss, noise({7, 4}));
-      for (auto* net : {&parallel.module(), &reference}) (*net)->out->weight.data().mul_(0.5);
-      ours.step();
-      theirs.step();
-      EXPECT_TRUE(testing::same_parameters(*parallel.module(), *reference));
-    }
-    size_t states = 0;
-    const auto shards = ours.shards();
-    for (size_t i = 0; i < shards.size(); ++i) {
-      states += shards[i]->state().size();
-      EXPECT_TRUE(count == 1 || shards[i]->state().size() < theirs.state().size());
-      for (const auto& [key, state] : shards[i]->state()) {
-        EXPECT_EQ(dynamic_cast<torch::optim::AdamWParamState&>(*state).exp_avg().device(),
-                  parallel.devices()[i]);
-      }
-    }
-    EXPECT_EQ(states, theirs.state().size());
-  }
-}
 
 TEST_P(Tools, ClippingMatchesLibTorchs) {
   DataParallel parallel(make_kit, place(3));

@@ -176,6 +176,42 @@ TEST_F(Guide, ShardedOptimizer) {
   EXPECT_LT(expected(parallel).item<float>(), loss.item<float>());
 }
 
+TEST_F(Guide, ShardedOptimizerWithGroups) {
+  dp::ShardedOptimizer optimizer(parallel, [&](const std::vector<Tensor>& /*share*/) {
+    using torch::optim::AdamWOptions;
+    std::vector<torch::optim::OptimizerParamGroup> groups;
+    groups.emplace_back(parallel.module()->hidden->parameters(),
+                        std::make_unique<AdamWOptions>(1e-4));
+    groups.emplace_back(parallel.module()->head->parameters(),
+                        std::make_unique<AdamWOptions>(1e-2));
+    return std::make_unique<torch::optim::AdamW>(groups);
+  });
+
+  dp::ShardedOptimizer head_optimizer(parallel, parallel.module()->head->parameters(),
+                                      [](const std::vector<Tensor>& share) {
+                                        return std::make_unique<torch::optim::SGD>(share, 0.1);
+                                      });
+
+  torch::optim::StepLR scheduler(optimizer, 10, 0.5);
+  static_cast<torch::optim::AdamWOptions&>(optimizer.param_groups()[1].options()).weight_decay(0);
+
+  const dp::ProcessGroup group;
+  const std::string path = ::testing::TempDir() + "optimizer.pt";
+  torch::serialize::OutputArchive archive;
+  optimizer.save(archive);
+  if (group.rank() == 0) archive.save_to(path);
+  group.barrier();
+
+  torch::load(optimizer, path);
+
+  Tensor loss = parallel.backward(loss_fn, x, y);
+  optimizer.step();
+  scheduler.step();
+  EXPECT_LT(expected(parallel).item<float>(), loss.item<float>());
+  EXPECT_EQ(optimizer.param_groups()[1].options().get_lr(), 1e-2);
+  EXPECT_EQ(head_optimizer.shards().size(), 2);
+}
+
 TEST_F(Guide, Verify) {
   dp::Report report = dp::verify(parallel, loss_fn, x, y);
   if (!report) std::cerr << report << '\n';

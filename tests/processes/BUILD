@@ -3,7 +3,10 @@ load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_binary", "tutti_script_test")
 tutti_binary(
     name = "rank",
     testonly = True,
-    srcs = ["rank.cc"],
+    srcs = [
+        "optimizer_cases.cc",
+        "rank.cc",
+    ],
     deps = [
         "//device:sim",
         "//dp",

@@ -4,6 +4,6 @@ set -euo pipefail
 launch=dp/launcher/launch
 rank=tests/processes/rank
 
-DEVICES=cpu "$launch" --nproc=2 -- "$rank" --gtest_filter='Ranks.*:HostRanks.*'
-DEVICES=2xcpu "$launch" --nproc=3 -- "$rank" --gtest_filter='Ranks.*:HostRanks.*'
-DEVICES=sim:0,sim:1 "$launch" --nproc=2 -- "$rank" --gtest_filter='Ranks.*'
+DEVICES=cpu "$launch" --nproc=2 -- "$rank" --gtest_filter='Ranks.*:HostRanks.*:OptimizerRanks.*'
+DEVICES=2xcpu "$launch" --nproc=3 -- "$rank" --gtest_filter='Ranks.*:HostRanks.*:OptimizerRanks.*'
+DEVICES=sim:0,sim:1 "$launch" --nproc=2 -- "$rank" --gtest_filter='Ranks.*:OptimizerRanks.*'

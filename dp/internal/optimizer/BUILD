@@ -1,0 +1,30 @@
+# The parts of ShardedOptimizer that need neither the workers nor the other ranks.
+
+load("//bazel:defs.bzl", "tutti_library")
+
+package(default_visibility = ["//dp:__pkg__"])
+
+tutti_library(
+    name = "optimizer",
+    srcs = [
+        "group_links.cc",
+        "options.cc",
+        "saved_state.cc",
+        "share.cc",
+        "state_archive.cc",
+    ],
+    hdrs = [
+        "archive_bytes.h",
+        "group_links.h",
+        "options.h",
+        "saved_state.h",
+        "share.h",
+        "state_archive.h",
+    ],
+    deps = [
+        "//dp/internal/tensors",
+        "//internal/base:errors",
+        "//internal/base:libtorch",
+        "//internal/transport",
+    ],
+)
