@@ -85,6 +85,7 @@ set(tutti_dp_sources
   dp/internal/verify/outcome.cc
   dp/internal/workers/context.cc
   dp/internal/workers/intercept.cc
+  dp/internal/workers/packed_mask.cc
   dp/internal/workers/random.cc
   dp/internal/workers/recompute.cc
   dp/internal/workers/rendezvous.cc

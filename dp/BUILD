@@ -66,8 +66,12 @@ tutti_test(
     name = "dp_test",
     srcs = [
         "batch_norm_test.cc",
+        "checkpoint_test.cc",
         "failure_test.cc",
         "gradients_test.cc",
+        "guards_test.cc",
+        "losses_test.cc",
+        "networks_test.cc",
         "property_test.cc",
         "replicas_test.cc",
         "sharded_optimizer_test.cc",

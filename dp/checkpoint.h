@@ -2,7 +2,6 @@
 
 #include <c10/core/GradMode.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <tuple>
@@ -24,19 +23,20 @@ namespace tutti::dp {
 // BatchNorm's statistics alone. Checkpoints nest, and work inside or outside a replica.
 //
 // `fn` and the arguments are copied, and whatever `fn` refers to must live until the backward pass.
-// The result is a tensor or a nested value. Throws std::logic_error if an argument is changed in
-// place, and the backward pass does if `fn` computes something else the second time.
+// It may also be a module. The result is a tensor or a nested value. Throws std::logic_error if an
+// argument or a weight is changed in place, and the backward pass does if `fn` computes something
+// else the second time.
 template <class Fn, class... Args>
 auto checkpoint(Fn fn, Args... arguments) {
-  using Result = std::decay_t<std::invoke_result_t<Fn&, Args&...>>;
+  using Result = decltype(internal::call_block(fn, arguments...));
   static_assert(!std::is_void_v<Result>, "The function must return what it computes.");
-  if (!c10::GradMode::is_enabled()) return Result(std::invoke(fn, arguments...));
+  if (!c10::GradMode::is_enabled()) return internal::call_block(fn, arguments...);
 
   const auto inputs = internal::tensors_in</*kAllowOpaque=*/true>(std::tie(arguments...));
   const auto call = [held = std::make_shared<Fn>(std::move(fn)), arguments...]() -> Result {
     // Copies, in case the function assigns to its parameters.
     std::tuple<Args...> own(arguments...);
-    return std::apply(*held, own);
+    return std::apply([&](auto&... each) { return internal::call_block(*held, each...); }, own);
   };
   std::optional<Result> result;
   internal::run_block(

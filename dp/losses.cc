@@ -2,27 +2,62 @@
 
 #include <ATen/Functions.h>
 
+#include <memory>
 #include <stdexcept>
+#include <utility>
+#include <vector>
 
 #include "tutti/dp/collective/collectives.h"
+#include "tutti/dp/internal/engine/advice.h"
+#include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/dp/internal/workers/rendezvous.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/require.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
 namespace {
 
-// This replica's part of a term's mean, times the number of members.
-at::Tensor part_of_mean(const Loss& term) {
-  base_internal::require(internal::is_stated(term.count),
-                         "a term of a sum of losses has no count; write dp::Loss{sum, count}");
-  const auto [sum, count] = internal::checked(term);
-  // A count that is on the host stays there.
-  const auto own = count.tensor().defined() ? count.tensor().view({1})
-                                            : at::full({1}, count.number(), at::kDouble);
-  const auto average = internal::all_gather_as("a sum of losses", own).mean();
-  return Loss{sum, average.is_cpu() ? Count(average.item<double>()) : Count(average)}.mean();
+Loss checked_term(const Loss& term) {
+  if (internal::holds_mean(term, /*divided=*/false)) {
+    TORCH_WARN_ONCE(internal::kMeanAdvice);
+  }
+  return internal::checked(term);
+}
+
+at::Tensor on_device_of(const at::Tensor& like, const Count& count) {
+  return count.tensor().defined() ? transport_internal::move_to(count.tensor(), like.device())
+                                  : at::full({}, count.number(), like.options().dtype(at::kDouble));
+}
+
+// A mean that was divided by a count of zero passes NaN back even if its own gradient is zero.
+class DropNanOfEmptyMean final : public torch::autograd::FunctionPostHook {
+ public:
+  explicit DropNanOfEmptyMean(at::Tensor is_empty) : is_empty_(std::move(is_empty)) {}
+
+  std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& gradients,
+                                     const std::vector<at::Tensor>& /*incoming*/) override {
+    auto kept = gradients;
+    for (auto& gradient : kept) {
+      if (!gradient.defined() || gradient.device() != is_empty_.device()) continue;
+      gradient = at::where(gradient.isnan().logical_and(is_empty_), 0, gradient);
+    }
+    return kept;
+  }
+
+ private:
+  at::Tensor is_empty_;
+};
+
+void guard_divisions(const at::Tensor& mean, const at::Tensor& is_empty) {
+  internal::walk_graph(internal::edges_of({mean}), [&](torch::autograd::Node& node) {
+    if (node.num_inputs() != 1 || !node.input_metadata(0).shape_as_dim_vector().empty())
+      return false;
+    if (!node.name().starts_with("Div")) return true;
+    node.add_post_hook(std::make_unique<DropNanOfEmptyMean>(is_empty));
+    return false;
+  });
 }
 
 }  // namespace
@@ -34,6 +69,7 @@ Loss from_mean(const at::Tensor& mean, const Count& count) {
     return {things.number() > 0 ? value.mul(things.number()) : at::zeros_like(value), things};
   }
   const auto weight = things.tensor().to(value.scalar_type());
+  guard_divisions(value, weight.le(0));
   return {at::where(weight.gt(0), value, 0).mul(weight), things};
 }
 
@@ -56,12 +92,25 @@ Loss operator+(const Loss& a, const Loss& b) {
         "sums with weights of your own, in one dp::Loss, or call backward() for each batch");
   }
   const base_internal::NoAutocast no_autocast;
-  const auto first = part_of_mean(a);
-  return {first.add(part_of_mean(b)), 1};
+  base_internal::require(internal::is_stated(a.count) && internal::is_stated(b.count),
+                         "a term of a sum of losses has no count; write dp::Loss{sum, count}");
+  const Loss first = checked_term(a);
+  const Loss second = checked_term(b);
+  const auto sums =
+      at::stack({first.sum, transport_internal::move_to(second.sum, first.sum.device())});
+  const auto counts =
+      at::stack({on_device_of(sums, first.count), on_device_of(sums, second.count)});
+  const auto own = at::stack({sums.detach().to(at::kDouble), counts}).unsqueeze(0);
+  const auto averages = internal::all_gather_as("a sum of losses", own).mean(0);
+  const auto weights = at::where(averages[1].gt(0), averages[1].reciprocal(), 0);
+  // Every replica gets the value of the whole batch, with the gradient of its own rows. With a
+  // count of one each, their mean has the whole batch's gradient too.
+  const auto value = sums.sub(sums.detach()).add(averages[0]).mul(weights).sum();
+  return {value.to(sums.is_floating_point() ? sums.scalar_type() : at::kFloat), 1};
 }
 
 Loss operator*(double factor, const Loss& loss) {
-  return {internal::checked(loss).sum.mul(factor), loss.count};
+  return {checked_term(loss).sum.mul(factor), loss.count};
 }
 
 }  // namespace tutti::dp

@@ -140,6 +140,7 @@ auto walk(V& visitor, const T& value) {
   } else if constexpr (std::is_array_v<T> && std::is_same_v<std::remove_extent_t<T>, char>) {
     return walk<kFlags>(visitor, static_cast<const char*>(value));
   } else if constexpr (std::is_arithmetic_v<T> && (kFlags & kNumbers) != 0) {
+    static_assert(!std::is_same_v<T, bool>, "A bool cannot hold a total. Convert it to int.");
     using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
     const auto number =
         at::scalar_tensor(static_cast<Wide>(value), c10::CppTypeToScalarType<Wide>::value);

@@ -1,13 +1,27 @@
-load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_binary", "tutti_script_test")
+load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_binary", "tutti_library", "tutti_script_test")
+
+tutti_library(
+    name = "fixture",
+    testonly = True,
+    hdrs = ["fixture.h"],
+    deps = [
+        "//device:sim",
+        "//dp",
+        "//tests/support:nets",
+    ],
+)
 
 tutti_binary(
     name = "rank",
     testonly = True,
     srcs = [
+        "loop_cases.cc",
+        "mistake_cases.cc",
         "optimizer_cases.cc",
         "rank.cc",
     ],
     deps = [
+        ":fixture",
         "//device:sim",
         "//dp",
         "//tests/support:nets",

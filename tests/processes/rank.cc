@@ -1,13 +1,10 @@
 #include <torch/torch.h>
 
 #include <csignal>
-#include <cstdlib>
-#include <set>
 
-#include "tutti/device/sim.h"
 #include "tutti/dp/sampler.h"
 #include "tutti/dp/sharded_optimizer.h"
-#include "tutti/tests/support/nets.h"
+#include "tutti/tests/processes/fixture.h"
 
 // One rank of a job that the scripts beside this file start. Each rank also trains the unwrapped
 // model on all the data, as the reference.
@@ -25,63 +22,6 @@ using testing::reference_step;
 using testing::same_gradients;
 using testing::says;
 using torch::Tensor;
-
-std::string setting(const char* name, const char* fallback) {
-  const char* value = std::getenv(name);
-  return value ? value : fallback;
-}
-
-const ProcessGroup& group() {
-  static const auto joined = ProcessGroup::from_environment(
-      {.timeout = std::chrono::seconds(std::stoi(setting("TIMEOUT_SECONDS", "60")))});
-  return joined;
-}
-
-Tensor rows(const Tensor& x, const std::vector<int64_t>& items) {
-  return x.index_select(0, torch::tensor(items, torch::kLong));
-}
-
-// This rank's part of a batch that every rank has.
-Tensor share(const Tensor& x) {
-  return rows(
-      x, Sampler(x.size(0), {.batch_size = x.size(0), .shuffle = false}, group()).batches(0)[0]);
-}
-
-size_t distinct_over_ranks(const std::vector<Tensor>& tensors) {
-  std::string bytes;
-  for (const auto& tensor : tensors) {
-    const auto host = tensor.detach().cpu().contiguous();
-    bytes.append(static_cast<const char*>(host.data_ptr()), host.nbytes());
-  }
-  const auto all = group().all_gather(bytes);
-  return std::set(all.begin(), all.end()).size();
-}
-
-class Ranks : public ::testing::Test {
- protected:
-  void SetUp() override {
-    ASSERT_GT(group().size(), 1) << "start this under a launcher";
-    placement_ = device::select(setting("DEVICES", "cpu"));
-    if (placement_.devices[0].is_privateuseone()) device::sim::set_late(true);
-    torch::manual_seed(0);
-  }
-
-  DataParallel<Net> wrap(BatchNorm rule = BatchNorm::kWholeBatch) {
-    return DataParallel(make_kit, placement_,
-                        {.batch_norm = rule, .bucket_bytes = 100, .group = group()});
-  }
-
-  void expect_step_matches(DataParallel<Net>& parallel, const testing::Step& step,
-                           const Tensor& x) {
-    EXPECT_TRUE(close(parallel.backward(step, share(x)), reference_step(reference_, step, x)));
-    EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
-  }
-
-  static bool is_last() { return group().rank() == group().size() - 1; }
-
-  device::Placement placement_;
-  Net reference_ = make_kit();
-};
 
 TEST_F(Ranks, UnevenDataEndsInIdenticalWeightsThatMatchOneProcess) {
   auto parallel = wrap();

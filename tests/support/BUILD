@@ -26,7 +26,10 @@ tutti_library(
 tutti_library(
     name = "nets",
     srcs = ["nets.cc"],
-    hdrs = ["nets.h"],
+    hdrs = [
+        "loops.h",
+        "nets.h",
+    ],
     deps = [
         ":checks",
         ":devices",

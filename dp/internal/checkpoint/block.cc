@@ -11,6 +11,7 @@
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
 #include "tutti/dp/internal/checkpoint/proxies.h"
+#include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/rendezvous.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/row_streams.h"
@@ -49,12 +50,23 @@ class Rerun {
     }
   }
 
+  // The weights that the first run used.
+  void watch_leaves(const BlockGraph& graph) {
+    for (const auto& node : graph.nodes) {
+      for (const auto& edge : node->next_edges()) {
+        const auto leaf = edge.is_valid() ? leaf_of(*edge.function) : at::Tensor();
+        if (leaf.defined()) inputs_.emplace_back(leaf, leaf._version());
+      }
+    }
+  }
+
   void check_inputs(const char* when) const {
     for (const auto& [input, version] : inputs_) {
       if (input._version() == version) continue;
-      throw std::logic_error(c10::str("an argument of dp::checkpoint was changed in place ", when,
-                                      ", but the backward pass needs it as it was. Pass a clone(), "
-                                      "or use an operator that is not in place"));
+      throw std::logic_error(
+          c10::str("an argument or weight of a dp::checkpoint was changed in place ", when,
+                   ", but the backward pass needs it as it was. Pass a clone(), "
+                   "or use an operator that is not in place"));
     }
   }
 
@@ -109,6 +121,7 @@ void run_block(const std::vector<at::Tensor>& inputs, const Block& first,
     const Recorder recorder(rerun->recording);
     const auto [originals, graph] = trace(first, recorder);
     rerun->check_inputs("by the function");
+    rerun->watch_leaves(graph);
     outputs = swap_for_proxies(graph, originals, recorder.sent, [rerun] { return (*rerun)(); });
   }
   replace(outputs);

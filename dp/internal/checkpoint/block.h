@@ -18,6 +18,16 @@ using Block = std::function<std::vector<at::Tensor>()>;
 void run_block(const std::vector<at::Tensor>& inputs, const Block& first,
                const std::function<void(const std::vector<at::Tensor>&)>& replace, Block again);
 
+// A module is called through forward(), since the call operator of Sequential returns nothing.
+template <class Fn, class... Args>
+auto call_block(Fn& fn, Args&... arguments) {
+  if constexpr (requires { fn->forward(arguments...); }) {
+    return fn->forward(arguments...);
+  } else {
+    return std::invoke(fn, arguments...);
+  }
+}
+
 // Passes every tensor of a value through a function, and leaves the value's markers on.
 class TensorMapper final : public BatchVisitor {
  public:

@@ -107,6 +107,7 @@ class Proxy final : public autograd::Node {
       std::construct_at(metadata, original.input_metadata(i));
     }
     tensor_pre_hooks().swap(original.tensor_pre_hooks());
+    post_hooks().swap(original.post_hooks());
     retains_grad_hooks().swap(original.retains_grad_hooks());
     twins_->set_proxy(index, this);
   }

@@ -78,7 +78,8 @@ Gathered Peers::gather(const std::string& what, const at::Tensor& rows) {
   shape[0] = 0;
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (rank == group_.rank()) result.offset = shape[0];
-    shape[0] += messages.headers[rank].number;
+    const Header& header = messages.headers[rank];
+    if (header.state == Control::State::kGather) shape[0] += header.number;
   }
   result.all = transport_internal::move_to(gather_bytes(messages, own), rows.device())
                    .view(rows.scalar_type())

@@ -31,6 +31,11 @@ bool is_mean(const torch::autograd::Node* node) {
 
 }  // namespace
 
+bool holds_mean(const Loss& loss, bool divided) {
+  const bool is_one = !loss.count.tensor().defined() && loss.count.number() == 1;
+  return loss.sum.defined() && is_mean(loss.sum.grad_fn().get()) && (divided || !is_one);
+}
+
 bool Advice::is_new(const std::string& key) {
   const std::lock_guard lock(mutex_);
   return given_.insert(key).second;
@@ -44,12 +49,7 @@ void Advice::on_unmarked_result(const std::string& function, const std::string& 
 }
 
 void Advice::on_loss(const Loss& loss, bool divided) {
-  if (!loss.sum.defined() || !is_mean(loss.sum.grad_fn().get())) return;
-  const bool is_one = !loss.count.tensor().defined() && loss.count.number() == 1;
-  if ((is_one && !divided) || !is_new("mean")) return;
-  TORCH_WARN(
-      "Tutti: dp::Loss::sum holds a mean, which is divided by the count again. Return a sum, ",
-      "or dp::from_mean(mean, count).");
+  if (holds_mean(loss, divided) && is_new("mean")) TORCH_WARN(kMeanAdvice);
 }
 
 void Advice::on_captured_leaves(const std::vector<Shard>& shards,

@@ -12,6 +12,13 @@
 
 namespace tutti::dp::internal {
 
+// Whether the sum is evidently a mean. With a count of one that is right, unless the batch is
+// `divided`.
+bool holds_mean(const Loss& loss, bool divided);
+inline constexpr const char* kMeanAdvice =
+    "Tutti: dp::Loss::sum holds a mean, which is divided by the count again. Return a sum, or "
+    "dp::from_mean(mean, count).";
+
 // Warnings about programs that are probably wrong, but that might mean what they do. A wrapper
 // gives each of them once. Thread-safe.
 class Advice {

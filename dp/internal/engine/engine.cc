@@ -142,6 +142,14 @@ Engine::Held Engine::lock_with_ranks() {
   return held;
 }
 
+void Engine::check_drift(std::vector<Term> others) {
+  if (!drift_.is_due()) return;
+  const auto& [names, parameters] = replicas_.inventory(0).parameters;
+  for (size_t i = 0; i < names.size(); ++i)
+    others.push_back({"the parameter '" + names[i] + "'", parameters[i]});
+  drift_.run(*peers_, others);
+}
+
 void Engine::refresh() {
   replicas_.unlink();
   replicas_.refresh();

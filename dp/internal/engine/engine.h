@@ -46,7 +46,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // This process's replicas among those of all ranks.
   ReplicaRange range() const { return range_; }
   Advice& advice() { return advice_; }
-  DriftCheck& drift() { return drift_; }
+  // Those that involved the other ranks.
+  int64_t calls() const { return drift_.calls(); }
 
   // Throws std::logic_error if one of the wrapper's own replicas is asking.
   void check_caller() const;
@@ -56,6 +57,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] Held lock_with_ranks();
   // lock() without its checks.
   [[nodiscard]] Held wait_for_turn();
+
+  // Counts a call of all ranks, and now and then compares their parameters and `others`.
+  void check_drift(std::vector<Term> others);
 
   // Brings the master's state to the other replicas, which are then unlinked.
   void refresh();

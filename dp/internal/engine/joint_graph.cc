@@ -5,7 +5,6 @@
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/graph_task.h>
 
-#include <optional>
 #include <stdexcept>
 #include <utility>
 
@@ -109,8 +108,8 @@ class JointGraph::SumBackward final : public autograd::Node {
     }
     if (roots.empty() || wanted.empty()) return parts;
 
-    std::optional<Scope> scope;
-    if (create_graph) scope.emplace(*graph_);
+    // Autograd reads saved parameters only if they are linked as they were.
+    const Scope scope(*graph_);
     graph_->gathers_->last() = last_gather_;
     const CallerRunsBackward here;
     const bool keep = graph_->is_shared_ || autograd::get_current_graph_task_keep_graph();
@@ -174,7 +173,7 @@ void JointGraph::check_closed(const std::vector<at::Tensor>& results) {
 
 std::vector<at::Tensor> JointGraph::add(const std::string& what, const std::vector<Term>& terms,
                                         bool idle) {
-  return attach(c10::str("call ", engine_->drift().calls(), ", ", what), terms, boundary_, idle);
+  return attach(c10::str("call ", engine_->calls(), ", ", what), terms, boundary_, idle);
 }
 
 std::vector<at::Tensor> JointGraph::attach(const std::string& what, const std::vector<Term>& terms,

@@ -27,10 +27,12 @@ void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
   const Inventory& inventory = engine_.replicas().inventory(context.replica);
   std::optional<ModelGuard> guard;
   if (sharing_.may_divide) guard.emplace(context, inventory);
+  std::vector<StatisticsUse> repeated;
   std::optional<BatchNormScope> batch_norm;
   if (sharing_.is_divided) {
     batch_norm.emplace(context, engine_.options().batch_norm, inventory,
-                       sharing_.shards[context.shard].rows, uses_[context.shard]);
+                       sharing_.shards[context.shard].rows,
+                       context.is_recomputation() ? repeated : uses_[context.shard]);
   }
   work();
   if (!guard) return;
@@ -73,6 +75,8 @@ void ModelRun::check_buffers() {
 
 bool Guests::can_admit(Engine& guest) const {
   const auto& ours = host_.workers().devices();
+  // A host with the whole batch leaves its guest free to split that.
+  if (!may_divide()) return ours == guest.workers().devices();
   return std::ranges::mismatch(ours, guest.workers().devices()).in1 == ours.end();
 }
 
@@ -87,6 +91,7 @@ ModelRun& Guests::admit(Engine& guest) {
   const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
   guest.refresh();
   guest.link();
+  if (plan_.on_guest) plan_.on_guest(guest);
   guests_.push_back({guest.shared_from_this(), std::move(held), ModelRun(guest, sharing_)});
   return guests_.back().run;
 }
@@ -95,6 +100,11 @@ std::vector<ModelRun*> Guests::runs() {
   std::vector<ModelRun*> all;
   for (Guest& guest : guests_) all.push_back(&guest.run);
   return all;
+}
+
+bool caller_has_shard() {
+  const ReplicaContext* context = ReplicaContext::current();
+  return context && context->guests && context->guests->may_divide();
 }
 
 void share_buffers_of_guests(const std::vector<ModelRun*>& own, Peers& peers,
@@ -113,6 +123,7 @@ void share_buffers_of_guests(const std::vector<ModelRun*>& own, Peers& peers,
     auto used = rows;
     for (size_t rank = 0; rank < all.size(); ++rank) used[rank] = has(all[rank]) ? rows[rank] : 0;
     share_buffers(engine->replicas(), *engine->peers(), engine->options().batch_norm, used);
+    engine->check_drift({});
   }
 }
 

@@ -52,7 +52,11 @@ class ModelRun {
 // So the guest's BatchNorm and collectives span the host's whole batch.
 class Guests {
  public:
-  Guests(Engine& host, const Sharing& sharing) : host_(host), sharing_(sharing) {}
+  Guests(Engine& host, const Plan& plan, const Sharing& sharing)
+      : host_(host), plan_(plan), sharing_(sharing) {}
+
+  // Whether the host's replicas may have only part of its batch.
+  bool may_divide() const { return sharing_.may_divide; }
 
   // Whether the wrapper has a replica on the device of each of the host's.
   bool can_admit(Engine& guest) const;
@@ -71,10 +75,15 @@ class Guests {
   };
 
   Engine& host_;
+  const Plan& plan_;
   Sharing sharing_;
   std::mutex mutex_;
   std::list<Guest> guests_;
 };
+
+// Whether a replica of some wrapper's call is asking, which may have only part of that call's
+// batch.
+bool caller_has_shard();
 
 // share_buffers for every wrapper that was a guest on any rank. `own` are those of this one.
 void share_buffers_of_guests(const std::vector<ModelRun*>& own, Peers& peers,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -11,6 +12,8 @@
 // numbers, and moves no tensor.
 namespace tutti::dp::internal {
 
+class Engine;
+
 // What the caller asks for.
 struct Plan {
   Split split{};
@@ -18,6 +21,8 @@ struct Plan {
   std::optional<size_t> whole_on{};
   // For dp::verify: as if there were no other ranks.
   bool local = false;
+  // For dp::verify: hears of each other wrapper before the function first runs it.
+  std::function<void(Engine&)> on_guest{};
 };
 
 // The replicas that share a batch, and where this process's begin among them.

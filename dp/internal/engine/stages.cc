@@ -26,9 +26,6 @@ bool involves_ranks(Engine& engine, Stages::Kind kind, const Plan& plan) {
   return !plan.local && (kind != Stages::Kind::kApply || engine.options().same_batch_on_all_ranks);
 }
 
-// Whether a replica of another wrapper's call is asking, which has only part of its batch.
-bool is_nested() { return ReplicaContext::current() && ReplicaContext::current()->guests; }
-
 bool expects_half(const ReplicaSet& replicas) {
   const auto type = replicas.master_device().type();
   return (at::autocast::is_autocast_available(type) && at::autocast::is_autocast_enabled(type) &&
@@ -59,7 +56,7 @@ Stages::Stages(Engine& engine, Kind kind, const Plan& plan, Scatterer& inputs,
       plan_(plan),
       inputs_(inputs),
       function_(function),
-      peers_(involves_ranks(engine, kind, plan) && !is_nested() ? engine.peers() : nullptr),
+      peers_(involves_ranks(engine, kind, plan) && !caller_has_shard() ? engine.peers() : nullptr),
       same_batch_(peers_ && engine.options().same_batch_on_all_ranks),
       coverage_(same_batch_ ? Coverage::kEverything
                 : trains()  ? Coverage::kSums
@@ -131,11 +128,7 @@ void Stages::meet_ranks(const std::exception_ptr& failure) {
   for (const Shard& shard : shards_) rows += std::max<int64_t>(shard.rows, 1);
   rows_by_rank_ = peers_->begin(what, idle_ ? 0 : rows, failure);
 
-  if (!engine_.drift().is_due()) return;
-  const auto& [names, parameters] = replicas_.inventory(0).parameters;
-  for (size_t i = 0; i < names.size(); ++i)
-    must_match_.push_back({"the parameter '" + names[i] + "'", parameters[i]});
-  engine_.drift().run(*peers_, must_match_);
+  engine_.check_drift(must_match_);
 }
 
 // Runs `work` for every shard on its replica's thread.
@@ -144,7 +137,7 @@ void Stages::run_shards(RendezvousOptions collectives,
   const Options& options = engine_.options();
   auto active = internal::active_replicas(shards_);
   collectives.accumulates = kind_ == Kind::kAccumulate;
-  if (is_nested()) {
+  if (caller_has_shard()) {
     collectives.obstacle =
         "a DataParallel does not have inside another's call, unless both have the same placement";
   } else if (shards_.size() > active.size()) {
@@ -158,10 +151,10 @@ void Stages::run_shards(RendezvousOptions collectives,
       .is_divided = is_divided,
       .may_divide = is_divided || replicas_.size() > 1 || peers_ || options.micro_batch_rows > 0};
   ModelRun& model = model_.emplace(engine_, sharing);
-  Guests& guests = guests_.emplace(engine_, sharing);
+  Guests& guests = guests_.emplace(engine_, plan_, sharing);
 
   const auto run_own_shards = [&](ReplicaContext& context) {
-    if (sharing.may_divide) context.guests = &guests;
+    context.guests = &guests;
     for (context.shard = 0; context.shard < shards_.size(); ++context.shard) {
       if (shards_[context.shard].replica == context.replica)
         model.run(context, [&] { work(context); });
@@ -216,7 +209,7 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
     ShardReader reader(inputs_, shard, &cuts);
     auto [given, own_extras] = function_.run(reader);
     Loss loss = checked_for_training(given);
-    engine_.advice().on_loss(given, context.guests != nullptr);
+    engine_.advice().on_loss(given, context.guests->may_divide());
     // Dividing now saves a pass over the gradients.
     if (is_only_shard && loss.count.number() > 0) loss = {loss.mean(), 1};
     outcomes[shard] = passes[context.replica]->run(

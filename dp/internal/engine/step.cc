@@ -14,11 +14,6 @@
 namespace tutti::dp::internal {
 namespace {
 
-// Those of the call whose replica is asking, if there is one and it may divide its batch.
-Guests* guests_of_caller() {
-  return ReplicaContext::current() ? ReplicaContext::current()->guests : nullptr;
-}
-
 // The whole of a call is the host's shard, on the host's thread.
 Results run_as_guest(Engine& engine, Guests& guests, Scatterer& inputs,
                      const ShardFunction& function) {
@@ -37,7 +32,7 @@ Results run_as_guest(Engine& engine, Guests& guests, Scatterer& inputs,
 
 Engine::Held lock_for(Engine& engine, const char* call) {
   engine.check_caller();
-  if (!guests_of_caller()) return engine.lock_with_ranks();
+  if (!caller_has_shard()) return engine.lock_with_ranks();
   throw std::logic_error(c10::str(call, " was called by a replica of another DataParallel, which ",
                                   "has only its shard. Call forward() or apply() there, and let ",
                                   "the outer call differentiate both networks"));
@@ -66,8 +61,9 @@ at::Tensor deliver_on_all_ranks(Engine& engine, Gradients means, Sums& sums) {
 
 Results apply_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                    const ShardFunction& function) {
-  if (Guests* guests = guests_of_caller(); guests && guests->can_admit(engine))
-    return run_as_guest(engine, *guests, inputs, function);
+  const ReplicaContext* caller = ReplicaContext::current();
+  if (caller && caller->guests && caller->guests->can_admit(engine))
+    return run_as_guest(engine, *caller->guests, inputs, function);
   Stages stages(engine, Stages::Kind::kApply, plan, inputs, function);
   const auto held = stages.peers() ? engine.lock_with_ranks() : engine.lock();
   stages.prepare();

@@ -23,7 +23,10 @@ at::Tensor fingerprints(const std::vector<Term>& tensors, c10::Device device) {
     if (values.scalar_type() != at::kFloat) values = values.to(at::kDouble);
     // The norm along the last axis first, since one long sum of squares is inexact on the CPU.
     const auto norm = at::linalg_vector_norm(values, 2, at::IntArrayRef(-1)).square().sum().sqrt();
-    for (const auto& number : {values.sum(), norm})
+    // The weights tell rows in another order apart.
+    const auto rows = values.sum(-1).flatten();
+    const auto sum = rows.mul(at::linspace(0.5, 1.5, rows.numel(), rows.options())).sum();
+    for (const auto& number : {sum, norm})
       numbers.push_back(transport_internal::move_to(number, device));
   }
   return numbers.empty() ? at::zeros({0}, at::kDouble) : at::stack(numbers).to(at::kDouble);

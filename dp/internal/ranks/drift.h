@@ -9,7 +9,7 @@
 #include "tutti/dp/internal/tensors/readback.h"
 
 // Notices when tensors that should be the same on all ranks are not, as when one rank alone has
-// loaded a checkpoint. The ranks compare two numbers for each tensor, its sum and its norm.
+// loaded a checkpoint. The ranks compare two numbers for each tensor, a weighted sum and its norm.
 namespace tutti::dp::internal {
 
 // float64 [tensors, 2], on `device`.

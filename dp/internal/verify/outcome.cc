@@ -6,6 +6,8 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
+#include <list>
+#include <memory>
 #include <utility>
 
 #include "tutti/dp/internal/tensors/fan_out.h"
@@ -56,6 +58,21 @@ class Snapshot {
   std::vector<at::Tensor> values_;
 };
 
+// The first model's, and then those of the other wrappers that the function called.
+Inventory all_tensors_of(const std::vector<std::shared_ptr<Engine>>& models) {
+  Inventory all;
+  for (size_t model = 0; model < models.size(); ++model) {
+    for (const auto list : {&Inventory::parameters, &Inventory::buffers}) {
+      const auto& [names, tensors] = models[model]->replicas().inventory(0).*list;
+      for (size_t i = 0; i < names.size(); ++i) {
+        (all.*list).names.push_back("'" + names[i] + (model == 0 ? "'" : "' of another wrapper"));
+        (all.*list).tensors.push_back(tensors[i]);
+      }
+    }
+  }
+  return all;
+}
+
 // A fixed random projection of the outputs, since their plain sum is often constant.
 std::vector<OutsideGradient> project(const Flattened& results) {
   std::vector<OutsideGradient> seeds;
@@ -78,7 +95,7 @@ std::vector<Observed> observe_gradients(const NamedTensors& parameters, Gradient
   Gradients known;
   for (size_t i = 0; i < means.size(); ++i) {
     if (!parameters.tensors[i].requires_grad()) continue;
-    inputs.names.push_back("'" + parameters.names[i] + "'");
+    inputs.names.push_back(parameters.names[i]);
     inputs.tensors.push_back(parameters.tensors[i]);
     known.push_back(means[i]);
   }
@@ -139,8 +156,14 @@ std::string first_difference(const std::vector<Observed>& one, const std::vector
 }  // namespace
 
 Outcome observe(Engine& engine, const Subject& subject, Path path, std::optional<size_t> whole_on) {
-  const Snapshot snapshot(engine.replicas().inventory(0));
-  const Plan plan{.whole_on = whole_on, .local = true};
+  std::list<Snapshot> snapshots;
+  std::vector<std::shared_ptr<Engine>> models;
+  const auto include = [&](Engine& model) {
+    snapshots.emplace_back(model.replicas().inventory(0));
+    models.push_back(model.shared_from_this());
+  };
+  include(engine);
+  const Plan plan{.whole_on = whole_on, .local = true, .on_guest = include};
   Outcome outcome;
   Gradients means;
   Sums sums(engine.replicas().size());
@@ -163,12 +186,12 @@ Outcome observe(Engine& engine, const Subject& subject, Path path, std::optional
     outcome.outputs.push_back(tensor.defined() ? value_of(part.path, tensor)
                                                : Observed{.name = part.path, .text = part.note});
   }
-  const Inventory& master = engine.replicas().inventory(0);
+  const Inventory master = all_tensors_of(models);
   outcome.gradients = observe_gradients(master.parameters, std::move(means), subject.arguments,
                                         path == Path::kApply ? project(results) : sums.outside);
   for (size_t i = 0; i < master.buffers.names.size(); ++i) {
     outcome.buffers.push_back(
-        value_of("the buffer '" + master.buffers.names[i] + "'", master.buffers.tensors[i]));
+        value_of("the buffer " + master.buffers.names[i], master.buffers.tensors[i]));
   }
   return outcome;
 }

@@ -9,6 +9,7 @@ tutti_library(
     srcs = [
         "context.cc",
         "intercept.cc",
+        "packed_mask.cc",
         "random.cc",
         "recompute.cc",
         "rendezvous.cc",
@@ -18,6 +19,7 @@ tutti_library(
     hdrs = [
         "context.h",
         "intercept.h",
+        "packed_mask.h",
         "random.h",
         "recompute.h",
         "refusal.h",

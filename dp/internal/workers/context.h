@@ -47,6 +47,7 @@ class ReplicaContext {
   // Whether this thread is inside a call on that pool.
   static bool is_inside(const WorkerPool& pool);
 
+  bool is_recomputation() const { return pool_ == nullptr; }
   // Whether a backward pass that began inside this context is running.
   bool is_in_backward() const;
 
@@ -61,7 +62,7 @@ class ReplicaContext {
   // Null while BatchNorm sees the whole batch by itself.
   BatchNormScope* batch_norm = nullptr;
   // The other wrappers that the function calls, and the shard that is running. Null unless this is
-  // a DataParallel's call that may divide its batch.
+  // a DataParallel's call.
   Guests* guests = nullptr;
   size_t shard = 0;
   // They hear of every in-place operator.

@@ -68,6 +68,10 @@ void call_on(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit
                      stack);
 }
 
+at::Generator generator_in(const c10::IValue& argument) {
+  return argument.isNone() ? at::Generator() : argument.toGenerator();
+}
+
 // `given` is the operator's own argument, and may be undefined.
 at::Generator choose_generator(c10::Device device, const at::Generator& given) {
   if (!given.defined()) check_draw();
@@ -88,13 +92,25 @@ void draw(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
 
   if (const auto index = generator_argument(schema)) {
     auto& generator = torch::jit::peek(*stack, *index, count);
-    generator =
-        choose_generator(device, generator.isNone() ? at::Generator() : generator.toGenerator());
+    generator = choose_generator(device, generator_in(generator));
   } else if (!device.is_cpu() && !has_dropout_off(schema, arguments)) {
     return call_on_borrowed_state(choose_generator(device, {}), call);
   }
   // On the CPU, the others are built from operators that take a generator.
   call();
+}
+
+// bernoulli_, whose generator is its last argument and whose result is its first.
+void draw_mask(Tape& tape, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+               torch::jit::Stack* stack) {
+  const size_t count = op.schema().arguments().size();
+  const size_t first = stack->size() - count;
+  const at::Tensor mask = (*stack)[first].toTensor();
+  const auto generator = choose_generator(c10::kCPU, generator_in(stack->back()));
+  stack->back() = generator;
+  tape.draw_mask(mask, generator, [&] { call_on(op, keys, stack); });
+  stack->resize(first);
+  stack->emplace_back(mask);
 }
 
 template <bool kDraws>
@@ -113,6 +129,10 @@ void write(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
     report(first.toTensor());
   } else if (first.isTensorList()) {
     for (const auto& target : first.toTensorVector()) report(target);
+  }
+  if (kDraws && tape && op.operator_name().name == "aten::bernoulli_" &&
+      PackedMask::can_hold(first.toTensor())) {
+    return draw_mask(*tape, op, keys, stack);
   }
   kDraws ? draw(op, keys, stack) : call_on(op, keys, stack);
 }

@@ -46,6 +46,15 @@ at::Generator Recorder::generator(c10::Device device, const at::Generator& given
   return source;
 }
 
+void Recorder::draw_mask(const at::Tensor& mask, at::Generator generator,
+                         const std::function<void()>& run) {
+  outer_ ? outer_->draw_mask(mask, generator, run) : run();
+  const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
+  PackedMask bits(mask);
+  const std::lock_guard lock(generator.mutex());
+  recording_.masks.push_back({std::move(bits), generator.get_state()});
+}
+
 void Recorder::before_write(const at::Tensor& target, bool reads) {
   // An activation is computed again anyway.
   if (!target.is_leaf() || target.numel() == 0) return;
@@ -103,6 +112,16 @@ at::Generator Player::generator(c10::Device device, const at::Generator& given) 
   auto& generator = generators_[draws->first];
   if (!generator.defined()) generator = copy_of(draws->second.start);
   return generator;
+}
+
+void Player::draw_mask(const at::Tensor& mask, at::Generator generator,
+                       const std::function<void()>& run) {
+  const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
+  if (masks_ == recording_.masks.size()) return run();
+  const auto& [bits, state] = recording_.masks[masks_++];
+  if (!bits.unpack_into(mask)) return run();
+  const std::lock_guard lock(generator.mutex());
+  generator.set_state(state);
 }
 
 at::Tensor Player::collective(const at::Tensor& rows, const Collective& run) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tutti/dp/internal/workers/intercept.h"
+#include "tutti/dp/internal/workers/packed_mask.h"
 
 // A checkpointed block must do the same when it runs again, and must change nothing the second
 // time. So the first run records what it took from outside its arguments: random numbers, the
@@ -22,6 +23,11 @@ struct Recording {
     // Keeps the key's address from being used again.
     at::Generator source;
     at::Generator start;
+  };
+  struct Mask {
+    PackedMask bits;
+    // The generator's state after the draw.
+    at::Tensor state;
   };
   struct Write {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
@@ -39,6 +45,7 @@ struct Recording {
   std::map<const void*, Draws> draws;
   // What operators without a generator of their own drew from.
   std::unordered_map<c10::Device, at::Generator> defaults;
+  std::vector<Mask> masks;
   std::map<const void*, Write> writes;
   std::vector<Result> collectives;
 };
@@ -57,6 +64,9 @@ class Tape {
 
   // What an operator is to draw from. `given` is its own argument, and may be undefined.
   virtual at::Generator generator(c10::Device device, const at::Generator& given) = 0;
+  // Stands in for `run()`, which fills `mask` from `generator`.
+  virtual void draw_mask(const at::Tensor& mask, at::Generator generator,
+                         const std::function<void()>& run) = 0;
   virtual void before_write(const at::Tensor& target, bool reads) = 0;
   // Stands in for `run(rows)`.
   virtual at::Tensor collective(const at::Tensor& rows, const Collective& run) = 0;
@@ -80,6 +90,8 @@ class Recorder final : public Tape {
   explicit Recorder(Recording& recording) : recording_(recording) {}
 
   at::Generator generator(c10::Device device, const at::Generator& given) override;
+  void draw_mask(const at::Tensor& mask, at::Generator generator,
+                 const std::function<void()>& run) override;
   void before_write(const at::Tensor& target, bool reads) override;
   at::Tensor collective(const at::Tensor& rows, const Collective& run) override;
 
@@ -94,12 +106,15 @@ class Player final : public Tape {
   ~Player() override;
 
   at::Generator generator(c10::Device device, const at::Generator& given) override;
+  void draw_mask(const at::Tensor& mask, at::Generator generator,
+                 const std::function<void()>& run) override;
   void before_write(const at::Tensor& /*target*/, bool /*reads*/) override {}
   at::Tensor collective(const at::Tensor& rows, const Collective& run) override;
 
  private:
   const Recording& recording_;
   std::map<const void*, at::Generator> generators_;
+  size_t masks_ = 0;
   // Memory, and the bytes that it must have again afterwards.
   std::vector<std::pair<at::Tensor, at::Tensor>> newest_;
 };

@@ -1,0 +1,262 @@
+#include "tutti/dp/checkpoint.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <torch/torch.h>
+
+#include "tutti/device/sim.h"
+#include "tutti/tests/support/loops.h"
+#include "tutti/tests/support/nets.h"
+
+// Blocks that are recomputed in backward, by dp::checkpoint or by hand.
+namespace tutti::dp {
+namespace {
+
+using testing::close;
+using testing::error_of;
+using testing::expect_step_matches;
+using testing::make_kit;
+using testing::Net;
+using testing::noise;
+using testing::same_buffers;
+using testing::same_gradients;
+using testing::says;
+using testing::squares;
+using torch::Tensor;
+namespace nn = torch::nn;
+
+class Checkpoint : public testing::OnDevices {
+ protected:
+  // Runs a block either plainly or as a checkpoint.
+  using Block = std::function<Tensor(Tensor)>;
+  using Run = std::function<Tensor(const Block&, Tensor)>;
+  using Model = std::function<Tensor(Net&, Tensor, const Run&)>;
+
+  static Tensor plainly(const Block& block, const Tensor& x) { return block(x); }
+  static Tensor saving(const Block& block, const Tensor& x) { return checkpoint(block, x); }
+
+  // With and without checkpoints from the same seed: unwrapped, under backward() and under apply().
+  static void expect_no_difference(const Model& model) {
+    const auto x = noise({7, 4}).to(first_device()).requires_grad_();
+    for (const int way : {0, 1, 2}) {
+      SCOPED_TRACE("way " + std::to_string(way));
+      const auto train = [&](const Run& run) {
+        DataParallel parallel(make_kit, place(3));
+        torch::manual_seed(3);
+        const auto step = [&](Net& net, const Tensor& own) {
+          return squares(model(net, own, run));
+        };
+        for (int round = 0; round < 2; ++round) {
+          if (way == 0) step(parallel.module(), x).mean().backward();
+          if (way == 1) parallel.backward(Split::sizes({1, 4, 2}), step, x);
+          if (way == 2) parallel.apply(Split::sizes({1, 4, 2}), step, x).backward();
+        }
+        return std::tuple(parallel.module(), std::exchange(x.mutable_grad(), {}),
+                          torch::rand({3}, x.options()));
+      };
+      const auto [ours, our_gradient, our_next] = train(saving);
+      const auto [theirs, their_gradient, their_next] = train(plainly);
+      EXPECT_TRUE(same_gradients(*ours, *theirs));
+      EXPECT_TRUE(same_buffers(*ours, *theirs));
+      EXPECT_TRUE(close(our_gradient, their_gradient));
+      EXPECT_TRUE(close(our_next, their_next));
+    }
+  }
+};
+TUTTI_ON_ALL_DEVICES(Checkpoint);
+
+TEST_P(Checkpoint, ReplaysDrawsAndUpdatesBatchNormOnceAlsoWhenNested) {
+  expect_no_difference([](Net& net, const Tensor& x, const Run& run) {
+    const auto inner = [&net](const Tensor& h) { return torch::dropout(net->norm(h), 0.5, true); };
+    const auto outer = [&net, run, inner](const Tensor& own) {
+      const auto h = run(inner, torch::dropout(net->in(own), 0.3, true));
+      return net->norm(h * torch::rand_like(h)).tanh();
+    };
+    return net->out(run(inner, run(outer, x)) + torch::randn({6}, x.options()));
+  });
+}
+
+TEST_P(Checkpoint, SeesBuffersAsTheyWereAndLeavesThemAsTheyAre) {
+  expect_no_difference([](Net& net, const Tensor& x, const Run& run) {
+    const auto block = [&net](const Tensor& own) {
+      net->state.data().mul_(0.5).add_(1);
+      return (own * net->state.clone()).sin();
+    };
+    return net->forward(run(block, run(block, x)));
+  });
+}
+
+TEST_P(Checkpoint, ReachesWhatTheBlockCapturedAndEditsViewsInPlace) {
+  expect_no_difference([](Net& net, const Tensor& x, const Run& run) {
+    const auto memory = net->in(x).tanh();
+    const auto block = [&net, memory](const Tensor& own) {
+      auto h = net->in(own)*memory;
+      h.narrow(1, 1, 3).mul_(net->out->bias).relu_();
+      h.register_hook([](const Tensor& gradient) { return gradient * 2; });
+      return h + all_reduce(h.sum(0)).cos();
+    };
+    return net->out(run(block, x.detach()));
+  });
+}
+
+TEST_P(Checkpoint, HasSecondDerivatives) {
+  DataParallel parallel(make_kit, place(3));
+  auto reference = make_kit();
+  const auto x = noise({7, 4}).requires_grad_();
+  const auto critic = [](Net& net, const Tensor& own) {
+    return checkpoint([&net](const Tensor& h) { return net->normalized(h); }, own);
+  };
+  const auto expected = [&] {
+    testing::gradient_penalty([&](auto& h) { return reference->normalized(h); }, x)
+        .mean()
+        .backward();
+    EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
+    EXPECT_TRUE(same_buffers(*parallel.module(), *reference));
+  };
+  parallel.backward(
+      [&](Net& net, const Tensor& own) {
+        return Loss{testing::gradient_penalty([&](auto& h) { return critic(net, h); }, own).sum(),
+                    own.size(0)};
+      },
+      x);
+  expected();
+  testing::gradient_penalty([&](auto& h) { return parallel.apply(critic, h); }, x)
+      .mean()
+      .backward();
+  expected();
+}
+
+TEST_P(Checkpoint, KeepsAutocastAndAGeneratorOfTheUsers) {
+  const auto gradient = [](const Run& run) {
+    torch::manual_seed(0);
+    nn::Linear layer(4, 4);
+    layer->to(first_device());
+    const auto generator = at::detail::createCPUGenerator(5);
+    Tensor y = torch::ones({3, 4}, first_device());
+    {
+      const testing::Autocast autocast(first_device().type(), torch::kBFloat16);
+      y = run(
+          [&](const Tensor& x) {
+            return layer(layer(x) * at::rand({4}, generator).to(x.device()));
+          },
+          y);
+    }
+    y.square().sum().backward();
+    return layer->weight.grad();
+  };
+  // Without autocast's cache, the two uses of the weight are added in float32.
+  at::autocast::set_autocast_cache_enabled(false);
+  const auto expected = gradient(plainly);
+  at::autocast::set_autocast_cache_enabled(true);
+  EXPECT_TRUE(close(gradient(saving), expected, 0));
+}
+
+TEST_P(Checkpoint, TakesAndReturnsNestedValues) {
+  auto net = make_kit();
+  auto reference = make_kit();
+  const auto block = [](Net& model, const std::vector<Tensor>& inputs, double scale) {
+    const auto y = model->forward(inputs[0]) * scale;
+    return std::tuple(y, squares(y), inputs[1], y.argmax(1), std::string("text"));
+  };
+  const std::vector inputs = {noise({5, 4}), noise({2})};
+  const auto [y, loss, same, best, text] = checkpoint(block, net, inputs, 2.0);
+  (y.sum() + loss.mean()).backward({}, /*retain_graph=*/true);
+  loss.mean().backward();
+  const auto expected = block(reference, inputs, 2.0);
+  (std::get<0>(expected).sum() + 2 * std::get<1>(expected).mean()).backward();
+  EXPECT_TRUE(same_gradients(*net, *reference));
+  EXPECT_TRUE(same.is_same(inputs[1]) && best.equal(std::get<3>(expected)) && text == "text");
+  EXPECT_THAT(error_of([&] { y.sum().backward(); }), says("retain_graph"));
+}
+
+TEST_P(Checkpoint, WhatCannotBeRepeatedIsAnError) {
+  const auto x = noise({4, 4}).requires_grad_();
+  EXPECT_THAT(error_of([&] { checkpoint([](Tensor h) { return h.relu_(); }, x * 1); }),
+              says("changed in place by the function", "clone()"));
+  auto input = x * 1;
+  const auto y = checkpoint([](const Tensor& h) { return h + 1; }, input);
+  input.mul_(2);
+  EXPECT_THAT(error_of([&] { y.sum().backward(); }), says("changed in place after"));
+
+  nn::Sequential stack(nn::Linear(4, 4));
+  const auto stacked = checkpoint(stack, torch::ones({2, 4}));
+  stack->parameters()[1].detach().add_(1);
+  EXPECT_THAT(error_of([&] { stacked.sum().backward(); }),
+              says("weight", "changed in place after"));
+
+  nn::Dropout dropout(0.5);
+  const auto dropped = checkpoint(dropout, x.sin());
+  dropout->eval();
+  EXPECT_THAT(error_of([&] { dropped.sum().backward(); }), says("something else", "training mode"));
+
+  DataParallel parallel(make_kit, place(2));
+  EXPECT_THAT(
+      error_of([&] { checkpoint([&](const Tensor& h) { return parallel.forward(h); }, x); }),
+      says("inside the model"));
+}
+
+TEST_P(Checkpoint, OneWrittenByHandIsRightOrNamesOurs) {
+  DataParallel parallel(make_kit, place(2));
+  auto reference = make_kit();
+  const auto by_hand = [](bool draws) {
+    return [draws](Net& net, const Tensor& x) {
+      const auto block = [&net, draws](const Tensor& h) {
+        return draws ? torch::dropout(h, 0.5, true) : net->norm(h);
+      };
+      return squares(net->out(testing::HandCheckpoint::apply(block, net->in(x)).tanh()));
+    };
+  };
+  const auto x = noise({6, 4});
+  expect_step_matches(parallel, reference, by_hand(false), x);
+  EXPECT_THAT(error_of([&] { parallel.backward(by_hand(true), x); }),
+              says("other random numbers", "dp::checkpoint"));
+  EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
+  EXPECT_THAT(error_of([&] { parallel.apply(by_hand(true), x).backward(); }),
+              says("other random numbers", "dp::checkpoint"));
+  EXPECT_THAT(error_of([&] { parallel.apply(by_hand(false), x).backward(); }),
+              says("only one shard", "dp::checkpoint"));
+}
+
+TEST_P(Checkpoint, AHookMayStillDrawNoise) {
+  DataParallel parallel(make_kit, place(2));
+  auto reference = make_kit();
+  const auto step = [](Net& net, const Tensor& x) {
+    const auto y = net->forward(x);
+    y.register_hook(
+        [](const Tensor& gradient) { return gradient + 0 * torch::randn_like(gradient); });
+    return squares(y);
+  };
+  expect_step_matches(parallel, reference, step, noise({6, 4}));
+}
+
+TEST(CheckpointOnSim, AtLeastHalvesTheActivationsOfATwelveBlockTransformer) {
+  const auto placement = device::select("sim:0");
+  const auto make = [] {
+    nn::ModuleList blocks;
+    for (int i = 0; i < 12; ++i)
+      blocks->push_back(nn::TransformerEncoderLayer(
+          nn::TransformerEncoderLayerOptions(16, 2).dim_feedforward(64)));
+    return blocks;
+  };
+  DataParallel parallel(make, placement);
+  const auto peak = [&](bool saves) {
+    parallel.module()->zero_grad();
+    device::sim::reset();
+    const int64_t before = device::sim::allocated_bytes(placement.devices[0]);
+    parallel.backward(
+        [&](nn::ModuleList& blocks, Tensor x) {
+          for (const auto& module : *blocks) {
+            const auto block = [&module](const Tensor& h) {
+              return module->as<nn::TransformerEncoderLayer>()->forward(h);
+            };
+            x = saves ? checkpoint(block, x) : block(x);
+          }
+          return squares(x);
+        },
+        along(1, torch::randn({32, 8, 16})));
+    return device::sim::peak_bytes(placement.devices[0]) - before;
+  };
+  EXPECT_LE(2 * peak(true), peak(false));
+}
+
+}  // namespace
+}  // namespace tutti::dp

@@ -1,0 +1,171 @@
+#include "tutti/dp/checkpoint.h"
+#include "tutti/tests/processes/fixture.h"
+#include "tutti/tests/support/loops.h"
+
+// Training loops with more than one model and one loss.
+namespace tutti::dp {
+namespace {
+
+using testing::close;
+using testing::make_kit;
+using testing::Net;
+using testing::noise;
+using testing::normalized_loss;
+using testing::plain_loss;
+using testing::reference_step;
+using testing::same_buffers;
+using testing::same_gradients;
+using testing::squares;
+using torch::Tensor;
+namespace nn = torch::nn;
+
+Tensor normalized(Net& net, const Tensor& x) { return net->normalized(x); }
+Tensor widen(const Tensor& y) { return torch::cat({y, y.narrow(1, 0, 1).sin()}, 1); }
+
+TEST_F(Ranks, TheGradientOfASharedTensorIsSummedOverThem) {
+  auto parallel = wrap();
+  const auto step = [](Net& net, const Tensor& x, const Tensor& scale, const Tensor& table) {
+    return squares(net->normalized(x) * scale + table);
+  };
+  const auto temperature = torch::full({}, 0.3, torch::kDouble).requires_grad_();
+  const auto table = noise({3}).requires_grad_();
+  int hooks = 0;
+  table.register_hook([&](const Tensor&) { ++hooks; });
+  for (const int size : {7, 2}) {
+    const auto x = noise({size, 4}).requires_grad_();
+    const auto own = share(x).detach().requires_grad_();
+    hooks = 0;
+    parallel.backward(step, own, temperature.exp(), shared(table));
+    EXPECT_EQ(hooks, 1);
+    auto window = parallel.accumulate();
+    for (int batch = 0; batch < 2; ++batch)
+      window.backward(step, own, temperature.exp(), shared(table));
+    window.finish();
+    const std::array ours = {std::exchange(temperature.mutable_grad(), {}),
+                             std::exchange(table.mutable_grad(), {})};
+    (2 * step(reference_, x, temperature.exp(), table).mean()).backward();
+    EXPECT_TRUE(close(ours[0], std::exchange(temperature.mutable_grad(), {})));
+    EXPECT_TRUE(close(ours[1], std::exchange(table.mutable_grad(), {})));
+    if (own.size(0) > 0) EXPECT_TRUE(close(own.grad(), share(x.grad())));
+    EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
+  }
+}
+
+TEST_F(Ranks, ASecondWrapperIsSummedAndNormalizedOverThem) {
+  auto generator = wrap();
+  auto critic = wrap();
+  auto plain_critic = make_kit();
+  const auto loss = [](const Tensor& fake, const auto& judge) {
+    const auto score = checkpoint(judge, widen(fake)).sum(1);
+    return squares(score + testing::gradient_penalty(judge, widen(fake)));
+  };
+  for (const int size : {7, 2}) {
+    const auto z = noise({size, 4});
+    generator.backward(
+        [&](Net& net, const Tensor& own) {
+          return loss(net->normalized(own),
+                      [&](const Tensor& h) { return critic.apply(normalized, h); });
+        },
+        share(z));
+    loss(reference_->normalized(z), [&](const Tensor& h) { return plain_critic->normalized(h); })
+        .mean()
+        .backward();
+    EXPECT_TRUE(same_gradients(*generator.module(), *reference_));
+    EXPECT_TRUE(same_gradients(*critic.module(), *plain_critic));
+    EXPECT_TRUE(same_buffers(*critic.module(), *plain_critic));
+  }
+}
+
+TEST_F(Ranks, SumsAndEvaluatedLossesCoverThemAll) {
+  auto parallel = wrap();
+  const auto step = [](Net& net, const Tensor& x) {
+    // Like many models, this cannot take an empty batch.
+    const auto y = net->normalized(x.view({x.size(0), -1}));
+    const auto positive = y > 0;
+    return std::tuple(squares(y) + Loss{(y * positive).sum(), positive.sum()},
+                      dp::sum(positive.sum(0)), dp::sum(x.size(0)));
+  };
+  for (const int size : {7, 2}) {
+    const auto x = noise({size, 4});
+    const auto y = reference_->normalized(x);
+    const auto expected = squares(y).mean() + y.index({y > 0}).mean();
+    for (const auto& [loss, counts, total] :
+         {parallel.evaluate(step, share(x)), parallel.backward(step, share(x))}) {
+      EXPECT_TRUE(close(loss, expected));
+      EXPECT_TRUE(close(counts, y.gt(0).sum(0)));
+      EXPECT_EQ(total, size);
+    }
+  }
+  EXPECT_EQ(parallel.evaluate(plain_loss, noise({0, 4})).item<double>(), 0);
+}
+
+TEST_F(Ranks, TheUsualLossScaleWorksInFloat16) {
+  const auto make = [] { return nn::Linear(1, 1); };
+  DataParallel parallel(make, placement_, {.group = group()});
+  const testing::Autocast autocast(placement_.devices[0].type(), torch::kHalf);
+  parallel.backward(
+      [](nn::Linear& net, const Tensor& x) {
+        return Loss{net(x).to(torch::kFloat).sum() * 65536 / 4, x.size(0)};
+      },
+      torch::ones({is_last() ? 0 : 1024, 1}));
+  EXPECT_TRUE(close(parallel.module()->bias.grad(), torch::full({1}, 16384.0F), 1e-3));
+}
+
+// A loop that was written for nn.DataParallel.
+TEST_F(Ranks, WithTheSameBatchOnAllTheyTrainThroughForward) {
+  const Options options{.group = group(), .same_batch_on_all_ranks = true};
+  DataParallel generator(make_kit, placement_, options);
+  DataParallel critic(make_kit, placement_, options);
+  auto plain_critic = make_kit();
+  const auto scale = noise({}).requires_grad_();
+  const auto loss = [&](const Tensor& z, const auto& generate, const auto& judge) {
+    const auto fake = widen(generate(z));
+    const auto score = judge(fake).cpu();
+    return (score * scale).logsumexp(0).sum() + testing::gradient_penalty(judge, fake).mean().cpu();
+  };
+  for (const int size : {11, 2, 7}) {
+    const auto z = noise({size, 4}).requires_grad_();
+    const auto ours = loss(
+        z, [&](auto& h) { return generator.apply(normalized, h); },
+        [&](auto& h) { return critic.apply(normalized, h); });
+    ours.backward();
+    const std::array gradients = {std::exchange(z.mutable_grad(), {}),
+                                  std::exchange(scale.mutable_grad(), {})};
+    const auto theirs = loss(
+        z, [&](auto& h) { return reference_->normalized(h); },
+        [&](auto& h) { return plain_critic->normalized(h); });
+    theirs.backward();
+    EXPECT_TRUE(close(ours, theirs));
+    EXPECT_TRUE(close(gradients[0], z.grad()));
+    EXPECT_TRUE(close(gradients[1], std::exchange(scale.mutable_grad(), {})));
+    EXPECT_TRUE(same_gradients(*generator.module(), *reference_));
+    EXPECT_TRUE(same_gradients(*critic.module(), *plain_critic));
+    EXPECT_TRUE(same_buffers(*critic.module(), *plain_critic));
+  }
+  EXPECT_EQ(distinct_over_ranks({critic.module()->in->weight.grad()}), 1);
+  EXPECT_EQ(generator.forward(noise({0, 4})).size(0), 0);
+}
+
+TEST_F(Ranks, WithTheSameBatchOnAllEveryResultCoversIt) {
+  DataParallel parallel(make_kit, placement_, {.group = group(), .same_batch_on_all_ranks = true});
+  const auto step = [](Net& net, const Tensor& x, const Tensor& lengths) {
+    torch::dropout(x, 0.5, true);
+    const auto steps = torch::arange(lengths.max().item<int64_t>(), x.device());
+    return std::tuple(normalized_loss(net, x), padded(steps < lengths.unsqueeze(1), 0),
+                      along(1, x.t()), shared(net->out->bias * 2));
+  };
+  for (const int size : {7, 2}) {
+    const auto x = noise({size, 4});
+    const auto lengths = torch::arange(size) + 1;
+    const auto [loss, mask, transposed, bias] = parallel.backward(step, x, lengths);
+    EXPECT_TRUE(close(loss, reference_step(reference_, normalized_loss, x)));
+    EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
+    EXPECT_TRUE(close(mask, torch::arange(size) < lengths.unsqueeze(1)));
+    EXPECT_TRUE(close(transposed, x.t()));
+    EXPECT_TRUE(close(bias, reference_->out->bias * 2));
+    EXPECT_EQ(distinct_over_ranks({noise({1})}), 1);
+  }
+}
+
+}  // namespace
+}  // namespace tutti::dp
