@@ -46,6 +46,10 @@ tutti_script_test(
 
 tutti_test(
     name = "guide_test",
+    srcs = [
+        "guide_test.cc",
+        "loops_test.cc",
+    ],
     deps = [
         "//audio",
         "//device:sim",
@@ -59,6 +63,7 @@ tutti_script_test(
     src = "docs_test.sh",
     data = [
         "guide_test.cc",
+        "loops_test.cc",
         "plain_loop.cc",
         "port_a_loop.cc",
         "several_processes.cc",

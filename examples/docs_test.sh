@@ -35,7 +35,11 @@ for program in plain_loop port_a_loop several_processes; do
 done
 
 for page in README.md docs/*.md; do
-  [[ $page == docs/tutorial.md ]] || check "$page" examples/guide_test.cc < <(cat "$page")
+  case $page in
+    docs/tutorial.md) ;;
+    docs/loops.md) check "$page" examples/loops_test.cc < <(cat "$page") ;;
+    *) check "$page" examples/guide_test.cc < <(cat "$page") ;;
+  esac
 done
 echo "Checked $checked blocks"
 exit $status

@@ -26,8 +26,8 @@
 #include "tutti/dp/verify.h"
 #include "tutti/nas/supernet.h"
 
-// The C++ blocks of the README and of every page but the tutorial. docs_test.sh checks that each is
-// here.
+// The C++ blocks of the README and of every page but tutorial.md and loops.md. docs_test.sh checks
+// that each is here.
 
 namespace {
 
@@ -89,44 +89,25 @@ TEST_F(Guide, ForwardAndApply) {
   EXPECT_TRUE(norms.allclose(codes.norm(2, 1)));
 }
 
-TEST_F(Guide, ExtrasAndASecondTerm) {
+TEST_F(Guide, Extras) {
   auto [loss, error] = parallel.backward(
       [](Net& net, Tensor x, Tensor y) {
         Tensor difference = net->forward(x) - y;
-        Tensor penalty = net->head->weight.square().sum();
-        const int64_t rows = y.size(0);
-        return std::tuple(dp::Loss{difference.square().sum() + 0.01 * penalty * rows, rows},
-                          dp::Loss{difference.abs().sum(), rows});
+        return std::tuple(dp::Loss{difference.square().sum(), y.size(0)},
+                          dp::Loss{difference.abs().sum(), y.size(0)});
       },
       x, y);
 
-  EXPECT_TRUE(
-      loss.allclose(expected(parallel) + 0.01 * parallel.module()->head->weight.square().sum()));
+  EXPECT_TRUE(loss.allclose(expected(parallel)));
   EXPECT_TRUE(error.allclose((parallel.module()->forward(x) - y).abs().mean()));
-}
-
-TEST_F(Guide, ATermWithItsOwnCount) {
-  Tensor loss = parallel.backward(
-      [](Net& net, Tensor x, Tensor y) {
-        Tensor difference = net->forward(x) - y;
-        Tensor rows = torch::full({}, y.size(0), y.options());
-        Tensor positives = y.gt(0).sum().to(y.dtype());
-        Tensor scale = dp::all_reduce(rows) / dp::all_reduce(positives).clamp_min(1);
-        return dp::Loss{difference.square().sum() + scale * (difference.abs() * y.gt(0)).sum(),
-                        rows};
-      },
-      x, y);
-
-  const Tensor errors = (parallel.module()->forward(x) - y).abs() * y.gt(0);
-  EXPECT_TRUE(loss.allclose(expected(parallel) + errors.sum() / y.gt(0).sum().clamp_min(1)));
 }
 
 TEST_F(Guide, Evaluation) {
   parallel.module()->eval();
-  torch::NoGradGuard no_grad;
-  Tensor loss = parallel.apply(loss_fn, x, y);
+  Tensor loss = parallel.evaluate(loss_fn, x, y);
 
   EXPECT_TRUE(loss.allclose(expected(parallel)));
+  EXPECT_FALSE(loss.requires_grad());
 }
 
 TEST_F(Guide, Accumulation) {
@@ -262,6 +243,23 @@ TEST_F(Guide, Processes) {
 
   const auto& state = *optimizer.state().begin()->second;
   EXPECT_EQ(dynamic_cast<const torch::optim::AdamWParamState&>(state).step(), 9);
+}
+
+TEST_F(Guide, TheSameBatchOnAllRanks) {
+  const auto group = dp::ProcessGroup::from_environment();
+
+  dp::DataParallel parallel([] { return Net(); }, tutti::device::select("auto"),
+                            {.group = group, .same_batch_on_all_ranks = true});
+  torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
+
+  optimizer.zero_grad();
+  Tensor prediction = parallel.forward(x);
+  Tensor loss = torch::mse_loss(prediction, y.to(prediction.device()));
+  loss.backward();
+  optimizer.step();
+
+  parallel.module()->to(torch::kCPU);
+  EXPECT_LT(expected(parallel).item<float>(), loss.item<float>());
 }
 
 TEST_F(Guide, SearchesOverReplicas) {
