@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_binary", "tutti_script_test", "tutti_test")
+load("//bazel:defs.bzl", "tutti_binary", "tutti_library", "tutti_script_test", "tutti_test")
 
 # Each example, and what it needs beyond LibTorch.
 EXAMPLES = {
@@ -26,6 +26,41 @@ tutti_script_test(
     name = "examples_test",
     src = "examples_test.sh",
     data = EXAMPLES.keys() + [
+        "//dp:launch",
+        "//tests/support:programs.sh",
+    ],
+)
+
+# These train with plain LibTorch and with Tutti, and compare.
+COMPARED = [
+    "contrastive",
+    "distillation",
+    "gan",
+]
+
+tutti_library(
+    name = "comparison",
+    hdrs = ["comparison.h"],
+    deps = ["//dp"],
+)
+
+[
+    tutti_binary(
+        name = name,
+        srcs = [name + ".cc"],
+        deps = [
+            ":comparison",
+            "//device:sim",
+            "//dp",
+        ],
+    )
+    for name in COMPARED
+]
+
+tutti_script_test(
+    name = "comparison_test",
+    src = "comparison_test.sh",
+    data = COMPARED + [
         "//dp:launch",
         "//tests/support:programs.sh",
     ],
