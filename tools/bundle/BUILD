@@ -11,6 +11,7 @@ PROGRAMS = {
     "//benchmarks/asr:heads": "benchmark",
     "//benchmarks/audio": "benchmark",
     "//benchmarks/device:device_benchmark": "benchmark",
+    "//benchmarks/dp:checkpoint": "benchmark",
     "//benchmarks/dp:dp_benchmark": "benchmark",
     "//benchmarks/nas": "benchmark",
     "//device:policy_test": "gtest",
