@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/engine/joint_graph.h"
 
 #include <ATen/Functions.h>
+#include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -173,6 +174,10 @@ void JointGraph::check_closed(const std::vector<at::Tensor>& results) {
 
 std::vector<at::Tensor> JointGraph::add(const std::string& what, const std::vector<Term>& terms,
                                         bool idle) {
+  // The ranks must reach these nodes in one order. Autograd's device threads race, and number the
+  // nodes of a second derivative differently on each rank. The caller starts the backward pass at a
+  // time that we cannot know, so this stays set.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   return attach(c10::str("call ", engine_->calls(), ", ", what), terms, boundary_, idle);
 }
 
