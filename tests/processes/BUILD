@@ -18,12 +18,16 @@ tutti_binary(
         "loop_cases.cc",
         "mistake_cases.cc",
         "optimizer_cases.cc",
+        "property_cases.cc",
         "rank.cc",
     ],
     deps = [
         ":fixture",
         "//device:sim",
         "//dp",
+        "//tests/property",
+        "//tests/support:checks",
+        "//tests/support:devices",
         "//tests/support:nets",
         "@tutti_googletest//:gtest_main",
     ],
@@ -49,5 +53,6 @@ tutti_binary(
             "gpu",
             "multi_gpu",
         ],
+        "property_test": [],
     }.items()
 ]

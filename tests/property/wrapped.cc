@@ -1,0 +1,103 @@
+#include "tutti/tests/property/wrapped.h"
+
+#include <torch/torch.h>
+
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace tutti::testing::property {
+namespace {
+
+using at::Tensor;
+using Others = std::pair<Tensor, std::vector<Tensor>>;
+
+dp::Options options_for(const Case& drawn, const dp::ProcessGroup& group) {
+  return {.bucket_bytes = drawn.bucket_bytes,
+          .group = group,
+          .same_batch_on_all_ranks = drawn.same_batch};
+}
+
+auto marked_others(const Data& data) {
+  return std::pair(dp::along(1, data.time_major), dp::shared(data.shared));
+}
+
+dp::Loss shard_loss(const Case& drawn, const Terms& terms) {
+  dp::Loss loss{terms.sum, terms.count};
+  if (!drawn.two_terms) return loss;
+  return loss + kOtherFactor * dp::Loss{terms.other_sum, terms.other_count};
+}
+
+}  // namespace
+
+Wrapped::Wrapped(const Case& drawn, const device::Placement& placement,
+                 const dp::ProcessGroup& group)
+    : drawn_(drawn),
+      split_(drawn.ranks[group.rank()].split),
+      first_([&] { return make_first(drawn, drawn.checkpoints); }, placement,
+             options_for(drawn, group)) {
+  if (drawn.second && !first()->second) {
+    second_.emplace([&, own = *drawn.second] { return make_second(drawn, own, drawn.checkpoints); },
+                    placement, options_for(drawn, group));
+  }
+  prepare(drawn, *first(), second().get());
+}
+
+template <class Function>
+auto Wrapped::call(const Function& function, const Data& data) {
+  const auto others = marked_others(data);
+  const auto weights = dp::per_sample(data.weights);
+  if (drawn_.way == Way::kBackward)
+    return first_.backward(split_, function, data.batch, others, weights);
+  if (drawn_.way == Way::kApply) return first_.apply(split_, function, data.batch, others, weights);
+  if (drawn_.way == Way::kEvaluate)
+    return first_.evaluate(split_, function, data.batch, others, weights);
+  auto window = first_.accumulate();
+  for (int pass = 1; pass < drawn_.passes; ++pass)
+    window.backward(split_, function, data.batch, others, weights);
+  auto results = window.backward(split_, function, data.batch, others, weights);
+  std::get<0>(results) = window.finish();
+  return results;
+}
+
+Outputs Wrapped::run(const Data& data) {
+  if (drawn_.has_second(Second::Home::kChained)) return run_chained(data);
+  const auto function = [&](Net& net, const Batch& batch, const Others& others,
+                            const std::vector<double>& weights) {
+    const auto y = through_second(
+        drawn_, net->forward(combine(batch, others.first, others.second, data.captured)),
+        [&](const Tensor& h) { return second_ ? second_->forward(h) : net->second->forward(h); });
+    return std::tuple(shard_loss(drawn_, loss_terms(drawn_, batch.x, y, weights)), y,
+                      dp::sum(y.sum(0)), dp::sum(y.size(0)));
+  };
+  const auto totals = [&](Net& net, const Batch& batch, const Others& others,
+                          const std::vector<double>& weights) {
+    const auto [loss, y, total, rows] = function(net, batch, others, weights);
+    return std::tuple(loss, total, rows);
+  };
+  Outputs outputs;
+  if (drawn_.totals_only) {
+    std::tie(outputs.loss, outputs.total, outputs.rows) = call(totals, data);
+  } else {
+    std::tie(outputs.loss, outputs.y, outputs.total, outputs.rows) = call(function, data);
+  }
+  if (drawn_.way == Way::kApply) backward_from(drawn_, outputs, data.batch.x);
+  return outputs;
+}
+
+Outputs Wrapped::run_chained(const Data& data) {
+  const auto function = [&](Net& net, const Batch& batch, const Others& others) {
+    return net->forward(combine(batch, others.first, others.second, data.captured));
+  };
+  const auto y =
+      through_second(drawn_, first_.apply(split_, function, data.batch, marked_others(data)),
+                     [&](const Tensor& h) { return second_->forward(h); });
+  Outputs outputs{.loss = whole_loss(drawn_, loss_terms(drawn_, data.batch.x, y, data.weights)),
+                  .y = y,
+                  .total = y.sum(0),
+                  .rows = y.size(0)};
+  backward_from(drawn_, outputs, data.batch.x);
+  return outputs;
+}
+
+}  // namespace tutti::testing::property
