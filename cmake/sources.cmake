@@ -100,30 +100,6 @@ set(tutti_dp_sources
   dp/transfer/split.cc
   dp/verify.cc
 )
-  dp/internal/replicas/any_module.cc
-  dp/internal/replicas/layers.cc
-  dp/internal/replicas/links.cc
-  dp/internal/replicas/replica_set.cc
-  dp/internal/tensors/buckets.cc
-  dp/internal/tensors/fan_out.cc
-  dp/internal/tensors/graph.cc
-  dp/internal/verify/outcome.cc
-  dp/internal/workers/context.cc
-  dp/internal/workers/intercept.cc
-  dp/internal/workers/random.cc
-  dp/internal/workers/recompute.cc
-  dp/internal/workers/rendezvous.cc
-  dp/internal/workers/tape.cc
-  dp/internal/workers/worker_pool.cc
-  dp/losses.cc
-  dp/sampler.cc
-  dp/sharded_optimizer.cc
-  dp/sync_batch_norm.cc
-  dp/torchscript.cc
-  dp/transfer/loss.cc
-  dp/transfer/split.cc
-  dp/verify.cc
-)
 
 set(tutti_no_nccl_sources
   dp/internal/communicators/no_nccl.cc
