@@ -64,6 +64,17 @@ TEST_P(Guards, WritingAParameterInsideTheCallIsRefusedWhateverTheBatch) {
   }
 }
 
+TEST_P(Guards, FreezingInsideTheCallIsRefused) {
+  const auto step = [](Net& net, const Tensor& x) {
+    return net->out->bias.set_requires_grad(false), plain_loss(net, x);
+  };
+  for (const int replicas : {1, 3}) {
+    EXPECT_THAT(
+        error_of([&] { DataParallel(make_kit, place(replicas)).backward(step, noise({6, 4})); }),
+        says("'out.bias'", "between calls"));
+  }
+}
+
 TEST_P(Guards, OneReplicaMayWriteAndMakeParameters) {
   DataParallel parallel(make_kit, place(1));
   const auto step = [](Net& net, const Tensor& x) {

@@ -31,6 +31,16 @@ at::Tensor on_device_of(const at::Tensor& like, const Count& count) {
                                   : at::full({}, count.number(), like.options().dtype(at::kDouble));
 }
 
+// `all` is [members, 2]: each one's sum and count.
+void check_penalty(const Count& count, const at::Tensor& all) {
+  if (count.tensor().defined() || count.number() != 1 || !all.select(1, 1).eq(1).all().item<bool>())
+    return;
+  if (all.allclose(all[0], 1e-3, 1e-12, /*equal_nan=*/true)) return;
+  TORCH_WARN_ONCE(
+      "Tutti: a term dp::Loss{x, 1} differs between the replicas, so it depends on their ",
+      "rows. Give it its real count, or compute it with dp::all_reduce.");
+}
+
 // A mean that was divided by a count of zero passes NaN back even if its own gradient is zero.
 class DropNanOfEmptyMean final : public torch::autograd::FunctionPostHook {
  public:
@@ -66,7 +76,7 @@ Loss from_mean(const at::Tensor& mean, const Count& count) {
   const base_internal::NoAutocast no_autocast;
   const auto [value, things] = internal::checked({mean, count});
   if (!things.tensor().defined()) {
-    return {things.number() > 0 ? value.mul(things.number()) : at::zeros_like(value), things};
+    return {things.number() > 0 ? value.mul(things.number()) : at::zeros_like(value), count};
   }
   const auto weight = things.tensor().to(value.scalar_type());
   guard_divisions(value, weight.le(0));
@@ -88,8 +98,7 @@ Loss operator+(const Loss& a, const Loss& b) {
   if (context && context->rendezvous.options().accumulates) {
     throw std::logic_error(
         "under accumulate(), a sum of losses cannot know its terms' total counts. Add up the "
-        "terms' "
-        "sums with weights of your own, in one dp::Loss, or call backward() for each batch");
+        "terms' sums with weights of your own, in one dp::Loss, or call backward() for each batch");
   }
   const base_internal::NoAutocast no_autocast;
   base_internal::require(internal::is_stated(a.count) && internal::is_stated(b.count),
@@ -101,7 +110,12 @@ Loss operator+(const Loss& a, const Loss& b) {
   const auto counts =
       at::stack({on_device_of(sums, first.count), on_device_of(sums, second.count)});
   const auto own = at::stack({sums.detach().to(at::kDouble), counts}).unsqueeze(0);
-  const auto averages = internal::all_gather_as("a sum of losses", own).mean(0);
+  const auto all = internal::all_gather_as("a sum of losses", own);
+  if (context && context->rows > 1 && all.is_cpu()) {
+    check_penalty(a.count, all.select(2, 0));
+    check_penalty(b.count, all.select(2, 1));
+  }
+  const auto averages = all.mean(0);
   const auto weights = at::where(averages[1].gt(0), averages[1].reciprocal(), 0);
   // Every replica gets the value of the whole batch, with the gradient of its own rows. With a
   // count of one each, their mean has the whole batch's gradient too.

@@ -203,6 +203,17 @@ TEST_P(Losses, Float16ParametersGetTheMeanEvenIfTheSumWouldOverflow) {
   EXPECT_TRUE(close(parallel.module()->bias.grad(), torch::full({1}, 1024, torch::kHalf), 1e-3));
 }
 
+TEST(LossesOnTheHost, APenaltyThatDependsOnTheRowsWarns) {
+  DataParallel parallel(make_kit, device::select("2xcpu"));
+  const auto step = [](Net& net, const Tensor& x) {
+    return plain_loss(net, x) + Loss{net->spare(x).sum(), 1};
+  };
+  // LibTorch gives such a warning once in a process.
+  const c10::WarningUtils::WarnAlways always(true);
+  EXPECT_THAT(warnings_of([&] { parallel.backward(step, noise({6, 4})); }),
+              says("depends on their rows"));
+}
+
 TEST(LossesOnSim, NoneOfThemMakesTheHostWait) {
   DataParallel parallel(make_kit, device::select("sim:0,sim:1"));
   const auto step = [](Net& net, const Tensor& x, const Tensor& y) {

@@ -129,8 +129,9 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
     step_shares();
     return loss;
   }
-  peers->begin("ShardedOptimizer::step()" + parts_->coverage, 0,
-               base_internal::attempt(step_shares));
+  // The ranks meet first, so that a step which one of them skips changes nothing.
+  peers->begin("ShardedOptimizer::step()" + parts_->coverage, 0, nullptr);
+  peers->end(base_internal::attempt(step_shares));
   for (size_t rank = 0; rank < parts_->by_rank.size(); ++rank) {
     internal::broadcast_from(static_cast<int>(rank), *peers, parts_->by_rank[rank], bucket_bytes);
   }

@@ -16,6 +16,7 @@ using testing::reference_step;
 using testing::same_buffers;
 using testing::same_gradients;
 using testing::squares;
+using testing::warnings_of;
 using torch::Tensor;
 namespace nn = torch::nn;
 
@@ -49,6 +50,33 @@ TEST_F(Ranks, TheGradientOfASharedTensorIsSummedOverThem) {
     if (own.size(0) > 0) EXPECT_TRUE(close(own.grad(), share(x.grad())));
     EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
   }
+}
+
+TEST_F(Ranks, TheFunctionMayMakeLeavesOfItsRows) {
+  auto parallel = wrap();
+  const auto step = [](Net& net, const Tensor& x) {
+    const auto change = torch::zeros_like(x).requires_grad_();
+    return std::tuple(plain_loss(net, x.requires_grad_() + change), change);
+  };
+  const auto x = noise({7, 4});
+  EXPECT_EQ(warnings_of([&] { parallel.backward(step, share(x)); }), "");
+  reference_step(reference_, plain_loss, x);
+  EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
+}
+
+TEST_F(Ranks, HooksOutsideTheModelSeeOnlyTheWholeGradient) {
+  auto parallel = wrap();
+  auto critic = wrap();
+  const auto temperature = torch::zeros({}, torch::kDouble).requires_grad_();
+  int hooks = 0;
+  for (const auto& leaf : {temperature, critic.module()->in->weight})
+    leaf.register_hook([&](const Tensor&) { ++hooks; });
+  parallel.backward(
+      [&](Net& net, const Tensor& x, const Tensor& scale) {
+        return squares(critic.forward(widen(net->forward(x))) * scale);
+      },
+      share(noise({7, 4})), temperature.exp());
+  EXPECT_EQ(hooks, 2);
 }
 
 TEST_F(Ranks, ASecondWrapperIsSummedAndNormalizedOverThem) {

@@ -3,6 +3,8 @@
 
 #include <thread>
 
+#include "tutti/dp/checkpoint.h"
+#include "tutti/dp/sharded_optimizer.h"
 #include "tutti/dp/verify.h"
 #include "tutti/tests/processes/fixture.h"
 #include "tutti/tests/support/loops.h"
@@ -64,6 +66,7 @@ TEST_F(Ranks, WhatOneRankRefusesAllDo) {
 TEST_F(Ranks, TrainingThatTheOthersDoNotHearOfWarns) {
   auto parallel = wrap();
   const auto x = noise({4, 4}).requires_grad_();
+  EXPECT_THAT(warnings_of([&] { parallel.forward(x); }), says("BatchNorm", "evaluate()"));
   EXPECT_EQ(warnings_of([&] { torch::autograd::grad({parallel.forward(x).sum()}, {x}); }), "");
   EXPECT_THAT(warnings_of([&] { parallel.forward(x).sum().backward(); }),
               says("same_batch_on_all_ranks"));
@@ -115,6 +118,25 @@ TEST_F(Ranks, BatchesThatShouldBeTheSameButDifferAreAnError) {
                                torch::arange(6.0));
               }),
               says("no batch axis", "dp::Loss"));
+}
+
+TEST_F(Ranks, ACheckpointNoticesAStepBeforeTheBackwardPassOfForward) {
+  DataParallel parallel(make_kit, placement_, {.group = group(), .same_batch_on_all_ranks = true});
+  const auto y =
+      parallel.apply([](Net& net, const Tensor& x) { return checkpoint(net, x); }, noise({7, 4}));
+  parallel.module()->in->weight.detach().add_(1);
+  EXPECT_THAT(error_of([&] { y.sum().backward(); }), says("changed in place after"));
+}
+
+TEST_F(Ranks, AnOptimizerStepThatOneSkipsChangesNoWeight) {
+  auto parallel = wrap();
+  ShardedOptimizer optimizer(parallel, [](const std::vector<Tensor>& own) {
+    return std::make_unique<torch::optim::SGD>(own, 0.1);
+  });
+  expect_step_matches(parallel, plain_loss, noise({7, 4}));
+  EXPECT_THAT(error_of([&] { is_last() ? group().barrier() : void(optimizer.step()); }),
+              says("step()", "barrier()"));
+  EXPECT_TRUE(testing::same_parameters(*parallel.module(), *reference_, 0));
 }
 
 TEST_F(Ranks, DifferentCallsAreNamedAtOnceAndTheNextWorks) {

@@ -3,6 +3,7 @@
 #include <ATen/Functions.h>
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "tutti/dp/internal/tensors/fan_out.h"
@@ -99,6 +100,13 @@ void Scatterer::cut(std::vector<Shard> shards, bool moves) {
       pieces.assign(shards_.size(), tensor);
     }
   }
+}
+
+bool Scatterer::is_piece(const at::Tensor& tensor) const {
+  return std::ranges::any_of(pieces_, [&](const Pieces& pieces) {
+    return std::ranges::any_of(pieces.by_shard,
+                               [&](const auto& each) { return each.is_same(tensor); });
+  });
 }
 
 void Scatterer::check_shared_unchanged() const {

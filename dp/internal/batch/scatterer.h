@@ -45,6 +45,9 @@ class Scatterer final : public BatchVisitor {
   void cut(std::vector<Shard> shards, bool moves);
   const std::vector<Shard>& shards() const { return shards_; }
 
+  // Whether cut() made this very tensor.
+  bool is_piece(const at::Tensor& tensor) const;
+
   // Throws std::logic_error if a tensor that several shards share was changed in place.
   void check_shared_unchanged() const;
 

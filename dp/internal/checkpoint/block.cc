@@ -50,11 +50,13 @@ class Rerun {
     }
   }
 
-  // The weights that the first run used.
+  // The trainable weights that the first run used.
   void watch_leaves(const BlockGraph& graph) {
     for (const auto& node : graph.nodes) {
       for (const auto& edge : node->next_edges()) {
-        const auto leaf = edge.is_valid() ? leaf_of(*edge.function) : at::Tensor();
+        if (!edge.is_valid()) continue;
+        const auto* stand_in = dynamic_cast<const StandInNode*>(edge.function.get());
+        const auto leaf = stand_in ? stand_in->leaf : leaf_of(*edge.function);
         if (leaf.defined()) inputs_.emplace_back(leaf, leaf._version());
       }
     }

@@ -4,9 +4,11 @@
 #include <torch/csrc/autograd/generated/Functions.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <map>
 
+#include "tutti/dp/internal/batch_norm/stock_layers.h"
 #include "tutti/dp/internal/communicators/launch_environment.h"
 #include "tutti/internal/base/errors.h"
 
@@ -23,6 +25,7 @@ bool is_stock_mean(const torch::autograd::Node* node) {
 bool is_mean(const torch::autograd::Node* node) {
   namespace nodes = torch::autograd::generated;
   return dynamic_cast<const nodes::MeanBackward0*>(node) ||
+         dynamic_cast<const nodes::MeanBackward1*>(node) ||
          is_stock_mean<nodes::NllLossBackward0, nodes::NllLoss2DBackward0, nodes::MseLossBackward0,
                        nodes::BinaryCrossEntropyBackward0,
                        nodes::BinaryCrossEntropyWithLogitsBackward0, nodes::SmoothL1LossBackward0,
@@ -72,7 +75,9 @@ void Advice::on_captured_leaves(const std::vector<Shard>& shards,
 
 void Advice::on_leaf_behind_rows(const Argument& argument, const at::Tensor& leaf) {
   const int64_t rows = argument.tensor.size(argument.axis.value_or(0));
-  if (rows == 0 || std::ranges::count(leaf.sizes(), rows) > 0 || !is_new("leaf")) return;
+  const bool has_rows =
+      leaf.dim() > 0 && (leaf.size(0) == rows || leaf.sizes() == argument.tensor.sizes());
+  if (rows == 0 || has_rows || !is_new("leaf")) return;
   TORCH_WARN("Tutti: ", argument.path, " was computed from a tensor of shape ", leaf.sizes(),
              ", whose gradient covers only this rank's rows. If all ranks train that tensor, pass ",
              "it with dp::shared and use it inside the function.");
@@ -99,9 +104,19 @@ void Advice::on_training_alone(const Options& options) {
   }
 }
 
-bool Advice::wants_buffers() {
+void Advice::on_forward_alone(const Options& options, const Inventory& master) {
+  if (options.group.size() == 1 || options.batch_norm != BatchNorm::kWholeBatch) return;
+  const auto trains = [](const StockLayer& layer) { return layer.module->is_training(); };
+  if (std::ranges::none_of(find_stock_layers(master.modules, /*derived=*/true), trains) ||
+      !is_new("norm"))
+    return;
+  TORCH_WARN("Tutti: forward() and apply() give BatchNorm in training mode only this rank's rows. ",
+             "Call eval() first, or use evaluate(), or make the call inside backward().");
+}
+
+bool Advice::wants_buffer(const std::string& name) {
   const std::lock_guard lock(mutex_);
-  return buffer_checks_ < 3 && ++buffer_checks_ > 0;
+  return std::has_single_bit(++buffer_writes_[name]) && !given_.contains("buffer");
 }
 
 void Advice::on_buffer(const std::string& name, const at::Tensor& differs) {

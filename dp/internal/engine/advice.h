@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <set>
 #include <string>
@@ -34,11 +35,14 @@ class Advice {
   // A call that trains, or a backward pass through forward(), that no other rank hears of.
   void on_training_alone(const Options& options);
 
+  // A forward() that no other rank hears of.
+  void on_forward_alone(const Options& options, const Inventory& master);
+
   // Whether the job has several ranks that the options do not know of.
   static bool lacks_group(const Options& options);
 
-  // Buffers are compared only after the first few calls that write them.
-  bool wants_buffers();
+  // A buffer is compared after the first, second, fourth and so on of the calls that write it.
+  bool wants_buffer(const std::string& name);
   // `differs` is a 0-d truth value. On an accelerator, a later call reports it.
   void on_buffer(const std::string& name, const at::Tensor& differs);
   void report_buffers();
@@ -48,7 +52,7 @@ class Advice {
 
   std::mutex mutex_;
   std::set<std::string> given_;
-  int buffer_checks_ = 0;
+  std::map<std::string, uint64_t> buffer_writes_;
   std::vector<std::pair<std::string, Readback>> buffers_;
 };
 

@@ -21,9 +21,11 @@ namespace {
 namespace autograd = torch::autograd;
 
 // Gradients are caught before they get here, so it runs only by mistake.
-class Entry final : public autograd::Node {
+class Entry final : public StandInNode {
  public:
-  Entry() : Node(/*sequence_nr=*/0) {}
+  explicit Entry(const at::Tensor& tensor) : StandInNode(/*sequence_nr=*/0) {
+    if (tensor.is_leaf()) leaf = tensor;
+  }
 
  private:
   std::vector<at::Tensor> apply(std::vector<at::Tensor>&& /*gradients*/) override {
@@ -130,7 +132,7 @@ class JointGraph::SumBackward final : public autograd::Node {
 
 at::Tensor JointGraph::Boundary::enter(const at::Tensor& tensor) {
   auto stand_in = tensor.detach();
-  autograd::set_history(stand_in, base_internal::make_node<Entry>());
+  autograd::set_history(stand_in, base_internal::make_node<Entry>(tensor));
   outside.push_back(autograd::impl::gradient_edge(tensor));
   entries.push_back(autograd::impl::gradient_edge(stand_in));
   return stand_in;

@@ -1,5 +1,7 @@
 #include "tutti/dp/internal/engine/model_guard.h"
 
+#include <torch/csrc/autograd/variable.h>
+
 #include "tutti/dp/internal/replicas/layers.h"
 #include "tutti/dp/internal/workers/refusal.h"
 
@@ -76,6 +78,26 @@ std::set<size_t> ModelGuard::written_buffers() const {
     if (mark_of(buffers[i]) != marks_[inventory_.parameters.tensors.size() + i]) written.insert(i);
   }
   return written;
+}
+
+std::vector<bool> trainable_flags(const Inventory& inventory) {
+  std::vector<bool> flags;
+  for (const auto& parameter : inventory.parameters.tensors) {
+    const auto* meta = torch::autograd::impl::get_autograd_meta(parameter);
+    flags.push_back(meta && meta->requires_grad_);
+  }
+  return flags;
+}
+
+void check_flags(const Inventory& inventory, const std::vector<bool>& before, bool both_ways) {
+  const auto now = trainable_flags(inventory);
+  for (size_t i = 0; i < now.size(); ++i) {
+    if (now[i] == before[i] || (now[i] && !both_ways)) continue;
+    throw Refusal(
+        "a parameter that is frozen inside the call",
+        "the function changed whether '" + inventory.parameters.names[i] +
+            "' requires a gradient. Freeze and unfreeze parameters on module(), between calls");
+  }
 }
 
 }  // namespace tutti::dp::internal

@@ -47,4 +47,9 @@ class ModelGuard final : public WriteWatcher {
   Interception interception_;
 };
 
+// What set_requires_grad last said about each parameter. A linked one needs a gradient regardless.
+std::vector<bool> trainable_flags(const Inventory& inventory);
+// Throws Refusal if the function froze a parameter, or with `both_ways` unfroze one.
+void check_flags(const Inventory& inventory, const std::vector<bool>& before, bool both_ways);
+
 }  // namespace tutti::dp::internal

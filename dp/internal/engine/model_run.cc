@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 
 #include "tutti/dp/internal/engine/model_guard.h"
 #include "tutti/dp/internal/engine/ranks.h"
@@ -12,10 +13,11 @@
 namespace tutti::dp::internal {
 namespace {
 
-// These have rules of their own.
-bool belongs_to_batch_norm(const std::string& buffer) {
-  return buffer.ends_with("running_mean") || buffer.ends_with("running_var") ||
-         buffer.ends_with("num_batches_tracked");
+// BatchNorm's have rules of their own. Its last is the counter, at most two places on.
+bool belongs_to_batch_norm(const std::vector<std::string>& names, size_t place) {
+  const auto counter = names[place].substr(0, names[place].rfind('.') + 1) + "num_batches_tracked";
+  const auto near = std::span(names).subspan(place, std::min<size_t>(3, names.size() - place));
+  return std::ranges::find(near, counter) != near.end();
 }
 
 }  // namespace
@@ -34,24 +36,25 @@ void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
                        sharing_.shards[context.shard].rows,
                        context.is_recomputation() ? repeated : uses_[context.shard]);
   }
+  const auto flags = trainable_flags(inventory);
   work();
+  if (guard || context.rendezvous.options().own_backward)
+    check_flags(inventory, flags, guard.has_value());
   if (!guard) return;
   guard->check();
   if (context.shard + 1 < sharing_.shards.size() || !sharing_.is_divided) return;
   for (const size_t place : guard->written_buffers()) {
-    if (!belongs_to_batch_norm(inventory.buffers.names[place])) written_.insert(place);
+    if (!belongs_to_batch_norm(inventory.buffers.names, place)) written_.insert(place);
   }
 }
 
 void ModelRun::merge_buffers() {
   auto& replicas = engine_.replicas();
   const auto& shards = sharing_.shards;
-  if (!written_.empty() && engine_.advice().wants_buffers()) {
-    const auto& buffers = replicas.inventory(shards.back().replica).buffers.tensors;
-    for (const size_t place : written_) {
-      if (is_dense(buffers[place]))
-        last_writes_.emplace_back(place, buffers[place].detach().clone());
-    }
+  const auto& [names, buffers] = replicas.inventory(shards.back().replica).buffers;
+  for (const size_t place : written_) {
+    if (is_dense(buffers[place]) && engine_.advice().wants_buffer(names[place]))
+      last_writes_.emplace_back(place, buffers[place].detach().clone());
   }
   if (shards[0].replica != 0) replicas.keep_buffers_of(shards[0].replica);
   merge_statistics(replicas, shards, uses_);
@@ -92,7 +95,8 @@ ModelRun& Guests::admit(Engine& guest) {
   guest.refresh();
   guest.link();
   if (plan_.on_guest) plan_.on_guest(guest);
-  guests_.push_back({guest.shared_from_this(), std::move(held), ModelRun(guest, sharing_)});
+  guests_.push_back({guest.shared_from_this(), std::move(held),
+                     PausedHooks(guest.replicas().parameters(0)), ModelRun(guest, sharing_)});
   return guests_.back().run;
 }
 

@@ -8,6 +8,7 @@
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
 #include "tutti/dp/internal/engine/engine.h"
+#include "tutti/dp/internal/tensors/graph.h"
 
 // A model's part in one call, under the rules for BatchNorm, parameters and buffers. The wrapper
 // that was called has one, and so has each other wrapper that its function calls.
@@ -71,6 +72,8 @@ class Guests {
   struct Guest {
     std::shared_ptr<Engine> engine;
     Engine::Held held;
+    // A replica of the host's backward() differentiates up to the guest's master.
+    PausedHooks hooks;
     ModelRun run;
   };
 

@@ -156,8 +156,9 @@ void Stages::run_shards(RendezvousOptions collectives,
   const auto run_own_shards = [&](ReplicaContext& context) {
     context.guests = &guests;
     for (context.shard = 0; context.shard < shards_.size(); ++context.shard) {
-      if (shards_[context.shard].replica == context.replica)
-        model.run(context, [&] { work(context); });
+      if (shards_[context.shard].replica != context.replica) continue;
+      context.rows = shards_[context.shard].rows;
+      model.run(context, [&] { work(context); });
     }
     may_recompute_[context.replica] = context.may_recompute;
   };
@@ -209,7 +210,7 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
     ShardReader reader(inputs_, shard, &cuts);
     auto [given, own_extras] = function_.run(reader);
     Loss loss = checked_for_training(given);
-    engine_.advice().on_loss(given, context.guests->may_divide());
+    engine_.advice().on_loss(given, context.guests->may_divide() && context.rows > 1);
     // Dividing now saves a pass over the gradients.
     if (is_only_shard && loss.count.number() > 0) loss = {loss.mean(), 1};
     outcomes[shard] = passes[context.replica]->run(
@@ -220,6 +221,7 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
     extras[shard] = std::move(own_extras);
   });
 
+  for (size_t i = 0; i < outcomes.size(); ++i) clear_own_leaves(outcomes[i].outside, extras[i]);
   engine_.advice().on_captured_leaves(shards_, outcomes);
   const auto device =
       replicas_.placement().moves ? replicas_.master_device() : outcomes[0].loss.sum.device();
@@ -234,6 +236,19 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
     throw std::logic_error("dp::Loss::sum does not depend on anything that requires a gradient");
   }
   return extras;
+}
+
+// A leaf that the function made of an argument, or that it returns, belongs to its rows.
+void Stages::clear_own_leaves(std::vector<OutsideGradient>& outside, const Value& extras) const {
+  if (std::ranges::none_of(outside, &OutsideGradient::is_captured)) return;
+  const auto results = function_.flatten(extras).parts;
+  for (auto& each : outside) {
+    const auto is_it = [&](const Flattened::Part& part) {
+      return !part.rule.shared && part.tensor.is_same(each.target) && part.tensor.dim() > 0;
+    };
+    if (inputs_.is_piece(each.target) || std::ranges::any_of(results, is_it))
+      each.is_captured = false;
+  }
 }
 
 Results Stages::join(std::vector<Value> values) {
@@ -272,10 +287,16 @@ void Stages::watch_backward(const Results& results) {
 }
 
 Results Stages::run_forward() {
+  if (!peers_ && !plan_.local)
+    engine_.advice().on_forward_alone(engine_.options(), replicas_.inventory(0));
   Results results;
   end(base_internal::attempt([&] {
     std::optional<JointGraph::Scope> scope;
-    graph_ ? void(scope.emplace(*graph_)) : engine_.link();
+    if (graph_) {
+      scope.emplace(*graph_);
+    } else {
+      engine_.link();
+    }
     results = join(idle_ ? run_without_rows() : run_function(peers_));
     if (c10::GradMode::is_enabled()) watch_backward(results);
   }));

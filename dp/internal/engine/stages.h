@@ -46,6 +46,7 @@ class Stages {
   std::vector<Value> run_function(Peers* peers);
   std::vector<Value> run_without_rows();
   std::vector<Value> differentiate(Sums& sums, Reducer* reducer);
+  void clear_own_leaves(std::vector<OutsideGradient>& outside, const Value& extras) const;
   Results join(std::vector<Value> values);
   void watch_backward(const Results& results);
 

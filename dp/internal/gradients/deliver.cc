@@ -52,16 +52,23 @@ at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums
 }
 
 void backward_outside(const std::vector<OutsideGradient>& outside) {
-  if (outside.empty()) return;
   std::vector<at::Tensor> roots;
   std::vector<at::Tensor> seeds;
   for (const auto& each : outside) {
+    if (!has_hooks(each.target)) continue;
     roots.push_back(each.target);
     seeds.push_back(each.gradient);
   }
   // An argument may come from a forward() across ranks, which needs what this thread holds.
   const CallerRunsBackward here;
-  torch::autograd::backward(roots, seeds);
+  if (!roots.empty()) torch::autograd::backward(roots, seeds);
+
+  // Autograd would warn of leaves on several devices.
+  for (const auto& each : outside) {
+    if (has_hooks(each.target)) continue;
+    accumulate_into(each.target.mutable_grad(), each.gradient.to(each.target.scalar_type()),
+                    each.target);
+  }
 }
 
 }  // namespace tutti::dp::internal

@@ -42,6 +42,7 @@ std::vector<CommonTensor> find_common_tensors(std::vector<Argument>& arguments, 
 }
 
 void sum_outside_gradients(Peers& peers, std::vector<Term> parameters, Sums& sums) {
+  const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
   std::vector<Term> leaves = std::move(parameters);
   std::vector<at::Tensor> targets;
@@ -55,12 +56,17 @@ void sum_outside_gradients(Peers& peers, std::vector<Term> parameters, Sums& sum
 
   // What reaches these leaves is caught, and their grad() is left alone.
   std::vector<Term> caught;
-  for (const Term& leaf : leaves) caught.push_back({leaf.name, {}});
+  std::vector<at::Tensor> tensors;
+  for (const Term& leaf : leaves) {
+    caught.push_back({leaf.name, {}});
+    tensors.push_back(leaf.tensor);
+  }
   const auto swap_all = [&] {
     for (size_t i = 0; i < leaves.size(); ++i)
       std::swap(caught[i].tensor, leaves[i].tensor.mutable_grad());
   };
   const auto failure = base_internal::attempt([&] {
+    const PausedHooks paused(tensors);
     swap_all();
     const auto swap_back = c10::make_scope_exit(swap_all);
     backward_outside(std::exchange(sums.outside, {}));

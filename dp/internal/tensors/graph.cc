@@ -56,6 +56,23 @@ at::Tensor leaf_of(const torch::autograd::Node& node) {
   return accumulator ? accumulator->variable : at::Tensor();
 }
 
+PausedHooks::PausedHooks(const std::vector<at::Tensor>& leaves) {
+  namespace impl = torch::autograd::impl;
+  for (const auto& leaf : leaves) {
+    if (!leaf.requires_grad() || (impl::hooks(leaf).empty() && !impl::post_acc_grad_hooks(leaf)))
+      continue;
+    taken_.push_back(
+        {leaf, std::exchange(impl::hooks(leaf), {}), std::move(impl::post_acc_grad_hooks(leaf))});
+  }
+}
+
+PausedHooks::~PausedHooks() {
+  for (auto& [leaf, before, after] : taken_) {
+    torch::autograd::impl::hooks(leaf) = std::move(before);
+    torch::autograd::impl::post_acc_grad_hooks(leaf) = std::move(after);
+  }
+}
+
 void before_backward(torch::autograd::Node& node, std::function<void()> action) {
   node.add_pre_hook(std::make_unique<ActionHook>(std::move(action)));
 }

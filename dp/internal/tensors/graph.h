@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/function.h>
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 // Looking into autograd's graphs, and hooking their nodes.
@@ -31,6 +32,29 @@ class CallerRunsBackward {
 
  private:
   bool before_ = c10::AutogradState::get_tls_state().get_multithreading_enabled();
+};
+
+// Takes the hooks off some leaves while it lives, so that they see no part of a gradient before the
+// whole.
+class PausedHooks {
+ public:
+  explicit PausedHooks(const std::vector<at::Tensor>& leaves);
+  PausedHooks(PausedHooks&&) noexcept = default;
+  ~PausedHooks();
+
+ private:
+  struct Taken {
+    at::Tensor leaf;
+    std::vector<std::unique_ptr<torch::autograd::FunctionPreHook>> before;
+    std::unique_ptr<torch::autograd::PostAccumulateGradHook> after;
+  };
+  std::vector<Taken> taken_;
+};
+
+// A node that takes the place of a leaf's own for a while.
+struct StandInNode : torch::autograd::Node {
+  using Node::Node;
+  at::Tensor leaf;
 };
 
 // Calls `action` whenever the node is about to run, on its thread.

@@ -65,6 +65,7 @@ class ReplicaContext {
   // a DataParallel's call.
   Guests* guests = nullptr;
   size_t shard = 0;
+  int64_t rows = 0;
   // They hear of every in-place operator.
   std::vector<WriteWatcher*> watchers;
 
