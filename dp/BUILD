@@ -86,6 +86,7 @@ tutti_test(
     deps = [
         ":dp",
         "//device:sim",
+        "//internal/base:numbers",
         "//tests/property",
         "//tests/support:checks",
         "//tests/support:devices",

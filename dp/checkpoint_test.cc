@@ -4,6 +4,7 @@
 #include <torch/torch.h>
 
 #include "tutti/device/sim.h"
+#include "tutti/internal/base/row_streams.h"
 #include "tutti/tests/support/loops.h"
 #include "tutti/tests/support/nets.h"
 
@@ -226,6 +227,19 @@ TEST_P(Checkpoint, AHookMayStillDrawNoise) {
     return squares(y);
   };
   expect_step_matches(parallel, reference, step, noise({6, 4}));
+}
+
+TEST(CheckpointOnTheHost, RewindsTheStreamsOfRowRandomEvenAfterItHasEnded) {
+  auto& streams = base_internal::row_streams;
+  const auto x = noise({2}).requires_grad_();
+  streams.push_back({.by_row = {1, 2}, .draws = 5});
+  const auto y = checkpoint(
+      [&](const Tensor& h) { return h * static_cast<double>(streams.back().draws++); }, x);
+  EXPECT_EQ(streams.back().draws, 6);
+  streams.pop_back();
+  y.sum().backward();
+  EXPECT_TRUE(close(x.grad(), torch::full_like(x, 5)));
+  EXPECT_TRUE(streams.empty());
 }
 
 TEST(CheckpointOnSim, AtLeastHalvesTheActivationsOfATwelveBlockTransformer) {
