@@ -46,7 +46,7 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
   if (group.state_) return group;
 
   // In a forked child, closing the connections would hang, or end the parent's.
-  group.state_.reset(new State, [](State* state) {
+  group.state_ = std::shared_ptr<State>(new State, [](State* state) {
     if (!state->control || !state->control->is_forked()) delete state;
   });
   auto& state = *group.state_;

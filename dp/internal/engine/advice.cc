@@ -52,7 +52,9 @@ void Advice::on_unmarked_result(const std::string& function, const std::string& 
 }
 
 void Advice::on_loss(const Loss& loss, bool divided) {
-  if (holds_mean(loss, divided) && is_new("mean")) TORCH_WARN(kMeanAdvice);
+  if (holds_mean(loss, divided) && is_new("mean")) {
+    TORCH_WARN(kMeanAdvice);
+  }
 }
 
 void Advice::on_captured_leaves(const std::vector<Shard>& shards,
