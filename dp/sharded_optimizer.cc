@@ -1,5 +1,6 @@
 #include "tutti/dp/sharded_optimizer.h"
 
+#include <ATen/core/grad_mode.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>

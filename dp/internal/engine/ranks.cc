@@ -1,5 +1,7 @@
 #include "tutti/dp/internal/engine/ranks.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include <algorithm>
 #include <numeric>
 #include <stdexcept>

@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/engine/step.h"
 
 #include <ATen/Functions.h>
+#include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <stdexcept>

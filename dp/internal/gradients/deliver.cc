@@ -1,5 +1,7 @@
 #include "tutti/dp/internal/gradients/deliver.h"
 
+#include <ATen/core/grad_mode.h>
+
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/variable.h>
 

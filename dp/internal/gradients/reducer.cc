@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/gradients/reducer.h"
 
 #include <ATen/Functions.h>
+#include <ATen/core/grad_mode.h>
 
 #include "tutti/dp/internal/gradients/bucket_reducer.h"
 #include "tutti/dp/internal/gradients/in_place_reducer.h"

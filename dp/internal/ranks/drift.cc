@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/ranks/drift.h"
 
 #include <ATen/Functions.h>
+#include <ATen/core/grad_mode.h>
 
 #include <algorithm>
 #include <cmath>

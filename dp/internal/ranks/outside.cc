@@ -1,5 +1,6 @@
 #include "tutti/dp/internal/ranks/outside.h"
 
+#include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/ranks/totals.h"
 
 #include <ATen/Functions.h>
+#include <ATen/core/grad_mode.h>
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
