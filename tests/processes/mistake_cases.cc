@@ -63,6 +63,27 @@ TEST_F(Ranks, WhatOneRankRefusesAllDo) {
               says("dp::checkpoint"));
 }
 
+TEST_F(Ranks, AParameterThatIsMadeInsideTheCallIsRefusedOnAll) {
+  auto parallel = wrap();
+  const auto step = [](Net& net, const Tensor& x) {
+    return plain_loss(net, x * net->register_parameter("gain", torch::ones({4}, x.options())));
+  };
+  EXPECT_THAT(error_of([&] { parallel.backward(step, share(noise({2, 4}))); }),
+              says("new parameter"));
+}
+
+TEST_F(Ranks, BatchNormTakesOneSelectedRowFromARankAlsoWhenRecomputedByHand) {
+  auto parallel = wrap();
+  const auto x = noise({9, 4});
+  x.select(1, 0).copy_(torch::tensor({1, 2, -1, -1, 3, -1, -1, -1, -1}));
+  const auto step = [](Net& net, const Tensor& own) {
+    const auto hidden = net->in(own).index({own.select(1, 0) > 0});
+    const auto block = [&net](const Tensor& h) { return net->norm(h); };
+    return squares(net->out(testing::HandCheckpoint::apply(block, hidden).tanh()));
+  };
+  expect_step_matches(parallel, step, x);
+}
+
 TEST_F(Ranks, TrainingThatTheOthersDoNotHearOfWarns) {
   auto parallel = wrap();
   const auto x = noise({4, 4}).requires_grad_();
