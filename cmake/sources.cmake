@@ -37,6 +37,7 @@ set(tutti_dp_sources
   dp/internal/batch_norm/batch_norm.cc
   dp/internal/batch_norm/intercept.cc
   dp/internal/batch_norm/moments.cc
+  dp/internal/batch_norm/normalize.cc
   dp/internal/batch_norm/stock_layers.cc
   dp/internal/checkpoint/block.cc
   dp/internal/checkpoint/proxies.cc
@@ -61,6 +62,7 @@ set(tutti_dp_sources
   dp/internal/gradients/bucket_round.cc
   dp/internal/gradients/deliver.cc
   dp/internal/gradients/in_place_reducer.cc
+  dp/internal/gradients/owners.cc
   dp/internal/gradients/reducer.cc
   dp/internal/gradients/replica_backward.cc
   dp/internal/gradients/round_summary.cc
@@ -71,11 +73,15 @@ set(tutti_dp_sources
   dp/internal/optimizer/saved_state.cc
   dp/internal/optimizer/share.cc
   dp/internal/optimizer/state_archive.cc
+  dp/internal/optimizer/update.cc
   dp/internal/ranks/drift.cc
   dp/internal/ranks/outside.cc
   dp/internal/ranks/results.cc
   dp/internal/ranks/totals.cc
   dp/internal/replicas/any_module.cc
+  dp/internal/replicas/device_copies.cc
+  dp/internal/replicas/fingerprint.cc
+  dp/internal/replicas/holds.cc
   dp/internal/replicas/layers.cc
   dp/internal/replicas/links.cc
   dp/internal/replicas/replica_set.cc
@@ -85,6 +91,7 @@ set(tutti_dp_sources
   dp/internal/verify/outcome.cc
   dp/internal/workers/context.cc
   dp/internal/workers/intercept.cc
+  dp/internal/workers/meetings.cc
   dp/internal/workers/packed_mask.cc
   dp/internal/workers/random.cc
   dp/internal/workers/recompute.cc
@@ -106,6 +113,5 @@ set(tutti_no_nccl_sources
 )
 
 set(tutti_nccl_sources
-  dp/internal/communicators/nccl_devices.cc
   dp/internal/communicators/nccl_group.cc
 )

@@ -13,6 +13,7 @@ c10::Stream new_stream(c10::Device device) { return internal::pooled_stream(devi
 Counters counters() {
   Counters totals = internal::copy_counters();
   totals.host_waits = internal::scheduler().host_waits();
+  totals.launches = internal::scheduler().launches();
   return totals;
 }
 

@@ -28,6 +28,9 @@ struct Counters {
   int64_t host_bytes = 0;
   // Times that the host waited for a device: blocking copies, item(), synchronisation.
   int64_t host_waits = 0;
+  // Operators that did work on a device, and copies within one. Views and allocations do none. A
+  // _foreach_ operator counts once, since a GPU has one kernel for the whole list.
+  int64_t launches = 0;
 };
 
 // Totals since the last reset().

@@ -24,6 +24,20 @@ template <class T>
 concept NotSplit = !std::is_same_v<std::remove_cvref_t<T>, Split>;
 }  // namespace internal
 
+// DataParallel::hold_weights lasts while this lives.
+class WeightHold {
+ public:
+  WeightHold(WeightHold&&) noexcept = default;
+  WeightHold& operator=(WeightHold&&) noexcept = default;
+
+ private:
+  template <class>
+  friend class DataParallel;
+  explicit WeightHold(std::shared_ptr<const void> hold) : hold_(std::move(hold)) {}
+
+  std::shared_ptr<const void> hold_;
+};
+
 // Several batches as one: their sums are divided once, by the total count. Nothing reaches the
 // master before finish(), and a window that is dropped leaves no trace.
 template <class Net>
@@ -167,6 +181,18 @@ class DataParallel {
   }
 
   [[nodiscard]] Window<Net> accumulate() { return {nets_, engine_}; }
+
+  // Your word that you leave the master's parameters alone while the result lives. The next call
+  // sends them to the other devices, and later ones neither send nor check them, so no call waits
+  // for a device. A ShardedOptimizer may step meanwhile.
+  [[nodiscard]] WeightHold hold_weights() {
+    return WeightHold(engine_->hold_weights(std::nullopt));
+  }
+  // The same for some of its parameters or buffers, such as the frozen ones. Throws
+  // std::invalid_argument for any other tensor.
+  [[nodiscard]] WeightHold hold_weights(const std::vector<at::Tensor>& tensors) {
+    return WeightHold(engine_->hold_weights(tensors));
+  }
 
  private:
   friend struct internal::Access;

@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "tutti/dp/collective/collectives.h"
 #include "tutti/dp/internal/engine/advice.h"
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/meetings.h"
 #include "tutti/dp/internal/workers/rendezvous.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/require.h"

@@ -27,11 +27,14 @@ struct Options {
   int64_t bucket_bytes = 25 << 20;
   // The processes that train this model together.
   ProcessGroup group{};
-  // How long NCCL may take for one operation among this process's GPUs.
+  // Has no effect, since a process's GPUs exchange plain copies. Ranks have the group's time-out.
   std::chrono::milliseconds nccl_timeout = std::chrono::minutes(10);
   // Every rank passes the whole batch to each call, and gets the results of the whole batch, as
   // with nn.DataParallel. forward() and apply() then involve all ranks, and can be trained through.
   bool same_batch_on_all_ranks = false;
+  // With a ShardedOptimizer: backward() sends each gradient only to the replica that updates that
+  // parameter, so no device holds them all. Clip them with dp::clip_grad_norm.
+  bool shard_gradients = false;
 };
 
 }  // namespace tutti::dp

@@ -14,6 +14,7 @@
 #include "tutti/dp/internal/optimizer/saved_state.h"
 #include "tutti/dp/internal/optimizer/share.h"
 #include "tutti/dp/internal/optimizer/state_archive.h"
+#include "tutti/dp/internal/optimizer/update.h"
 #include "tutti/internal/base/errors.h"
 
 namespace tutti::dp {
@@ -65,6 +66,20 @@ std::vector<internal::Share> make_shares(const internal::ReplicaSet& replicas,
   return shares;
 }
 
+internal::Ownership::Claim claim_of(const std::vector<std::vector<at::Tensor>>& by_rank,
+                                    const std::vector<internal::Share>& shares) {
+  internal::Ownership::Claim claim;
+  for (size_t rank = 0; rank < by_rank.size(); ++rank) {
+    for (const auto& parameter : by_rank[rank])
+      claim[internal::key_of(parameter)] = {.rank = static_cast<int>(rank)};
+  }
+  for (size_t replica = 0; replica < shares.size(); ++replica) {
+    for (const auto& parameter : shares[replica].parameters)
+      claim[internal::key_of(parameter)].replica = replica;
+  }
+  return claim;
+}
+
 // Lets the ranks tell two optimizers of one model apart.
 std::string describe_coverage(const std::vector<std::string>& names) {
   return c10::str(" on ", names.size(), " parameters (names ",
@@ -79,6 +94,7 @@ struct ShardedOptimizer::Parts {
   std::vector<std::vector<at::Tensor>> by_rank;
   std::vector<internal::Share> shares;
   std::vector<internal::GroupLink> links;
+  std::shared_ptr<const internal::Ownership::Claim> claim;
 };
 
 ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine,
@@ -101,6 +117,7 @@ ShardedOptimizer::ShardedOptimizer(std::shared_ptr<internal::Engine> engine,
   parts_->links = internal::link_groups(parts_->shares, covered);
   for (const auto& link : parts_->links) param_groups_.push_back(link.seen);
   if (const auto& first = parts_->shares[0].optimizer) defaults_ = first->defaults().clone();
+  parts_->claim = engine_->ownership().add(claim_of(parts_->by_rank, parts_->shares));
 }
 
 ShardedOptimizer::ShardedOptimizer(ShardedOptimizer&&) noexcept = default;
@@ -122,20 +139,32 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
     }
     internal::push_options(param_groups_, parts_->links);
     internal::pull_options(param_groups_, parts_->links);
-    engine_->workers().run_all(
-        [&](size_t replica) { internal::step_share(parts_->shares[replica], bucket_bytes); });
+    internal::update_shares(
+        parts_->shares, engine_->replicas(), engine_->workers(),
+        engine_->options().shard_gradients ? internal::Check::kIfWorthIt : internal::Check::kNever);
   };
   auto* peers = engine_->peers();
   if (!peers) {
     step_shares();
     return loss;
   }
-  // The ranks meet first, so that a step which one of them skips changes nothing.
-  peers->begin("ShardedOptimizer::step()" + parts_->coverage, 0, nullptr);
-  peers->end(base_internal::attempt(step_shares));
-  for (size_t rank = 0; rank < parts_->by_rank.size(); ++rank) {
-    internal::broadcast_from(static_cast<int>(rank), *peers, parts_->by_rank[rank], bucket_bytes);
+  auto by_rank = parts_->by_rank;
+  size_t frozen = 0;
+  std::vector<internal::ReplicaSet::Use> received;
+  for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+    frozen += std::erase_if(by_rank[rank], [](const at::Tensor& parameter) {
+      return !parameter.requires_grad() && !parameter.grad().defined();
+    });
+    if (rank == peers->group().rank()) continue;
+    for (const auto& parameter : by_rank[rank]) received.push_back({parameter, 0});
   }
+  // The ranks meet first, so that a step which one of them skips changes nothing.
+  peers->begin(c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"), 0,
+               nullptr);
+  peers->end(base_internal::attempt(step_shares));
+  engine_->replicas().note_changes(received);
+  for (int rank = 0; rank < std::ssize(by_rank); ++rank)
+    internal::broadcast_from(rank, *peers, by_rank[rank], bucket_bytes);
   return loss;
 }
 

@@ -36,7 +36,7 @@ at::Tensor SyncBatchNormImpl::forward(const at::Tensor& input, const at::Tensor&
     momentum = options.momentum() ? *options.momentum() : 1 / num_batches_tracked.item<double>();
   }
   return internal::train_batch_norm(
-      {input, mask, weight, bias, running_mean, running_var, momentum, options.eps()});
+      {input, weight, bias, running_mean, running_var, momentum, options.eps()}, mask);
 }
 
 void SyncBatchNormImpl::pretty_print(std::ostream& stream) const {

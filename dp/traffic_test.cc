@@ -43,6 +43,7 @@ TEST_P(Traffic, CopiesFollowTheBucketsAndNotTheParameters) {
   const auto x = torch::randn({6, 8});
   const auto copies = [&](int layers, int64_t bucket_bytes, bool own_backward) {
     DataParallel parallel(stack_of(layers, 8), place(3), {.bucket_bytes = bucket_bytes});
+    for (const auto& weight : parallel.module()->parameters()) weight.detach().mul_(0.5);
     return during([&] {
              own_backward ? void(parallel.backward(stack_loss, x))
                           : parallel.apply(stack_loss, x).backward();

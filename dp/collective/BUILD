@@ -10,7 +10,6 @@ tutti_library(
     deps = [
         ":process_group",
         "//dp/internal/workers",
-        "//internal/base:libtorch",
     ],
 )
 
@@ -28,14 +27,9 @@ tutti_library(
 
 tutti_test(
     name = "collective_test",
-    gpu = True,
-    multi_gpu = True,
     deps = [
         ":collective",
         "//dp/internal/communicators:launch_environment",
         "//tests/support:checks",
-    ] + select({
-        "//bazel/settings:cuda": ["//dp/internal/communicators:nccl_cases"],
-        "//conditions:default": [],
-    }),
+    ],
 )

@@ -24,9 +24,4 @@ void barrier();
 // Which of this process's replicas is running on this thread; 0 outside one.
 size_t replica_index();
 
-namespace internal {
-// all_gather under a name, which errors show and the members must agree on.
-at::Tensor all_gather_as(const char* name, const at::Tensor& tensor);
-}  // namespace internal
-
 }  // namespace tutti::dp

@@ -12,8 +12,8 @@ tutti_library(
     srcs = ["joint_moments.cc"],
     hdrs = ["joint_moments.h"],
     deps = [
-        "//dp/collective",
         "//dp/internal/batch_norm",
+        "//dp/internal/workers",
         "//internal/base:libtorch",
     ],
 )

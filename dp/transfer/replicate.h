@@ -28,6 +28,7 @@ class Replicas {
   // forward pass if the master may have changed. Throws std::logic_error if its structure has.
   void refresh() {
     set_->unlink();
+    set_->doubt_copies();
     set_->refresh();
     set_->link();
   }

@@ -8,6 +8,7 @@ tutti_library(
         "//device:sim",
         "//dp",
         "//tests/support:nets",
+        "//tests/support:sharded_training",
     ],
 )
 
@@ -20,6 +21,7 @@ tutti_binary(
         "optimizer_cases.cc",
         "property_cases.cc",
         "rank.cc",
+        "shard_cases.cc",
     ],
     deps = [
         ":fixture",

@@ -6,4 +6,4 @@ rank=tests/processes/rank
 
 DEVICES=cpu "$launch" --nproc=2 -- "$rank" --gtest_filter='Ranks.*:HostRanks.*:OptimizerRanks.*'
 DEVICES=2xcpu "$launch" --nproc=3 -- "$rank" --gtest_filter='Ranks.*:HostRanks.*:OptimizerRanks.*'
-DEVICES=sim:0,sim:1 "$launch" --nproc=3 -- "$rank" --gtest_filter='Ranks.*:OptimizerRanks.*'
+DEVICES=sim:0,sim:1 "$launch" --nproc=3 -- "$rank" --gtest_filter='Ranks.*:SimRanks.*:OptimizerRanks.*'

@@ -52,3 +52,13 @@ tutti_library(
     torch = False,
     alwayslink = True,
 )
+
+tutti_library(
+    name = "sharded_training",
+    srcs = ["sharded_training.cc"],
+    hdrs = ["sharded_training.h"],
+    deps = [
+        ":nets",
+        "//dp",
+    ],
+)

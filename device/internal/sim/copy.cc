@@ -101,6 +101,7 @@ at::Tensor& copy(at::Tensor& target, const at::Tensor& source, bool non_blocking
   } else if (target.device() != source.device()) {
     copy_between_devices(target, source);
   } else {
+    scheduler().count_launch();
     submit(current_stream(target.device()), target, source);
   }
   return target;

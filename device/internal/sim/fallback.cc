@@ -199,6 +199,7 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   const c10::DeviceGuard guard(call.device());
   const Scheduler::Lock late = scheduler().lock_if_late();
 
+  scheduler().count_launch();
   std::optional<Run> rehearsal;
   if (host_waits) {
     scheduler().synchronize(current_stream(call.device()));

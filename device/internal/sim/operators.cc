@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <list>
 #include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -92,12 +93,26 @@ void register_cells(torch::Library& library) {
   library.impl("_thnn_fused_gru_cell", &gru_cell);
 }
 
+// A GPU has one kernel for a list that is on one device, and otherwise takes tensor by tensor.
+void run_on_list(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  std::set<c10::DeviceIndex> devices;
+  for (const c10::IValue& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
+    if (!argument.isTensorList()) continue;
+    for (const Tensor& tensor : argument.toTensorVector()) devices.insert(tensor.device().index());
+  }
+  devices.size() == 1 ? run_on_host(op, stack) : run_on_metadata(op, stack);
+}
+
 // A fallback alone would lose to LibTorch's generic decompositions, which round differently and in
 // places warn. So every operator that has a CPU kernel gets its own entry.
 void register_cpu_kernels(torch::Library& library) {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+    if (op && name.name.starts_with("aten::_foreach_")) {
+      library.impl(c10::toString(name).c_str(), boxed<&run_on_list>());
+      continue;
+    }
     if (!op || !name.name.starts_with("aten::") || !op->hasKernelForDispatchKey(DispatchKey::CPU) ||
         op->hasKernelForDispatchKey(DispatchKey::PrivateUse1) ||
         op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) {

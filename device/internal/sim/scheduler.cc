@@ -140,6 +140,7 @@ void Scheduler::reset() {
   const Lock held = lock();
   set_late(false);
   host_waits_ = 0;
+  launches_ = 0;
   error_ = nullptr;
 }
 

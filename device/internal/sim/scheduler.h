@@ -77,6 +77,8 @@ class Scheduler {
   void synchronize(c10::Stream stream) { synchronize(tail(stream)); }
   void synchronize(c10::Device device);
   int64_t host_waits();
+  void count_launch() { ++launches_; }
+  int64_t launches() const { return launches_; }
 
   void reset();
 
@@ -100,6 +102,7 @@ class Scheduler {
   std::atomic<bool> late_ = false;
   std::array<Queue, kStreamCount> queues_;
   int64_t host_waits_ = 0;
+  std::atomic<int64_t> launches_ = 0;
   std::exception_ptr error_;
 };
 

@@ -15,16 +15,17 @@ tutti_library(
         "batch_norm.cc",
         "intercept.cc",
         "moments.cc",
+        "normalize.cc",
         "stock_layers.cc",
     ],
     hdrs = [
         "batch_norm.h",
         "moments.h",
+        "normalize.h",
         "stock_layers.h",
     ],
     deps = [
         "//dp:options",
-        "//dp/collective",
         "//dp/internal/batch",
         "//dp/internal/replicas",
         "//dp/internal/workers",

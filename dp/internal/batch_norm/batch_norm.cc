@@ -8,8 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "tutti/dp/collective/collectives.h"
-#include "tutti/dp/internal/batch_norm/moments.h"
+#include "tutti/dp/internal/batch_norm/normalize.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/transport/link.h"
@@ -34,30 +33,22 @@ size_t registered(const Inventory& inventory, const at::Tensor& statistics) {
       "own and call that, or put it in eval mode");
 }
 
-// The `num_batches_tracked` beside a running mean, if there is one.
-at::Tensor counter_beside(const NamedTensors& buffers, size_t mean) {
-  const auto& name = buffers.names[mean];
-  const auto found =
-      std::ranges::find(buffers.names, name.substr(0, name.rfind('.') + 1) + "num_batches_tracked");
-  return found == buffers.names.end() ? at::Tensor()
-                                      : buffers.tensors[found - buffers.names.begin()];
-}
-
 void apply_uses(const std::vector<const StatisticsUse*>& uses, const NamedTensors& buffers) {
   const auto& first = *uses[0];
   const auto& mean = buffers.tensors[first.mean];
-  std::vector<at::Tensor> rows;
-  for (const auto* use : uses)
-    rows.push_back(transport_internal::move_to(use->summary, mean.device()));
-  const auto summaries = at::cat(rows);
-  auto moments = pool(summaries);
-  if (first.instance) {
-    moments.variance =
-        summaries.narrow(1, 1 + 2 * mean.numel(), mean.numel()).sum(0) / moments.count;
-    // A count of one turns off the correction for bias, which these variances have had.
-    moments.count = at::ones_like(moments.count);
+  std::vector<Moments> parts;
+  for (const auto* use : uses) {
+    parts.push_back(
+        {transport_internal::move_to(use->moments.values, mean.device()), use->moments.count});
   }
-  update_running(moments, first.momentum, mean, buffers.tensors[first.variance]);
+  Moments moments = pool(parts);
+  if (first.instance) {
+    at::Tensor sum = at::zeros_like(moments.values);
+    for (const Moments& part : parts) sum.add_(part.values, part.count);
+    moments.values = moments.per_value(sum, 1);
+  }
+  update_running(moments, first.momentum, mean, buffers.tensors[first.variance],
+                 /*correct_bias=*/!first.instance);
 }
 
 }  // namespace
@@ -66,20 +57,33 @@ bool has_running_statistics(const NormArguments& a) {
   return a.running_mean.defined() && a.running_var.defined();
 }
 
-at::Tensor train_batch_norm(const NormArguments& a) {
+at::Tensor counter_beside(const NamedTensors& buffers, size_t place) {
+  const auto& name = buffers.names[place];
+  const auto counter = name.substr(0, name.rfind('.') + 1) + "num_batches_tracked";
+  const auto found = std::ranges::find(buffers.names, counter);
+  return found == buffers.names.end() ? at::Tensor()
+                                      : buffers.tensors[found - buffers.names.begin()];
+}
+
+at::Tensor train_batch_norm(const NormArguments& a, const std::optional<at::Tensor>& mask) {
   const base_internal::NoAutocast no_autocast;
+  const auto valid = mask && mask->defined() ? mask->unsqueeze(1) : at::Tensor();
+  // Not a product, since padding may hold NaN.
+  const auto masked = [&](const at::Tensor& x) {
+    return valid.defined() ? at::where(valid, x, 0) : x;
+  };
+  const auto x = masked(a.input);
+  Moments moments = mask ? masked_moments_of(x, valid) : moments_of(x);
   BatchNormScope* scope = BatchNormScope::current();
-  const Centred centred(a.input, a.mask);
-  const auto summary = centred.summary();
-  const bool per_shard = scope && scope->rule() == BatchNorm::kPerShard;
-  const std::string name = scope && !per_shard ? scope->identify(a) : "BatchNorm";
-  const auto moments = pool(per_shard ? summary : all_gather_as(name.c_str(), summary));
-  if (per_shard) {
-    scope->defer(a, summary.detach(), false);
+  std::optional<std::string> name;
+  if (scope && scope->rule() == BatchNorm::kPerShard) {
+    scope->defer(a, moments, false);
   } else {
+    name = scope ? scope->identify(a) : "BatchNorm";
+    moments = pool_members(*name, moments);
     update_running(moments, a.momentum, a.running_mean, a.running_var);
   }
-  return centred.normalize(moments, a.weight, a.bias, a.eps);
+  return masked(normalize(x, moments, a.weight, a.bias, a.eps, name));
 }
 
 BatchNormScope::BatchNormScope(ReplicaContext& context, BatchNorm rule, const Inventory& inventory,
@@ -132,11 +136,10 @@ std::string BatchNormScope::identify(const NormArguments& arguments) const {
                                           : "BatchNorm";
 }
 
-void BatchNormScope::defer(const NormArguments& arguments, const at::Tensor& summary,
-                           bool instance) {
+void BatchNormScope::defer(const NormArguments& arguments, const Moments& moments, bool instance) {
   if (!uses_ || !has_running_statistics(arguments)) return;
   uses_->push_back({registered(*inventory_, arguments.running_mean),
-                    registered(*inventory_, arguments.running_var), summary, arguments.momentum,
+                    registered(*inventory_, arguments.running_var), moments, arguments.momentum,
                     instance});
 }
 

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,6 @@ namespace tutti::dp::internal {
 // The arguments of one training-mode BatchNorm. Any tensor but `input` may be undefined.
 struct NormArguments {
   at::Tensor input;
-  at::Tensor mask;
   at::Tensor weight;
   at::Tensor bias;
   at::Tensor running_mean;
@@ -33,17 +33,22 @@ struct NormArguments {
 // Whether the layer has running statistics to update.
 bool has_running_statistics(const NormArguments& arguments);
 
-// Normalises by the rule of the replica that runs on this thread, or plainly outside one.
-at::Tensor train_batch_norm(const NormArguments& arguments);
+// Normalises by the rule of the replica that runs on this thread, or plainly outside one. A layer
+// that can take a `mask`, bool [B, ...], passes it even if it is undefined.
+at::Tensor train_batch_norm(const NormArguments& arguments,
+                            const std::optional<at::Tensor>& mask = std::nullopt);
+
+// The `num_batches_tracked` of the layer that has the buffer at `place`, if there is one.
+at::Tensor counter_beside(const NamedTensors& buffers, size_t place);
 
 // One shard's use of a layer whose running statistics are merged after the call.
 struct StatisticsUse {
   // Places in the inventory's buffers.
   size_t mean;
   size_t variance;
-  at::Tensor summary;
+  Moments moments;
   double momentum;
-  // InstanceNorm averages its rows' variances, and does not pool them.
+  // InstanceNorm averages its rows' unbiased variances, and does not pool them.
   bool instance;
 };
 
@@ -79,7 +84,7 @@ class BatchNormScope {
   std::string identify(const NormArguments& arguments) const;
 
   // Leaves the update of the running statistics, if there are any, to merge_statistics.
-  void defer(const NormArguments& arguments, const at::Tensor& summary, bool instance);
+  void defer(const NormArguments& arguments, const Moments& moments, bool instance);
 
  private:
   std::shared_ptr<const Settings> settings_;

@@ -24,7 +24,6 @@ NormArguments bundle(const at::Tensor& input, const MaybeTensor& weight, const M
                      double eps) {
   const at::Tensor none;
   return {input,
-          none,
           weight.value_or(none),
           bias.value_or(none),
           mean.value_or(none),
@@ -43,10 +42,11 @@ at::Tensor on_shard(const NormArguments& a, bool instance, bool cudnn, const Ker
   const base_internal::NoAutocast no_autocast;
   const auto dtype = at::promote_types(mean.scalar_type(), at::kFloat);
   const int64_t count = instance ? a.input.size(0) : a.input.numel() / a.input.size(1);
-  const auto squares = count > 1 || instance ? variance.to(dtype) * (instance ? count : count - 1)
-                                             : at::zeros_like(variance, dtype);
-  const auto summary = summary_of(count, mean.to(dtype), squares);
-  BatchNormScope::current()->defer(a, summary, instance);
+  auto spread = variance.to(dtype);
+  if (!instance) {
+    spread = count > 1 ? spread * (1 - 1 / static_cast<double>(count)) : at::zeros_like(spread);
+  }
+  BatchNormScope::current()->defer(a, {at::stack({mean.to(dtype), spread}), count}, instance);
   return output;
 }
 

@@ -2,95 +2,136 @@
 
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
-#include <c10/util/accumulate.h>
 
-#include <array>
+#include <algorithm>
+#include <numeric>
+
+#include "tutti/dp/internal/workers/meetings.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
 namespace {
 
-constexpr std::array<int64_t, 2> kAxes = {0, 2};
-constexpr at::IntArrayRef kOverValues(kAxes);
+at::Tensor widened(const at::Tensor& x) {
+  return x.detach().to(at::promote_types(x.scalar_type(), at::kFloat));
+}
+
+// Three launches, where weighted_pool takes eight.
+Moments pool_two(const Moments& a, const Moments& b) {
+  const double share = static_cast<double>(b.count) / static_cast<double>(a.count + b.count);
+  const Moments both{at::lerp(a.values, b.values, share), a.count + b.count};
+  const auto gap = b.mean() - a.mean();
+  both.variance().addcmul_(gap, gap, share * (1 - share));
+  return both;
+}
+
+// The mean and variance, from rows [parts, 2 or 3, C] and their shares of the values.
+std::vector<at::Tensor> weighted_pool(const at::Tensor& rows, const at::Tensor& shares) {
+  const auto means = rows.select(1, 0);
+  const auto mean = (means * shares).sum(0);
+  const auto gaps = means - mean;
+  return {mean, (at::addcmul(rows.select(1, 1), gaps, gaps) * shares).sum(0)};
+}
 
 }  // namespace
 
-Centred::Centred(const at::Tensor& x, const at::Tensor& mask) : like_(x) {
-  const int64_t length = c10::multiply_integers(x.sizes().slice(2));
-  auto values =
-      x.reshape({x.size(0), x.size(1), length}).to(at::promote_types(x.scalar_type(), at::kFloat));
-  if (mask.defined()) {
-    const auto valid = mask.reshape({x.size(0), 1, length});
-    // Not a product, since padding may hold NaN.
-    values = at::where(valid, values, 0);
-    valid_ = valid.to(values.scalar_type());
-    count_ = valid_.sum().view({1});
-  } else {
-    count_ = at::full({1}, x.size(0) * length, values.options());
+at::Tensor Moments::per_value(const at::Tensor& tensor, double factor) const {
+  return count == kOnDevice ? tensor * (factor / values[2].clamp_min(1))
+                            : tensor * (factor / static_cast<double>(std::max<int64_t>(count, 1)));
+}
+
+std::vector<int64_t> value_axes(const at::Tensor& x) {
+  std::vector<int64_t> axes(x.dim() - 1);
+  std::iota(axes.begin() + 1, axes.end(), 2);
+  return axes;
+}
+
+at::Tensor along_channels(const at::Tensor& tensor, const at::Tensor& x) {
+  std::vector<int64_t> shape(x.dim() - 1, 1);
+  shape[0] = x.size(1);
+  return tensor.reshape(shape);
+}
+
+Moments moments_of(const at::Tensor& x) {
+  const auto values = widened(x);
+  if (x.numel() == 0) return {at::zeros({2, x.size(1)}, values.options()), 0};
+  const auto [mean, variance] = at::batch_norm_update_stats(values, {}, {}, /*momentum=*/0);
+  return {at::stack({mean, variance}), x.numel() / x.size(1)};
+}
+
+Moments masked_moments_of(const at::Tensor& x, const at::Tensor& valid) {
+  if (!valid.defined()) {
+    const auto [values, count] = moments_of(x);
+    return {at::constant_pad_nd(values, {0, 0, 0, 1}, count), Moments::kOnDevice};
   }
-  centre_ = values.detach().sum(kOverValues) / count_.clamp_min(1);
-  values_ = mask.defined() ? values - centre_.unsqueeze(1) * valid_ : values - centre_.unsqueeze(1);
-}
-
-at::Tensor Centred::summary() const {
-  return at::cat({count_, centre_, values_.sum(kOverValues), (values_ * values_).sum(kOverValues)})
-      .unsqueeze(0);
-}
-
-at::Tensor Centred::normalize(const Moments& moments, const at::Tensor& weight,
-                              const at::Tensor& bias, double eps) const {
-  auto scale = (moments.variance + eps).rsqrt();
-  if (weight.defined()) scale = scale * weight;
-  auto shift = (centre_ - moments.mean) * scale;
-  if (bias.defined()) shift = shift + bias;
-  shift = valid_.defined() ? shift.unsqueeze(1) * valid_ : shift.unsqueeze(1);
-  return (values_ * scale.unsqueeze(1) + shift).reshape(like_.sizes()).to(like_.scalar_type());
-}
-
-at::Tensor summary_of(int64_t count, const at::Tensor& mean, const at::Tensor& squares) {
-  return at::cat({at::full({1}, count, mean.options()), mean, at::zeros_like(mean), squares})
-      .unsqueeze(0);
-}
-
-Moments pool(const at::Tensor& summaries) {
-  const int64_t channels = summaries.size(1) / 3;
-  const auto parts = summaries.split_with_sizes({1, channels, channels, channels}, 1);
-  const auto counts = parts[0].detach();
-  const auto centres = parts[1].detach();
-  const auto count = counts.sum(0);
-  const auto inverse = count.clamp_min(1).reciprocal();
-  // Move every shard's sums to one common centre.
-  const auto centre = (counts * centres).sum(0) * inverse;
-  const auto offsets = centres - centre;
-  const auto sums = parts[2] + counts * offsets;
-  const auto squares = parts[3] + offsets * (parts[2] + sums);
-  const auto drift = sums.sum(0) * inverse;
-  return {.count = count,
-          .mean = centre + drift,
-          .variance = (squares.sum(0) * inverse - drift * drift).clamp_min(0)};
-}
-
-Moments pool_means(const at::Tensor& rows) {
-  const int64_t channels = rows.size(1) / 2;
-  const auto parts = rows.split_with_sizes({1, channels, channels}, 1);
-  const auto counts = parts[0].detach();
-  const auto count = counts.sum(0);
+  const auto values = widened(x);
+  const auto count = valid.sum(values.scalar_type());
   const auto divisor = count.clamp_min(1);
-  const auto mean = (parts[1] * (counts / divisor)).sum(0);
-  const auto offsets = parts[1] - mean;
-  return {count, mean, at::addcmul(parts[2], counts * offsets, offsets).sum(0) / divisor};
+  const auto mean = values.sum(value_axes(x)) / divisor;
+  const auto gaps = at::where(valid, values - along_channels(mean, x), 0);
+  return {at::stack({mean, (gaps * gaps).sum(value_axes(x)) / divisor, count.expand_as(mean)}),
+          Moments::kOnDevice};
+}
+
+Moments pool(const std::vector<Moments>& parts) {
+  auto filled = parts;
+  std::erase_if(filled, [](const Moments& part) { return part.count == 0; });
+  if (filled.size() < 2) return filled.empty() ? parts[0] : filled[0];
+  const bool on_device = filled[0].count == Moments::kOnDevice;
+  if (filled.size() == 2 && !on_device) return pool_two(filled[0], filled[1]);
+
+  std::vector<at::Tensor> values;
+  std::vector<double> counts;
+  for (const Moments& part : filled) {
+    values.push_back(part.values);
+    counts.push_back(static_cast<double>(part.count));
+  }
+  const auto rows = at::stack(values);
+  if (on_device) {
+    const auto total = rows.select(1, 2).sum(0);
+    const auto pooled = weighted_pool(rows, rows.select(1, 2) / total.clamp_min(1));
+    return {at::stack({pooled[0], pooled[1], total}), Moments::kOnDevice};
+  }
+  const double total = std::accumulate(counts.begin(), counts.end(), 0.0);
+  const auto shares = (at::tensor(counts) / total).to(rows.scalar_type()).unsqueeze(1);
+  return {at::stack(weighted_pool(rows, transport_internal::move_to(shares, rows.device()))),
+          static_cast<int64_t>(total)};
+}
+
+Moments pool_members(const std::string& name, const Moments& own) {
+  const auto [values, count] =
+      fold_as(name, {own.values, own.count}, [](const std::vector<Piece>& pieces) {
+        std::vector<Moments> parts;
+        for (const Piece& piece : pieces) parts.push_back({piece.tensor, piece.number});
+        const Moments all = pool(parts);
+        return Piece{all.values, all.count};
+      });
+  return {values, count};
 }
 
 void update_running(const Moments& moments, double momentum, const at::Tensor& running_mean,
-                    const at::Tensor& running_var) {
-  const auto rate = moments.count.clamp_max(1) * momentum;
-  const auto move = [&](const at::Tensor& running, const at::Tensor& target) {
-    if (!running.defined()) return;
+                    const at::Tensor& running_var, bool correct_bias) {
+  std::vector<at::Tensor> running;
+  std::vector<at::Tensor> targets;
+  const auto add = [&](const at::Tensor& statistics, const at::Tensor& target) {
     // Like the stock kernel, this leaves the version alone: an earlier graph may have saved it.
-    const auto data = running.variable_data();
-    data.add_((target.detach() - data) * rate);
+    running.push_back(statistics.variable_data());
+    targets.push_back(target.to(statistics.scalar_type()));
   };
-  move(running_mean, moments.mean);
-  move(running_var, moments.variance.detach() * moments.count / (moments.count - 1).clamp_min(1));
+  if (running_mean.defined()) add(running_mean, moments.mean());
+  if (moments.count == Moments::kOnDevice) {
+    const auto count = moments.values[2];
+    if (running_var.defined())
+      add(running_var, moments.variance() * count / (count - 1).clamp_min(1));
+    const auto rate = count.clamp_max(1) * momentum;
+    for (size_t i = 0; i < running.size(); ++i)
+      running[i].lerp_(targets[i], rate.to(targets[i].scalar_type()));
+    return;
+  }
+  const auto count = static_cast<double>(moments.count);
+  if (running_var.defined())
+    add(running_var, moments.variance() * (correct_bias && count > 1 ? count / (count - 1) : 1));
+  if (count > 0 && !running.empty()) at::_foreach_lerp_(running, targets, momentum);
 }
 
 }  // namespace tutti::dp::internal

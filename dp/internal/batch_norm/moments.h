@@ -2,49 +2,47 @@
 
 #include <ATen/core/Tensor.h>
 
-// BatchNorm's arithmetic over several shards. A shard's summary is one row of 1 + 3C numbers: its
-// count n, and for each channel a centre c, the sum of (x - c) and the sum of (x - c)^2. Centring
-// each shard by itself avoids the cancellation in E[x^2] - E[x]^2 without a second exchange.
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// BatchNorm's statistics over several shards. Each shard is centred by itself, which avoids the
+// cancellation in E[x^2] - E[x]^2 without a second exchange. Nothing here has a gradient.
 namespace tutti::dp::internal {
 
 struct Moments {
-  at::Tensor count;     // [1]
-  at::Tensor mean;      // [C]
-  at::Tensor variance;  // [C], biased
+  static constexpr int64_t kOnDevice = -1;
+
+  // [2, C]: the mean and the biased variance. A count that is kOnDevice fills a third row.
+  at::Tensor values;
+  // Of the values in each channel.
+  int64_t count;
+
+  at::Tensor mean() const { return values[0]; }
+  at::Tensor variance() const { return values[1]; }
+  // `factor` times `tensor`, [..., C], over the count.
+  at::Tensor per_value(const at::Tensor& tensor, double factor) const;
 };
 
-// A shard's values, centred.
-class Centred {
- public:
-  // x is [B, C, ...]. `mask`, if defined, is bool [B, ...] and true where x is valid.
-  Centred(const at::Tensor& x, const at::Tensor& mask);
+// Every axis of x but the channels'.
+std::vector<int64_t> value_axes(const at::Tensor& x);
+// A [C] tensor, shaped to broadcast against x.
+at::Tensor along_channels(const at::Tensor& tensor, const at::Tensor& x);
 
-  // [1, 1 + 3C], differentiable.
-  at::Tensor summary() const;
+// x is [B, C, ...].
+Moments moments_of(const at::Tensor& x);
+// With the count on the device. `valid` is bool [B, 1, ...], and x is zero where it is false. If it
+// is undefined, all of x is valid.
+Moments masked_moments_of(const at::Tensor& x, const at::Tensor& valid);
 
-  // Shaped as x, and zero where it is masked. `weight` and `bias` may be undefined.
-  at::Tensor normalize(const Moments& moments, const at::Tensor& weight, const at::Tensor& bias,
-                       double eps) const;
+// The moments of all the values behind `parts`, which are on one device.
+Moments pool(const std::vector<Moments>& parts);
+// The same over the members of the call, as the collective `name`.
+Moments pool_members(const std::string& name, const Moments& own);
 
- private:
-  at::Tensor like_;
-  at::Tensor valid_;
-  at::Tensor count_;
-  at::Tensor centre_;
-  at::Tensor values_;
-};
-
-// The summary of `count` values with this mean and sum of squared deviations.
-at::Tensor summary_of(int64_t count, const at::Tensor& mean, const at::Tensor& squares);
-
-// The moments of all the values behind summaries [shards, 1 + 3C]. Differentiable.
-Moments pool(const at::Tensor& summaries);
-
-// The same from rows of 1 + 2C: a count, the mean, and the summed squared deviations from it.
-Moments pool_means(const at::Tensor& rows);
-
-// Moves running statistics as BatchNorm does, or not at all if the count is zero.
+// Moves running statistics as BatchNorm does, or not at all if the count is zero. Either may be
+// undefined.
 void update_running(const Moments& moments, double momentum, const at::Tensor& running_mean,
-                    const at::Tensor& running_var);
+                    const at::Tensor& running_var, bool correct_bias = true);
 
 }  // namespace tutti::dp::internal

@@ -1,6 +1,6 @@
-# Moves flat tensors among devices and among ranks.
+# Moves flat tensors among ranks and among devices.
 
-load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library")
 
 package(default_visibility = ["//dp:__subpackages__"])
 
@@ -13,11 +13,7 @@ tutti_library(
     name = "device_group",
     srcs = ["device_group.cc"],
     hdrs = ["device_group.h"],
-    deps = [
-        ":interface",
-        ":nccl",
-        "//internal/transport",
-    ],
+    deps = ["//internal/transport"],
 )
 
 tutti_library(
@@ -46,6 +42,7 @@ tutti_library(
         ":control",
         ":interface",
         "//dp/collective:process_group",
+        "//dp/internal/tensors",
         "//internal/base:errors",
         "//internal/base:libtorch",
         "//internal/transport",
@@ -90,10 +87,7 @@ tutti_library(
 tutti_library(
     name = "nccl",
     srcs = select({
-        "//bazel/settings:cuda": [
-            "nccl_devices.cc",
-            "nccl_group.cc",
-        ],
+        "//bazel/settings:cuda": ["nccl_group.cc"],
         "//conditions:default": ["no_nccl.cc"],
     }),
     hdrs = ["nccl.h"],
@@ -105,17 +99,4 @@ tutti_library(
         "//bazel/settings:cuda": ["@libtorch_cuda//:nccl"],
         "//conditions:default": [],
     }),
-)
-
-tutti_library(
-    name = "nccl_cases",
-    testonly = True,
-    srcs = ["nccl_test.cc"],
-    target_compatible_with = CUDA_ONLY,
-    deps = [
-        ":nccl",
-        "//tests/support:checks",
-        "//tests/support:devices",
-    ],
-    alwayslink = True,
 )

@@ -30,16 +30,22 @@ class C10dCommunicator final : public Communicator {
     }
   }
 
-  Wait broadcast(const std::vector<at::Tensor>& tensors, int root) override {
+  Wait broadcast(const at::Tensor& tensor, int root) override {
     c10d::BroadcastOptions options;
     options.rootRank = root;
     // As bytes, since Gloo and NCCL know only some dtypes.
-    return start(tensors[0].view(at::kByte),
+    return start(tensor.view(at::kByte),
                  [&](auto& list) { return group_->broadcast(list, options); });
   }
 
-  Wait reduce(const std::vector<at::Tensor>& tensors) override {
-    return start(tensors[0], [&](auto& list) { return group_->allreduce(list); });
+  Wait reduce(const at::Tensor& tensor) override {
+    return start(tensor, [&](auto& list) { return group_->allreduce(list); });
+  }
+
+  Wait reduce_to(const at::Tensor& tensor, int root) override {
+    c10d::ReduceOptions options;
+    options.rootRank = root;
+    return start(tensor, [&](auto& list) { return group_->reduce(list, options); });
   }
 
  private:

@@ -3,29 +3,25 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
-#include <memory>
-#include <vector>
 
 namespace tutti::dp::internal {
 
-// Moves flat tensors among the members of a group: the devices of one process (copies or NCCL), or
-// one device in each process (c10d). Each call takes one contiguous tensor for every member in this
-// process, works in place, and is ordered on the current streams. Errors are exceptions.
+// Moves flat tensors among the ranks, each of which has one device for it. A call takes a
+// contiguous tensor, works in place, and is ordered on the current stream. Errors are exceptions.
 class Communicator {
  public:
-  // Orders the current streams, or the host, after the operation. Keep the tensors until then.
+  // Orders the current stream, or the host, after the operation. Keep the tensor until then.
   using Wait = std::function<void()>;
 
   virtual ~Communicator() = default;
 
-  // Every tensor receives that of member `root`.
-  virtual Wait broadcast(const std::vector<at::Tensor>& tensors, int root) = 0;
+  // Every rank receives the tensor of `root`.
+  virtual Wait broadcast(const at::Tensor& tensor, int root) = 0;
 
-  // The first tensor of each process receives the sum over all members. The tensors are real.
-  virtual Wait reduce(const std::vector<at::Tensor>& tensors) = 0;
+  // Every rank receives the sum. The tensor is real.
+  virtual Wait reduce(const at::Tensor& tensor) = 0;
+  // Only `root` does, and the others' tensors mean nothing afterwards.
+  virtual Wait reduce_to(const at::Tensor& tensor, int root) = 0;
 };
-
-// Shared memory and plain copies, in a fixed order. It serves any devices.
-std::unique_ptr<Communicator> make_copy_communicator();
 
 }  // namespace tutti::dp::internal

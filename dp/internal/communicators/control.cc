@@ -31,6 +31,7 @@ int first_unused_group() {
 bool go_together(const Control::Header& a, const Control::Header& b) {
   if (a.state == State::kIdle) return b.state != State::kCall;
   if (b.state == State::kIdle) return a.state != State::kCall;
+  if (std::minmax(a.state, b.state) == std::minmax(State::kOverlap, State::kEnd)) return true;
   return a.state == b.state && a.what == b.what;
 }
 
@@ -97,7 +98,7 @@ Control::Messages Control::exchange(Header own, const std::string& what,
   std::memcpy(all[rank()].data_ptr(), &own, sizeof(Header));
   if (payload.defined()) messages.payloads[rank()].narrow(0, 0, payload.numel()).copy_(payload);
   // A sum in which each rank fills only its own part is a gather.
-  host_->reduce({all.view({-1}).view(at::kLong)})();
+  host_->reduce(all.view({-1}).view(at::kLong))();
   for (int other = 0; other < size(); ++other)
     std::memcpy(&headers[other], all[other].data_ptr(), sizeof(Header));
 
@@ -128,12 +129,12 @@ std::vector<std::string> Control::gather_in_step(const std::string& bytes) {
   const auto sizes = at::zeros({size()}, at::kLong);
   auto* size_of = sizes.data_ptr<int64_t>();
   size_of[rank()] = std::ssize(bytes);
-  host_->reduce({sizes})();
+  host_->reduce(sizes)();
 
   const auto all = at::zeros({sizes.sum().item<int64_t>()}, at::kByte);
   auto* data = static_cast<char*>(all.data_ptr());
   std::ranges::copy(bytes, data + sizes.slice(0, 0, rank()).sum().item<int64_t>());
-  host_->reduce({all})();
+  host_->reduce(all)();
 
   std::vector<std::string> result;
   for (int r = 0; r < size(); data += size_of[r++]) result.emplace_back(data, data + size_of[r]);
@@ -198,7 +199,7 @@ std::unique_ptr<Communicator> Control::connect(c10::Device device) {
   }
   auto communicator = make_nccl_group(next_membership(), device);
   // NCCL connects in its first operation, which blocks until all ranks are there.
-  communicator->reduce({at::zeros({1}, device)})();
+  communicator->reduce(at::zeros({1}, device))();
   return communicator;
 }
 

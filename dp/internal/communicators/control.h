@@ -21,12 +21,13 @@ struct Membership;
 // messages, and all of them throw at once.
 class Control {
  public:
-  enum class State : int64_t { kCall, kGather, kEnd, kIdle, kFailed };
+  enum class State : int64_t { kCall, kGather, kSum, kOverlap, kEnd, kIdle, kFailed };
   struct Header {
     State state = State::kCall;
     int64_t what = 0;
     // The caller's own use.
     int64_t number = 0;
+    int64_t extra = 0;
     int64_t bytes = 0;
     int64_t has_payload = 0;
   };
@@ -51,9 +52,11 @@ class Control {
   static void mark_worker_thread();
 
   // Throws on every rank if one has a `failure`, or if they disagree on the state or on `what`.
-  // Only a rank that is idle may differ, from those that gather or end. `payload` is bytes.
+  // A rank that is idle may differ from all but those that call, and one that ends from those that
+  // start an overlap. `payload` is bytes.
   Messages exchange(Header own, const std::string& what, const std::exception_ptr& failure,
                     const at::Tensor& payload = {});
+  int64_t exchanges() const { return exchanges_; }
   int64_t payload_bytes() const { return payload_bytes_; }
 
   // Every rank's bytes, in a call that starts as exchange() does.

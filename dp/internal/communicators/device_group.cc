@@ -2,42 +2,15 @@
 
 #include <algorithm>
 
-#include "tutti/dp/internal/communicators/nccl.h"
 #include "tutti/internal/transport/link.h"
 #include "tutti/internal/transport/streams.h"
 
 namespace tutti::dp::internal {
-namespace {
 
 using transport_internal::current_streams;
-using transport_internal::move_to;
 using transport_internal::order_after;
 
-class CopyCommunicator final : public Communicator {
- public:
-  Wait broadcast(const std::vector<at::Tensor>& tensors, int root) override {
-    for (const auto& tensor : tensors) {
-      if (!tensor.is_same(tensors[root])) tensor.copy_(move_to(tensors[root], tensor.device()));
-    }
-    return [] {};
-  }
-
-  Wait reduce(const std::vector<at::Tensor>& tensors) override {
-    for (size_t i = 1; i < tensors.size(); ++i) {
-      tensors[0].add_(move_to(tensors[i], tensors[0].device()));
-    }
-    return [] {};
-  }
-};
-
-}  // namespace
-
-std::unique_ptr<Communicator> make_copy_communicator() {
-  return std::make_unique<CopyCommunicator>();
-}
-
-DeviceGroup::DeviceGroup(const std::vector<c10::Device>& replicas,
-                         std::chrono::milliseconds timeout) {
+DeviceGroup::DeviceGroup(const std::vector<c10::Device>& replicas) {
   for (const auto device : replicas) {
     if (index_of(device) == devices_.size()) devices_.push_back(device);
   }
@@ -45,12 +18,17 @@ DeviceGroup::DeviceGroup(const std::vector<c10::Device>& replicas,
     side_streams_.push_back(c10::impl::VirtualGuardImpl(stream.device_type())
                                 .getStreamFromGlobalPool(stream.device(), /*isHighPriority=*/true));
   }
-  // NCCL would use a bad link too. Replicas that repeat a device are summed there beforehand.
-  const bool sound = transport_internal::check_links(devices_);
-  if (sound && devices_.size() > 1 && std::ranges::all_of(devices_, &c10::Device::is_cuda)) {
-    communicator_ = make_nccl_communicator(devices_, timeout);
+  transport_internal::check_links(devices_);
+}
+
+void DeviceGroup::reduce(const std::vector<at::Tensor>& flats, size_t root) {
+  at::Tensor sum;
+  for (size_t step = 1; step <= flats.size(); ++step) {
+    const at::Tensor& flat = flats[(root + step) % flats.size()];
+    if (!flat.defined()) continue;
+    if (sum.defined()) flat.add_(transport_internal::move_to(sum, flat.device()));
+    sum = flat;
   }
-  if (!communicator_) communicator_ = make_copy_communicator();
 }
 
 size_t DeviceGroup::index_of(c10::Device device) const {

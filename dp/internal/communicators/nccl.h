@@ -1,9 +1,7 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "tutti/dp/internal/communicators/communicator.h"
 
@@ -11,11 +9,6 @@
 namespace tutti::dp::internal {
 
 struct Membership;
-
-// NCCL among distinct GPUs of this process, or null. After an asynchronous error, or an operation
-// that outlasts `timeout`, the communicators are aborted and every later call throws.
-std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<c10::Device>& devices,
-                                                     std::chrono::milliseconds timeout);
 
 // Names the card, or is empty if NCCL cannot serve the device. NCCL refuses ranks that share one.
 std::string nccl_identity(c10::Device device);

@@ -2,11 +2,6 @@
 
 namespace tutti::dp::internal {
 
-std::unique_ptr<Communicator> make_nccl_communicator(const std::vector<c10::Device>& /*devices*/,
-                                                     std::chrono::milliseconds /*timeout*/) {
-  return nullptr;
-}
-
 std::string nccl_identity(c10::Device /*device*/) { return ""; }
 
 std::unique_ptr<Communicator> make_nccl_group(const Membership& /*membership*/,

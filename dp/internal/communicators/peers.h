@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ namespace tutti::dp::internal {
 struct Gathered {
   at::Tensor all;
   int64_t offset = 0;
+  // What the ranks that took part sent along.
+  std::vector<int64_t> numbers{};
 };
 
 // Keeps the ranks in step during the calls of one wrapper. Before any data moves they exchange a
@@ -36,9 +39,16 @@ class Peers {
   // For gradients and weights. It is apart from gather()'s, since the ranks may start a bucket at
   // different points between two gathers.
   Communicator& bulk() const { return *bulk_; }
-  // Whether bulk() may be used before end(). NCCL can deadlock if ranks use two communicators in
-  // different orders, so on GPUs a gather rules that out for the rest of the call.
-  bool may_overlap() const { return !device_.is_cuda() || !gathered_; }
+
+  // Says that the backward pass of this call will exchange gradients of collectives.
+  void expect_exchanges_in_backward() { exchanges_in_backward_ = true; }
+  // Whether bulk() may be used before end(). If the caller will `wait` for it, or its kernels spin
+  // on a device, every rank must go on to all its operations without waiting for another on the
+  // host. So the ranks first meet, and none starts while exchanges are still to come. All ranks
+  // with rows get the same answer.
+  bool start_overlap(bool wait);
+  // Whether they have met for that. A rank must then start its operations before it calls end().
+  bool is_committed() const { return committed_; }
 
   // Returns each rank's rows. The ranks must agree on `what`. `failure` is this rank's, if any.
   std::vector<int64_t> begin(const std::string& what, int64_t rows,
@@ -46,16 +56,24 @@ class Peers {
 
   // Joins the ranks' tensors along axis 0. They must agree on `what`, which covers the other axes.
   // A small tensor on the host stays there.
-  Gathered gather(const std::string& what, const at::Tensor& rows);
+  Gathered gather(const std::string& what, const at::Tensor& rows, int64_t number = 0);
 
-  // Throws `failure` or another rank's. A rank without rows serves the others' gathers here.
+  // Adds up the ranks' tensors, which have a type_in_transit. One that is not `present` only gives
+  // the shape, and the sum is undefined if none is.
+  at::Tensor sum(const std::string& what, const at::Tensor& tensor, bool present = true);
+
+  // Throws `failure` or another rank's. A rank without rows serves the others' gathers here, and
+  // calls `catch_up` if they start an overlap.
   // Returns the bits that are set in any rank's `flags`.
-  int64_t end(const std::exception_ptr& failure, int64_t flags = 0);
+  int64_t end(const std::exception_ptr& failure, int64_t flags = 0,
+              const std::function<void()>& catch_up = {});
 
  private:
   Control::Messages exchange(const Control::Header& own, const std::string& what,
                              const std::exception_ptr& failure, const at::Tensor& payload = {});
+  Control::Messages post(Control::Header own, const std::string& what, const at::Tensor& bytes);
   at::Tensor gather_bytes(const Control::Messages& messages, const at::Tensor& own);
+  at::Tensor sum_bytes(const Control::Messages& messages, const at::Tensor& own);
 
   ProcessGroup group_;
   int wrapper_;
@@ -63,7 +81,8 @@ class Peers {
   std::unique_ptr<Communicator> bulk_;
   std::unique_ptr<Communicator> activations_;
   bool idle_ = false;
-  std::atomic<bool> gathered_ = false;
+  std::atomic<bool> exchanges_in_backward_ = false;
+  bool committed_ = false;
   // Why the call is over, if it is.
   std::exception_ptr ended_;
 };

@@ -6,8 +6,11 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/gradients/deliver.h"
+#include "tutti/dp/internal/gradients/reducer.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/require.h"
 
@@ -42,8 +45,7 @@ Registry& registry() {
 Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
                const Options& options)
     : options_(checked_options(options)),
-      replicas_(factory, local_share(placement, options.group), options.bucket_bytes,
-                options.nccl_timeout),
+      replicas_(factory, local_share(placement, options.group), options.bucket_bytes),
       workers_(replicas_.placement().devices),
       range_{.all = replicas_.size()} {
   if (options.group.size() == 1) return;
@@ -52,6 +54,9 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
   peers_ = std::make_unique<Peers>(options.group, replicas_.master_device());
   broadcast_from(0, *peers_, replicas_.parameters(0), options.bucket_bytes);
   broadcast_from(0, *peers_, replicas_.inventory(0).buffers.tensors, options.bucket_bytes);
+  std::vector<ReplicaSet::Use> received;
+  for (const auto& parameter : replicas_.parameters(0)) received.push_back({parameter, 0});
+  replicas_.note_changes(received);
   range_.all = 0;
   const auto sizes =
       gather_numbers(*peers_, "the count of replicas", std::vector{replicas_.size()});
@@ -150,10 +155,34 @@ void Engine::check_drift(std::vector<Term> others) {
   drift_.run(*peers_, others);
 }
 
-void Engine::refresh() {
+Owners Engine::owners_of_gradients() {
+  if (!options_.shard_gradients) return {};
+  const auto& parameters = replicas_.parameters(0);
+  Owners owners = ownership_.of(parameters);
+  if (owners.empty()) {
+    if (!std::exchange(warned_of_owners_, true)) {
+      TORCH_WARN(
+          "Tutti: Options::shard_gradients is set, but this model has no dp::ShardedOptimizer, so "
+          "the master gets the whole gradient. Make that optimizer before the first step.");
+    }
+    return owners;
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (has_hooks(parameters[i])) owners[i].reset();
+  }
+  return gradients_travel(replicas_, peers()) ? owners : Owners();
+}
+
+void Engine::refresh(Check check) {
   replicas_.unlink();
-  replicas_.refresh();
+  replicas_.refresh(check);
   publish_parameters();
+}
+
+std::shared_ptr<const void> Engine::hold_weights(
+    const std::optional<std::vector<at::Tensor>>& tensors) {
+  const auto held = lock();
+  return replicas_.hold(tensors);
 }
 
 void Engine::for_each_replica(const std::function<void(size_t)>& change) {

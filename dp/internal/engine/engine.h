@@ -4,12 +4,14 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "tutti/dp/internal/communicators/peers.h"
 #include "tutti/dp/internal/engine/advice.h"
 #include "tutti/dp/internal/engine/plan.h"
+#include "tutti/dp/internal/gradients/owners.h"
 #include "tutti/dp/internal/ranks/drift.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/internal/workers/waiter.h"
@@ -45,6 +47,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Peers* peers() { return peers_.get(); }
   // This process's replicas among those of all ranks.
   ReplicaRange range() const { return range_; }
+  Ownership& ownership() { return ownership_; }
   Advice& advice() { return advice_; }
   // Those that involved the other ranks.
   int64_t calls() const { return drift_.calls(); }
@@ -61,8 +64,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Counts a call of all ranks, and now and then compares their parameters and `others`.
   void check_drift(std::vector<Term> others);
 
+  // Where the gradients of a training call go, as of the last refresh.
+  Owners owners_of_gradients();
+
   // Brings the master's state to the other replicas, which are then unlinked.
-  void refresh();
+  void refresh(Check check);
+  std::shared_ptr<const void> hold_weights(const std::optional<std::vector<at::Tensor>>& tensors);
   void for_each_replica(const std::function<void(size_t)>& change);
 
   // Links the replicas' parameters to the master's, for a backward pass that the caller runs.
@@ -80,6 +87,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   WorkerPool workers_;
   std::unique_ptr<Peers> peers_;
   ReplicaRange range_;
+  Ownership ownership_;
+  bool warned_of_owners_ = false;
   Advice advice_;
   DriftCheck drift_;
   // For other wrappers' calls, which do not hold this one.

@@ -4,23 +4,12 @@
 
 #include <algorithm>
 #include <optional>
-#include <span>
 
 #include "tutti/dp/internal/engine/model_guard.h"
 #include "tutti/dp/internal/engine/ranks.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
-namespace {
-
-// BatchNorm's have rules of their own. Its last is the counter, at most two places on.
-bool belongs_to_batch_norm(const std::vector<std::string>& names, size_t place) {
-  const auto counter = names[place].substr(0, names[place].rfind('.') + 1) + "num_batches_tracked";
-  const auto near = std::span(names).subspan(place, std::min<size_t>(3, names.size() - place));
-  return std::ranges::find(near, counter) != near.end();
-}
-
-}  // namespace
 
 ModelRun::ModelRun(Engine& engine, const Sharing& sharing)
     : engine_(engine), sharing_(sharing), uses_(sharing.shards.size()) {}
@@ -36,15 +25,16 @@ void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
                        sharing_.shards[context.shard].rows,
                        context.is_recomputation() ? repeated : uses_[context.shard]);
   }
+  if (!guard && !context.rendezvous.options().own_backward) return work();
   const auto flags = trainable_flags(inventory);
   work();
-  if (guard || context.rendezvous.options().own_backward)
-    check_flags(inventory, flags, guard.has_value());
+  check_flags(inventory, flags, guard.has_value());
   if (!guard) return;
   guard->check();
   if (context.shard + 1 < sharing_.shards.size() || !sharing_.is_divided) return;
   for (const size_t place : guard->written_buffers()) {
-    if (!belongs_to_batch_norm(inventory.buffers.names, place)) written_.insert(place);
+    // BatchNorm's have rules of their own.
+    if (!counter_beside(inventory.buffers, place).defined()) written_.insert(place);
   }
 }
 
@@ -92,7 +82,7 @@ ModelRun& Guests::admit(Engine& guest) {
   auto held = guest.wait_for_turn();
   // These writes are not the function's.
   const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
-  guest.refresh();
+  guest.refresh(c10::GradMode::is_enabled() ? Check::kIfWorthIt : Check::kAlways);
   guest.link();
   if (plan_.on_guest) plan_.on_guest(guest);
   guests_.push_back({guest.shared_from_this(), std::move(held),

@@ -17,7 +17,10 @@ std::string describe(const ReplicaSet& replicas, const Options& options) {
   std::string text = c10::str(
       "bucket_bytes ", options.bucket_bytes, "\n",
       options.batch_norm == BatchNorm::kPerShard ? "per-shard" : "whole-batch", " BatchNorm\n",
-      options.same_batch_on_all_ranks ? "the same batch as all" : "a batch of its own", "\n");
+      options.same_batch_on_all_ranks ? "the same batch as all" : "a batch of its own", "\n",
+      !options.shard_gradients       ? "whole gradients\n"
+      : options.micro_batch_rows > 0 ? "sharded gradients with micro-batches\n"
+                                     : "sharded gradients\n");
   for (const auto* list : {&replicas.inventory(0).parameters, &replicas.inventory(0).buffers}) {
     for (size_t i = 0; i < list->names.size(); ++i) {
       const auto& tensor = list->tensors[i];
@@ -35,13 +38,13 @@ void exchange_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_
                          const Exchange& exchange) {
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
-  std::vector<at::Tensor> outcomes(tensors.size());
   for (const auto& bucket : make_buckets(tensors, bucket_bytes)) {
     const auto flat = pack(bucket, tensors, tensors, bucket.device);
     exchange(flat)();
+    std::vector<at::Tensor> outcomes(tensors.size());
     unpack(bucket, flat, tensors, outcomes);
+    overwrite(tensors, outcomes);
   }
-  overwrite(tensors, outcomes);
 }
 
 }  // namespace
@@ -76,8 +79,9 @@ void check_ranks_match(const ReplicaSet& replicas, const Options& options) {
   }
 }
 
-std::string call_signature(const ReplicaSet& replicas, const char* call) {
+std::string call_signature(const ReplicaSet& replicas, const char* call, const Owners& owners) {
   std::string shapes;
+  for (const auto& owner : owners) shapes += owner ? std::to_string(owner->rank) + "," : "all,";
   int64_t trainable = 0;
   for (const auto& parameter : replicas.parameters(0)) {
     shapes += parameter.requires_grad()
@@ -88,14 +92,15 @@ std::string call_signature(const ReplicaSet& replicas, const char* call) {
   for (const auto& buffer : replicas.inventory(0).buffers.tensors) {
     shapes += std::to_string(buffer.numel()) + c10::toString(buffer.scalar_type());
   }
-  return c10::str(call, " with ", trainable, " trainable parameters (layout ",
+  return c10::str(call, " with ", trainable, " trainable parameters",
+                  owners.empty() ? "" : " and sharded gradients", " (layout ",
                   std::hash<std::string>()(shapes) % 1000000, ")");
 }
 
 void broadcast_from(int root, Peers& peers, const std::vector<at::Tensor>& tensors,
                     int64_t bucket_bytes) {
   exchange_in_buckets(tensors, bucket_bytes,
-                      [&](const at::Tensor& flat) { return peers.bulk().broadcast({flat}, root); });
+                      [&](const at::Tensor& flat) { return peers.bulk().broadcast(flat, root); });
 }
 
 void share_buffers(const ReplicaSet& replicas, Peers& peers, BatchNorm rule,
@@ -114,8 +119,7 @@ void share_buffers(const ReplicaSet& replicas, Peers& peers, BatchNorm rule,
                  replicas.bucket_bytes());
   exchange_in_buckets(averaged, replicas.bucket_bytes(), [&](const at::Tensor& flat) {
     const double total = std::accumulate(rows.begin(), rows.end(), 0.0);
-    return peers.bulk().reduce(
-        {flat.mul_(static_cast<double>(rows[peers.group().rank()]) / total)});
+    return peers.bulk().reduce(flat.mul_(static_cast<double>(rows[peers.group().rank()]) / total));
   });
 }
 

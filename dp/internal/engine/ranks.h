@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tutti/dp/internal/communicators/peers.h"
+#include "tutti/dp/internal/gradients/owners.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/options.h"
 
@@ -18,7 +19,7 @@ device::Placement local_share(const device::Placement& placement, const ProcessG
 void check_ranks_match(const ReplicaSet& replicas, const Options& options);
 
 // What the ranks must agree on before they send a bucket: the call, and the layout of the model.
-std::string call_signature(const ReplicaSet& replicas, const char* call);
+std::string call_signature(const ReplicaSet& replicas, const char* call, const Owners& owners = {});
 
 // Gives the defined `tensors` the values that they have on rank `root`.
 void broadcast_from(int root, Peers& peers, const std::vector<at::Tensor>& tensors,

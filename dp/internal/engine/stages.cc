@@ -63,7 +63,21 @@ Stages::Stages(Engine& engine, Kind kind, const Plan& plan, Scatterer& inputs,
                             : Coverage::kLosses),
       may_recompute_(replicas_.size()) {}
 
-size_t Stages::active_replicas() const { return internal::active_replicas(shards_).size(); }
+ReducerSetup Stages::reducer_setup() const {
+  ReducerSetup setup{replicas_, engine_.workers(), peers_, owners_};
+  setup.passes.resize(replicas_.size());
+  for (const Shard& shard : shards_) {
+    size_t& passes = setup.passes[shard.replica];
+    if (!idle_) passes = owners_.empty() ? 1 : passes + 1;
+    setup.most_passes = std::max(setup.most_passes, passes);
+  }
+  if (peers_ && !owners_.empty() && engine_.options().micro_batch_rows > 0) {
+    const std::vector own = {setup.most_passes};
+    for (const auto& other : gather_numbers(*peers_, "the count of micro-batches", own))
+      setup.most_passes = std::max(setup.most_passes, other[0]);
+  }
+  return setup;
+}
 
 void Stages::prepare() {
   if (!peers_) return prepare_alone();
@@ -84,7 +98,8 @@ void Stages::prepare_alone() {
     idle_ = kind_ != Kind::kApply || rows != 0 || range.first > 0;
     shards_.push_back({0, devices[0], 0, rows.value_or(1)});
   }
-  engine_.refresh();
+  engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
+  if (trains() && !plan_.local) owners_ = engine_.owners_of_gradients();
   if (peers_) prepare_arguments_for_ranks();
   inputs_.cut(shards_, replicas_.placement().moves);
 }
@@ -121,7 +136,7 @@ void Stages::prepare_arguments_for_ranks() {
 void Stages::meet_ranks(const std::exception_ptr& failure) {
   constexpr std::array kNames = {"forward() or apply()", "evaluate()", "backward()",
                                  "accumulate()"};
-  std::string what = call_signature(replicas_, kNames.at(static_cast<size_t>(kind_)));
+  std::string what = call_signature(replicas_, kNames.at(static_cast<size_t>(kind_)), owners_);
   for (const auto& [name, tensor] : must_match_) what += c10::str(", ", name, " ", tensor.sizes());
   if (graph_) what += ", with gradients";
   int64_t rows = 0;
@@ -200,7 +215,7 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
   for (const size_t replica : internal::active_replicas(shards_)) {
     passes[replica].emplace(replicas_, replica, sums.gradients[replica], reducer);
   }
-  const bool is_only_shard = reducer && !peers_ && shards_.size() == 1;
+  const bool is_only_shard = kind_ == Kind::kBackward && !peers_ && shards_.size() == 1;
   const bool half = expects_half(replicas_);
   const double all_rows = peers_ ? std::accumulate(rows_by_rank_.begin(), rows_by_rank_.end(), 0.0)
                                  : static_cast<double>(inputs_.rows().value_or(1));
@@ -310,7 +325,8 @@ Results Stages::run_backward(Sums& sums, Reducer* reducer) {
   Results extras;
   try {
     end(base_internal::attempt(
-        [&] { extras = join(idle_ ? run_without_rows() : differentiate(sums, reducer)); }));
+            [&] { extras = join(idle_ ? run_without_rows() : differentiate(sums, reducer)); }),
+        reducer);
     if (reducer) reducer->flush();
     settle(extras);
   } catch (...) {
@@ -320,12 +336,17 @@ Results Stages::run_backward(Sums& sums, Reducer* reducer) {
   return extras;
 }
 
-void Stages::end(const std::exception_ptr& failure) {
+void Stages::end(const std::exception_ptr& failure, Reducer* reducer) {
   if (!peers_ && failure) std::rethrow_exception(failure);
   if (!peers_) return;
-  const int64_t flags =
-      peers_->end(failure, (guests_ && !guests_->runs().empty() ? kHadGuests : 0) |
-                               (seed_.is_drawn() ? kDrewSeed : 0));
+  // The other ranks' devices may be waiting for these buckets, so they leave before this host
+  // waits.
+  const auto catch_up = [&] { reducer->flush(); };
+  const auto late_failure = peers_->is_committed() ? base_internal::attempt(catch_up) : nullptr;
+  const int64_t flags = peers_->end(
+      failure ? failure : late_failure,
+      (guests_ && !guests_->runs().empty() ? kHadGuests : 0) | (seed_.is_drawn() ? kDrewSeed : 0),
+      catch_up);
   guests_on_any_rank_ = (flags & kHadGuests) != 0;
   // The ranks' next batches are the same only if their generators are.
   if (same_batch_ && (flags & kDrewSeed) != 0) seed_.get();

@@ -26,7 +26,9 @@ class Stages {
 
   // Plan, refresh and scatter. The ranks then make sure that all got this far, in the same call.
   void prepare();
-  size_t active_replicas() const;
+  // For the reducer of a training call. Under Options::shard_gradients, every rank must ask.
+  ReducerSetup reducer_setup() const;
+  bool shards_gradients() const { return !owners_.empty(); }
 
   // Run, for a graph that the caller differentiates, or for none.
   Results run_forward();
@@ -51,7 +53,7 @@ class Stages {
   void watch_backward(const Results& results);
 
   // What throws on one rank throws on all. Otherwise the ranks end with the same buffers.
-  void end(const std::exception_ptr& failure);
+  void end(const std::exception_ptr& failure, Reducer* reducer = nullptr);
   void settle(Results& results);
 
   Engine& engine_;
@@ -69,6 +71,7 @@ class Stages {
   // This rank has no rows. Its one shard is run only if results need their structure from it.
   bool idle_ = false;
   std::vector<int64_t> rows_by_rank_;
+  Owners owners_;
   std::vector<CommonTensor> common_;
   std::vector<Term> must_match_;
   std::shared_ptr<JointGraph> graph_;

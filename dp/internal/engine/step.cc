@@ -45,8 +45,7 @@ Results run_and_reduce(Engine& engine, const Plan& plan, Scatterer& inputs,
   Stages stages(engine, Stages::Kind::kBackward, plan, inputs, function);
   const auto relink = c10::make_scope_exit([&] { engine.relink(); });
   stages.prepare();
-  const auto reducer = make_reducer(
-      {engine.replicas(), engine.workers(), stages.peers(), stages.active_replicas()}, sums);
+  const auto reducer = make_reducer(stages.reducer_setup(), sums);
   Results extras = stages.run_backward(sums, reducer.get());
   means = reducer->reduce();
   return extras;
@@ -96,9 +95,17 @@ Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
   Sums sums(engine.replicas().size());
   const auto relink = c10::make_scope_exit([&] { engine.relink(); });
   stages.prepare();
-  Results extras = stages.run_backward(sums, /*reducer=*/nullptr);
+  const auto reducer =
+      stages.shards_gradients() ? make_reducer(stages.reducer_setup(), sums) : nullptr;
+  Results extras = stages.run_backward(sums, reducer.get());
   auto mean =
       sums.loss.sum.defined() ? sums.loss.mean() : at::zeros({}, engine.replicas().master_device());
+  if (reducer) {
+    reducer->add_sums_to(window.at_owners);
+    for (auto& own : sums.gradients) own.clear();
+  } else {
+    window.has_whole_gradients = true;
+  }
   window.absorb(std::move(sums), engine.replicas(), engine.workers());
   return {std::move(mean), std::move(extras)};
 }
@@ -109,10 +116,11 @@ at::Tensor finish_step(Engine& engine, Sums& window) {
     peers->begin(call_signature(engine.replicas(), "finish()"), /*rows=*/0, /*failure=*/nullptr);
   }
   Sums sums = std::exchange(window, Sums(engine.replicas().size()));
-  auto means = make_reducer({engine.replicas(), engine.workers(), engine.peers(),
-                             /*overlapping_replicas=*/0},
-                            sums)
-                   ->reduce();
+  const ReducerSetup setup{.replicas = engine.replicas(),
+                           .workers = engine.workers(),
+                           .peers = engine.peers(),
+                           .most_passes = sums.has_whole_gradients ? 1U : 0U};
+  auto means = make_reducer(setup, sums)->reduce();
   return deliver_on_all_ranks(engine, std::move(means), sums);
 }
 

@@ -3,7 +3,9 @@
 load("//bazel:defs.bzl", "tutti_library")
 
 package(default_visibility = [
+    "//dp:__pkg__",
     "//dp/internal/engine:__pkg__",
+    "//dp/internal/optimizer:__pkg__",
     "//dp/internal/ranks:__pkg__",
 ])
 
@@ -14,6 +16,7 @@ tutti_library(
         "bucket_round.cc",
         "deliver.cc",
         "in_place_reducer.cc",
+        "owners.cc",
         "reducer.cc",
         "replica_backward.cc",
         "round_summary.cc",
@@ -25,6 +28,7 @@ tutti_library(
         "bucket_round.h",
         "deliver.h",
         "in_place_reducer.h",
+        "owners.h",
         "reducer.h",
         "replica_backward.h",
         "round_summary.h",

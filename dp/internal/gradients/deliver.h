@@ -8,6 +8,9 @@
 // them. Hooks run once, on the whole gradient.
 namespace tutti::dp::internal {
 
+// Whether a gradient for the tensor must pass through autograd, and so be whole on its device.
+bool has_hooks(const at::Tensor& tensor);
+
 // Adds `means` to the master's gradients, and passes on the outside gradients of the reduced
 // `sums`. With a count of zero it does neither. Returns the mean loss.
 at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums);

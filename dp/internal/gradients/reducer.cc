@@ -21,7 +21,8 @@ Gradients Reducer::reduce() {
   }
   Gradients means = mean_gradients();
   for (size_t i = 0; i < means.size(); ++i) {
-    if (means[i].defined()) means[i] = means[i].to(replicas_.parameters(0)[i].scalar_type());
+    if (means[i].defined() && !is_kept_elsewhere(means[i]))
+      means[i] = means[i].to(replicas_.parameters(0)[i].scalar_type());
   }
   if (!sums_.outside.empty()) {
     const Scale scale(sums_.loss.count);
@@ -31,8 +32,8 @@ Gradients Reducer::reduce() {
 }
 
 std::unique_ptr<Reducer> make_reducer(const ReducerSetup& setup, Sums& sums) {
-  const bool travels = setup.peers != nullptr || setup.replicas.device_group().devices().size() > 1;
-  return travels ? make_bucket_reducer(setup, sums) : make_in_place_reducer(setup, sums);
+  return gradients_travel(setup.replicas, setup.peers) ? make_bucket_reducer(setup, sums)
+                                                       : make_in_place_reducer(setup, sums);
 }
 
 }  // namespace tutti::dp::internal

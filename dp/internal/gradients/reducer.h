@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tutti/dp/internal/communicators/peers.h"
+#include "tutti/dp/internal/gradients/owners.h"
 #include "tutti/dp/internal/gradients/sums.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/internal/workers/worker_pool.h"
@@ -17,21 +18,28 @@ class Reducer {
  public:
   virtual ~Reducer() = default;
 
-  // These two let a strategy start during backward. A replica calls them on its own thread, in its
-  // last pass: first with the parameters that the pass will reach, then as each gradient comes. A
-  // nested backward may bring more.
-  virtual void expect(size_t /*replica*/, const std::vector<size_t>& /*parameters*/) {}
+  // These let a strategy start during backward. A replica calls them on its own thread, in each
+  // pass that it reports: first with the parameters that the pass will reach, then as each gradient
+  // comes, and at its end. A nested backward may bring more gradients.
+  virtual void expect(const ReplicaContext& /*context*/,
+                      const std::vector<size_t>& /*parameters*/) {}
   virtual void arrived(size_t /*replica*/, size_t /*parameter*/) {}
+  virtual void end_pass(size_t /*replica*/) {}
+  // Otherwise a replica reports only its last.
+  virtual bool wants_every_pass() const { return false; }
 
-  // Backward has succeeded on every rank. Whatever is still held may leave now, so that it travels
-  // while the ranks share their buffers.
+  // The replicas have stopped. Whatever is still held leaves now, so that it travels while the
+  // ranks end the call.
   virtual void flush() {}
 
-  // The step ends with one of these two, the same on every rank.
+  // The step ends with one of these three, the same on every rank.
 
-  // Returns the mean gradients, on the master's device. The loss of the sums is then that of all
-  // ranks, and their outside gradients are divided by the count too.
+  // Returns the mean gradients, on the master's device or with their owners. The loss of the sums
+  // is then that of all ranks, and their outside gradients are divided by the count too.
   Gradients reduce();
+  // For a window that must not keep whole gradients: adds the sums of all replicas and ranks to
+  // `totals`, undivided.
+  virtual void add_sums_to(Gradients& /*totals*/) {}
   // After a failure. Does whatever keeps the ranks in step for the next call, and never throws.
   virtual void abandon() {}
 
@@ -51,9 +59,17 @@ struct ReducerSetup {
   WorkerPool& workers;
   // Null in a group of one.
   Peers* peers;
-  // How many replicas will call expect(). Zero if the sums are complete already.
-  size_t overlapping_replicas;
+  Owners owners{};
+  // How many passes each replica will report, or empty if the sums are complete already.
+  std::vector<size_t> passes{};
+  // The most on any rank. Zero if no replica has gradients left to send.
+  size_t most_passes = 1;
 };
+
+// Whether gradients have to leave their device.
+inline bool gradients_travel(const ReplicaSet& replicas, const Peers* peers) {
+  return peers != nullptr || replicas.device_group().devices().size() > 1;
+}
 
 // `sums` must outlive the reducer.
 std::unique_ptr<Reducer> make_reducer(const ReducerSetup& setup, Sums& sums);

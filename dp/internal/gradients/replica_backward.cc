@@ -11,7 +11,7 @@
 
 #include "tutti/dp/internal/tensors/fan_out.h"
 #include "tutti/dp/internal/tensors/graph.h"
-#include "tutti/dp/internal/workers/rendezvous.h"
+#include "tutti/dp/internal/workers/meetings.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/transport/link.h"
 
@@ -22,14 +22,11 @@ namespace autograd = torch::autograd;
 namespace {
 
 // About the count of the whole batch, as a 0-d tensor. If the replicas `meet`, it is exact.
-at::Tensor estimate_total(ReplicaContext& context, const Count& count, double batch_ratio,
-                          bool meet) {
+at::Tensor estimate_total(const Count& count, double batch_ratio, bool meet) {
   const auto own =
       count.tensor().defined() ? count.tensor() : at::full({}, count.number(), at::kDouble);
   if (!meet) return own.clamp_min(1).mul(batch_ratio);
-  return context.rendezvous.gather(context.member, "the count of a float16 loss", own.view({1}))
-      .all.sum()
-      .clamp_min(1);
+  return all_reduce_as("the count of a float16 loss", own.to(at::kDouble)).clamp_min(1);
 }
 
 // Frees what the replica's own part of a graph has saved.
@@ -132,20 +129,21 @@ ReplicaBackward::Reach ReplicaBackward::agree_on_roots(ReplicaContext& context,
   while (true) {
     Reach reach = explore(roots, edges);
     if (results.empty()) return reach;
-    const int64_t count = std::ssize(results);
-    const auto own = at::empty({1, count + 1}, at::kBool);
-    auto* uses = own.data_ptr<bool>();
-    for (int64_t i = 0; i < count; ++i)
-      uses[i] = reach.collectives.count(edges[i].function.get()) > 0;
-    uses[count] = reach.has_half;
-    const auto all =
-        context.rendezvous.gather(context.member, "the start of the backward pass", own).all;
-    const auto any = all.any(0);
-    reach.has_half = any.data_ptr<bool>()[count];
-    if (all.all(0).slice(0, 0, count).equal(any.slice(0, 0, count))) return reach;
-    for (int64_t i = 0; i < count; ++i) {
-      if (any.data_ptr<bool>()[i] && !uses[i]) roots.push_back(results[i]);
+    // For each result the members that use it, then those with float16, and then all.
+    std::vector<int64_t> own;
+    for (const auto& edge : edges)
+      own.push_back(reach.collectives.count(edge.function.get()) > 0 ? 1 : 0);
+    own.insert(own.end(), {reach.has_half ? 1 : 0, 1});
+    const auto tally = all_reduce_as("the start of the backward pass", at::tensor(own));
+    const auto* votes = tally.data_ptr<int64_t>();
+    reach.has_half = votes[results.size()] > 0;
+    bool agreed = true;
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (votes[i] == 0 || votes[i] == votes[results.size() + 1]) continue;
+      agreed = false;
+      if (own[i] == 0) roots.push_back(results[i]);
     }
+    if (agreed) return reach;
   }
 }
 
@@ -178,16 +176,15 @@ ShardOutcome ReplicaBackward::run(ReplicaContext& context, const Loss& loss,
   const bool meet = !meeting.is_alone() && !meeting.options().obstacle &&
                     (place.expects_half || (has_collectives && reach.has_half));
   const auto forget = c10::make_scope_exit([&] { divisor_.reset(); });
-  if (meet || reach.has_half)
-    divisor_ = estimate_total(context, loss.count, place.batch_ratio, meet);
+  if (meet || reach.has_half) divisor_ = estimate_total(loss.count, place.batch_ratio, meet);
   std::vector<at::Tensor> seeds;
   for (const auto& root : roots) seeds.push_back(at::zeros_like(root));
   if (sum.requires_grad()) {
     seeds[0].fill_(1);
     if (divisor_.defined()) seeds[0].div_(transport_internal::move_to(divisor_, sum.device()));
   }
-  reporting_ = reducer_ && place.last;
-  if (reporting_) reducer_->expect(replica_, reach.parameters);
+  reporting_ = reducer_ && (place.last || reducer_->wants_every_pass());
+  if (reporting_) reducer_->expect(context, reach.parameters);
 
   const auto cut_of = [&](const at::Tensor& leaf) {
     return std::ranges::find_if(cuts, [&](const Cut& cut) { return cut.leaf.is_same(leaf); });
@@ -215,6 +212,7 @@ ShardOutcome ReplicaBackward::run(ReplicaContext& context, const Loss& loss,
   } else if (!roots.empty()) {
     autograd::backward(roots, seeds);
   }
+  if (std::exchange(reporting_, false)) reducer_->end_pass(replica_);
   for (const auto& cut : cuts) {
     if (cut.leaf.grad().defined()) outside.push_back({cut.piece, as_sum(cut.leaf.grad())});
   }

@@ -34,7 +34,7 @@ struct ShardPlace {
 // parameters go to `gradients` and not to their grad(), so a failed call leaves no trace.
 class ReplicaBackward {
  public:
-  // With a reducer, the last pass tells it of each gradient as soon as that is complete.
+  // A reducer, if given, hears of each gradient as soon as that is complete.
   ReplicaBackward(const ReplicaSet& replicas, size_t replica, Gradients& gradients,
                   Reducer* reducer);
   ReplicaBackward(const ReplicaBackward&) = delete;

@@ -51,7 +51,7 @@ RoundSummary summarize(const BucketRound& round, const Sums& sums, size_t parame
   } else {
     step.sums_on_device = 1;
   }
-  if (peers) peers->host().reduce({message})();
+  if (peers) peers->host().reduce(message)();
 
   RoundSummary summary{.parameters = {},
                        .has_late_gradients = step.late > 0,

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "tutti/dp/internal/gradients/owners.h"
 #include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/internal/transport/link.h"
 
@@ -22,10 +23,12 @@ at::Tensor Scale::times(const at::Tensor& gradient) const {
 
 void Scale::apply(std::vector<at::Tensor>& tensors) const {
   if (!tensor_.defined() && number_ == 1) return;
-  for (auto& tensor : tensors) {
-    if (tensor.defined() && !is_dense(tensor)) tensor = times(tensor);
+  auto here = tensors;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (is_kept_elsewhere(tensors[i])) here[i].reset();
+    if (here[i].defined() && !is_dense(here[i])) tensors[i] = times(here[i]);
   }
-  for (const auto& bucket : make_buckets(tensors, std::numeric_limits<int64_t>::max())) {
+  for (const auto& bucket : make_buckets(here, std::numeric_limits<int64_t>::max())) {
     std::vector<at::Tensor> list;
     for (const size_t index : bucket.members) list.push_back(tensors[index]);
     if (tensor_.defined()) {

@@ -1,4 +1,4 @@
-# The parts of ShardedOptimizer that need neither the workers nor the other ranks.
+# The parts of ShardedOptimizer that do not need the other ranks.
 
 load("//bazel:defs.bzl", "tutti_library")
 
@@ -12,6 +12,7 @@ tutti_library(
         "saved_state.cc",
         "share.cc",
         "state_archive.cc",
+        "update.cc",
     ],
     hdrs = [
         "archive_bytes.h",
@@ -20,9 +21,13 @@ tutti_library(
         "saved_state.h",
         "share.h",
         "state_archive.h",
+        "update.h",
     ],
     deps = [
+        "//dp/internal/gradients",
+        "//dp/internal/replicas",
         "//dp/internal/tensors",
+        "//dp/internal/workers",
         "//internal/base:errors",
         "//internal/base:libtorch",
         "//internal/transport",

@@ -42,17 +42,23 @@ std::vector<std::vector<at::Tensor>> divide_evenly(std::vector<at::Tensor> tenso
 }
 
 TemporaryMove::TemporaryMove(const std::vector<at::Tensor>& tensors,
-                             std::optional<c10::Device> device, int64_t bucket_bytes)
+                             std::optional<c10::Device> device, int64_t bucket_bytes,
+                             const std::vector<at::Tensor>& copies)
     : bucket_bytes_(bucket_bytes) {
   if (!device) return;
   const PlainCopies mode;
-  for (const auto& tensor : tensors) {
-    if (tensor.device() == *device) continue;
+  std::vector<at::Tensor> data;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto& tensor = tensors[i];
+    const auto& gradient = tensor.grad();
+    if (tensor.device() == *device && (!gradient.defined() || gradient.device() == *device))
+      continue;
     moved_.push_back(tensor);
     own_data_.push_back(tensor.variable_data());
-    own_gradients_.push_back(tensor.grad());
+    own_gradients_.push_back(gradient);
+    data.push_back(i < copies.size() && copies[i].defined() ? copies[i] : own_data_.back());
   }
-  const auto data = move_all(own_data_, *device, bucket_bytes);
+  data = move_all(data, *device, bucket_bytes);
   const auto gradients = move_all(own_gradients_, *device, bucket_bytes);
   try {
     for (size_t i = 0; i < moved_.size(); ++i) {
@@ -65,14 +71,22 @@ TemporaryMove::TemporaryMove(const std::vector<at::Tensor>& tensors,
   }
 }
 
+// A bucket at a time, so that their device never has a second copy of the share.
 void TemporaryMove::keep_values() const {
-  if (moved_.empty()) return;
   const PlainCopies mode;
-  auto values = move_all(moved_, own_data_[0].device(), bucket_bytes_);
-  for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = transport_internal::move_to(values[i], own_data_[i].device());
+  for (const Bucket& bucket : make_buckets(own_data_, bucket_bytes_)) {
+    std::vector<at::Tensor> targets;
+    std::vector<at::Tensor> values;
+    for (const size_t index : bucket.members) {
+      targets.push_back(own_data_[index]);
+      values.push_back(moved_[index]);
+    }
+    overwrite(targets, move_all(values, bucket.device, bucket_bytes_));
   }
-  overwrite(own_data_, values);
+  for (size_t i = 0; i < moved_.size(); ++i) {
+    if (!is_dense(own_data_[i]))
+      overwrite({own_data_[i]}, {transport_internal::move_to(moved_[i], own_data_[i].device())});
+  }
 }
 
 void TemporaryMove::restore() {
@@ -95,18 +109,6 @@ void drop_taken(Share& share, TensorSet& taken) {
       }
     }
   }
-}
-
-void step_share(const Share& share, int64_t bucket_bytes) {
-  if (!share.optimizer) return;
-  const at::NoGradGuard no_grad;
-  const base_internal::NoAutocast no_autocast;
-  // An optimizer skips a parameter without a gradient, so that one need not travel.
-  auto used = share.parameters;
-  std::erase_if(used, [](const at::Tensor& tensor) { return !tensor.grad().defined(); });
-  const TemporaryMove move(used, share.device, bucket_bytes);
-  share.optimizer->step();
-  move.keep_values();
 }
 
 }  // namespace tutti::dp::internal

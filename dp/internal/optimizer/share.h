@@ -30,17 +30,18 @@ struct Share {
 // Divides by size: largest first, each to the lightest part. The empty parts come last.
 std::vector<std::vector<at::Tensor>> divide_evenly(std::vector<at::Tensor> tensors, size_t count);
 
-// While it lives, `tensors` and their gradients are copies on `device`. Afterwards each has its own
-// memory and gradient again. No other thread may use these tensors meanwhile.
+// While it lives, `tensors` and their gradients are on `device`. Afterwards each has its own memory
+// and gradient again. No other thread may use these tensors meanwhile.
 class TemporaryMove {
  public:
+  // Where `copies` has a tensor, that is on the device already, and its memory is used.
   TemporaryMove(const std::vector<at::Tensor>& tensors, std::optional<c10::Device> device,
-                int64_t bucket_bytes);
+                int64_t bucket_bytes, const std::vector<at::Tensor>& copies = {});
   TemporaryMove(const TemporaryMove&) = delete;
   TemporaryMove& operator=(const TemporaryMove&) = delete;
   ~TemporaryMove() { restore(); }
 
-  // Writes the copies' values to the tensors' own memory. Without this call, changes are lost.
+  // Writes the new values to the tensors' own memory. Without this call, changes are lost.
   void keep_values() const;
 
  private:
@@ -56,8 +57,5 @@ class TemporaryMove {
 // then adds the rest to `taken`. If that starts as the master's parameters, every other tensor
 // stays with the first share that lists it.
 void drop_taken(Share& share, TensorSet& taken);
-
-// Updates the share's parameters. Different shares may step at the same time.
-void step_share(const Share& share, int64_t bucket_bytes);
 
 }  // namespace tutti::dp::internal

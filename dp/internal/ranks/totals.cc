@@ -59,16 +59,10 @@ std::map<int64_t, Layout> exchange_layouts(const Peers& peers, const std::string
   return layouts;
 }
 
-// A type that both Gloo and NCCL can add.
-at::ScalarType type_in_transit(at::ScalarType type) {
-  if (c10::isIntegralType(type, /*includeBool=*/true)) return at::kLong;
-  return c10::isReducedFloatingType(type) ? at::kFloat : type;
-}
-
 void reduce_in_buckets(Communicator& communicator, std::vector<at::Tensor>& tensors) {
   for (const auto& bucket : make_buckets(tensors, kDefaultBucketBytes)) {
     const auto flat = pack(bucket, tensors, tensors, bucket.device);
-    communicator.reduce({flat.is_complex() ? at::view_as_real(flat).view({-1}) : flat})();
+    communicator.reduce(as_real(flat))();
     unpack(bucket, flat, tensors, tensors);
   }
 }

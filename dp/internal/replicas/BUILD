@@ -8,12 +8,18 @@ tutti_library(
     name = "replicas",
     srcs = [
         "any_module.cc",
+        "device_copies.cc",
+        "fingerprint.cc",
+        "holds.cc",
         "layers.cc",
         "links.cc",
         "replica_set.cc",
     ],
     hdrs = [
         "any_module.h",
+        "device_copies.h",
+        "fingerprint.h",
+        "holds.h",
         "layers.h",
         "links.h",
         "random_state.h",
@@ -24,6 +30,7 @@ tutti_library(
         "//dp/internal/communicators:device_group",
         "//dp/internal/tensors",
         "//internal/base:libtorch",
+        "//internal/base:numbers",
         "//internal/transport",
     ],
 )

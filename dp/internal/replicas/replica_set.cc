@@ -5,7 +5,6 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
-#include <c10/util/ScopeExit.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
@@ -14,7 +13,6 @@
 
 #include "tutti/dp/internal/replicas/random_state.h"
 #include "tutti/internal/base/no_autocast.h"
-#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -68,10 +66,11 @@ struct CopyMode {
 }  // namespace
 
 ReplicaSet::ReplicaSet(const ModuleFactory& factory, const device::Placement& placement,
-                       int64_t bucket_bytes, std::chrono::milliseconds timeout)
+                       int64_t bucket_bytes)
     : placement_(checked(placement)),
       bucket_bytes_(bucket_bytes),
-      device_group_(placement.devices, timeout),
+      device_group_(placement.devices),
+      copies_(device_group_.devices(), bucket_bytes),
       inventories_(placement.devices.size()),
       layers_(placement.devices.size()) {
   with_same_draws([&](size_t replica) {
@@ -102,7 +101,8 @@ void ReplicaSet::with_same_draws(const std::function<void(size_t)>& step) const 
 void ReplicaSet::for_each(const std::function<void(size_t)>& change) {
   // The change may be the very one that makes the replicas alike again.
   const bool alike = reread_all();
-  if (alike) refresh(/*layers=*/false);
+  if (alike) refresh(Check::kIfWorthIt, /*layers=*/false);
+  doubt_copies();
   // An in-place edit must reach the master's weights once, so the others get a scratch copy.
   for (size_t i = 0; i < parameters(0).size() && alike; ++i) {
     at::Tensor scratch;
@@ -215,29 +215,21 @@ void ReplicaSet::warn_of_reassigned_buffers() {
   buffers_with_handles_ = std::move(with_handles);
 }
 
-std::vector<std::vector<at::Tensor>> ReplicaSet::broadcast(
-    const std::vector<at::Tensor>& tensors) const {
-  const auto& devices = device_group_.devices();
-  std::vector<std::vector<at::Tensor>> copies(devices.size(), tensors);
-  if (devices.size() == 1) return copies;
-  std::vector<std::vector<at::Tensor>> in_flight;
-  const auto join = c10::make_scope_exit([&] { device_group_.join(); });
-  for (const auto& bucket : make_buckets(tensors, bucket_bytes_)) {
-    auto& flats = in_flight.emplace_back(1, pack(bucket, tensors, tensors, devices[0]));
-    for (size_t i = 1; i < devices.size(); ++i) {
-      flats.push_back(at::empty_like(flats[0], devices[i]));
-      unpack(bucket, flats[i], tensors, copies[i]);
-    }
-    const auto side_streams = device_group_.fork();
-    device_group_.communicator().broadcast(flats, 0)();
-  }
-  for (size_t i = 1; i < devices.size(); ++i) {
-    for (auto& tensor : copies[i]) tensor = transport_internal::move_to(tensor, devices[i]);
-  }
-  return copies;
+size_t ReplicaSet::host_of(size_t replica) const {
+  const auto& devices = placement_.devices;
+  return std::ranges::find(devices, devices[replica]) - devices.begin();
 }
 
-void ReplicaSet::refresh(bool layers) {
+DeviceCopies::Tensors ReplicaSet::tensors_by_device() const {
+  DeviceCopies::Tensors tensors{.by_device = {}, .parameters = parameters(0).size()};
+  for (size_t replica = 0; replica < size(); ++replica) {
+    if (host_of(replica) == replica)
+      tensors.by_device.push_back(all_tensors(inventories_[replica]));
+  }
+  return tensors;
+}
+
+void ReplicaSet::refresh(Check check, bool layers) {
   read(0);
   const auto tensors = all_tensors(inventories_[0]);
   const CopyMode mode(tensors);
@@ -256,25 +248,28 @@ void ReplicaSet::refresh(bool layers) {
     if (layers) match_layers(replica);
   }
   warn_of_reassigned_buffers();
-  const auto copies = broadcast(tensors);
   const size_t count = parameters(0).size();
   for (size_t replica = 1; replica < size(); ++replica) {
     const auto device = placement_.devices[replica];
-    const size_t host = std::ranges::find(placement_.devices, device) - placement_.devices.begin();
     if (std::ranges::any_of(all_tensors(inventories_[replica]),
                             [&](const auto& tensor) { return tensor.device() != device; })) {
       modules_[replica]->move_to(device);
     }
-    auto targets = all_tensors(inventories_[replica]);
-    for (size_t i = 0; i < count; ++i) targets[i].set_requires_grad(false);
-    // The first replica on a device holds its weights, and the others share them.
-    for (size_t i = 0; i < count && host != replica; ++i) {
-      if (viewed_.contains(targets[i].unsafeGetTensorImpl())) continue;
-      const auto& source = parameters(host)[i];
-      if (!is_same_memory(targets[i], source)) targets[i].set_data(source.variable_data());
-      targets[i].reset();
+    for (const auto& parameter : parameters(replica)) parameter.set_requires_grad(false);
+  }
+  if (device_group_.devices().size() > 1) copies_.update(tensors_by_device(), check);
+  for (size_t replica = 1; replica < size(); ++replica) {
+    if (const size_t host = host_of(replica); host != replica) {
+      auto targets = all_tensors(inventories_[replica]);
+      const auto sources = all_tensors(inventories_[host]);
+      for (size_t i = 0; i < count; ++i) {
+        if (viewed_.contains(targets[i].unsafeGetTensorImpl())) continue;
+        if (!is_same_memory(targets[i], sources[i]))
+          targets[i].set_data(sources[i].variable_data());
+        targets[i].reset();
+      }
+      overwrite(targets, sources);
     }
-    overwrite(targets, copies[device_group_.index_of(device)]);
     for (size_t i = 0; i < count; ++i)
       parameters(replica)[i].set_requires_grad(tensors[i].requires_grad());
     if (inventories_[replica].training != inventories_[0].training) {
@@ -282,6 +277,61 @@ void ReplicaSet::refresh(bool layers) {
       inventories_[replica].training = inventories_[0].training;
     }
   }
+}
+
+std::shared_ptr<const void> ReplicaSet::hold(
+    const std::optional<std::vector<at::Tensor>>& tensors) {
+  if (!tensors) return copies_.holds().add(tensors);
+  ska::flat_hash_set<const void*> known;
+  for (const auto& tensor : all_tensors(modules_[0]->inventory()))
+    known.insert(tensor.unsafeGetTensorImpl());
+  for (size_t i = 0; i < tensors->size(); ++i) {
+    if (known.count((*tensors)[i].unsafeGetTensorImpl()) > 0) continue;
+    throw std::invalid_argument(
+        c10::str("hold_weights()'s tensors[", i, "] is no parameter or buffer of the master"));
+  }
+  return copies_.holds().add(tensors);
+}
+
+std::vector<std::optional<std::pair<size_t, size_t>>> ReplicaSet::locate(
+    const std::vector<Use>& uses) const {
+  ska::flat_hash_map<const void*, size_t> places;
+  for (const auto& parameter : parameters(0))
+    places.emplace(parameter.unsafeGetTensorImpl(), places.size());
+  std::vector<std::optional<std::pair<size_t, size_t>>> found(uses.size());
+  for (size_t i = 0; i < uses.size(); ++i) {
+    const auto place = places.find(uses[i].parameter.unsafeGetTensorImpl());
+    if (place != places.end())
+      found[i].emplace(place->second, device_group_.index_of(placement_.devices[uses[i].replica]));
+  }
+  return found;
+}
+
+std::vector<at::Tensor> ReplicaSet::current_copies(const std::vector<Use>& uses, Check check) {
+  std::vector<at::Tensor> copies(uses.size());
+  if (device_group_.devices().size() == 1) return copies;
+  const auto tensors = tensors_by_device();
+  const CopyMode mode(tensors.by_device[0]);
+  copies_.review(tensors, check);
+  const auto found = locate(uses);
+  for (size_t i = 0; i < uses.size(); ++i) {
+    if (!found[i]) continue;
+    const auto [place, device] = *found[i];
+    if (device > 0 && copies_.is_current(place, device))
+      copies[i] = tensors.by_device[device][place].variable_data();
+  }
+  return copies;
+}
+
+void ReplicaSet::note_changes(const std::vector<Use>& uses) {
+  if (device_group_.devices().size() == 1) return;
+  const auto tensors = tensors_by_device();
+  const CopyMode mode(tensors.by_device[0]);
+  std::vector<std::pair<size_t, size_t>> changes;
+  for (const auto& found : locate(uses)) {
+    if (found) changes.push_back(*found);
+  }
+  copies_.note_changes(tensors, changes);
 }
 
 void ReplicaSet::link() {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -10,12 +10,13 @@
 #include "tutti/device/policy.h"
 #include "tutti/dp/internal/communicators/device_group.h"
 #include "tutti/dp/internal/replicas/any_module.h"
+#include "tutti/dp/internal/replicas/device_copies.h"
 #include "tutti/dp/internal/replicas/layers.h"
 #include "tutti/dp/internal/replicas/links.h"
 #include "tutti/dp/internal/tensors/buckets.h"
 
 // The copies of the model. The user's factory builds each one once, and every call then starts by
-// giving them the master's tensors.
+// giving them those of the master's tensors that have changed.
 namespace tutti::dp::internal {
 
 using ModuleFactory = std::function<std::unique_ptr<AnyModule>(c10::Device)>;
@@ -24,8 +25,7 @@ using ModuleFactory = std::function<std::unique_ptr<AnyModule>(c10::Device)>;
 class ReplicaSet {
  public:
   ReplicaSet(const ModuleFactory& factory, const device::Placement& placement,
-             int64_t bucket_bytes = kDefaultBucketBytes,
-             std::chrono::milliseconds timeout = std::chrono::minutes(10));
+             int64_t bucket_bytes = kDefaultBucketBytes);
 
   size_t size() const { return modules_.size(); }
   const device::Placement& placement() const { return placement_; }
@@ -39,10 +39,23 @@ class ReplicaSet {
   // Where results and gradients end up.
   c10::Device master_device() const;
 
-  // Gives every replica the master's registered tensors and training flags. Nothing can tell
-  // cheaply whether they changed (SGD does not bump versions), so they are always sent. With
-  // `layers`, they also follow the layers that the master has replaced or retuned.
-  void refresh(bool layers = true);
+  // Gives every replica the master's registered tensors and training flags. With `layers`, they
+  // also follow the layers that the master has replaced or retuned.
+  void refresh(Check check = Check::kAlways, bool layers = true);
+  // The caller has had the replicas in its hands.
+  void doubt_copies() { copies_.doubt_copies(); }
+  // DataParallel::hold_weights, while the result lives.
+  std::shared_ptr<const void> hold(const std::optional<std::vector<at::Tensor>>& tensors);
+
+  // For an optimizer that runs on a replica. Its device's copy of each of the master's parameters,
+  // or undefined where that is out of date or there is none.
+  struct Use {
+    at::Tensor parameter;
+    size_t replica;
+  };
+  std::vector<at::Tensor> current_copies(const std::vector<Use>& uses, Check check);
+  // Afterwards: these parameters have changed, and so has the copy of the replica named.
+  void note_changes(const std::vector<Use>& uses);
 
   // Sends the gradients of later forward passes to the master. The replicas stay linked, since a
   // backward or double backward reads their weights again.
@@ -67,12 +80,17 @@ class ReplicaSet {
   void check_matches_master(size_t replica) const;
   void check_distinct() const;
   void warn_of_reassigned_buffers();
-  // The master's tensors on each of the group's devices.
-  std::vector<std::vector<at::Tensor>> broadcast(const std::vector<at::Tensor>& tensors) const;
+  // The first replica on a device holds its weights, and the others there share them.
+  size_t host_of(size_t replica) const;
+  DeviceCopies::Tensors tensors_by_device() const;
+  // Each use's place among the parameters and its device's in the group. Unset for a tensor that
+  // the last refresh did not see.
+  std::vector<std::optional<std::pair<size_t, size_t>>> locate(const std::vector<Use>& uses) const;
 
   device::Placement placement_;
   int64_t bucket_bytes_;
   DeviceGroup device_group_;
+  DeviceCopies copies_;
   std::vector<std::unique_ptr<AnyModule>> modules_;
   std::vector<Inventory> inventories_;
   // By replica, against the master.

@@ -17,6 +17,15 @@ bool is_dense(const at::Tensor& tensor) {
          !tensor.is_nested();
 }
 
+at::ScalarType type_in_transit(at::ScalarType type) {
+  if (c10::isIntegralType(type, /*includeBool=*/true)) return at::kLong;
+  return c10::isReducedFloatingType(type) ? at::kFloat : type;
+}
+
+at::Tensor as_real(const at::Tensor& flat) {
+  return flat.is_complex() ? at::view_as_real(flat).view({-1}) : flat;
+}
+
 std::vector<Bucket> make_buckets(const std::vector<at::Tensor>& tensors, int64_t bytes) {
   std::vector<Bucket> buckets;
   for (size_t index = tensors.size(); index-- > 0;) {

@@ -21,6 +21,11 @@ struct Bucket {
 // Whether a tensor can be part of a flat one.
 bool is_dense(const at::Tensor& tensor);
 
+// A type that both Gloo and NCCL can add, and whose sums neither overflow nor round early.
+at::ScalarType type_in_transit(at::ScalarType type);
+// A flat tensor's memory as real numbers.
+at::Tensor as_real(const at::Tensor& flat);
+
 // Groups the dense tensors, last first, since that is the order in which gradients appear. A bucket
 // is closed once it has `bytes`.
 std::vector<Bucket> make_buckets(const std::vector<at::Tensor>& tensors, int64_t bytes);

@@ -9,6 +9,7 @@ tutti_library(
     srcs = [
         "context.cc",
         "intercept.cc",
+        "meetings.cc",
         "packed_mask.cc",
         "random.cc",
         "recompute.cc",
@@ -19,6 +20,7 @@ tutti_library(
     hdrs = [
         "context.h",
         "intercept.h",
+        "meetings.h",
         "packed_mask.h",
         "random.h",
         "recompute.h",
@@ -33,6 +35,7 @@ tutti_library(
         "//dp/internal/communicators:peers",
         "//dp/internal/tensors",
         "//internal/base:errors",
+        "//internal/base:libtorch",
         "//internal/base:numbers",
         "//internal/base:thread_budget",
         "//internal/transport",

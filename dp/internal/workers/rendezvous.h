@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <atomic>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -32,9 +33,14 @@ struct RendezvousOptions {
   RankGathers* rank_gathers = nullptr;
 };
 
+// What a member brings to a meeting, and what it takes away.
+struct Piece {
+  at::Tensor tensor;
+  int64_t number = 0;
+};
+
 // Where the replicas of one call meet for collectives. Its members are the replicas that have rows,
-// numbered from 0. The first member joins what all have posted, also with the other ranks, and
-// hands each its copy.
+// numbered from 0.
 class Rendezvous {
  public:
   Rendezvous(std::vector<size_t> replicas, const RendezvousOptions& options);
@@ -42,9 +48,15 @@ class Rendezvous {
   const RendezvousOptions& options() const { return options_; }
   bool is_alone() const { return replicas_.size() == 1 && !options_.peers && !options_.obstacle; }
 
-  // Joins every member's `rows` along axis 0, on their device. Throws if the members disagree on
-  // `what`, or one has left or failed.
-  Gathered gather(size_t member, std::string what, const at::Tensor& rows);
+  // The first member's `combine` replaces every member's piece by its result. Throws if the members
+  // disagree on `what`, or one has left or failed.
+  using Combine = std::function<void(std::vector<Piece>&)>;
+  Piece meet(size_t member, std::string what, Piece piece, const Combine& combine);
+
+  // Waits for `done`, but not while a member waits in meet(), nor after a failure. Whoever makes
+  // `done` true must call notify().
+  void pause_until(const std::function<bool()>& done);
+  void notify() { waiter_.notify(); }
 
   void leave(size_t member);
   void fail();
@@ -52,14 +64,12 @@ class Rendezvous {
  private:
   struct Place {
     std::string what;
-    at::Tensor rows;
-    Gathered result;
+    Piece piece;
     // The last round that this member entered.
     std::atomic<int64_t> round = 0;
     std::atomic<bool> left = false;
   };
 
-  void combine();
   [[noreturn]] void disagree(size_t member, size_t other, bool other_left) const;
 
   const std::vector<size_t> replicas_;
