@@ -142,6 +142,15 @@ tutti_script_test(
 )
 
 tutti_script_test(
+    name = "stopping_test",
+    src = "testing/stopping_test.sh",
+    data = PROGRAMS + [
+        "//tests/support:stopping.sh",
+        "@tutti_flite//:flite",
+    ],
+)
+
+tutti_script_test(
     name = "demo_test",
     src = "testing/demo_test.sh",
     data = PROGRAMS,

@@ -154,6 +154,18 @@ tutti_library(
 ]
 
 tutti_script_test(
+    name = "stopping_test",
+    src = "testing/stopping_test.sh",
+    data = [
+        ":search",
+        ":train",
+        "//dp:launch",
+        "//tests/support:programs.sh",
+        "//tests/support:stopping.sh",
+    ],
+)
+
+tutti_script_test(
     name = "fashion_mnist_test",
     timeout = "eternal",
     src = "testing/fashion_mnist_test.sh",

@@ -8,8 +8,6 @@ flags=(--train=data/clips.jsonl --valid=data/clips.jsonl --batch_size=2 --epochs
   --speed_perturbation=0.1 --devices=2xcpu --log_every=1)
 succeeds asr/train "${flags[@]}" --out=unbroken
 
-steps() { cat "$1/train.log" 2>/dev/null | grep -c ' Step ' || true; }
-
 # start FOLDER STEPS COMMAND...: leaves it running, as $pid, once it has taken that many more steps.
 start() {
   local goal=$(($(steps "$1") + $2))

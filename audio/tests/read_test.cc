@@ -190,6 +190,12 @@ TEST_F(Read, HandsOtherFormatsToFfmpegWithoutTheirName) {
   EXPECT_THAT([&] { read(path); }, Complains("damaged; ffmpeg failed: partial file"));
 }
 
+TEST_F(Read, KeepsFfmpegOutOfReachOfCtrlC) {
+  // The fifth field is the process group.
+  fake_ffmpeg("awk '{ print \"leads its group: \" ($1 == $5) }' /proc/$$/stat >&2\nexit 1\n");
+  EXPECT_THAT([&] { decode_string(m4a_); }, Complains("leads its group: 1"));
+}
+
 TEST_F(Read, RunsOnSeveralThreads) {
   const auto path = encode("a.wav", tone(440, 44100, 20000), 44100);
   std::vector<std::future<Audio>> results;

@@ -26,6 +26,8 @@ tutti_library(
     ],
     torch = False,
     deps = [
+        "//internal/app:signals",
+        "//internal/app:standard_streams",
         "//internal/base:cores",
         "@tutti_abseil//:strings",
     ],

@@ -16,6 +16,8 @@
 #include <system_error>
 
 #include "tutti/dp/launcher/environment.h"
+#include "tutti/internal/app/signals.h"
+#include "tutti/internal/app/standard_streams.h"
 
 namespace tutti::dp::launcher {
 namespace {
@@ -57,7 +59,10 @@ class Job {
       sigaction(signal, nullptr, &action);
       if (action.sa_handler != SIG_IGN) sigaddset(&awaited_, signal);
     }
-    sigprocmask(SIG_BLOCK, &awaited_, &inherited_mask_);
+    // Ctrl-C ends a `tee` that reads our messages, and the ranks would die with us.
+    sigset_t blocked = awaited_;
+    sigaddset(&blocked, SIGPIPE);
+    sigprocmask(SIG_BLOCK, &blocked, &inherited_mask_);
   }
 
   Job(const Job&) = delete;
@@ -156,9 +161,20 @@ class Job {
       send(SIGSTOP);
       raise(SIGSTOP);
       send(SIGCONT);
-    } else if (signal > 0 && interruptions_++ == 0) {
-      interruption_ = signal;
+    } else if (signal > 0) {
+      note_interruption(signal);
     }
+  }
+
+  void note_interruption(int signal) {
+    const auto now = std::chrono::steady_clock::now();
+    if (interruptions_ == 0) {
+      interruption_ = signal;
+      interrupted_at_ = now;
+    } else if (!app::is_second_request(signal, now - interrupted_at_)) {
+      return;
+    }
+    ++interruptions_;
   }
 
   void note_exits() {
@@ -183,8 +199,9 @@ class Job {
   std::vector<Rank> ranks_;
   bool failed_ = false;
   bool stopping_ = false;
-  // The first signal from the user, and how many have come.
+  // The first signal from the user, its time, and how many requests have come.
   int interruption_ = 0;
+  std::chrono::steady_clock::time_point interrupted_at_;
   int interruptions_ = 0;
 };
 
@@ -201,6 +218,7 @@ int run_job(const std::vector<std::string>& command, int ranks, int port) {
   if (command.empty() || command[0].empty()) {
     throw std::invalid_argument("name the program to run: launch --nproc=N -- BINARY ARGS...");
   }
+  app::reserve_standard_streams();
   leave_bazel();
   const std::string program = find_program(command[0]);
   describe_job(ranks, port);

@@ -105,9 +105,50 @@ test_a_second_signal_kills() {
   start obey resist
   kill -TERM "$launcher"
   eventually grep -q "rank 0 got TERM" log
+  sleep 0.6
   kill -TERM "$launcher"
   eventually gone pid.1
   exits 143 wait "$launcher"
+}
+
+# ranks_save STATUS
+ranks_save() {
+  touch go
+  exits "$1" wait "$launcher"
+  [[ -e saved.0 && -e saved.1 ]] || fail "a rank was cut short"
+}
+
+test_a_signal_that_comes_twice_lets_the_ranks_save() {
+  start save save
+  kill -INT "$launcher"
+  sleep 0.05
+  kill -INT "$launcher"
+  sleep 0.1
+  ranks_save 130
+}
+
+test_a_hang_up_is_never_a_second_signal() {
+  start save save
+  kill -HUP "$launcher"
+  eventually test -e saving.0
+  sleep 0.6
+  kill -HUP "$launcher"
+  sleep 0.1
+  ranks_save 129
+}
+
+test_the_ranks_save_when_nobody_reads_the_output() {
+  mkfifo pipe
+  "$launch" --nproc=2 -- "$rank" save save >pipe 2>&1 &
+  launcher=$!
+  : <pipe
+  eventually test -e pid.0 -a -e pid.1
+  kill -INT "$launcher"
+  ranks_save 130
+}
+
+test_no_file_of_a_rank_can_take_the_place_of_a_closed_stream() {
+  "$launch" --nproc=1 -- "$rank" cannot_print >&- 2>log || fail "standard output was free or writable"
 }
 
 test_suspending_the_launcher_suspends_the_ranks() {

@@ -21,6 +21,11 @@ case ${roles[RANK]} in
     trap 'echo "rank $RANK got TERM"; exit 0' TERM
     ready && idle
     ;;
+  save)
+    trap 'touch "saving.$RANK"; until [[ -e go ]]; do sleep 0.02; done; touch "saved.$RANK"; exit 0' INT TERM HUP
+    exec 2>/dev/null && ready && idle
+    ;;
+  cannot_print) [[ -e /proc/$$/fd/1 ]] && ! echo result ;;
   freeze)
     trap 'echo "rank $RANK got TERM"; exit 0' TERM
     ready && kill -STOP $$ && idle

@@ -6,6 +6,7 @@ package(default_visibility = [
     "//asr:__subpackages__",
     "//audio:__subpackages__",
     "//benchmarks:__subpackages__",
+    "//dp/launcher:__pkg__",
     "//internal:__subpackages__",
     "//nas:__subpackages__",
 ])
@@ -48,6 +49,7 @@ tutti_library(
     ],
     deps = [
         ":signals",
+        ":standard_streams",
         "//internal/base:errors",
         "//internal/base:version",
         "@tutti_abseil//:flags",
@@ -69,6 +71,12 @@ tutti_library(
     name = "signals",
     srcs = ["signals.cc"],
     hdrs = ["signals.h"],
+    torch = False,
+)
+
+tutti_library(
+    name = "standard_streams",
+    hdrs = ["standard_streams.h"],
     torch = False,
 )
 

@@ -24,6 +24,7 @@
 #include "tutti/internal/app/allocator.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/signals.h"
+#include "tutti/internal/app/standard_streams.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/version.h"
 
@@ -70,6 +71,7 @@ void print_help(std::string_view usage) {
 
 int run_main(int argc, char** argv, std::string_view usage,
              const std::function<void(const std::vector<std::string>&)>& body) {
+  reserve_standard_streams();
   if (asks_for_help({argv, static_cast<size_t>(argc)})) {
     print_help(usage);
     return 0;

@@ -1,13 +1,23 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <stdexcept>
 #include <string>
 
 namespace tutti::app {
 
-// While one lives, SIGINT and SIGTERM only leave a note. One at a time in a process.
+// Whether a signal that follows the first request to stop is a second request. One Ctrl-C may come
+// twice, from the terminal and from a wrapper such as `timeout`. A hang-up comes from both the
+// shell and the kernel, at any distance, and does not mean that the user is waiting.
+constexpr bool is_second_request(int signal, std::chrono::nanoseconds since_first) {
+  return signal != SIGHUP && since_first >= std::chrono::milliseconds(500);
+}
+
+// While one lives, SIGINT, SIGTERM and SIGHUP only leave a note, and a second request ends the
+// process at once. SIGHUP stays ignored under nohup. Writing to a pipe whose reader has gone fails
+// without SIGPIPE, since Ctrl-C ends `tee` too. One at a time in a process.
 class StopSignals {
  public:
   StopSignals();
@@ -15,11 +25,12 @@ class StopSignals {
   StopSignals(const StopSignals&) = delete;
   StopSignals& operator=(const StopSignals&) = delete;
 
-  // The signal's number, or 0. Thread-safe.
+  // The first signal's number, or 0. Thread-safe.
   static int received();
 
  private:
-  std::array<struct sigaction, 2> before_{};
+  std::array<struct sigaction, 3> before_{};
+  struct sigaction pipe_before_{};
 };
 
 // A run that saved its state and gave way to a signal. run_main exits with 128 plus its number.

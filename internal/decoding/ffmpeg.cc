@@ -50,9 +50,15 @@ std::unique_ptr<Ffmpeg> Ffmpeg::start(const File& input) {
   posix_spawn_file_actions_adddup2(&actions, input.descriptor(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, writing_end.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, log.descriptor(), STDERR_FILENO);
+  // In our process group it would get the terminal's Ctrl-C, and fail the read that a trainer must
+  // finish before it saves.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t process = 0;
-  const int error = ::posix_spawnp(&process, kArguments[0], &actions, nullptr,
+  const int error = ::posix_spawnp(&process, kArguments[0], &actions, &attributes,
                                    const_cast<char* const*>(kArguments), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   // EACCES also comes from a folder on the PATH that may not be searched.
   if (error == ENOENT || error == EACCES || error == ENOTDIR) return nullptr;

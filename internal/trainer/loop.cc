@@ -131,6 +131,8 @@ io::Json Loop::run(const fs::path& folder) {
     train_epoch();
     end_epoch();
   }
+  // One may have come during the last save, and a search has long work left.
+  stop_if(ask_ranks().signal);
   return history_;
 }
 

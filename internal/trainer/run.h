@@ -82,8 +82,8 @@ class Run {
   // The first call creates it and starts the log there. Check the inputs before that.
   const std::filesystem::path& folder();
 
-  // Trains, or continues to, and returns the epochs' metrics. Throws Stopped after saving on SIGINT
-  // or SIGTERM, and std::runtime_error if an epoch had no finite step or a checkpoint is unusable.
+  // Trains, or continues to, and returns the epochs' metrics. Throws Stopped after saving on a stop
+  // signal, and std::runtime_error if an epoch had no finite step or a checkpoint is unusable.
   io::Json train(Task& task, int64_t epochs);
 
  private:

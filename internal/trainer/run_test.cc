@@ -5,12 +5,14 @@
 #include <sys/resource.h>
 #include <torch/torch.h>
 
+#include <chrono>
 #include <cmath>
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <thread>
 
 #include "tutti/internal/app/chart.h"
 #include "tutti/internal/app/signals.h"
@@ -132,6 +134,23 @@ TEST_F(Runs, ASignalSavesAndTheRunContinuesExactly) {
   expect_the_end_of_an_unbroken_run();
   EXPECT_EQ(io::list_checkpoints(folder_).size(), 2);
   EXPECT_EQ(std::ranges::count(io::read_file(folder_ / "metrics.jsonl", 9999), '\n'), 3);
+}
+
+TEST_F(Runs, ASignalDuringTheLastSaveIsNotLost) {
+  struct Interrupted : Toy {
+    void save(const fs::path&, const io::Json&) override { std::raise(SIGTERM); }
+  } toy;
+  EXPECT_THROW(trainer::Run("toy", {.out = folder_, .devices = "cpu"}).train(toy, 1), app::Stopped);
+}
+
+TEST(StopSignals, TakeAnEchoOrAHangUpForNoSecondRequest) {
+  const app::StopSignals signals;
+  std::raise(SIGINT);
+  std::raise(SIGINT);
+  std::raise(SIGTERM);
+  std::this_thread::sleep_for(std::chrono::milliseconds(600));
+  std::raise(SIGHUP);
+  EXPECT_EQ(app::StopSignals::received(), SIGINT);
 }
 
 TEST_F(Runs, AFullDiskLeavesTheLastCheckpoint) {

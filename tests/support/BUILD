@@ -44,7 +44,10 @@ tutti_library(
     torch = False,
 )
 
-exports_files(["programs.sh"])
+exports_files([
+    "programs.sh",
+    "stopping.sh",
+])
 
 tutti_library(
     name = "known_leaks",

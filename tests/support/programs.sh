@@ -35,6 +35,8 @@ on_all_layouts() {
   succeeds dp/launcher/launch --nproc=2 -- "$programs/$1" "${@:3}" --devices=cpu --out="$2-ranks"
 }
 
+steps() { cat "$1/train.log" 2>/dev/null | grep -c ' Step ' || true; }
+
 losses() { sed -n 's/.* Step .*loss //p' "$1/train.log"; }
 
 # losses_agree FILE FILE COUNT TOLERANCE: both have COUNT losses, equal to that relative tolerance.
