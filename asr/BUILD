@@ -142,6 +142,12 @@ tutti_script_test(
 )
 
 tutti_script_test(
+    name = "changed_audio_test",
+    src = "testing/changed_audio_test.sh",
+    data = PROGRAMS + ["@tutti_flite//:flite"],
+)
+
+tutti_script_test(
     name = "stopping_test",
     src = "testing/stopping_test.sh",
     data = PROGRAMS + [

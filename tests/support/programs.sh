@@ -35,7 +35,23 @@ on_all_layouts() {
   succeeds dp/launcher/launch --nproc=2 -- "$programs/$1" "${@:3}" --devices=cpu --out="$2-ranks"
 }
 
+# ends PID STATUS
+ends() {
+  local status=0
+  wait "$1" || status=$?
+  [[ $status == "$2" ]] || fail "status $status instead of $2"
+}
+
+eventually() {
+  for _ in {1..3000}; do
+    "$@" && return
+    sleep 0.02
+  done
+  fail "never true: $*"
+}
+
 steps() { cat "$1/train.log" 2>/dev/null | grep -c ' Step ' || true; }
+has_steps() { (($(steps "$1") >= $2)); }
 
 losses() { sed -n 's/.* Step .*loss //p' "$1/train.log"; }
 

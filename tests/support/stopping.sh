@@ -2,23 +2,7 @@
 # How every trainer must treat signals and closed streams. Source programs.sh first.
 : "${programs:?}"
 
-eventually() {
-  for _ in {1..3000}; do
-    "$@" && return
-    sleep 0.02
-  done
-  fail "never true: $*"
-}
-
-has_steps() { (($(steps "$1") >= $2)); }
 is_stopped() { grep -Eq '^State:\s+T' "/proc/$1/status"; }
-
-# ends PID STATUS
-ends() {
-  local status=0
-  wait "$1" || status=$?
-  [[ $status == "$2" ]] || fail "status $status instead of $2"
-}
 
 # saved FOLDER: it has a checkpoint of the last step in its log.
 saved() {

@@ -8,6 +8,7 @@ tutti_library(
     name = "corpus",
     srcs = [
         "corpus.cc",
+        "fingerprint.cc",
         "folders.cc",
         "json_lines.cc",
         "listing.cc",
@@ -17,6 +18,7 @@ tutti_library(
     ],
     hdrs = [
         "corpus.h",
+        "fingerprint.h",
         "formats.h",
         "listing.h",
         "rows.h",
@@ -29,6 +31,7 @@ tutti_library(
         "//internal/io:json",
         "//internal/io:text",
         "@tutti_abseil//:strings",
+        "@tutti_zlib//:zlib",
     ],
 )
 

@@ -22,6 +22,10 @@ void Utterance::check_end(double seconds) const {
                                         " s: times must be in seconds"));
 }
 
+void Utterance::check_unchanged() const {
+  if (fingerprint) fingerprint->check(audio);
+}
+
 void BadLines::add(const Origin& origin, std::string reason) {
   if (by_file_[*origin.file].emplace(origin.line, std::move(reason)).second) ++count_;
   if (count_ > kMostLines) throw std::runtime_error(report() + "\n  The rest was not checked.");

@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "tutti/asr/internal/corpus/fingerprint.h"
+
 // What every corpus reader returns. Each clip remembers the line that listed it, so that an error
 // found much later can still name that line.
 namespace tutti::asr::internal {
@@ -29,10 +31,16 @@ struct Utterance {
   Origin origin = {};
   // Whether the corpus gave the clip's end, and not just a duration, which may be wrong.
   bool has_end = false;
+  // Set by measure_clips, and shared by the clips of one file.
+  std::shared_ptr<Fingerprint> fingerprint = nullptr;
 
   // Throws std::runtime_error if that end lies so far past the `seconds` of audio that it has that
   // the times must be in another unit.
   void check_end(double seconds) const;
+
+  // Throws std::runtime_error if the file has changed since the clip was measured. Call it after
+  // reading, so that a change during the read counts too.
+  void check_unchanged() const;
 };
 
 // Collects what is wrong with a corpus, so that one run tells it all. Not thread-safe.

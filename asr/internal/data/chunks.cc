@@ -44,6 +44,7 @@ void ChunkReader::fill() {
     std::copy_n(block.values.get(), block.size, std::back_inserter(pending_));
   }
   if (reader_->ended()) {
+    recordings_[recording_].check_unchanged();
     recordings_[recording_].check_end(static_cast<double>(start_ + std::ssize(pending_)) / rate_);
   }
 }

@@ -5,17 +5,31 @@
 #include <algorithm>
 #include <cstddef>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
+#include <string_view>
+#include <unordered_map>
 
+#include "tutti/asr/internal/corpus/fingerprint.h"
 #include "tutti/audio/read.h"
 #include "tutti/internal/app/concurrently.h"
 #include "tutti/internal/app/progress.h"
 #include "tutti/internal/decoding/block_reader.h"
+#include "tutti/internal/io/files.h"
 
 namespace tutti::asr::internal {
 namespace {
+
+void attach_fingerprints(std::vector<Utterance>& utterances) {
+  std::unordered_map<std::string_view, std::shared_ptr<Fingerprint>> by_path;
+  for (Utterance& utterance : utterances) {
+    std::shared_ptr<Fingerprint>& shared = by_path[utterance.audio];
+    if (!shared) shared = std::make_shared<Fingerprint>();
+    utterance.fingerprint = shared;
+  }
+}
 
 ClipSize measure(const Utterance& utterance, bool limited) {
   const auto file = decoding::File::open(utterance.audio);
@@ -29,6 +43,7 @@ ClipSize measure(const Utterance& utterance, bool limited) {
     }
   }
   utterance.check_end(static_cast<double>(size.samples) / size.sample_rate);
+  utterance.fingerprint->check(utterance.audio);
   return size;
 }
 
@@ -36,14 +51,17 @@ ClipSize measure(const Utterance& utterance, bool limited) {
 
 at::Tensor read_clip(const Utterance& utterance, int64_t sample_rate) {
   const double most = kMaxClipSeconds;
-  return audio::read(utterance.audio, {.sample_rate = sample_rate,
-                                       .offset_seconds = utterance.offset_seconds,
-                                       .duration_seconds = std::min(
-                                           utterance.duration_seconds.value_or(most), most)})
-      .samples;
+  const audio::Audio clip =
+      audio::read(utterance.audio,
+                  {.sample_rate = sample_rate,
+                   .offset_seconds = utterance.offset_seconds,
+                   .duration_seconds = std::min(utterance.duration_seconds.value_or(most), most)});
+  io::about_file(utterance.audio, [&] { utterance.check_unchanged(); });
+  return clip.samples;
 }
 
-std::vector<ClipSize> measure_clips(const std::vector<Utterance>& utterances, bool limited) {
+std::vector<ClipSize> measure_clips(std::vector<Utterance>& utterances, bool limited) {
+  attach_fingerprints(utterances);
   std::vector<ClipSize> sizes(utterances.size());
   BadLines bad;
   app::Progress progress("Checking the audio", std::ssize(utterances));

@@ -15,7 +15,7 @@ namespace tutti::asr::internal {
 inline constexpr int64_t kMaxClipSeconds = 120;
 
 // Decodes one clip, up to that limit: [samples], float32. Throws std::runtime_error, starting with
-// the path, if it is unreadable. Thread-safe.
+// the path, if it is unreadable or has changed since it was measured. Thread-safe.
 at::Tensor read_clip(const Utterance& utterance, int64_t sample_rate);
 
 struct ClipSize {
@@ -26,9 +26,9 @@ struct ClipSize {
   int64_t at(int64_t rate) const { return (samples * rate + sample_rate - 1) / sample_rate; }
 };
 
-// Decodes every clip on all cores, and keeps only its size: no run should fail hours in. Throws
-// std::runtime_error with every line whose clip is unreadable or, if `limited`, too long.
-std::vector<ClipSize> measure_clips(const std::vector<Utterance>& utterances, bool limited);
+// Decodes every clip on all cores, so that no run fails hours in, and gives each its fingerprint.
+// Throws std::runtime_error with every line whose clip is unreadable or, if `limited`, too long.
+std::vector<ClipSize> measure_clips(std::vector<Utterance>& utterances, bool limited);
 
 // 8,000 Hz if most clips were recorded below 16,000 Hz, and otherwise 16,000.
 int64_t suitable_sample_rate(const std::vector<ClipSize>& sizes);

@@ -38,7 +38,7 @@ class Loader {
   int64_t steps() const;
 
   // A step's batches. After the first call, ask for the steps in order. Throws std::runtime_error,
-  // with the corpus's line, if a clip can no longer be read.
+  // with the corpus's line, if a clip has changed or can no longer be read.
   std::vector<Examples> take(int64_t step);
 
  private:

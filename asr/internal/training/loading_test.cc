@@ -24,12 +24,12 @@ using testing::error_of;
 using testing::says;
 
 TEST(Clips, TheirSizesAreWhatReadingGives) {
-  Utterance clip = record(torch::rand(16001));
-  clip.offset_seconds = 0.5;
-  const std::vector<ClipSize> sizes = measure_clips({clip}, /*limited=*/true);
+  std::vector<Utterance> clips = {record(torch::rand(16001))};
+  clips[0].offset_seconds = 0.5;
+  const std::vector<ClipSize> sizes = measure_clips(clips, /*limited=*/true);
   EXPECT_EQ(suitable_sample_rate(sizes), 8000);
   for (const int64_t rate : {7273, 8000, 16000}) {
-    EXPECT_EQ(read_clip(clip, rate).size(0), sizes[0].at(rate));
+    EXPECT_EQ(read_clip(clips[0], rate).size(0), sizes[0].at(rate));
   }
 }
 

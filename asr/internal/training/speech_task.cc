@@ -1,6 +1,7 @@
 #include "tutti/asr/internal/training/speech_task.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 
 #include <cstddef>
 #include <cstring>
@@ -16,6 +17,18 @@
 #include "tutti/internal/trainer/schedule.h"
 
 namespace tutti::asr::internal {
+namespace {
+
+std::string audio_digest(const std::vector<Utterance>& clips) {
+  io::Digest digest;
+  for (const Utterance& clip : clips) {
+    digest.add(absl::StrFormat("%08x %.6f %.6f", clip.fingerprint->checksum(), clip.offset_seconds,
+                               clip.duration_seconds.value_or(-1)));
+  }
+  return digest.of("clips");
+}
+
+}  // namespace
 
 SpeechTask::SpeechTask(Recognizer& recognizer, const TrainingSet& set,
                        const std::vector<Utterance>& valid, const TrainJob& job,
@@ -45,6 +58,9 @@ io::Json SpeechTask::plan() const {
   plan.update({{"--init", fine_tunes_},
                {"--train", clips.of("clips")},
                {"--valid", valid.of("clips")},
+               // Fields of their own, since checkpoints of version 1 lack them.
+               {"--train audio", audio_digest(set_.clips)},
+               {"--valid audio", audio_digest(valid_)},
                {"--batch_size", recipe_.batch_size},
                {"--batch_seconds", recipe_.batch_seconds},
                {"--accumulate", recipe_.accumulate},
