@@ -60,6 +60,7 @@ tutti_binary(
         "//asr/internal/inference",
         "//asr/internal/inference:decoding_flags",
         "//internal/app:program",
+        "//internal/io:escape",
         "//internal/io:files",
         "@tutti_abseil//:flags",
     ],
@@ -74,6 +75,7 @@ tutti_binary(
         "//asr/internal/inference",
         "//asr/internal/inference:decoding_flags",
         "//internal/app:program",
+        "//internal/io:escape",
         "@tutti_abseil//:flags",
     ],
 )

@@ -10,6 +10,7 @@
 #include "tutti/asr/internal/inference/decoding_flags.h"
 #include "tutti/asr/internal/inference/transcriber.h"
 #include "tutti/internal/app/program.h"
+#include "tutti/internal/io/escape.h"
 
 ABSL_FLAG(std::string, data, "",
           "The corpus: JSON Lines, CSV or TSV, or a LibriSpeech or Kaldi folder.");
@@ -20,13 +21,15 @@ namespace {
 
 namespace asr = tutti::asr::internal;
 namespace app = tutti::app;
+namespace io = tutti::io;
 
 constexpr const char* kUsage =
     "Prints a model's word and character error rates on a corpus.\n\n"
     "Usage: evaluate --model=DIR --data=CORPUS [--errors]";
 
 void list_errors(const asr::Utterance& clip, const std::vector<asr::AlignedWord>& words) {
-  std::cout << clip.audio << " (" << clip.origin.name() << ")\n" << asr::show_alignment(words);
+  std::cout << io::escape(clip.audio) << " (" << io::escape(clip.origin.name()) << ")\n"
+            << asr::show_alignment(words);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "tutti/asr/internal/inference/transcriber.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/program.h"
+#include "tutti/internal/io/escape.h"
 #include "tutti/internal/io/files.h"
 
 ABSL_FLAG(std::string, format, "text",
@@ -49,7 +50,7 @@ struct Output {
   void write(const std::string& name, const asr::Transcript& transcript) const {
     if (!transcript.error.empty()) throw std::runtime_error(transcript.error);
     if (format == "text") {
-      std::cout << name << '\t' << transcript.text() << '\n';
+      std::cout << io::escape(name) << '\t' << transcript.text() << '\n';
     } else if (format == "json") {
       std::cout << transcript.json(name) << '\n';
     } else if (folder.empty()) {
@@ -59,7 +60,7 @@ struct Output {
       if (fs::exists(path))
         throw std::runtime_error(name + ": " + path.string() + " exists already");
       io::write_file(path, {transcript.srt()});
-      std::cout << name << '\t' << path.string() << '\n';
+      std::cout << io::escape(name) << '\t' << io::escape(path.string()) << '\n';
     }
   }
 };

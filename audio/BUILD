@@ -73,6 +73,7 @@ tutti_binary(
         "//device",
         "//device:sim",
         "//internal/app:program",
+        "//internal/io:escape",
         "@tutti_abseil//:flags",
     ],
 )

@@ -11,6 +11,7 @@
 #include "tutti/device/policy.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/program.h"
+#include "tutti/internal/io/escape.h"
 
 ABSL_FLAG(std::string, out, "", "F.npy or F.png for one file; otherwise a folder.");
 ABSL_FLAG(std::string, format, "", "What to write into a folder: npy (the default) or png.");
@@ -67,10 +68,10 @@ bool run(const std::vector<std::string>& arguments) {
   const int64_t failures =
       convert(jobs.list, settings_from_flags(), placement, absl::GetFlag(FLAGS_overwrite));
   if (total > 1) {
-    std::cout << "Wrote " << total - failures << " of " << total << " files to " << out.string()
-              << '\n';
+    std::cout << "Wrote " << total - failures << " of " << total << " files to "
+              << io::escape(out.string()) << '\n';
   } else if (failures == 0) {
-    std::cout << "Wrote " << jobs.list[0].output.string() << '\n';
+    std::cout << "Wrote " << io::escape(jobs.list[0].output.string()) << '\n';
   }
   return failures == 0;
 }

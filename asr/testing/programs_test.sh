@@ -71,6 +71,21 @@ has stdout '^  heard: two three$'
 succeeds asr/evaluate --model=learnt --data='my data/table.csv' --exact
 has stdout '^WER: 66.67%'
 
+echo 'Tabs, line breaks and escapes in a name stay in its field'
+odd=$'a\tb\nc\e[2J\\n.wav'
+shown='a\\tb\\nc\\x1b\[2J\\\\n'
+cp 'my data/two.wav' "$odd"
+succeeds asr/transcribe --model=learnt "$odd"
+has stdout "^$shown.wav"$'\ttwo$'
+[[ $(printf %b "$(cut -f 1 stdout)") == "$odd" ]] || fail "the name cannot be recovered"
+succeeds asr/transcribe --model=learnt --format=srt --out=subtitles "$odd"
+has stdout "^$shown.wav"$'\t'"subtitles/$shown.srt$"
+has "subtitles/${odd%wav}srt" '^two$'
+printf '%s\n' '{"audio_filepath": "a\tb\nc\u001b[2J\\n.wav", "text": "one"}' >odd.jsonl
+succeeds asr/evaluate --model=learnt --data=odd.jsonl --errors
+has stdout "^$shown.wav \\(odd.jsonl, line 1\\)$"
+refuses 'absent\\n\\x1b.wav: No such file' asr/transcribe --model=learnt $'absent\n\e.wav'
+
 echo 'Bad input gives one message and status 1, and nothing is written'
 echo '{"audio_filepath": "bad.jsonl", "text": "one"}' >bad.jsonl
 printf '\n{"audio_filepath"\n' >broken.jsonl

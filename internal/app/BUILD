@@ -52,6 +52,7 @@ tutti_library(
         ":standard_streams",
         "//internal/base:errors",
         "//internal/base:version",
+        "//internal/io:escape",
         "@tutti_abseil//:flags",
         "@tutti_abseil//:strings",
         "@tutti_glog//:glog",

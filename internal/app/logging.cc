@@ -1,5 +1,7 @@
 #include "tutti/internal/app/logging.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -11,12 +13,23 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "tutti/internal/io/escape.h"
 
 namespace tutti::app {
 namespace {
 
 constexpr size_t kMaxEarlyLines = 1000;
+
+// Messages quote file names, which must neither steer the terminal nor pass for a message.
+std::string printable(std::string_view message) {
+  constexpr std::string_view kContinued = "\n  ";
+  return absl::StrJoin(
+      absl::StrSplit(message, kContinued), kContinued,
+      [](std::string* out, std::string_view line) { *out += io::escape_controls(line); });
+}
 
 class Sink : public google::LogSink {
  public:
@@ -27,7 +40,7 @@ class Sink : public google::LogSink {
     const char* label = severity == google::GLOG_INFO      ? ""
                         : severity == google::GLOG_WARNING ? "warning: "
                                                            : "error: ";
-    const std::string text = label + std::string(message, size) + "\n";
+    const std::string text = label + printable({message, size}) + "\n";
     std::ostringstream stamped;
     stamped << std::put_time(&time.tm(), "%F %T ") << text;
 

@@ -17,6 +17,8 @@
 #include <glog/logging.h>
 
 // Where LOG(INFO), LOG(WARNING) and LOG(ERROR) go. All functions are thread-safe.
+//
+// Control characters in a message are escaped. So is a line break, unless two spaces follow it.
 namespace tutti::app {
 
 // Sends the lines to standard error, bare but for a "warning: " or "error: " in front, and keeps

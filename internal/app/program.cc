@@ -27,6 +27,7 @@
 #include "tutti/internal/app/standard_streams.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/version.h"
+#include "tutti/internal/io/escape.h"
 
 namespace tutti::app {
 namespace {
@@ -108,6 +109,9 @@ void refuse_arguments(const std::vector<std::string>& arguments) {
 
 std::string shell_word(const std::filesystem::path& path) {
   const std::string text = std::filesystem::absolute(path).string();
+  if (io::escape_controls(text) != text) {
+    return "$'" + absl::StrReplaceAll(io::escape(text), {{"'", "\\'"}}) + "'";
+  }
   const bool plain = std::ranges::all_of(
       text, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); });
   return plain ? text : "'" + absl::StrReplaceAll(text, {{"'", "'\\''"}}) + "'";

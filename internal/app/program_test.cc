@@ -90,6 +90,20 @@ TEST_F(Program, LogsToTheConsoleAndToAFile) {
                                       "[-0-9: ]+quiet\n[-0-9: ]+error: broken\n"));
 }
 
+TEST_F(Program, KeepsAFileNameOnItsLineOfTheLog) {
+  const auto body = [](const Arguments&) {
+    throw std::runtime_error("a\nerror: b\t\x1b[2J\xe9 is bad:\n  line 1");
+  };
+  EXPECT_EXIT(run({}, body), ExitedWithCode(1),
+              Output(Eq("error: a\\nerror: b\\t\\x1b[2J\\xe9 is bad:\n  line 1\n")));
+}
+
+TEST(ShellWord, QuotesWhatAShellOrATerminalWouldActOn) {
+  EXPECT_EQ(shell_word("/a/b.wav"), "/a/b.wav");
+  EXPECT_EQ(shell_word("/it's"), R"('/it'\''s')");
+  EXPECT_EQ(shell_word("/it's\n\\\x1b"), R"($'/it\'s\n\\\x1b')");
+}
+
 TEST(UserPath, IsRelativeToWhereTheCommandWasTyped) {
   setenv("HOME", "/home/user", 1);
   setenv("BUILD_WORKING_DIRECTORY", "/typed", 1);

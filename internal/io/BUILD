@@ -21,6 +21,23 @@ tutti_library(
 )
 
 tutti_library(
+    name = "escape",
+    srcs = ["escape.cc"],
+    hdrs = ["escape.h"],
+    torch = False,
+    deps = [
+        "@tutti_abseil//:strings",
+        "@tutti_icu//:common",
+    ],
+)
+
+tutti_test(
+    name = "escape_test",
+    torch = False,
+    deps = [":escape"],
+)
+
+tutti_library(
     name = "files",
     srcs = ["files.cc"],
     hdrs = ["files.h"],

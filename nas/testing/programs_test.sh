@@ -38,6 +38,22 @@ cmp {printed,from_text}/genotype.json || fail "the model folder has another geno
 succeeds nas/train --cells=3 --epochs=2 --genotype=darts_v2 --out=learns --devices=cpu
 awk '{ exit !($3 + 0 > 60) }' stdout || fail "it did not learn the six shapes"
 
+# Class folders in Latin-1 keep distinct names, also in a model that was resumed.
+grey_pixel=iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg==
+for class in $'caf\xe8' $'caf\xe9' café; do
+  mkdir -p "latin/$class"
+  for n in 1 2 3 4; do base64 -d <<<"$grey_pixel" >"latin/$class/$n.png"; done
+done
+for epochs in 1 2; do
+  search --data=latin --warmup_epochs=0 --epochs=$epochs --resume --out=latin_search
+  succeeds nas/train "${small[@]}" --data=latin --genotype=darts_v2 --epochs=$epochs --resume --out=latin_model
+  for folder in latin_search latin_model; do
+    has <(tr -d ' \n' <$folder/config.json) '"classes":\["café","caf\\\\xe8","caf\\\\xe9"\]'
+  done
+done
+has stderr '^Resuming after step 1'
+has stderr '3 classes \(café, caf\\xe8, caf\\xe9\)$'
+
 echo "Genotype(normal=[('conv_9x9', 0)])" >bad.txt
 refuses "bad.txt: line 1: unknown operation 'conv_9x9'" nas/train --genotype=bad.txt --out=never
 refuses 'darts_v3 does not exist.*random:SEED' nas/train --genotype=darts_v3 --out=never

@@ -27,6 +27,7 @@ tutti_library(
     torch = False,
     deps = [
         "//asr/internal/text:unicode",
+        "//internal/io:escape",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:text",

@@ -4,8 +4,9 @@
 #include <absl/strings/str_join.h>
 
 #include <stdexcept>
-#include <utility>
 #include <vector>
+
+#include "tutti/internal/io/escape.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -26,8 +27,9 @@ void Utterance::check_unchanged() const {
   if (fingerprint) fingerprint->check(audio);
 }
 
-void BadLines::add(const Origin& origin, std::string reason) {
-  if (by_file_[*origin.file].emplace(origin.line, std::move(reason)).second) ++count_;
+void BadLines::add(const Origin& origin, std::string_view reason) {
+  auto& faults = by_file_[io::escape_controls(*origin.file)];
+  if (faults.emplace(origin.line, io::escape_controls(reason)).second) ++count_;
   if (count_ > kMostLines) throw std::runtime_error(report() + "\n  The rest was not checked.");
 }
 
@@ -47,7 +49,7 @@ std::string BadLines::report() const {
     }
     lines.push_back(absl::StrCat(file, " has ", faults.size(), " bad lines:"));
     for (; explained < kExplainedLines && fault != faults.end(); ++explained, ++fault) {
-      lines.push_back(absl::StrCat("  line ", fault->first, ": ", fault->second));
+      lines.push_back(absl::StrCat("line ", fault->first, ": ", fault->second));
     }
     std::vector<std::string> runs;
     while (fault != faults.end()) {
@@ -56,9 +58,9 @@ std::string BadLines::report() const {
       for (++fault; fault != faults.end() && fault->first == last + 1; ++fault) ++last;
       runs.push_back(first == last ? absl::StrCat(first) : absl::StrCat(first, "-", last));
     }
-    if (!runs.empty()) lines.push_back("  and lines " + absl::StrJoin(runs, ", "));
+    if (!runs.empty()) lines.push_back("and lines " + absl::StrJoin(runs, ", "));
   }
-  return absl::StrJoin(lines, "\n");
+  return absl::StrJoin(lines, "\n  ");
 }
 
 }  // namespace tutti::asr::internal

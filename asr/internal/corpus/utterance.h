@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "tutti/asr/internal/corpus/fingerprint.h"
 
@@ -47,7 +48,7 @@ struct Utterance {
 class BadLines {
  public:
   // Throws as refuse() does once there are over a thousand.
-  void add(const Origin& origin, std::string reason);
+  void add(const Origin& origin, std::string_view reason);
 
   // Unless there are none, throws std::runtime_error with every line's number and the first ten
   // reasons.

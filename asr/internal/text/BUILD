@@ -46,6 +46,7 @@ tutti_library(
     torch = False,
     deps = [
         ":unicode",
+        "//internal/io:escape",
         "//internal/io:json",
         "@tutti_abseil//:strings",
     ],

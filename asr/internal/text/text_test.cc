@@ -137,8 +137,20 @@ TEST(Transcript, HasAJsonAndASubtitleForm) {
             "1\n00:00:00,040 --> 00:00:01,100\none two\n\n"
             "2\n01:01:01,500 --> 01:01:02,000\né\n\n");
   EXPECT_THAT(transcript.json("a\"\xFF"),
-              ::testing::StartsWith(R"({"path":"a\"�","seconds":3662.0,"text":"one two é",)"
+              ::testing::StartsWith(R"({"path":"a\"\\xff","seconds":3662.0,"text":"one two é",)"
                                     R"("words":[{"word":"one","start":0.04,"end":0.2},)"));
+}
+
+TEST(Transcript, SubtitlesHoldNoMarkup) {
+  const auto cue = [](const std::string& word) {
+    const std::string srt = Transcript{.words = {{word, 0, 1}}, .seconds = 1}.srt();
+    return srt.substr(std::string("1\n00:00:00,000 --> 00:00:01,000\n").size());
+  };
+  EXPECT_EQ(cue("<i>a</i>"), "<\u2060i>a<\u2060/i>\n\n");
+  EXPECT_EQ(cue("a--->b"), "a---\u2060>b\n\n");
+  EXPECT_EQ(cue("&lt;"), "&\u2060lt;\n\n");
+  EXPECT_EQ(cue("{\\an8}\\N"), "{\u2060\\\u2060an8}\\\u2060N\n\n");
+  EXPECT_EQ(cue("R&D>1"), "R&D>1\n\n");
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "tutti/asr/internal/text/transcript.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,6 +10,7 @@
 #include <cstdint>
 
 #include "tutti/asr/internal/text/unicode.h"
+#include "tutti/internal/io/escape.h"
 #include "tutti/internal/io/json.h"
 
 namespace tutti::asr::internal {
@@ -29,6 +32,16 @@ std::string clock_time(double seconds) {
                          ms % 1000);
 }
 
+// SubRip has no escapes: some players decode "&lt;" and others show it. So an invisible word joiner
+// breaks up whatever a player could take for a tag, an entity, an ASS code or a line of times.
+std::string without_markup(std::string_view text) {
+  return absl::StrReplaceAll(text, {{"<", "<\u2060"},
+                                    {"&", absl::StrContains(text, ';') ? "&\u2060" : "&"},
+                                    {"{", "{\u2060"},
+                                    {"\\", "\\\u2060"},
+                                    {"-->", "--\u2060>"}});
+}
+
 }  // namespace
 
 std::string Transcript::text() const {
@@ -38,7 +51,7 @@ std::string Transcript::text() const {
 }
 
 std::string Transcript::json(std::string_view path) const {
-  nlohmann::ordered_json line = {{"path", repair_utf8(path)},
+  nlohmann::ordered_json line = {{"path", io::utf8_name(path)},
                                  {"seconds", rounded(seconds)},
                                  {"text", text()},
                                  {"words", nlohmann::ordered_json::array()}};
@@ -68,7 +81,8 @@ std::string Transcript::srt() const {
   for (size_t i = 0; i < cues.size(); ++i) {
     const double next = i + 1 < cues.size() ? cues[i + 1].start : seconds;
     absl::StrAppendFormat(&subtitles, "%d\n%s --> %s\n%s\n\n", i + 1, clock_time(cues[i].start),
-                          clock_time(std::min(cues[i].end + kLingerSeconds, next)), cues[i].text);
+                          clock_time(std::min(cues[i].end + kLingerSeconds, next)),
+                          without_markup(cues[i].text));
   }
   return subtitles;
 }

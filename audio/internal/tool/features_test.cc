@@ -40,6 +40,7 @@ class FeaturesProgram : public WithFolder {
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, 0, (folder_ / "in/tone.wav").c_str(), O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&actions, 2, write("log", "").c_str(), O_WRONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, 2, 1);
     pid_t process = 0;
     int status = -1;
     if (posix_spawn(&process, arguments[0], &actions, nullptr,
@@ -73,6 +74,12 @@ TEST_F(FeaturesProgram, WritesAnArrayFromStandardInputAndOverwritesOnlyIfAsked) 
   EXPECT_EQ(contents(folder_ / "a.npy"), "precious");
   EXPECT_EQ(run({"-", "--out=a.npy", "--overwrite"}), 0);
   expect_log_mel("a.npy");
+}
+
+TEST_F(FeaturesProgram, PrintsAnOddNameOnOneLine) {
+  EXPECT_EQ(run({"-", "--out=a\n\x1b.npy"}), 0);
+  EXPECT_THAT(log(), HasSubstr("/a\\n\\x1b.npy\n"));
+  expect_log_mel("a\n\x1b.npy");
 }
 
 TEST_F(FeaturesProgram, ReportsBadFilesAndConvertsTheRest) {

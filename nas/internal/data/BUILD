@@ -30,6 +30,7 @@ tutti_library(
         "//internal/app:concurrently",
         "//internal/app:program",
         "//internal/io:digest",
+        "//internal/io:escape",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:text",

@@ -11,6 +11,7 @@
 
 #include "tutti/dp/sampler.h"
 #include "tutti/internal/io/digest.h"
+#include "tutti/internal/io/escape.h"
 #include "tutti/internal/ops/row_keys.h"
 #include "tutti/internal/trainer/random.h"
 #include "tutti/kernels/row_random.h"
@@ -109,14 +110,13 @@ Batch Feed::first(int64_t count) const {
 }
 
 io::Json Feed::describe() const {
-  // A folder's name need not be UTF-8, which JSON must be.
-  const std::string classes =
-      io::Json(set_.classes).dump(-1, ' ', false, io::Json::error_handler_t::replace);
+  io::Json classes = io::Json::array();
+  for (const std::string& name : set_.classes) classes.push_back(io::utf8_name(name));
   return {{"height", set_.pixels.size(1)},
           {"width", set_.pixels.size(2)},
           {"mean", scaling_.mean},
           {"deviation", scaling_.deviation},
-          {"classes", io::parse_json(classes)}};
+          {"classes", classes}};
 }
 
 std::string Feed::checksum() const {
