@@ -30,6 +30,14 @@ tutti_library(
 )
 
 tutti_library(
+    name = "launcher",
+    srcs = ["launcher.cc"],
+    hdrs = ["launcher.h"],
+    torch = False,
+    deps = [":text"],
+)
+
+tutti_library(
     name = "libtorch",
     hdrs = [
         "libtorch.h",

@@ -21,6 +21,7 @@ tutti_library(
         ":spec",
         "//device:declarations",
         "//internal/base:cores",
+        "//internal/base:launcher",
     ],
 )
 

@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "tutti/internal/base/cores.h"
+#include "tutti/internal/base/launcher.h"
 
 namespace tutti::device::internal {
 namespace {
@@ -26,6 +27,8 @@ int current_index(c10::DeviceType type) {
 class ThisMachine final : public Machine {
  public:
   int cores() const override { return base_internal::usable_cores(); }
+
+  bool is_shared() const override { return base_internal::may_share_machine(std::getenv); }
 
   bool built_with_cuda() const override { return at::detail::getCUDAHooks().isBuilt(); }
 

@@ -11,6 +11,8 @@ class Machine {
   virtual ~Machine() = default;
 
   virtual int cores() const = 0;
+  // Whether other ranks of this job may run here.
+  virtual bool is_shared() const = 0;
 
   virtual bool built_with_cuda() const = 0;
   virtual bool has_nvidia_device_files() const = 0;

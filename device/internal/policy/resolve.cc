@@ -51,6 +51,14 @@ Placement choose(std::string_view spec, Machine& machine) {
   const int gpus = machine.gpu_count();
   if (gpus > 0) refuse_cuda_after_sim(spec, machine);
 
+  // A trial leaves a context on the GPU, and only the ranks together can tell which GPU is whose.
+  if (gpus > 1 && machine.is_shared()) {
+    for (int gpu = 0; gpu < gpus; ++gpu) placement.devices.push_back(indexed(c10::kCUDA, gpu));
+    machine.claim_cuda();
+    placement.reason = counted(gpus, "GPU") + ", without a trial, since other ranks may use them";
+    return placement;
+  }
+
   std::string skipped;
   for (int gpu = 0; gpu < gpus; ++gpu) {
     try {

@@ -16,12 +16,14 @@ using ::testing::HasSubstr;
 class Resolve : public ::testing::Test, public Machine {
  protected:
   int cores() const override { return cores_; }
+  bool is_shared() const override { return shared_; }
   bool built_with_cuda() const override { return cuda_build_; }
   bool has_nvidia_device_files() const override { return device_files_; }
   std::optional<std::string> visible_gpus() const override { return visible_; }
   int gpu_count() const override { return gpus_; }
   int current_gpu() const override { return 1; }
   void try_gpu(int index) override {
+    tried_.insert(index);
     if (broken_.contains(index)) throw std::runtime_error("no kernel image\nframe #0");
   }
   void claim_cuda() override { uses_cuda_ = true; }
@@ -48,11 +50,13 @@ class Resolve : public ::testing::Test, public Machine {
   std::string why_auto() { return resolve("auto", *this).reason; }
 
   int cores_ = 2;
+  bool shared_ = false;
   bool cuda_build_ = true;
   bool device_files_ = false;
   std::optional<std::string> visible_;
   int gpus_ = 3;
   std::set<int> broken_;
+  std::set<int> tried_;
   bool uses_cuda_ = false;
   bool uses_sim_ = false;
 };
@@ -116,6 +120,20 @@ TEST_F(Resolve, AutoSkipsAGpuThatCannotRunAndSaysWhy) {
   broken_ = {0, 1, 2};
   EXPECT_EQ(outcome("auto"), "cpu cpu");
   EXPECT_THAT(why_auto(), HasSubstr("no GPU passed a trial kernel; skipped cuda:0"));
+}
+
+TEST_F(Resolve, AutoTriesNoGpuThatMayBeAnotherRanks) {
+  shared_ = true;
+  EXPECT_EQ(outcome("auto"), "cuda:0 cuda:1 cuda:2");
+  EXPECT_TRUE(resolve("auto", *this).whole_machine);
+  EXPECT_THAT(why_auto(), HasSubstr("3 GPUs, without a trial"));
+  EXPECT_TRUE(tried_.empty());
+  EXPECT_TRUE(uses_cuda_);
+
+  // The only GPU that a rank sees is its own.
+  gpus_ = 1;
+  broken_ = {0};
+  EXPECT_EQ(outcome("auto"), "cpu cpu");
 }
 
 TEST_F(Resolve, AutoTakesAReplicaForEachCoreUpToEight) {
