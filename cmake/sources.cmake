@@ -45,11 +45,16 @@ set(tutti_dp_sources
   dp/internal/communicators/c10d_communicator.cc
   dp/internal/communicators/control.cc
   dp/internal/communicators/device_group.cc
+  dp/internal/communicators/device_share.cc
   dp/internal/communicators/gloo_group.cc
   dp/internal/communicators/launch_environment.cc
+  dp/internal/communicators/listen_address.cc
   dp/internal/communicators/peers.cc
   dp/internal/communicators/rank_gathers.cc
+  dp/internal/communicators/roll_call.cc
+  dp/internal/communicators/sockets.cc
   dp/internal/communicators/store.cc
+  dp/internal/communicators/wait_log.cc
   dp/internal/engine/advice.cc
   dp/internal/engine/engine.cc
   dp/internal/engine/joint_graph.cc

@@ -21,7 +21,7 @@ tutti_library(
     deps = [
         "//dp/internal/communicators:c10d",
         "//dp/internal/communicators:control",
-        "//internal/base:errors",
+        "//dp/internal/communicators:sockets",
     ],
 )
 
@@ -30,6 +30,7 @@ tutti_test(
     deps = [
         ":collective",
         "//dp/internal/communicators:launch_environment",
+        "//internal/base:launcher",
         "//tests/support:checks",
     ],
 )

@@ -1,27 +1,15 @@
 #include "tutti/dp/collective/process_group.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <mutex>
 #include <stdexcept>
 
 #include "tutti/dp/internal/communicators/control.h"
+#include "tutti/dp/internal/communicators/sockets.h"
 #include "tutti/dp/internal/communicators/store.h"
-#include "tutti/internal/base/errors.h"
 
 namespace tutti::dp {
-namespace {
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
-}  // namespace
 
 struct ProcessGroup::State {
   std::unique_ptr<internal::Control> control;
@@ -50,17 +38,9 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
     if (!state->control || !state->control->is_forked()) delete state;
   });
   auto& state = *group.state_;
-  const auto membership = internal::join_store(environment, options.timeout);
-  try {
-    state.control = std::make_unique<internal::Control>(membership);
-  } catch (const std::exception& error) {
-    throw std::runtime_error(c10::str("rank ", environment.rank, " could not meet all ",
-                                      environment.size, " ranks within ",
-                                      options.timeout.count() / 1000.0,
-                                      " s; check that each one started, with a rank of its own (",
-                                      base_internal::message_of(error), ")"));
-  }
-  const auto hosts = group.all_gather(host_name());
+  state.control =
+      std::make_unique<internal::Control>(internal::join_store(environment, options.timeout));
+  const auto hosts = group.all_gather(internal::host_name());
   const auto& own = hosts[environment.rank];
   state.local_rank =
       static_cast<int>(std::count(hosts.begin(), hosts.begin() + environment.rank, own));

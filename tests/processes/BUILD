@@ -16,6 +16,7 @@ tutti_binary(
     name = "rank",
     testonly = True,
     srcs = [
+        "joining_cases.cc",
         "loop_cases.cc",
         "mistake_cases.cc",
         "optimizer_cases.cc",
@@ -51,6 +52,7 @@ tutti_binary(
         "agree_test": [],
         "failure_test": [],
         "gpu_test": ["gpu"],
+        "joining_test": [],
         "multi_gpu_test": [
             "gpu",
             "multi_gpu",

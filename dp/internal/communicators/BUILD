@@ -1,6 +1,6 @@
 # Moves flat tensors among ranks and among devices.
 
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//dp:__subpackages__"])
 
@@ -24,7 +24,21 @@ tutti_library(
         ":c10d",
         ":interface",
         ":nccl",
+        ":roll_call",
         "//internal/base:errors",
+    ],
+)
+
+tutti_library(
+    name = "device_share",
+    srcs = ["device_share.cc"],
+    hdrs = ["device_share.h"],
+    deps = [
+        ":control",
+        ":nccl",
+        ":sockets",
+        "//internal/base:launcher",
+        "//internal/base:text",
     ],
 )
 
@@ -64,9 +78,43 @@ tutti_library(
     deps = [
         ":interface",
         ":launch_environment",
+        ":roll_call",
+        ":sockets",
         "//internal/base:errors",
+        "//internal/base:launcher",
         "//internal/transport",
     ],
+)
+
+tutti_library(
+    name = "roll_call",
+    srcs = [
+        "roll_call.cc",
+        "wait_log.cc",
+    ],
+    hdrs = [
+        "background.h",
+        "roll_call.h",
+        "store_text.h",
+        "wait_log.h",
+    ],
+    deps = [
+        "//internal/base:errors",
+        "//internal/base:text",
+    ],
+)
+
+tutti_library(
+    name = "sockets",
+    srcs = [
+        "listen_address.cc",
+        "sockets.cc",
+    ],
+    hdrs = [
+        "listen_address.h",
+        "sockets.h",
+    ],
+    torch = False,
 )
 
 tutti_library(
@@ -81,7 +129,10 @@ tutti_library(
     srcs = ["launch_environment.cc"],
     hdrs = ["launch_environment.h"],
     torch = False,
-    deps = ["//internal/base:text"],
+    deps = [
+        "//internal/base:launcher",
+        "//internal/base:text",
+    ],
 )
 
 tutti_library(
@@ -99,4 +150,14 @@ tutti_library(
         "//bazel/settings:cuda": ["@libtorch_cuda//:nccl"],
         "//conditions:default": [],
     }),
+)
+
+tutti_test(
+    name = "joining_test",
+    deps = [
+        ":device_share",
+        ":roll_call",
+        ":sockets",
+        "//tests/support:checks",
+    ],
 )

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <string>
 
 #include "tutti/dp/internal/communicators/communicator.h"
 
@@ -16,11 +17,13 @@ namespace tutti::dp::internal {
 // What a process needs to join a c10d group.
 struct Membership {
   c10::intrusive_ptr<c10d::Store> store;
+  // A second connection, for reports while c10d waits on the first. All groups share its keys.
+  c10::intrusive_ptr<c10d::Store> side_store;
   int rank = 0;
   int size = 1;
   std::chrono::milliseconds timeout{0};
-  // All ranks are on this machine, so nothing needs to listen beyond it.
-  bool loopback = false;
+  // Where Gloo listens, unless GLOO_SOCKET_IFNAME is set.
+  std::string address;
   // Set by the first transport error. The groups of one job share it, so that none waits again.
   std::shared_ptr<std::atomic<bool>> broken;
 };
@@ -29,6 +32,7 @@ struct Membership {
 std::unique_ptr<Communicator> adapt_c10d(c10::intrusive_ptr<c10d::Backend> group,
                                          const Membership& membership, c10::DeviceType type);
 
+// Throws std::runtime_error within the time-out if a rank cannot connect, with that rank's cause.
 std::unique_ptr<Communicator> make_gloo_group(const Membership& membership);
 
 }  // namespace tutti::dp::internal

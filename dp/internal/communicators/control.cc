@@ -13,6 +13,8 @@
 
 #include "tutti/dp/internal/communicators/c10d_communicator.h"
 #include "tutti/dp/internal/communicators/nccl.h"
+#include "tutti/dp/internal/communicators/roll_call.h"
+#include "tutti/dp/internal/communicators/wait_log.h"
 #include "tutti/internal/base/errors.h"
 
 namespace tutti::dp::internal {
@@ -21,12 +23,6 @@ namespace {
 using State = Control::State;
 
 thread_local bool is_worker_thread = false;
-
-// An agent's store outlives a group, and still has its keys.
-int first_unused_group() {
-  static std::atomic<int> joined = 0;
-  return joined++ << 16;
-}
 
 bool go_together(const Control::Header& a, const Control::Header& b) {
   if (a.state == State::kIdle) return b.state != State::kCall;
@@ -55,8 +51,10 @@ std::string describe_calls(const std::vector<std::string>& calls) {
 Control::Control(const Membership& membership)
     : membership_(std::make_unique<Membership>(membership)),
       payload_bytes_(std::min(1024, 8192 / membership.size) * sizeof(int64_t)),
-      groups_(first_unused_group()),
-      host_(make_gloo_group(next_membership())) {}
+      wait_log_(std::make_unique<WaitLog>(membership.side_store, rank(), size())) {
+  const WaitLog::Scope waiting(*wait_log_, kJoiningCall);
+  host_ = make_gloo_group(next_membership());
+}
 
 Control::~Control() = default;
 
@@ -84,6 +82,7 @@ std::unique_lock<std::recursive_mutex> Control::hold() {
 
 Control::Messages Control::exchange(Header own, const std::string& what,
                                     const std::exception_ptr& failure, const at::Tensor& payload) {
+  const WaitLog::Scope waiting(*wait_log_, what);
   own.what = static_cast<int64_t>(std::hash<std::string>()(what));
   if (failure) own.state = State::kFailed;
   own.has_payload = payload.defined() ? 1 : 0;
@@ -148,8 +147,10 @@ std::vector<std::string> Control::all_gather(const std::string& what, const std:
     std::ranges::copy(bytes, static_cast<char*>(payload.data_ptr()));
   }
   const auto [headers, payloads] = exchange({.bytes = std::ssize(bytes)}, what, nullptr, payload);
-  if (std::ranges::find(headers, 0, &Header::has_payload) != headers.end())
+  if (std::ranges::find(headers, 0, &Header::has_payload) != headers.end()) {
+    const WaitLog::Scope waiting(*wait_log_, what);
     return gather_in_step(bytes);
+  }
   std::vector<std::string> result;
   for (int other = 0; other < size(); ++other) {
     result.emplace_back(static_cast<const char*>(payloads[other].data_ptr()), headers[other].bytes);
@@ -189,7 +190,9 @@ std::vector<std::optional<std::string>> Control::gather_from_those_present(
 }
 
 std::unique_ptr<Communicator> Control::connect(c10::Device device) {
-  const auto cards = all_gather("the connection of a device", nccl_identity(device));
+  const std::string what = "the connection of a device";
+  const auto cards = all_gather(what, nccl_identity(device));
+  const WaitLog::Scope waiting(*wait_log_, what);
   const std::set<std::string> distinct(cards.begin(), cards.end());
   if (distinct.size() < cards.size() || distinct.contains("")) {
     if (device.is_cuda() && rank() == 0) {

@@ -15,6 +15,7 @@
 namespace tutti::dp::internal {
 
 struct Membership;
+class WaitLog;
 
 // The hosts' channel of one process group. Whatever a rank does with the others starts here, with a
 // header of fixed size that names it. So ranks that make different calls still exchange matching
@@ -80,11 +81,12 @@ class Control {
   base_internal::OwningProcess process_;
   std::unique_ptr<Membership> membership_;
   int64_t payload_bytes_;
-  int groups_;
+  int groups_ = 0;
   int wrappers_ = 0;
   int64_t exchanges_ = 0;
   // The meetings of gather_from_those_present since the last exchange.
   int meetings_ = 0;
+  std::unique_ptr<WaitLog> wait_log_;
   std::unique_ptr<Communicator> host_;
   std::recursive_mutex mutex_;
 };

@@ -18,11 +18,12 @@ struct LaunchEnvironment {
   uint16_t port = 29500;
   // torchrun's agent hosts the store itself, and keeps it across restarts.
   bool agent_store = false;
-  int restarts = 0;
+  // The launcher says that some ranks are on other machines.
+  bool several_machines = false;
 };
 
-// Reads the variables of torchrun or //dp:launch, else Open MPI's, else srun's. `lookup` is getenv.
-// Throws std::invalid_argument, naming the variable, if one is missing or malformed.
+// Reads the variables of torchrun or //dp:launch, else Open MPI's, MPICH's or srun's. `lookup` is
+// getenv. Throws std::invalid_argument, naming the variable, if one is missing or malformed.
 LaunchEnvironment read_launch_environment(const std::function<const char*(const char*)>& lookup);
 
 }  // namespace tutti::dp::internal

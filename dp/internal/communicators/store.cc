@@ -1,74 +1,150 @@
 #include "tutti/dp/internal/communicators/store.h"
 
-#include <arpa/inet.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <c10/util/StringUtil.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include <cerrno>
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <future>
+#include <memory>
 #include <stdexcept>
-#include <system_error>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
 
+#include "tutti/dp/internal/communicators/background.h"
+#include "tutti/dp/internal/communicators/listen_address.h"
+#include "tutti/dp/internal/communicators/roll_call.h"
+#include "tutti/dp/internal/communicators/sockets.h"
+#include "tutti/dp/internal/communicators/wait_log.h"
 #include "tutti/internal/base/errors.h"
 
 namespace tutti::dp::internal {
 namespace {
 
-// Left to itself, TCPStore listens on every interface.
-int listen_on(in_addr host, uint16_t port) {
-  const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const int yes = 1;
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_port = htons(port);
-  address.sin_addr = host;
-  if (descriptor < 0 || setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) != 0 ||
-      bind(descriptor, reinterpret_cast<sockaddr*>(&address), sizeof(address)) != 0 ||
-      listen(descriptor, SOMAXCONN) != 0) {
-    const int cause = errno;
-    if (descriptor >= 0) close(descriptor);
-    throw std::system_error(cause, std::generic_category());
+constexpr std::chrono::milliseconds kDialPatience(2000);
+constexpr std::chrono::milliseconds kLongestRedial(250);
+
+// One rank's way into the job. All its steps share one time-out.
+class Joining {
+ public:
+  Joining(LaunchEnvironment environment, std::chrono::milliseconds timeout)
+      : environment_(std::move(environment)),
+        host_(environment_.address == "localhost" ? "127.0.0.1" : environment_.address),
+        timeout_(timeout),
+        deadline_(std::chrono::steady_clock::now() + timeout) {}
+
+  Membership run() const {
+    auto store = hosts_store() ? host_store() : nullptr;
+    const Route route = wait_for_store();
+    if (!store) store = connect_to(route.to);
+    const auto side_store = connect_to(route.to);
+
+    const Roll roll = meet(*store, route);
+    std::vector<Route> routes;
+    for (const auto& note : roll.notes) routes.push_back(parse_route(note));
+    return {.store = c10::make_intrusive<c10d::PrefixStore>(roll.prefix, store),
+            .side_store = c10::make_intrusive<c10d::PrefixStore>(roll.prefix, side_store),
+            .rank = environment_.rank,
+            .size = environment_.size,
+            .timeout = timeout_,
+            .address = listen_address(routes, environment_.rank),
+            .broken = std::make_shared<std::atomic<bool>>(false)};
   }
-  return descriptor;
-}
+
+  std::runtime_error unreachable(const std::string& cause) const {
+    return std::runtime_error(
+        c10::str("rank ", environment_.rank, " cannot reach rank 0 at ", where(), " (", cause,
+                 "); check MASTER_ADDR and MASTER_PORT, and that rank 0 is running"));
+  }
+
+ private:
+  std::string where() const { return c10::str(host_, ":", environment_.port); }
+  bool hosts_store() const { return environment_.rank == 0 && !environment_.agent_store; }
+  bool is_private() const { return is_loopback(host_) && !environment_.several_machines; }
+
+  c10d::TCPStoreOptions options() const {
+    c10d::TCPStoreOptions options;
+    options.port = environment_.port;
+    options.timeout = timeout_;
+    options.waitWorkers = false;
+    return options;
+  }
+
+  c10::intrusive_ptr<c10d::TCPStore> host_store() const {
+    auto server = options();
+    server.isServer = true;
+    try {
+      // Left to itself, TCPStore listens on every interface.
+      if (is_private()) server.masterListenFd = listen_on(host_, server.port);
+      return c10::make_intrusive<c10d::TCPStore>(host_, server);
+    } catch (const std::exception& error) {
+      throw std::runtime_error(c10::str("rank 0 cannot listen on ", where(), " (",
+                                        base_internal::message_of(error),
+                                        "); if the port is in use, set MASTER_PORT to another"));
+    }
+  }
+
+  // TCPStore would wait too, but it does not tell which route it took.
+  Route wait_for_store() const {
+    Reminder reminder;
+    for (std::chrono::milliseconds pause(5);; pause = std::min(2 * pause, kLongestRedial)) {
+      try {
+        return dial(host_, environment_.port, kDialPatience);
+      } catch (const std::runtime_error& error) {
+        if (std::chrono::steady_clock::now() > deadline_) throw unreachable(error.what());
+        if (reminder.is_due()) {
+          reminder.log(environment_.rank, c10::str("rank 0 at ", where(), " (", error.what(), ")"),
+                       kJoiningCall);
+        }
+      }
+      std::this_thread::sleep_for(pause);
+    }
+  }
+
+  c10::intrusive_ptr<c10d::TCPStore> connect_to(const std::string& address) const {
+    try {
+      return c10::make_intrusive<c10d::TCPStore>(address, options());
+    } catch (const std::exception& error) {
+      throw unreachable(base_internal::message_of(error));
+    }
+  }
+
+  Roll meet(c10d::Store& store, const Route& route) const {
+    try {
+      return call_roll(store, environment_.rank, environment_.size, format_route(route), deadline_);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(
+          c10::str("rank ", environment_.rank, " could not meet all ", environment_.size,
+                   " ranks within ", timeout_.count() / 1000.0, " s: ", error.what(),
+                   ". Check that each one started, with a rank of its own and the same size",
+                   hosts_store() && is_private()
+                       ? c10::str(". Other machines cannot reach ", host_,
+                                  "; if the job has any, set MASTER_ADDR to this machine's address")
+                       : ""));
+    }
+  }
+
+  LaunchEnvironment environment_;
+  std::string host_;
+  std::chrono::milliseconds timeout_;
+  std::chrono::steady_clock::time_point deadline_;
+};
 
 }  // namespace
 
 Membership join_store(const LaunchEnvironment& environment, std::chrono::milliseconds timeout) {
-  const std::string host = environment.address == "localhost" ? "127.0.0.1" : environment.address;
-  in_addr numeric{};
-  const bool loopback =
-      inet_pton(AF_INET, host.c_str(), &numeric) == 1 && ntohl(numeric.s_addr) >> 24 == 127;
-
-  c10d::TCPStoreOptions options;
-  options.port = environment.port;
-  options.isServer = environment.rank == 0 && !environment.agent_store;
-  options.timeout = timeout;
-  options.waitWorkers = false;
-  const auto failure = [&](const std::string& cause) {
-    const auto where = c10::str(host, ":", environment.port, " (", cause, "); ");
-    return std::runtime_error(
-        options.isServer
-            ? "rank 0 cannot listen on " + where +
-                  "if the port is in use, set MASTER_PORT to another"
-            : c10::str("rank ", environment.rank, " cannot reach rank 0 at ", where,
-                       "check MASTER_ADDR and MASTER_PORT, and that rank 0 is running"));
-  };
-  try {
-    if (options.isServer && loopback) options.masterListenFd = listen_on(numeric, options.port);
-    const auto store = c10::make_intrusive<c10d::TCPStore>(host, options);
-    return {.store = c10::make_intrusive<c10d::PrefixStore>(
-                c10::str("tutti/", environment.restarts), store),
-            .rank = environment.rank,
-            .size = environment.size,
-            .timeout = timeout,
-            .loopback = loopback,
-            .broken = std::make_shared<std::atomic<bool>>(false)};
-  } catch (const std::exception& error) {
-    throw failure(base_internal::message_of(error));
+  const Joining joining(environment, timeout);
+  // A TCPStore waits for ever if its host has frozen. The margin lets a step name a better cause.
+  auto membership = in_background([joining] { return joining.run(); });
+  if (membership.wait_for(timeout + kDialPatience + 2 * kLongestRedial) !=
+      std::future_status::ready) {
+    throw joining.unreachable("it does not answer");
   }
+  return membership.get();
 }
 
 }  // namespace tutti::dp::internal

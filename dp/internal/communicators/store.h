@@ -9,7 +9,8 @@
 // unless torchrun's agent does.
 namespace tutti::dp::internal {
 
-// Hosts or joins the job's TCPStore. Throws std::runtime_error with the address and the cause.
+// Hosts or joins the job's TCPStore, and waits there for all ranks. Throws std::runtime_error with
+// the address that it cannot reach, or the ranks that did not come.
 Membership join_store(const LaunchEnvironment& environment, std::chrono::milliseconds timeout);
 
 }  // namespace tutti::dp::internal

@@ -36,6 +36,7 @@ tutti_library(
         "//dp:options",
         "//dp/internal/batch",
         "//dp/internal/batch_norm",
+        "//dp/internal/communicators:device_share",
         "//dp/internal/communicators:launch_environment",
         "//dp/internal/communicators:peers",
         "//dp/internal/gradients",

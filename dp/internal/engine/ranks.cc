@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "tutti/dp/internal/communicators/device_share.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/text.h"
 
@@ -50,13 +51,11 @@ void exchange_in_buckets(const std::vector<at::Tensor>& tensors, int64_t bucket_
 }  // namespace
 
 device::Placement local_share(const device::Placement& placement, const ProcessGroup& group) {
-  if (!placement.whole_machine || group.local_size() == 1 || placement.devices.empty())
-    return placement;
-  const size_t count = placement.devices.size();
-  const size_t first = count * group.local_rank() / group.local_size();
-  const size_t last = std::max(first + 1, count * (group.local_rank() + 1) / group.local_size());
+  if (group.size() == 1) return placement;
+  // Every rank takes part, whatever its own placement.
+  const auto devices = divide_devices(*control_of(group), placement.devices);
   auto share = placement;
-  share.devices.assign(placement.devices.begin() + first, placement.devices.begin() + last);
+  if (placement.whole_machine) share.devices = devices;
   return share;
 }
 
