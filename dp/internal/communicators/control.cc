@@ -189,6 +189,11 @@ std::vector<std::optional<std::string>> Control::gather_from_those_present(
   return result;
 }
 
+void Control::logged(const char* what, const Communicator::Wait& wait) {
+  const WaitLog::Scope waiting(*wait_log_, what);
+  wait();
+}
+
 std::unique_ptr<Communicator> Control::connect(c10::Device device) {
   const std::string what = "the connection of a device";
   const auto cards = all_gather(what, nccl_identity(device));

@@ -66,6 +66,9 @@ class Control {
   // The same among those ranks that come within a few seconds. The others are not disturbed.
   std::vector<std::optional<std::string>> gather_from_those_present(const std::string& bytes);
 
+  // Runs `wait`, and says in the log for whom if it takes long. Every rank must make the same ones.
+  void logged(const char* what, const Communicator::Wait& wait);
+
   // For tensors on the host, once a header has shown that the ranks are in step.
   Communicator& host() { return *host_; }
   // A communicator of its own for tensors on `device`: NCCL if every rank can use it, or else Gloo.

@@ -171,7 +171,8 @@ void BucketRound::collect() {
   replicas_.device_group().join();
   for (const size_t index : std::exchange(under_way_, {})) {
     Transfer& transfer = transfers_[index];
-    for (const auto& wait : std::exchange(transfer.waits, {})) wait();
+    for (const auto& wait : std::exchange(transfer.waits, {}))
+      peers_->control().logged("the sum of gradients", wait);
     const auto& parts = parts_[index % buckets_.size()];
     for (size_t part = 0; part < parts.size(); ++part)
       keep(parts[part], transfer.flats[part][parts[part].device]);
