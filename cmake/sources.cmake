@@ -49,6 +49,7 @@ set(tutti_dp_sources
   dp/internal/communicators/gloo_group.cc
   dp/internal/communicators/launch_environment.cc
   dp/internal/communicators/listen_address.cc
+  dp/internal/communicators/open_groups.cc
   dp/internal/communicators/peers.cc
   dp/internal/communicators/rank_gathers.cc
   dp/internal/communicators/roll_call.cc

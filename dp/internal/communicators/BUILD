@@ -68,10 +68,12 @@ tutti_library(
     srcs = [
         "c10d_communicator.cc",
         "gloo_group.cc",
+        "open_groups.cc",
         "store.cc",
     ],
     hdrs = [
         "c10d_communicator.h",
+        "open_groups.h",
         "store.h",
     ],
     implementation_deps = [":gloo_stand_in"],
@@ -83,6 +85,14 @@ tutti_library(
         "//internal/base:errors",
         "//internal/base:launcher",
         "//internal/transport",
+    ],
+)
+
+tutti_test(
+    name = "open_groups_test",
+    deps = [
+        ":c10d",
+        "//tests/support:checks",
     ],
 )
 

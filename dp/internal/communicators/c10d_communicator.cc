@@ -16,15 +16,16 @@ class C10dCommunicator final : public Communicator {
  public:
   C10dCommunicator(c10::intrusive_ptr<c10d::Backend> group, Membership membership,
                    c10::DeviceType type)
-      : group_(std::move(group)), membership_(std::move(membership)), type_(type) {}
+      : group_(std::move(group)), membership_(std::move(membership)), type_(type) {
+    if (type_ == c10::kCUDA) membership_.nccl_groups->add(group_);
+  }
 
   ~C10dCommunicator() override {
     // A forked child has none of the threads that the group would wait for.
     if (process_.is_forked()) std::ignore = group_.release();
     if (!group_ || type_ != c10::kCUDA) return;
     try {
-      // A clean shutdown waits for the other ranks' work, which a dead rank never finishes.
-      *membership_.broken ? group_->abort() : group_->shutdown();
+      membership_.nccl_groups->close(group_, *membership_.broken);
     } catch (const std::exception& error) {
       TORCH_WARN("NCCL did not shut down cleanly: ", error.what());
     }

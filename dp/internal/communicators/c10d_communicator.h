@@ -9,6 +9,7 @@
 #include <string>
 
 #include "tutti/dp/internal/communicators/communicator.h"
+#include "tutti/dp/internal/communicators/open_groups.h"
 
 // A Communicator over one of c10d's process groups, Gloo's or NCCL's. It turns their failures into
 // one kind of exception that says which rank lost contact.
@@ -26,6 +27,8 @@ struct Membership {
   std::string address;
   // Set by the first transport error. The groups of one job share it, so that none waits again.
   std::shared_ptr<std::atomic<bool>> broken;
+  // Copies of a membership share this too.
+  std::shared_ptr<OpenGroups> nccl_groups = std::make_shared<OpenGroups>();
 };
 
 // Wraps a group that works on `type`. Tensors elsewhere are staged through the host.
