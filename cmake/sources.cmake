@@ -120,5 +120,7 @@ set(tutti_no_nccl_sources
 )
 
 set(tutti_nccl_sources
+  dp/internal/communicators/nccl_devices.cc
+  dp/internal/communicators/nccl_environment.cc
   dp/internal/communicators/nccl_group.cc
 )

@@ -157,13 +157,34 @@ tutti_library(
         ":interface",
         "//internal/base:libtorch",
     ] + select({
-        "//bazel/settings:cuda": ["@libtorch_cuda//:nccl"],
+        "//bazel/settings:cuda": [
+            ":nccl_environment",
+            "@libtorch_cuda//:nccl",
+        ],
         "//conditions:default": [],
     }),
 )
 
 tutti_test(
     name = "joining_test",
+tutti_library(
+    name = "nccl_environment",
+    srcs = ["nccl_environment.cc"],
+    hdrs = ["nccl_environment.h"],
+    torch = False,
+)
+
+tutti_test(
+    name = "nccl_environment_test",
+    torch = False,
+    deps = [":nccl_environment"],
+)
+
+tutti_library(
+    name = "nccl_cases",
+    testonly = True,
+    srcs = ["nccl_test.cc"],
+    target_compatible_with = CUDA_ONLY,
     deps = [
         ":device_share",
         ":roll_call",

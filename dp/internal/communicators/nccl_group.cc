@@ -9,6 +9,7 @@
 
 #include "tutti/dp/internal/communicators/c10d_communicator.h"
 #include "tutti/dp/internal/communicators/nccl.h"
+#include "tutti/dp/internal/communicators/nccl_environment.h"
 #include "tutti/internal/base/libtorch.h"
 
 #include TUTTI_C10D_NCCL_HEADER
@@ -24,13 +25,7 @@ std::string nccl_identity(c10::Device device) {
 }
 
 std::unique_ptr<Communicator> make_nccl_group(const Membership& membership, c10::Device device) {
-  // By default c10d's watchdog kills the process. In mode 2 it only aborts the communicator, and we
-  // throw. The variable is the only way to ask for that.
-  setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2", /*overwrite=*/0);
-  setenv("TORCH_NCCL_RETHROW_CUDA_ERRORS", "0", /*overwrite=*/0);
-  setenv("TORCH_NCCL_DUMP_ON_TIMEOUT", "0", /*overwrite=*/0);
-  // Dump or not, the watchdog sleeps four times this long before it aborts each failed operation.
-  setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "100", /*overwrite=*/0);
+  set_nccl_environment();
   using Group = TUTTI_C10D_NCCL_GROUP;
   auto options = Group::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = membership.timeout;
