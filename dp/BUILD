@@ -69,6 +69,7 @@ tutti_test(
     srcs = [
         "batch_norm_test.cc",
         "checkpoint_test.cc",
+        "contexts_test.cc",
         "failure_test.cc",
         "gradients_test.cc",
         "guards_test.cc",

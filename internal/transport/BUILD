@@ -11,6 +11,7 @@ tutti_library(
     name = "transport",
     srcs = ["link.cc"],
     hdrs = [
+        "event.h",
         "link.h",
         "streams.h",
     ],

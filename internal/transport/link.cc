@@ -2,6 +2,7 @@
 
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
@@ -47,6 +48,8 @@ at::Tensor upload(const at::Tensor& tensor, c10::Device device) {
       tensor.numel() == 0 || device.is_meta()) {
     return tensor.to(device);
   }
+  // Pinning memory needs a context, and would make the process's first on the current device.
+  const c10::DeviceGuard guard(device);
   // A pinned copy of our own: the caller may overwrite theirs before the device has read it.
   const auto staged = at::empty_like(tensor, tensor.options().pinned_memory(true));
   return staged.copy_(tensor).to(device, /*dtype=*/tensor.scalar_type(), /*non_blocking=*/true);

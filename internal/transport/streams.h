@@ -1,10 +1,12 @@
 #pragma once
 
-#include <c10/core/Event.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Stream.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <vector>
+
+#include "tutti/internal/transport/event.h"
 
 // Streams through LibTorch's device-generic calls, so that CUDA and simulated devices share them.
 namespace tutti::transport_internal {
@@ -15,17 +17,17 @@ inline std::vector<c10::Stream> current_streams(const std::vector<c10::Device>& 
   for (const auto device : devices) {
     bool skip = device.is_cpu();
     for (const auto& stream : streams) skip = skip || stream.device() == device;
-    if (!skip) streams.push_back(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
+    if (skip) continue;
+    // The first request for a stream calls CUDA on the current device.
+    const c10::DeviceGuard guard(device);
+    streams.push_back(c10::impl::VirtualGuardImpl(device.type()).getStream(device));
   }
   return streams;
 }
 
 // Orders the later work of `consumer` after the work that `producer` has now. The host goes on.
 inline void order_after(c10::Stream consumer, c10::Stream producer) {
-  if (consumer == producer) return;
-  c10::Event event(producer.device_type());
-  event.record(producer);
-  event.block(consumer);
+  if (consumer != producer) Event(producer).block(consumer);
 }
 
 }  // namespace tutti::transport_internal
