@@ -76,6 +76,7 @@ tutti_test(
         "losses_test.cc",
         "networks_test.cc",
         "property_test.cc",
+        "recurrent_test.cc",
         "replicas_test.cc",
         "scale_test.cc",
         "shard_gradients_test.cc",

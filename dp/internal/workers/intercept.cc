@@ -11,6 +11,7 @@
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/dp/internal/workers/random.h"
 #include "tutti/dp/internal/workers/recompute.h"
+#include "tutti/dp/internal/workers/recurrent.h"
 #include "tutti/dp/internal/workers/tape.h"
 
 namespace tutti::dp::internal {
@@ -137,6 +138,10 @@ void write(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
   kDraws ? draw(op, keys, stack) : call_on(op, keys, stack);
 }
 
+void recur(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  run_recurrent(op.schema(), *stack, [&](torch::jit::Stack& own) { call_on(op, keys, &own); });
+}
+
 // A backward kernel replays the seed of its forward.
 bool is_random(const c10::OperatorHandle& op) {
   return generator_argument(op.schema()) ||
@@ -177,6 +182,10 @@ TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
     } else if (is_random(*op)) {
       library.impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&draw>());
     }
+  }
+  for (const char* name : {"lstm", "gru", "rnn_tanh", "rnn_relu"}) {
+    for (const char* overload : {".input", ".data"})
+      library.impl(c10::str(name, overload).c_str(), CppFunction::makeFromBoxedFunction<&recur>());
   }
 }
 
