@@ -15,16 +15,15 @@ using testing::expect_step_matches;
 using testing::make_kit;
 using testing::Net;
 using testing::noise;
+using testing::normalized;
 using testing::normalized_loss;
 using testing::plain_loss;
 using testing::same_buffers;
 using testing::same_gradients;
 using testing::says;
 using testing::squares;
+using testing::widen;
 using torch::Tensor;
-
-// A generator's [B, 3] as a critic's [B, 4].
-Tensor widen(const Tensor& y) { return torch::cat({y, y.narrow(1, 0, 1).sin()}, 1); }
 
 class Networks : public testing::OnDevices {
  protected:
@@ -32,8 +31,6 @@ class Networks : public testing::OnDevices {
   Net second_ = make_kit();
 };
 TUTTI_ON_ALL_DEVICES(Networks);
-
-Tensor normalized(Net& net, const Tensor& x) { return net->normalized(x); }
 
 TEST_P(Networks, ALossRunsThroughAnotherWrapperWithWholeBatchStatistics) {
   DataParallel generator(make_kit, place(3));

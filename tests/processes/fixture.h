@@ -19,6 +19,7 @@ inline std::string setting(const char* name, const char* fallback) {
   return value ? value : fallback;
 }
 
+// The group outlives each test, so that the ranks meet only once.
 inline const ProcessGroup& group() {
   static const auto joined = ProcessGroup::from_environment(
       {.timeout = std::chrono::seconds(std::stoi(setting("TIMEOUT_SECONDS", "60")))});

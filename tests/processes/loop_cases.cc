@@ -10,6 +10,7 @@ using testing::close;
 using testing::make_kit;
 using testing::Net;
 using testing::noise;
+using testing::normalized;
 using testing::normalized_loss;
 using testing::plain_loss;
 using testing::reference_step;
@@ -17,11 +18,9 @@ using testing::same_buffers;
 using testing::same_gradients;
 using testing::squares;
 using testing::warnings_of;
+using testing::widen;
 using torch::Tensor;
 namespace nn = torch::nn;
-
-Tensor normalized(Net& net, const Tensor& x) { return net->normalized(x); }
-Tensor widen(const Tensor& y) { return torch::cat({y, y.narrow(1, 0, 1).sin()}, 1); }
 
 TEST_F(Ranks, TheGradientOfASharedTensorIsSummedOverThem) {
   auto parallel = wrap();

@@ -5,6 +5,7 @@
 
 #include "tutti/device/sim.h"
 #include "tutti/dp/sharded_optimizer.h"
+#include "tutti/tests/processes/fixture.h"
 #include "tutti/tests/support/nets.h"
 
 // ShardedOptimizer over several ranks. Every rank passes the whole batch, so the mean gradient is
@@ -50,12 +51,6 @@ void expect_same_rates(const optim::Optimizer& ours, const optim::Optimizer& the
 
 class OptimizerRanks : public ::testing::Test {
  protected:
-  // The group outlives each test, so that the ranks meet only once.
-  static const ProcessGroup& group() {
-    static const auto joined = ProcessGroup::from_environment({.timeout = std::chrono::minutes(1)});
-    return joined;
-  }
-
   void SetUp() override {
     ASSERT_GT(group().size(), 1) << "start this under a launcher";
     const char* devices = std::getenv("DEVICES");

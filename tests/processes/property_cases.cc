@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tutti/dp/data_parallel.h"
+#include "tutti/tests/processes/fixture.h"
 #include "tutti/tests/property/check.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
@@ -16,12 +17,6 @@ class PropertyRanks : public testing::OnDevices {
   void SetUp() override {
     OnDevices::SetUp();
     ASSERT_GT(group().size(), 1) << "start this under a launcher";
-  }
-
-  static const ProcessGroup& group() {
-    static const auto joined =
-        ProcessGroup::from_environment({.timeout = std::chrono::seconds(30)});
-    return joined;
   }
 };
 TUTTI_ON_DEVICES(PropertyRanks, testing::Hardware::kCpu, testing::Hardware::kSim);

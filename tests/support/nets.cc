@@ -23,6 +23,10 @@ Net make_kit() {
   return net;
 }
 
+at::Tensor normalized(Net& net, const at::Tensor& x) { return net->normalized(x); }
+
+at::Tensor widen(const at::Tensor& y) { return at::cat({y, y.narrow(1, 0, 1).sin()}, 1); }
+
 dp::Loss squares(const at::Tensor& output) {
   return {.sum = output.sub(0.5).square().sum(), .count = output.size(0)};
 }

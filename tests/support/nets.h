@@ -34,6 +34,12 @@ using Net = std::shared_ptr<Kit>;
 // The same weights on every call.
 Net make_kit();
 
+// net->normalized(x), as a function for apply().
+at::Tensor normalized(Net& net, const at::Tensor& x);
+
+// One Kit's output as another's input: [B, 3] -> [B, 4].
+at::Tensor widen(const at::Tensor& y);
+
 using Step = std::function<dp::Loss(Net&, at::Tensor)>;
 
 dp::Loss squares(const at::Tensor& output);

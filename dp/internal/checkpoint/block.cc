@@ -1,7 +1,6 @@
 #include "tutti/dp/internal/checkpoint/block.h"
 
 #include <ATen/ThreadLocalState.h>
-#include <ATen/autocast_mode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <memory>
@@ -14,6 +13,7 @@
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/rendezvous.h"
 #include "tutti/dp/internal/workers/tape.h"
+#include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/row_streams.h"
 
 namespace tutti::dp::internal {
@@ -22,10 +22,7 @@ namespace {
 // Runs a block under `tape`, and returns its outputs and its graph.
 std::pair<std::vector<at::Tensor>, BlockGraph> trace(const Block& block, const Tape& tape) {
   // A cached cast of a weight would be part of one run's graph and not of the other's.
-  const bool cached = at::autocast::is_autocast_cache_enabled();
-  at::autocast::set_autocast_cache_enabled(false);
-  const auto restore =
-      c10::make_scope_exit([&] { at::autocast::set_autocast_cache_enabled(cached); });
+  const base_internal::NoAutocastCache no_cache;
   const NodeRange start = NodeRange::from_now();
   auto outputs = block();
   BlockGraph graph(start, outputs, tape.sent, tape.received);

@@ -39,6 +39,11 @@ bool holds_mean(const Loss& loss, bool divided) {
   return loss.sum.defined() && is_mean(loss.sum.grad_fn().get()) && (divided || !is_one);
 }
 
+bool Advice::was_given(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  return given_.contains(key);
+}
+
 bool Advice::is_new(const std::string& key) {
   const std::lock_guard lock(mutex_);
   return given_.insert(key).second;
@@ -108,6 +113,7 @@ void Advice::on_training_alone(const Options& options) {
 
 void Advice::on_forward_alone(const Options& options, const Inventory& master) {
   if (options.group.size() == 1 || options.batch_norm != BatchNorm::kWholeBatch) return;
+  if (was_given("norm")) return;
   const auto trains = [](const StockLayer& layer) { return layer.module->is_training(); };
   if (std::ranges::none_of(find_stock_layers(master.modules, /*derived=*/true), trains) ||
       !is_new("norm"))

@@ -48,6 +48,7 @@ class Advice {
   void report_buffers();
 
  private:
+  bool was_given(const std::string& key);
   bool is_new(const std::string& key);
 
   std::mutex mutex_;

@@ -2,10 +2,8 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/ThreadLocalState.h>
-#include <ATen/autocast_mode.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <atomic>
@@ -18,6 +16,7 @@
 #include "tutti/dp/apply/replica_error.h"
 #include "tutti/dp/internal/workers/waiter.h"
 #include "tutti/internal/base/errors.h"
+#include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/transport/streams.h"
 
 namespace tutti::dp::internal {
@@ -64,10 +63,7 @@ class Call {
     // Collectives block in backward, so replicas must not share an engine thread.
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     // The cache would keep casts of weights that have changed since.
-    const bool cached = at::autocast::is_autocast_cache_enabled();
-    at::autocast::set_autocast_cache_enabled(false);
-    const auto restore =
-        c10::make_scope_exit([&] { at::autocast::set_autocast_cache_enabled(cached); });
+    const base_internal::NoAutocastCache no_cache;
     const c10::MultiStreamGuard streams(streams_);
     const c10::DeviceGuard device(devices_[replica]);
     const base_internal::ThreadBudget budget(threads_);
