@@ -53,6 +53,8 @@ set(tutti_dp_sources
   dp/internal/communicators/peers.cc
   dp/internal/communicators/rank_gathers.cc
   dp/internal/communicators/roll_call.cc
+  dp/internal/communicators/shared_group.cc
+  dp/internal/communicators/shared_slots.cc
   dp/internal/communicators/sockets.cc
   dp/internal/communicators/store.cc
   dp/internal/communicators/wait_log.cc
@@ -121,7 +123,6 @@ set(tutti_no_nccl_sources
 )
 
 set(tutti_nccl_sources
-  dp/internal/communicators/nccl_devices.cc
   dp/internal/communicators/nccl_environment.cc
   dp/internal/communicators/nccl_group.cc
 )

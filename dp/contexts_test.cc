@@ -81,7 +81,7 @@ TEST_P(Contexts, TrainingOnOtherDevicesUsesNoEventFromTheFirst) {
       ShardedOptimizer optimizer(parallel, [](const std::vector<Tensor>& share) {
         return std::make_unique<torch::optim::AdamW>(share);
       });
-      const auto scale = torch::ones({}, torch::kDouble).to(Device(kSim, 2));
+      const auto scale = torch::ones({}, torch::kDouble).to(Device(kSim, 2)).requires_grad_();
       for (int round = 0; round < 4; ++round) {
         if (round == 2) parallel.module()->in->weight.register_hook([](const Tensor&) {});
         parallel.backward(step, testing::noise({7, 4}), scale.exp());

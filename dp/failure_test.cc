@@ -3,10 +3,12 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <optional>
 #include <random>
 #include <thread>
 
 #include "tutti/device/sim.h"
+#include "tutti/dp/sharded_optimizer.h"
 #include "tutti/tests/support/nets.h"
 
 namespace tutti::dp {
@@ -147,16 +149,29 @@ int64_t resident_bytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-class Soak : public testing::OnDevices {};
+class Soak : public testing::OnDevices {
+ protected:
+  static void run_with_faults(bool sharded);
+};
 TUTTI_ON_DEVICES(Soak, testing::Hardware::kCpu, testing::Hardware::kSim);
 
-TEST_P(Soak, RandomFaultsLeaveTheRightGradientAndFlatMemory) {
+TEST_P(Soak, RandomFaultsLeaveTheRightGradientAndFlatMemory) { run_with_faults(false); }
+TEST_P(Soak, TheSameWithShardedGradientsAndHolds) { run_with_faults(true); }
+
+void Soak::run_with_faults(bool sharded) {
   const char* setting = std::getenv("TUTTI_SOAK_STEPS");
   const int steps = setting ? std::stoi(setting) : 300;
   const bool simulated = GetParam() == testing::Hardware::kSim;
   const auto placement = place(3);
-  DataParallel parallel(make_kit, placement, {.bucket_bytes = 64});
+  DataParallel parallel(make_kit, placement, {.bucket_bytes = 64, .shard_gradients = sharded});
   auto reference = make_kit();
+  const auto make = [](const std::vector<Tensor>& share) {
+    return std::make_unique<torch::optim::SGD>(share,
+                                               torch::optim::SGDOptions(1e-3).weight_decay(1));
+  };
+  ShardedOptimizer ours(parallel, make);
+  const auto theirs = make(reference->parameters());
+  std::optional<WeightHold> held;
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): runs must repeat.
   int64_t settled = 0;
   int failures = 0;
@@ -181,6 +196,15 @@ TEST_P(Soak, RandomFaultsLeaveTheRightGradientAndFlatMemory) {
       ++failures;
     }
     ASSERT_TRUE(same_gradients(*parallel.module(), *reference)) << "step " << step << ": " << error;
+    if (!sharded || step % 5 != 0) continue;
+    for (auto* optimizer : std::initializer_list<torch::optim::Optimizer*>{&ours, theirs.get()}) {
+      optimizer->step();
+      optimizer->zero_grad();
+    }
+    if (step % 20 != 0) continue;
+    held.reset();
+    for (const Net& net : {parallel.module(), reference}) net->in->bias.data().neg_();
+    if (step % 40 == 0) held = parallel.hold_weights();
   }
   EXPECT_GT(failures, steps / 3);
   const int64_t growth = resident_bytes() - settled;

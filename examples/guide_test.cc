@@ -121,6 +121,49 @@ TEST_F(Guide, Accumulation) {
   EXPECT_TRUE(loss.allclose(expected(parallel)));
 }
 
+TEST_F(Guide, Holds) {
+  const std::vector batches = {std::pair(x, y)};
+  torch::optim::SGD optimizer(parallel.module()->parameters(), 0.01);
+  const Tensor before = expected(parallel);
+
+  optimizer.zero_grad();
+  {
+    const auto held = parallel.hold_weights();
+    auto window = parallel.accumulate();
+    for (const auto& [inputs, targets] : batches) window.backward(loss_fn, inputs, targets);
+    window.finish();
+  }
+  optimizer.step();
+
+  const auto frozen = parallel.module()->hidden->parameters();
+  for (const Tensor& weight : frozen) weight.requires_grad_(false);
+  const auto held = parallel.hold_weights(frozen);
+
+  EXPECT_LT(parallel.backward(loss_fn, x, y).item<double>(), before.item<double>());
+}
+
+TEST_F(Guide, ShardedGradients) {
+  const std::vector batches(3, std::pair(x, y));
+  torch::manual_seed(1);
+  const auto before = dp::DataParallel([] { return Net(); }).evaluate(loss_fn, x, y).item<double>();
+  torch::manual_seed(1);
+
+  dp::DataParallel parallel([] { return Net(); }, tutti::device::select("auto"),
+                            {.shard_gradients = true});
+  dp::ShardedOptimizer optimizer(parallel, [](const std::vector<Tensor>& share) {
+    return std::make_unique<torch::optim::AdamW>(share, 1e-3);
+  });
+  const auto held = parallel.hold_weights();
+  for (const auto& [inputs, targets] : batches) {
+    optimizer.zero_grad();
+    parallel.backward(loss_fn, inputs, targets);
+    dp::clip_grad_norm(parallel.module()->parameters(), 1.0);
+    optimizer.step();
+  }
+
+  EXPECT_LT(parallel.evaluate(loss_fn, x, y).item<double>(), before);
+}
+
 TEST_F(Guide, Markers) {
   const Tensor lengths = torch::randint(1, 9, {10});
   const Tensor mixing = torch::randn({8, 8});

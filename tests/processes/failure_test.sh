@@ -24,9 +24,12 @@ lose() {
   kill -KILL "${pids[victim]}" 2>/dev/null || true
   wait "${pids[victim]}" || true
 }
-lose 0 KILL
-lose 2 KILL
-lose 1 STOP
+for TUTTI_SHARED_MEMORY in 1 0; do
+  export TUTTI_SHARED_MEMORY
+  lose 0 KILL
+  lose 2 KILL
+  lose 1 STOP
+done
 
 # Of two processes that both claim rank 0, one finds the port taken and the other waits in vain.
 export RANK=0 WORLD_SIZE=2 TIMEOUT_SECONDS=4

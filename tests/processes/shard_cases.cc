@@ -54,6 +54,26 @@ TEST_F(Ranks, AnIdleOrFailedRankSendsItsBucketsBeforeItWaits) {
   EXPECT_TRUE(testing::same_parameters(*parallel.module(), *reference_));
 }
 
+// Larger than what the ranks can hand each other at once, and not divisible among them.
+TEST_F(Ranks, LargeTensorsArriveWhole) {
+  const auto make = [](int seed) {
+    torch::manual_seed(seed);
+    torch::nn::Linear net(401, 419);
+    net->to(torch::kDouble);
+    return net;
+  };
+  const auto step = [](torch::nn::Linear& net, const at::Tensor& x) {
+    const auto y = net(x);
+    return testing::squares(y.matmul(all_reduce(y.t().matmul(y))) / 100);
+  };
+  DataParallel parallel([&] { return make(group().rank()); }, placement_, {.group = group()});
+  auto reference = make(0);
+  const auto x = testing::noise({7, 401});
+  parallel.backward(step, share(x));
+  step(reference, x).mean().backward();
+  EXPECT_TRUE(testing::same_gradients(*parallel.module(), *reference));
+}
+
 class SimRanks : public Ranks {};
 
 TEST_F(SimRanks, NoDeviceHoldsAWholeGradient) {

@@ -94,6 +94,7 @@ Case draw_case(uint64_t seed, int ranks) {
   if (one_in(2)) drawn.second = draw_second(random, drawn);
   drawn.totals_only = drawn.rows() > 0 && !drawn.has_second(Second::Home::kChained) && one_in(3);
   drawn.ranks = draw_ranks(random, drawn, ranks);
+  drawn.shard_gradients = one_in(3);
   return drawn;
 }
 
@@ -110,6 +111,7 @@ std::string describe(const Case& drawn) {
   note(!drawn.input_needs_gradient, ", constant input");
   note(drawn.penalty, ", penalty");
   note(drawn.two_terms, ", two terms");
+  note(drawn.shard_gradients, ", sharded gradients");
   note(drawn.totals_only, ", totals only");
   for (const Source source : drawn.shared) text << ", shared " << source_name(source);
   if (drawn.captured) text << ", captured " << source_name(*drawn.captured);

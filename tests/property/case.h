@@ -59,6 +59,7 @@ struct Case {
   bool two_terms = false;
   // The function returns no result with rows, so a rank without any does not call it.
   bool totals_only = false;
+  bool shard_gradients = false;
   int64_t bucket_bytes = 1;
   std::vector<Source> shared;
   std::optional<Source> captured;

@@ -77,6 +77,26 @@ void expect_same(const Outcome& actual, const Outcome& expected, const RankPart&
   EXPECT_TRUE(same_buffers(*actual.second, *expected.second));
 }
 
+// Leaves a gradient that another rank keeps to that rank's check, and makes sure that there is one.
+void skip_others_gradients(const Net& actual, const Net& expected, const dp::ProcessGroup& group) {
+  const auto ours = actual->parameters();
+  const auto theirs = expected->parameters();
+  std::string kept;
+  for (size_t i = 0; i < ours.size(); ++i) {
+    const Tensor gradient = ours[i].grad();
+    const bool elsewhere = gradient.defined() && error_of([&] {
+                                                   gradient.sum();
+                                                 }).find("another rank keeps") != std::string::npos;
+    kept += elsewhere ? '-' : '+';
+    if (!elsewhere) continue;
+    EXPECT_TRUE(theirs[i].grad().defined()) << "for parameter " << i;
+    ours[i].mutable_grad() = theirs[i].grad();
+  }
+  const auto all = group.all_gather(kept);
+  for (size_t i = 0; i < ours.size(); ++i)
+    EXPECT_TRUE(std::ranges::any_of(all, [&](const std::string& each) { return each[i] == '+'; }));
+}
+
 void check_case(const Case& drawn, const CheckOptions& options) {
   const RankPart& part = drawn.ranks[options.group.rank()];
   Wrapped wrapped(drawn, placement_of(part, options), options.group);
@@ -88,7 +108,9 @@ void check_case(const Case& drawn, const CheckOptions& options) {
     data.shared.push_back(std::exchange(data.captured, {}));
   }
   const Outputs outputs = wrapped.run(data);
-  expect_same({outputs, data, wrapped.first(), wrapped.second()}, run_reference(drawn), part);
+  const Outcome expected = run_reference(drawn);
+  if (drawn.shard_gradients) skip_others_gradients(wrapped.first(), expected.first, options.group);
+  expect_same({outputs, data, wrapped.first(), wrapped.second()}, expected, part);
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ using Others = std::pair<Tensor, std::vector<Tensor>>;
 dp::Options options_for(const Case& drawn, const dp::ProcessGroup& group) {
   return {.bucket_bytes = drawn.bucket_bytes,
           .group = group,
-          .same_batch_on_all_ranks = drawn.same_batch};
+          .same_batch_on_all_ranks = drawn.same_batch,
+          .shard_gradients = drawn.shard_gradients};
 }
 
 auto marked_others(const Data& data) {
@@ -41,6 +42,10 @@ Wrapped::Wrapped(const Case& drawn, const device::Placement& placement,
                     placement, options_for(drawn, group));
   }
   prepare(drawn, *first(), second().get());
+  if (!drawn.shard_gradients) return;
+  optimizer_.emplace(first_, [](const std::vector<Tensor>& share) {
+    return std::make_unique<torch::optim::SGD>(share, 0.1);
+  });
 }
 
 template <class Function>

@@ -4,6 +4,7 @@
 
 #include "tutti/device/policy.h"
 #include "tutti/dp/data_parallel.h"
+#include "tutti/dp/sharded_optimizer.h"
 #include "tutti/tests/property/case.h"
 #include "tutti/tests/property/program.h"
 
@@ -32,6 +33,8 @@ class Wrapped {
   dp::Split split_;
   dp::DataParallel<Net> first_;
   std::optional<dp::DataParallel<Net>> second_;
+  // It only decides who gets which gradient.
+  std::optional<dp::ShardedOptimizer> optimizer_;
 };
 
 }  // namespace tutti::testing::property

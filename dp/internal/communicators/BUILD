@@ -25,6 +25,7 @@ tutti_library(
         ":interface",
         ":nccl",
         ":roll_call",
+        ":shared_group",
         "//internal/base:errors",
     ],
 )
@@ -115,6 +116,23 @@ tutti_library(
 )
 
 tutti_library(
+    name = "shared_group",
+    srcs = [
+        "shared_group.cc",
+        "shared_slots.cc",
+    ],
+    hdrs = [
+        "shared_group.h",
+        "shared_slots.h",
+    ],
+    deps = [
+        ":c10d",
+        ":sockets",
+        "//internal/base:launcher",
+    ],
+)
+
+tutti_library(
     name = "sockets",
     srcs = [
         "listen_address.cc",
@@ -165,8 +183,6 @@ tutti_library(
     }),
 )
 
-tutti_test(
-    name = "joining_test",
 tutti_library(
     name = "nccl_environment",
     srcs = ["nccl_environment.cc"],
@@ -180,11 +196,8 @@ tutti_test(
     deps = [":nccl_environment"],
 )
 
-tutti_library(
-    name = "nccl_cases",
-    testonly = True,
-    srcs = ["nccl_test.cc"],
-    target_compatible_with = CUDA_ONLY,
+tutti_test(
+    name = "joining_test",
     deps = [
         ":device_share",
         ":roll_call",

@@ -10,10 +10,12 @@
 #include <set>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "tutti/dp/internal/communicators/c10d_communicator.h"
 #include "tutti/dp/internal/communicators/nccl.h"
 #include "tutti/dp/internal/communicators/roll_call.h"
+#include "tutti/dp/internal/communicators/shared_group.h"
 #include "tutti/dp/internal/communicators/wait_log.h"
 #include "tutti/internal/base/errors.h"
 
@@ -54,6 +56,7 @@ Control::Control(const Membership& membership)
       wait_log_(std::make_unique<WaitLog>(membership.side_store, rank(), size())) {
   const WaitLog::Scope waiting(*wait_log_, kJoiningCall);
   host_ = make_gloo_group(next_membership());
+  if (auto shared = share_memory()) first_host_ = std::exchange(host_, std::move(shared));
 }
 
 Control::~Control() = default;
@@ -66,6 +69,11 @@ Membership Control::next_membership() {
   auto next = *membership_;
   next.store = c10::make_intrusive<c10d::PrefixStore>(std::to_string(groups_++), next.store);
   return next;
+}
+
+std::unique_ptr<Communicator> Control::share_memory() {
+  return make_shared_group(*membership_,
+                           [&](const std::string& own) { return gather_in_step(own); });
 }
 
 void Control::mark_worker_thread() { is_worker_thread = true; }
@@ -203,7 +211,8 @@ std::unique_ptr<Communicator> Control::connect(c10::Device device) {
     if (device.is_cuda() && rank() == 0) {
       TORCH_WARN("Not every rank has a GPU of its own, so gradients travel through the host.");
     }
-    return make_gloo_group(next_membership());
+    auto shared = first_host_ ? share_memory() : nullptr;
+    return shared ? std::move(shared) : make_gloo_group(next_membership());
   }
   auto communicator = make_nccl_group(next_membership(), device);
   // NCCL connects in its first operation, which blocks until all ranks are there.

@@ -71,7 +71,8 @@ class Control {
 
   // For tensors on the host, once a header has shown that the ranks are in step.
   Communicator& host() { return *host_; }
-  // A communicator of its own for tensors on `device`: NCCL if every rank can use it, or else Gloo.
+  // A communicator of its own for tensors on `device`: NCCL if every rank can use it, or else one
+  // like host().
   std::unique_ptr<Communicator> connect(c10::Device device);
 
   // Numbers the group's wrappers from 1, alike on every rank.
@@ -79,6 +80,7 @@ class Control {
 
  private:
   Membership next_membership();
+  std::unique_ptr<Communicator> share_memory();
   std::vector<std::string> gather_in_step(const std::string& bytes);
 
   base_internal::OwningProcess process_;
@@ -91,6 +93,9 @@ class Control {
   int meetings_ = 0;
   std::unique_ptr<WaitLog> wait_log_;
   std::unique_ptr<Communicator> host_;
+  // Set if the ranks went on from Gloo to shared memory. A slower rank may still be reading from
+  // it.
+  std::unique_ptr<Communicator> first_host_;
   std::recursive_mutex mutex_;
 };
 

@@ -1,7 +1,7 @@
 #include "tutti/dp/internal/gradients/deliver.h"
 
 #include <ATen/core/grad_mode.h>
-
+#include <c10/core/DeviceGuard.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -28,6 +28,11 @@ void send_to_targets(const std::vector<OutsideGradient>& gradients) {
   }
   // An argument may come from a forward() across ranks, which needs what this thread holds.
   const CallerRunsBackward here;
+  // Autograd uses events on this thread, whose device may be another rank's.
+  c10::OptionalDeviceGuard device;
+  for (const auto& root : roots) {
+    if (!root.is_cpu()) device.reset_device(root.device());
+  }
   if (!roots.empty()) torch::autograd::backward(roots, seeds);
 
   // Autograd would warn of leaves on several devices.
