@@ -21,6 +21,12 @@ tutti_library(
 )
 
 tutti_library(
+    name = "hold",
+    hdrs = ["hold.h"],
+    deps = ["//dp"],
+)
+
+tutti_library(
     name = "precision",
     srcs = ["precision.cc"],
     hdrs = ["precision.h"],
@@ -41,6 +47,8 @@ tutti_library(
 tutti_library(
     name = "trainer",
     srcs = [
+        "fused_update.cc",
+        "gather_state.cc",
         "loop.cc",
         "optimizer.cc",
         "output_folder.cc",
@@ -48,6 +56,8 @@ tutti_library(
         "run.cc",
     ],
     hdrs = [
+        "fused_update.h",
+        "gather_state.h",
         "loop.h",
         "optimizer.h",
         "output_folder.h",
@@ -67,17 +77,26 @@ tutti_library(
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",
+        "//internal/transport",
         "@tutti_abseil//:strings",
     ],
 )
 
 tutti_test(
     name = "run_test",
+    srcs = [
+        "run_test.cc",
+        "sharding_test.cc",
+    ],
     gpu = True,
     deps = [
+        ":hold",
         ":precision",
         ":schedule",
         ":trainer",
+        "//device",
+        "//device:sim",
+        "//dp",
         "//internal/app:chart",
         "//internal/app:signals",
         "//internal/io:files",

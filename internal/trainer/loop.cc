@@ -21,6 +21,7 @@
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json_fields.h"
 #include "tutti/internal/io/model_folder.h"
+#include "tutti/internal/trainer/gather_state.h"
 #include "tutti/internal/trainer/random.h"
 #include "tutti/internal/trainer/ranks.h"
 
@@ -213,6 +214,7 @@ void Loop::stop_if(int signal) {
 
 void Loop::save_checkpoint() {
   count_time();
+  const io::NamedTensors state = gather_state(options_.group, task_.state());
   on_first_rank(options_.group, [&] {
     const io::Json record = {{"plan", plan_},
                              {"epoch", epoch_},
@@ -222,7 +224,7 @@ void Loop::save_checkpoint() {
                              {"loss_sum", totals_[0].item<double>()},
                              {"skipped_steps", totals_[1].item<int64_t>()},
                              {"history", history_}};
-    io::save_checkpoint(folder_, step_, {record, task_.state()});
+    io::save_checkpoint(folder_, step_, {record, state});
   });
   saved_ = Clock::now();
 }

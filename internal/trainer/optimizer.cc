@@ -3,64 +3,47 @@
 #include <ATen/Functions.h>
 #include <c10/core/GradMode.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #include "tutti/dp/clip.h"
+#include "tutti/internal/trainer/fused_update.h"
 
 namespace tutti::trainer {
 
 Optimizer::Optimizer(const io::NamedTensors& state, const OptimizerOptions& options)
+    : Optimizer(state, options,
+                [](const std::vector<at::Tensor>& parameters, const Factory& factory) {
+                  return factory(parameters);
+                }) {}
+
+Optimizer::Optimizer(const io::NamedTensors& state, const OptimizerOptions& options,
+                     const Divide& divide)
     : options_(options) {
   for (const auto& [name, tensor] : state) {
     if (tensor.requires_grad()) {
-      const bool adam = options.rule != Rule::kSgd;
-      slots_.push_back(
-          {.name = name,
-           .parameter = tensor,
-           .mean = at::zeros_like(tensor),
-           .square = adam ? at::zeros_like(tensor) : at::Tensor(),
-           .steps = adam ? at::zeros({}, tensor.options().dtype(at::kFloat)) : at::Tensor()});
+      names_.push_back(name);
+      parameters_.push_back(tensor);
     } else if (name.ends_with("running_mean") || name.ends_with("running_var")) {
       statistics_.push_back(tensor);
     }
   }
   if (!statistics_.empty()) good_statistics_ = at::cat(statistics_);
+  all_shares_ = divide(parameters_, [&](const std::vector<at::Tensor>& share) {
+    auto update = std::make_unique<FusedUpdate>(share, options);
+    updates_.push_back(update.get());
+    return update;
+  });
 }
 
 at::Tensor Optimizer::step(double learning_rate, const at::Tensor& loss) {
   const c10::AutoGradMode no_grad(false);
-  std::vector<at::Tensor> parameters, gradients, means, squares, steps;
-  for (const Slot& slot : slots_) {
-    at::Tensor& gradient = slot.parameter.mutable_grad();
-    if (!gradient.defined()) continue;
-    // The fused kernel walks all its tensors' memory in step.
-    if (gradient.strides() != slot.mean.strides()) {
-      gradient = at::empty_like(slot.mean).copy_(gradient);
-    }
-    parameters.push_back(slot.parameter);
-    gradients.push_back(gradient);
-    means.push_back(slot.mean);
-    squares.push_back(slot.square);
-    steps.push_back(slot.steps);
-  }
-  const at::Tensor norm = dp::clip_grad_norm(parameters, options_.max_gradient_norm);
+  const at::Tensor norm = dp::clip_grad_norm(parameters_, options_.max_gradient_norm);
   at::Tensor skipped = (loss + norm).isfinite().logical_not();
   const at::Tensor flag = skipped.to(at::kFloat);
-  const OptimizerOptions& o = options_;
-  if (!parameters.empty() && o.rule == Rule::kSgd) {
-    at::_fused_sgd_(
-        parameters, gradients, means, o.weight_decay, o.beta1, learning_rate, /*dampening=*/0,
-        /*nesterov=*/false, /*maximize=*/false, /*is_first_step=*/false, /*grad_scale=*/{}, flag);
-  } else if (!parameters.empty()) {
-    using Update = decltype(&at::_ops::_fused_adamw_::call);
-    const Update update =
-        o.rule == Rule::kAdam ? at::_ops::_fused_adam_::call : at::_ops::_fused_adamw_::call;
-    at::_foreach_add_(steps, 1 - flag, /*alpha=*/1);
-    update(parameters, gradients, means, squares, /*max_exp_avg_sqs=*/{}, steps, learning_rate,
-           o.beta1, o.beta2, o.weight_decay, /*eps=*/1e-8, /*amsgrad=*/false, /*maximize=*/false,
-           /*grad_scale=*/{}, flag);
-  }
-  for (const at::Tensor& parameter : parameters) parameter.mutable_grad().reset();
+  for (FusedUpdate* update : updates_) update->prepare(learning_rate, flag);
+  all_shares_->step(nullptr);
+  for (const at::Tensor& parameter : parameters_) parameter.mutable_grad().reset();
   keep_statistics(skipped);
   return skipped;
 }
@@ -74,25 +57,27 @@ void Optimizer::keep_statistics(const at::Tensor& skipped) {
   at::_foreach_copy_(statistics_, good_statistics_.split_with_sizes(sizes));
 }
 
-std::vector<at::Tensor> Optimizer::parameters() const {
-  std::vector<at::Tensor> tensors;
-  for (const Slot& slot : slots_) tensors.push_back(slot.parameter);
-  return tensors;
+Moments Optimizer::moments_of(const at::Tensor& parameter) const {
+  for (const FusedUpdate* update : updates_) {
+    if (const Moments* moments = update->moments_of(parameter)) return *moments;
+  }
+  return {parameter, options_.rule, c10::kMeta};
 }
 
 std::vector<at::Tensor> Optimizer::momenta() const {
   std::vector<at::Tensor> tensors;
-  for (const Slot& slot : slots_) tensors.push_back(slot.mean);
+  for (const at::Tensor& parameter : parameters_) tensors.push_back(moments_of(parameter).mean);
   return tensors;
 }
 
 io::NamedTensors Optimizer::state(const std::string& prefix) const {
   io::NamedTensors state;
-  for (const Slot& slot : slots_) {
-    state[prefix + slot.name + ".mean"] = slot.mean;
-    if (!slot.square.defined()) continue;
-    state[prefix + slot.name + ".square"] = slot.square;
-    state[prefix + slot.name + ".steps"] = slot.steps;
+  for (size_t i = 0; i < names_.size(); ++i) {
+    const Moments moments = moments_of(parameters_[i]);
+    state[prefix + names_[i] + ".mean"] = moments.mean;
+    if (!moments.square.defined()) continue;
+    state[prefix + names_[i] + ".square"] = moments.square;
+    state[prefix + names_[i] + ".steps"] = moments.steps;
   }
   if (good_statistics_.defined()) state[prefix + "good_statistics"] = good_statistics_;
   return state;

@@ -1,15 +1,24 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/optim/optimizer.h>
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "tutti/dp/data_parallel.h"
+#include "tutti/dp/sharded_optimizer.h"
+#include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/io/safetensors.h"
 
 // The reference trainers' optimizer. LibTorch's own cannot save their state by parameter name, and
 // do not use its fused kernels.
 namespace tutti::trainer {
+
+class FusedUpdate;
+struct Moments;
 
 enum class Rule {
   kAdamW,
@@ -35,30 +44,45 @@ class Optimizer {
   // statistics are taken back after a step that is left out.
   Optimizer(const io::NamedTensors& state, const OptimizerOptions& options);
 
+  // The same for a wrapper's model, through a dp::ShardedOptimizer: each replica of each rank
+  // updates a share of the parameters, and keeps only their state. Its steps may come under
+  // hold_weights(). With dp::Options::shard_gradients, the gradients are divided likewise.
+  template <class Net>
+  Optimizer(dp::DataParallel<Net>& parallel, const OptimizerOptions& options)
+      : Optimizer(io::state_of(*parallel.module()), options,
+                  [&](const std::vector<at::Tensor>& parameters, const Factory& factory) {
+                    return std::make_unique<dp::ShardedOptimizer>(parallel, parameters, factory);
+                  }) {}
+
   // Updates the parameters that have gradients, and makes those undefined. Returns a 0-d bool: true
-  // if the step was left out.
+  // if the step was left out. Every rank must call it, with the same loss.
   at::Tensor step(double learning_rate, const at::Tensor& loss);
 
-  // The parameters, and for kSgd the momentum of each.
-  std::vector<at::Tensor> parameters() const;
+  const std::vector<at::Tensor>& parameters() const { return parameters_; }
+  // For kSgd, the momentum of each parameter.
   std::vector<at::Tensor> momenta() const;
 
-  // The tensors themselves, to save or to overwrite, with names that start with `prefix`.
+  // The tensors themselves, to save or to overwrite, with names that start with `prefix`. Here and
+  // in momenta(), each is on its share's device, and a meta tensor stands for another rank's.
   io::NamedTensors state(const std::string& prefix) const;
 
  private:
-  struct Slot {
-    std::string name;
-    at::Tensor parameter;
-    at::Tensor mean;
-    at::Tensor square;
-    at::Tensor steps;
-  };
+  using Factory = dp::ShardedOptimizer::Factory;
+  // Divides the parameters into shares, and returns what steps them all.
+  using Divide = std::function<std::unique_ptr<torch::optim::Optimizer>(
+      const std::vector<at::Tensor>&, const Factory&)>;
 
+  Optimizer(const io::NamedTensors& state, const OptimizerOptions& options, const Divide& divide);
+
+  Moments moments_of(const at::Tensor& parameter) const;
   void keep_statistics(const at::Tensor& skipped);
 
   OptimizerOptions options_;
-  std::vector<Slot> slots_;
+  std::vector<std::string> names_;
+  std::vector<at::Tensor> parameters_;
+  // It owns the shares' updates.
+  std::shared_ptr<torch::optim::Optimizer> all_shares_;
+  std::vector<FusedUpdate*> updates_;
   std::vector<at::Tensor> statistics_;
   // All the statistics after the last good step, joined.
   at::Tensor good_statistics_;

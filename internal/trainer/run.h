@@ -54,7 +54,8 @@ class Task {
 
   // What must be the same on every rank and in a resumed run, under names that users know.
   virtual io::Json plan() const = 0;
-  // The tensors themselves, to save or to overwrite.
+  // The tensors themselves, to save or to overwrite. A meta tensor stands for one that only another
+  // rank keeps. A run overwrites them only before it first calls begin_epoch().
   virtual io::NamedTensors state() = 0;
   // Returns the epoch's steps, at least one. A resumed run leaves out the first of them.
   virtual int64_t begin_epoch(int64_t epoch) = 0;

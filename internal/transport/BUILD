@@ -5,6 +5,7 @@ load("//bazel:defs.bzl", "tutti_library")
 package(default_visibility = [
     "//device:__subpackages__",
     "//dp:__subpackages__",
+    "//internal/trainer:__pkg__",
 ])
 
 tutti_library(
