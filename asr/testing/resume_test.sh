@@ -51,3 +51,11 @@ stop TERM 143
 has stderr "^Stopped after step $(steps stopped)\\. "
 succeeds asr/train "${flags[@]}" --resume --out=stopped --devices=3xcpu
 [[ $(steps stopped) == $(steps unbroken) ]] || fail "a step was lost or repeated"
+
+echo "A checkpoint holds every rank's share of the optimizer's state"
+two_ranks=(--nproc=2 -- "$programs/asr/train")
+succeeds dp/launcher/launch "${two_ranks[@]}" "${flags[@]}" --out=ranks
+start ranks_stopped 3 "$programs/dp/launcher/launch" "${two_ranks[@]}"
+stop TERM 143
+succeeds dp/launcher/launch "${two_ranks[@]}" "${flags[@]}" --resume --out=ranks_stopped
+cmp ranks/model.safetensors ranks_stopped/model.safetensors

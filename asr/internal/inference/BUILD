@@ -30,6 +30,7 @@ tutti_library(
         "//dp/collective",
         "//internal/app:progress",
         "//internal/app:signals",
+        "//internal/trainer:hold",
         "//internal/trainer:precision",
         "//kernels:row_random",
     ],

@@ -34,7 +34,7 @@ Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
     : config_(std::move(config)),
       precision_(options.precision),
       parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
-                {.group = options.group}) {}
+                {.group = options.group, .shard_gradients = true}) {}
 
 Recognizer Recognizer::load(const std::filesystem::path& folder, const device::Placement& placement,
                             trainer::Precision precision) {

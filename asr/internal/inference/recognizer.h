@@ -13,7 +13,7 @@
 #include "tutti/dp/data_parallel.h"
 #include "tutti/internal/trainer/precision.h"
 
-// The speech programs' only use of dp. Training, validation and transcribing all go through a
+// The speech programs' only wrapper. Training, validation and transcribing all go through a
 // Recognizer.
 namespace tutti::asr::internal {
 
@@ -45,13 +45,15 @@ class Recognizer {
   // Adds the gradient of the batches' loss to model()'s, and returns that loss, for each token,
   // over all ranks; an empty transcript counts as one token. A batch may be empty. Only LibTorch's
   // CTC operator waits for a device. Dropout and masks follow from one number of LibTorch's CPU
-  // generator and the rows' places, so they are the same for any replicas and ranks.
+  // generator and the rows' places, so they are the same for any replicas and ranks. Once
+  // parallel() has an optimizer, each gradient goes only to the replica that updates its parameter.
   at::Tensor backward(const std::vector<Examples>& batches);
 
   // One result for each wave, [samples], in order. Involves no other rank.
   std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam = 1);
 
   const ModelConfig& config() const { return config_; }
+  dp::DataParallel<SpeechModel>& parallel() { return parallel_; }
   SpeechModel& model() { return parallel_.module(); }
   const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
 

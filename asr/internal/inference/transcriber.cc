@@ -8,6 +8,7 @@
 #include "tutti/asr/internal/data/chunks.h"
 #include "tutti/internal/app/progress.h"
 #include "tutti/internal/app/signals.h"
+#include "tutti/internal/trainer/hold.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -70,6 +71,7 @@ void transcribe(Recognizer& recognizer, std::span<const Utterance> recordings, i
     return std::async(std::launch::async, read_group, std::ref(reader), config.mel.sample_rate,
                       std::ssize(recognizer.devices()));
   };
+  const auto held = trainer::hold_for_inference(recognizer.parallel());
   Transcript transcript;
   for (auto next = read_ahead();;) {
     const std::vector<Chunk> group = next.get();

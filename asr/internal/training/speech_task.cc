@@ -40,9 +40,8 @@ SpeechTask::SpeechTask(Recognizer& recognizer, const TrainingSet& set,
       fine_tunes_(!job.init.empty()),
       fits_faster_(fits_faster(set, recognizer.config(), recipe_)),
       options_(options),
-      optimizer_(
-          io::state_of(*recognizer.model()),
-          {.weight_decay = recipe_.weight_decay, .max_gradient_norm = recipe_.max_gradient_norm}) {}
+      optimizer_(recognizer.parallel(), {.weight_decay = recipe_.weight_decay,
+                                         .max_gradient_norm = recipe_.max_gradient_norm}) {}
 
 io::Json SpeechTask::plan() const {
   const ModelConfig& config = recognizer_.config();
@@ -81,6 +80,7 @@ io::NamedTensors SpeechTask::state() {
 }
 
 int64_t SpeechTask::begin_epoch(int64_t epoch) {
+  if (!held_) held_ = recognizer_.parallel().hold_weights();
   return loader_
       .emplace(set_, fits_faster_, recognizer_.config(), recipe_, options_.seed, epoch,
                options_.group)

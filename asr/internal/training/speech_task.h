@@ -8,6 +8,7 @@
 #include "tutti/asr/internal/text/scoring.h"
 #include "tutti/asr/internal/training/loader.h"
 #include "tutti/asr/internal/training/train_job.h"
+#include "tutti/dp/data_parallel.h"
 #include "tutti/internal/trainer/optimizer.h"
 #include "tutti/internal/trainer/run.h"
 
@@ -38,6 +39,8 @@ class SpeechTask : public trainer::Task {
   const std::vector<bool> fits_faster_;
   const trainer::RunOptions& options_;
   trainer::Optimizer optimizer_;
+  // From the first epoch on, only the optimizer changes the weights.
+  std::optional<dp::WeightHold> held_;
   std::optional<Loader> loader_;
   std::optional<Score> score_;
 };

@@ -143,6 +143,62 @@ TEST_P(Simulated, OnlyLibTorchsCtcOperatorWaitsInATrainingStep) {
   }
 }
 
+int64_t bytes_of(const std::vector<at::Tensor>& tensors) {
+  int64_t bytes = 0;
+  for (const at::Tensor& tensor : tensors) bytes += static_cast<int64_t>(tensor.nbytes());
+  return bytes;
+}
+
+// Its weights outweigh its buffers and the batches.
+ModelConfig wide_config(HeadKind head) {
+  ModelConfig config = small_config(head);
+  config.encoder.width = 96;
+  return config;
+}
+
+TEST_P(Simulated, AnAccumulatedStepSendsTheWeightsOnceAndKeepsTheStateOnEveryDevice) {
+  Recognizer recognizer(wide_config(HeadKind::kTransducer), place(2));
+  const TrainJob job{.recipe = {.batch_size = 2, .accumulate = 3}};
+  const trainer::RunOptions options;
+  SpeechTask task(recognizer, set_, set_.clips, job, options);
+  ASSERT_GE(task.begin_epoch(1), 2);
+  task.step({.index = 0, .progress = 0.1});
+  const auto before = device::sim::counters();
+  task.step({.index = 1, .progress = 0.2});
+  const auto after = device::sim::counters();
+  const auto model = static_cast<double>(bytes_of(recognizer.model()->parameters()));
+  // Each batch's gradients go to their owners, and the new weights come back once.
+  EXPECT_NEAR((after.peer_bytes - before.peer_bytes) / model, 3 + 1, 0.1);
+  EXPECT_EQ(after.host_waits, before.host_waits);
+
+  std::vector<at::Tensor> on_second;
+  for (const auto& [name, tensor] : task.state()) {
+    if (tensor.device() == recognizer.devices()[1]) on_second.push_back(tensor);
+  }
+  // Half of two moments.
+  EXPECT_NEAR(bytes_of(on_second) / model, 1, 0.05);
+}
+
+TEST_P(Simulated, TranscribingSendsTheModelOnceAndWaitsForNoCheck) {
+  Recognizer recognizer(wide_config(HeadKind::kCtc), place(2));
+  // Three batches of 32.
+  const std::vector<Utterance> clips(96, set_.clips[0]);
+  const std::vector<at::Tensor> waves(96, speak_tones(clips[0].text));
+  const auto cost_of = [](const auto& work) {
+    const auto before = device::sim::counters();
+    work();
+    const auto after = device::sim::counters();
+    return device::sim::Counters{.peer_bytes = after.peer_bytes - before.peer_bytes,
+                                 .host_waits = after.host_waits - before.host_waits};
+  };
+  recognizer.recognize(waves);
+  const auto checked = cost_of([&] { recognizer.recognize(waves); });
+  const auto held = cost_of([&] { evaluate(recognizer, clips, {}); });
+  EXPECT_EQ(held.host_waits, checked.host_waits - 3);
+  EXPECT_LE(held.peer_bytes,
+            bytes_of(recognizer.model()->parameters()) + bytes_of(recognizer.model()->buffers()));
+}
+
 TEST(Heads, TellWhichTargetsFitAndTrainOnEmptyOnes) {
   // 400 samples make two frames.
   const std::vector<int64_t> repeated = {1, 1};
