@@ -23,6 +23,7 @@ tutti_library(
         "//internal/io:files",
         "//internal/io:json",
         "//internal/trainer",
+        "//internal/trainer:hold",
         "//internal/trainer:random",
         "//kernels:row_random",
         "//nas",

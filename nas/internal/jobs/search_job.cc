@@ -92,6 +92,7 @@ class SearchTask : public trainer::Task {
       const std::vector<double> scores = score({path(0), path(1)});
       return {{"valid_accuracy", (scores[0] + scores[1]) / 2}};
     }
+    const auto held = searcher_.hold_for_inference();
     const auto classify = [&](const at::Tensor& images) { return searcher_.classify(images); };
     return {{"valid_accuracy", accuracy(valid_, kValidationImages, options_.group, classify)},
             {"genotype", to_darts_text(derived())},

@@ -2,12 +2,14 @@
 
 #include <ATen/TensorOperators.h>
 
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
 #include "tutti/dp/data_parallel.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/files.h"
+#include "tutti/internal/trainer/hold.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/kernels/row_random.h"
 #include "tutti/nas/internal/formats/network_files.h"
@@ -27,7 +29,7 @@ class TrainTask : public trainer::Task {
         test_(test),
         recipe_(recipe),
         options_(options),
-        optimizer_(io::state_of(*parallel.module()), recipe.weights.optimizer) {}
+        optimizer_(parallel, recipe.weights.optimizer) {}
 
   io::Json plan() const override {
     io::Json plan = recipe_.weights.plan();
@@ -45,6 +47,7 @@ class TrainTask : public trainer::Task {
   }
 
   int64_t begin_epoch(int64_t epoch) override {
+    if (!held_) held_ = parallel_.hold_weights();
     parallel_.module()->train();
     batches_ = training_.batches(recipe_.weights.batch_size, options_.seed, epoch);
     return std::ssize(batches_);
@@ -71,6 +74,7 @@ class TrainTask : public trainer::Task {
 
   io::Json validate() override {
     parallel_.module()->eval();
+    const auto held = trainer::hold_for_inference(parallel_);
     const auto classify = [&](Network& net, const at::Tensor& images) {
       const trainer::Autocast autocast(options_.precision, images.device().type());
       return net->forward(images);
@@ -97,6 +101,8 @@ class TrainTask : public trainer::Task {
   const TrainRecipe& recipe_;
   const trainer::RunOptions& options_;
   trainer::Optimizer optimizer_;
+  // From the first epoch on, only the optimizer changes the weights.
+  std::optional<dp::WeightHold> held_;
   std::vector<std::vector<int64_t>> batches_;
 };
 
@@ -133,7 +139,7 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   const NetworkOptions network{.shape = weights.shape,
                                .auxiliary = job.recipe.auxiliary_weight > 0};
   dp::DataParallel parallel([&] { return Network(job.genotype, network); }, run.placement(),
-                            {.group = run.group()});
+                            {.group = run.group(), .shard_gradients = true});
   LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
                                  : "Images: ")
             << set.size() << " to train on and " << test_set.size() << " to test on, in "

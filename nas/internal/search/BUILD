@@ -32,6 +32,7 @@ tutti_library(
         "//internal/io:json",
         "//internal/io:tensors",
         "//internal/trainer",
+        "//internal/trainer:hold",
         "//internal/trainer:precision",
         "//internal/trainer:random",
         "//internal/trainer:schedule",
@@ -48,6 +49,7 @@ tutti_test(
     multi_gpu = True,
     deps = [
         ":search",
+        "//device:sim",
         "//internal/io:tensors",
         "//tests/support:checks",
         "//tests/support:devices",

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "tutti/device/sim.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/nas/internal/search/classification.h"
 #include "tutti/nas/internal/search/searcher.h"
@@ -144,6 +145,51 @@ TEST_P(Searches, CandidatesScoreAsTheyDoAlone) {
   }
   EXPECT_EQ(searcher.score(candidates, batch, batch), expected);
   EXPECT_GT(std::set(expected.begin(), expected.end()).size(), 1);
+}
+
+class SimulatedSearches : public testing::OnDevices {};
+TUTTI_ON_DEVICES(SimulatedSearches, testing::Hardware::kSim);
+
+TEST_P(SimulatedSearches, StepsWaitForNoCheckAndEndWhereOneDeviceDoes) {
+  SearchRecipe recipe = tiny_recipe();
+  recipe.weights.shape.channels = 8;
+  const Batch batch = noisy_batch(4);
+  const auto search = [&](Searcher& searcher) {
+    searcher.train_logits(searcher.first_order_gradient(batch, {}));
+    searcher.train_weights(batch, {}, 0.1);
+    searcher.train_path(batch, random_genotype(recipe.space, 0), 0.1);
+    searcher.train_logits(searcher.second_order_gradient(batch, batch, {}, 0.1));
+    return searcher.classify(batch.images).detach();
+  };
+  Searcher searcher = make_searcher(recipe, place(2)), alone = make_searcher(recipe, place(1));
+  const int64_t waits = device::sim::counters().host_waits;
+  const Tensor logits = search(searcher);
+  EXPECT_EQ(device::sim::counters().host_waits, waits);
+  EXPECT_TRUE(close(logits, search(alone), 1e-7));
+}
+
+TEST_P(SimulatedSearches, WeightsTravelOnlyAfterTheyChange) {
+  SearchRecipe recipe = tiny_recipe();
+  recipe.weights.shape.channels = 8;
+  Searcher searcher = make_searcher(recipe, place(2));
+  const Batch batch = noisy_batch(2);
+  const auto traffic_of = [](const auto& work) {
+    const int64_t before = device::sim::counters().peer_bytes;
+    work();
+    return device::sim::counters().peer_bytes - before;
+  };
+  const auto train = [&] { searcher.train_weights(batch, {}, 0.1); };
+  const int64_t weights = 8 * io::count_parameters(*searcher.model()->supernet);
+  train();
+  const int64_t after_a_step = traffic_of(train);
+  searcher.train_logits(searcher.first_order_gradient(batch, {}));
+  EXPECT_EQ(traffic_of(train), after_a_step - weights);
+
+  const torch::NoGradGuard no_grad;
+  const auto held = searcher.hold_for_inference();
+  searcher.classify(batch.images);
+  // The second device's row of three logits.
+  EXPECT_EQ(traffic_of([&] { searcher.classify(batch.images); }), 3 * 8);
 }
 
 TEST(Cost, TheCostliestGenotypeCostsOne) {

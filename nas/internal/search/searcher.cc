@@ -13,6 +13,7 @@
 #include "tutti/dp/sampler.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/model_folder.h"
+#include "tutti/internal/trainer/hold.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/nas/internal/model/sampling.h"
 #include "tutti/nas/internal/search/classification.h"
@@ -36,14 +37,6 @@ Tensors take_gradients(const Tensors& parameters) {
     gradients.push_back(gradient.defined() ? gradient : at::zeros_like(parameter));
   }
   return gradients;
-}
-
-// Sets `weights` to origin + factor * direction.
-void move_weights(const Tensors& weights, const Tensors& origin, const Tensors& direction,
-                  double factor) {
-  const c10::AutoGradMode no_grad(false);
-  at::_foreach_copy_(weights, origin);
-  if (factor != 0) at::_foreach_add_(weights, direction, factor);
 }
 
 }  // namespace
@@ -72,6 +65,25 @@ void Searcher::want(int wanted) {
     logits.set_requires_grad((wanted & kLogits) != 0);
 }
 
+dp::WeightHold Searcher::hold_for_call() {
+  if (!held_weights_) held_weights_ = parallel_.hold_weights(weights_.parameters());
+  return parallel_.hold_weights();
+}
+
+dp::WeightHold Searcher::hold_for_inference() { return trainer::hold_for_inference(parallel_); }
+
+trainer::StepResult Searcher::step_weights(double learning_rate, const at::Tensor& loss) {
+  held_weights_.reset();
+  return {loss, weights_.step(learning_rate, loss)};
+}
+
+void Searcher::move_weights(const Tensors& origin, const Tensors& direction, double factor) {
+  held_weights_.reset();
+  const c10::AutoGradMode no_grad(false);
+  at::_foreach_copy_(weights_.parameters(), origin);
+  if (factor != 0) at::_foreach_add_(weights_.parameters(), direction, factor);
+}
+
 at::Tensor Searcher::backward(int wanted, const Batch& batch, const Noise& noise) {
   want(wanted);
   const auto loss = [this](SearchModel& net, const Batch& shard, const Noise& draw) {
@@ -81,27 +93,28 @@ at::Tensor Searcher::backward(int wanted, const Batch& batch, const Noise& noise
         net->supernet->forward(shard.images, architecture, shard.rows, /*detach_arch=*/false);
     return dp::Loss{.sum = cross_entropy_sum(logits, shard.labels), .count = shard.labels.size(0)};
   };
+  const auto held = hold_for_call();
   return parallel_.backward(loss, batch, dp::shared(noise));
 }
 
 trainer::StepResult Searcher::train_weights(const Batch& batch, const Noise& noise,
                                             double learning_rate) {
-  const at::Tensor loss = backward(kWeights, batch, noise);
-  return {loss, weights_.step(learning_rate, loss)};
+  return step_weights(learning_rate, backward(kWeights, batch, noise));
 }
 
 trainer::StepResult Searcher::train_path(const Batch& batch, const Genotype& genotype,
                                          double learning_rate) {
   want(kWeights);
-  const at::Tensor loss = parallel_.backward(
-      [&](SearchModel& net, const Batch& shard) {
-        const trainer::Autocast autocast(options_.precision, shard.images.device().type());
-        return dp::Loss{
-            .sum = cross_entropy_sum(net->supernet->forward(shard.images, genotype), shard.labels),
-            .count = shard.labels.size(0)};
-      },
-      batch);
-  return {loss, weights_.step(learning_rate, loss)};
+  const auto loss = [&](SearchModel& net, const Batch& shard) {
+    const trainer::Autocast autocast(options_.precision, shard.images.device().type());
+    return dp::Loss{
+        .sum = cross_entropy_sum(net->supernet->forward(shard.images, genotype), shard.labels),
+        .count = shard.labels.size(0)};
+  };
+  std::optional held = hold_for_call();
+  const at::Tensor mean = parallel_.backward(loss, batch);
+  held.reset();
+  return step_weights(learning_rate, mean);
 }
 
 at::Tensor Searcher::first_order_gradient(const Batch& valid, const Noise& noise) {
@@ -114,7 +127,8 @@ at::Tensor Searcher::first_order_gradient(const Batch& valid, const Noise& noise
 // -rate * d2 train / da dw * d valid / dw'. A central difference gives that product.
 at::Tensor Searcher::second_order_gradient(const Batch& training, const Batch& valid,
                                            const Noise& noise, double learning_rate) {
-  const Tensors weights = weights_.parameters(), logits = logits_.parameters();
+  const Tensors& weights = weights_.parameters();
+  const Tensors& logits = logits_.parameters();
   const Tensors earlier = take_gradients(logits);
   Tensors origin;
   for (const at::Tensor& weight : weights) origin.push_back(weight.detach().clone());
@@ -122,19 +136,19 @@ at::Tensor Searcher::second_order_gradient(const Batch& training, const Batch& v
   const Tensors step = take_gradients(weights);
   at::_foreach_add_(step, origin, recipe_.weights.optimizer.weight_decay);
   at::_foreach_add_(step, weights_.momenta(), recipe_.weights.optimizer.beta1);
-  move_weights(weights, origin, step, -learning_rate);
+  move_weights(origin, step, -learning_rate);
   at::Tensor loss = backward(kWeights | kLogits, valid, noise);
   const Tensors direct = take_gradients(logits), direction = take_gradients(weights);
 
   const at::Tensor length = at::stack(at::_foreach_norm(direction)).norm().clamp_min(1e-30);
   at::_foreach_div_(direction, length);
   for (const double side : {1, -1}) {
-    move_weights(weights, origin, direction, side * options_.radius);
+    move_weights(origin, direction, side * options_.radius);
     backward(kLogits, training, noise);
     at::_foreach_add_(direct, at::_foreach_mul(take_gradients(logits), length),
                       -side * learning_rate / (2 * options_.radius));
   }
-  move_weights(weights, origin, direction, 0);
+  move_weights(origin, direction, 0);
   for (size_t i = 0; i < logits.size(); ++i) logits[i].mutable_grad() = earlier[i] + direct[i];
   add_penalty(valid.images);
   return loss;
@@ -174,6 +188,7 @@ void Searcher::train_logits(const at::Tensor& loss) {
 
 at::Tensor Searcher::classify(const at::Tensor& images) {
   if (model()->is_training()) model()->eval();
+  const auto held = hold_for_call();
   return parallel_.apply(
       [this](SearchModel& net, const at::Tensor& shard) {
         const trainer::Autocast autocast(options_.precision, shard.device().type());
@@ -206,6 +221,7 @@ std::vector<double> Searcher::score(const std::vector<Genotype>& candidates,
   for (const int64_t number : dp::rank_share(numbers, group)) share.push_back(candidates[number]);
   std::vector<double> own, all;
   trainer::on_every_rank(group, [&] {
+    const auto held = hold_for_call();
     own = parallel_.apply(score_share, dp::per_sample(share), dp::shared(calibration.images),
                           dp::shared(valid));
   });
@@ -216,6 +232,7 @@ std::vector<double> Searcher::score(const std::vector<Genotype>& candidates,
 }
 
 io::NamedTensors Searcher::state() {
+  held_weights_.reset();
   io::NamedTensors state = io::state_of(*model());
   state.merge(weights_.state("optimizer.supernet."));
   state.merge(logits_.state("optimizer.controller."));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "tutti/device/policy.h"
@@ -24,6 +25,8 @@ struct SearcherOptions {
 
 // A supernet and its logits on their replicas, and the steps of the searches. Every rank makes the
 // same calls, with its share of each batch. Not thread-safe.
+//
+// The devices keep the weights from call to call, so change them only through state().
 class Searcher {
  public:
   Searcher(const SearchRecipe& recipe, const device::Placement& placement,
@@ -45,6 +48,8 @@ class Searcher {
 
   // With the logits' softmax and the running statistics.
   at::Tensor classify(const at::Tensor& images);
+  // Spares a run of classify() calls from sending the logits and statistics each time.
+  [[nodiscard]] dp::WeightHold hold_for_inference();
 
   // Each candidate's accuracy on `valid` in percent, with BatchNorm calibrated on `calibration`.
   // The replicas of all ranks share out the candidates, so these two batches are whole on every
@@ -57,6 +62,7 @@ class Searcher {
 
   SearchModel& model() { return parallel_.module(); }
   const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
+  // The tensors themselves, to save, or to overwrite before the next call.
   io::NamedTensors state();
 
  private:
@@ -64,6 +70,14 @@ class Searcher {
 
   // Turns training mode on, and gradients for those parameters only.
   void want(int wanted);
+  // For one call of the wrapper, which then waits for no check. It sends the logits and statistics,
+  // and the weights only if they have changed.
+  [[nodiscard]] dp::WeightHold hold_for_call();
+  // Every change to the weights goes through these two.
+  trainer::StepResult step_weights(double learning_rate, const at::Tensor& loss);
+  // Sets them to origin + factor * direction.
+  void move_weights(const std::vector<at::Tensor>& origin, const std::vector<at::Tensor>& direction,
+                    double factor);
   at::Tensor backward(int wanted, const Batch& batch, const Noise& noise);
   void add_penalty(const at::Tensor& images);
 
@@ -72,6 +86,8 @@ class Searcher {
   dp::DataParallel<SearchModel> parallel_;
   trainer::Optimizer weights_;
   trainer::Optimizer logits_;
+  // From a call until the weights next change.
+  std::optional<dp::WeightHold> held_weights_;
 };
 
 }  // namespace tutti::nas::internal
