@@ -33,7 +33,8 @@ struct Options {
   // with nn.DataParallel. forward() and apply() then involve all ranks, and can be trained through.
   bool same_batch_on_all_ranks = false;
   // With a ShardedOptimizer: backward() sends each gradient only to the replica that updates that
-  // parameter, so no device holds them all. Clip them with dp::clip_grad_norm.
+  // parameter, so no device holds them all. Clip them with dp::clip_grad_norm. They then travel
+  // after every batch of a window, and not once.
   bool shard_gradients = false;
 };
 

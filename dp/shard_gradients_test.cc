@@ -92,6 +92,36 @@ TEST_P(ShardGradients, WithoutItsOptimizerItWarnsAndGivesWholeGradients) {
   EXPECT_EQ(parallel.module()->in->weight.grad().device(), first_device());
 }
 
+TEST_P(ShardGradients, AnOptimizerAlwaysSeesTheMastersLayout) {
+  struct Checker : torch::optim::SGD {
+    using SGD::SGD;
+    Tensor step(LossClosure closure) override {
+      for (const Tensor& weight : param_groups()[0].params()) {
+        EXPECT_EQ(weight.stride(0), 1);
+        EXPECT_EQ(weight.grad().strides(), weight.strides());
+      }
+      return SGD::step(closure);
+    }
+  };
+  const auto make = [] {
+    Net net = make_kit();
+    for (const Tensor& weight : {net->in->weight, net->out->weight})
+      weight.set_data(weight.detach().t().contiguous().t());
+    return net;
+  };
+  for (const bool sharded : {false, true}) {
+    DataParallel parallel(make, place(2), {.shard_gradients = sharded});
+    const Net& master = parallel.module();
+    ShardedOptimizer optimizer(parallel, {master->in->weight, master->out->weight},
+                               [](const std::vector<Tensor>& share) {
+                                 EXPECT_EQ(share[0].stride(0), 1);
+                                 return std::make_unique<Checker>(share, 0.1);
+                               });
+    parallel.backward(testing::plain_loss, noise({7, 4}));
+    optimizer.step();
+  }
+}
+
 class ShardedPlaces : public ShardGradients {};
 TUTTI_ON_DEVICES(ShardedPlaces, testing::Hardware::kSim);
 

@@ -51,11 +51,6 @@ at::Tensor FusedUpdate::step(LossClosure closure) {
     const at::Tensor& gradient = parameter.grad();
     if (!gradient.defined()) continue;
     const Moments& moments = *moments_of(parameter);
-    // A parameter's copy on this device need not have the layout that the constructor saw.
-    for (const at::Tensor& moment : {moments.mean, moments.square}) {
-      const at::Tensor fitting = laid_out_like(parameter, moment);
-      if (!fitting.is_same(moment)) moment.set_data(fitting);
-    }
     parameters.push_back(parameter);
     gradients.push_back(laid_out_like(parameter, gradient));
     means.push_back(moments.mean);

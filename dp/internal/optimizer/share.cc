@@ -1,5 +1,6 @@
 #include "tutti/dp/internal/optimizer/share.h"
 
+#include <ATen/Functions.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/InferenceMode.h>
 
@@ -20,6 +21,16 @@ struct PlainCopies {
   at::NoGradGuard no_grad;
   base_internal::NoAutocast no_autocast;
 };
+
+// Buckets deliver contiguous tensors, but a fused optimizer walks a parameter's memory, its
+// gradient's and its state's in step.
+at::Tensor laid_out_as(const at::Tensor& tensor, const at::Tensor& like) {
+  if (!is_dense(tensor) || !is_dense(like) || !like.is_non_overlapping_and_dense() ||
+      tensor.strides() == like.strides()) {
+    return tensor;
+  }
+  return at::empty_strided(like.sizes(), like.strides(), tensor.options()).copy_(tensor);
+}
 
 }  // namespace
 
@@ -62,8 +73,8 @@ TemporaryMove::TemporaryMove(const std::vector<at::Tensor>& tensors,
   const auto gradients = move_all(own_gradients_, *device, bucket_bytes);
   try {
     for (size_t i = 0; i < moved_.size(); ++i) {
-      moved_[i].set_data(data[i]);
-      moved_[i].mutable_grad() = gradients[i];
+      moved_[i].set_data(laid_out_as(data[i], own_data_[i]));
+      moved_[i].mutable_grad() = laid_out_as(gradients[i], own_data_[i]);
     }
   } catch (...) {
     restore();

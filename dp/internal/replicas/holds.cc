@@ -52,8 +52,7 @@ void Holds::audit(const std::vector<at::Tensor>& trusted) {
     drop_sample();
     throw std::logic_error(
         "the weights were changed under hold_weights(), so the replicas have used old ones. Let "
-        "the "
-        "guard end before the optimizer steps, or hold only the frozen weights");
+        "the guard end before the optimizer steps, or hold only the frozen weights");
   }
 }
 
