@@ -65,6 +65,7 @@ set(tutti_dp_sources
   dp/internal/engine/model_run.cc
   dp/internal/engine/plan.cc
   dp/internal/engine/ranks.cc
+  dp/internal/engine/shards.cc
   dp/internal/engine/stages.cc
   dp/internal/engine/step.cc
   dp/internal/gradients/bucket_reducer.cc
@@ -76,7 +77,9 @@ set(tutti_dp_sources
   dp/internal/gradients/replica_backward.cc
   dp/internal/gradients/round_summary.cc
   dp/internal/gradients/scale.cc
+  dp/internal/gradients/shard_tree.cc
   dp/internal/gradients/sums.cc
+  dp/internal/gradients/tree_reducer.cc
   dp/internal/optimizer/group_links.cc
   dp/internal/optimizer/options.cc
   dp/internal/optimizer/saved_state.cc

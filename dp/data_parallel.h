@@ -112,7 +112,7 @@ class DataParallel {
   Net& module() { return nets_->front(); }
   const Net& module() const { return nets_->front(); }
 
-  // This process's replicas.
+  // This process's replicas. Under Options::shards there is one for each of its shards.
   const std::vector<c10::Device>& devices() const { return engine_->workers().devices(); }
   size_t size() const { return nets_->size(); }
 

@@ -36,6 +36,10 @@ struct Options {
   // parameter, so no device holds them all. Clip them with dp::clip_grad_norm. They then travel
   // after every batch of a window, and not once.
   bool shard_gradients = false;
+  // If positive, every batch is cut into this many shards, and the devices of all ranks take turns
+  // at them. Results then have the same bits on any number of devices, ranks and threads. Each
+  // shard gets a replica, and those on one device share their weights. At most 1024.
+  int64_t shards = 0;
 };
 
 }  // namespace tutti::dp

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "tutti/dp/internal/engine/shards.h"
 #include "tutti/internal/base/seeds.h"
 
 namespace tutti::dp {
@@ -18,6 +19,8 @@ Sampler::Sampler(int64_t items, const SamplerOptions& options, ProcessGroup grou
     throw std::invalid_argument("dp::SamplerOptions::batch_size must be positive, not " +
                                 std::to_string(options.batch_size));
   }
+  internal::check_shard_count(options.shards, "dp::SamplerOptions::shards");
+  note_ = internal::note_sampler(options.shards);
 }
 
 std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
@@ -32,7 +35,7 @@ std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
   std::vector<std::vector<int64_t>> batches;
   for (auto first = order.begin(); first != order.end();) {
     const auto last = first + std::min<int64_t>(options_.batch_size, order.end() - first);
-    batches.push_back(rank_share({first, last}, group_));
+    batches.push_back(rank_share({first, last}, group_, options_.shards));
     first = last;
   }
   return batches;
@@ -44,6 +47,14 @@ std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const Process
   const auto first =
       batch.begin() + std::accumulate(sizes.begin(), sizes.begin() + group.rank(), int64_t{0});
   return {first, first + sizes[group.rank()]};
+}
+
+std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group,
+                                int64_t shards) {
+  internal::check_shard_count(shards, "dp::rank_share's shards");
+  if (shards == 0) return rank_share(batch, group);
+  return rank_share(batch, group,
+                    Split::sizes(internal::deal_rows(std::ssize(batch), shards, group.size())));
 }
 
 }  // namespace tutti::dp

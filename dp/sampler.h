@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "tutti/dp/collective/process_group.h"
@@ -14,6 +15,8 @@ struct SamplerOptions {
   bool shuffle = true;
   // The same on every rank.
   uint64_t seed = 0;
+  // The wrapper's Options::shards. Each rank then gets whole shards of a batch.
+  int64_t shards = 0;
 };
 
 // Divides a data set's items into batches, and each batch among the ranks. Each item comes once an
@@ -29,7 +32,8 @@ struct SamplerOptions {
 // Thread-safe, and it never talks to the other ranks.
 class Sampler {
  public:
-  // Throws std::invalid_argument if `items` is negative or the batch size is not positive.
+  // Throws std::invalid_argument if `items` is negative, the batch size is not positive, or
+  // the shards are out of range.
   Sampler(int64_t items, const SamplerOptions& options, ProcessGroup group = {});
 
   // This rank's items of each batch. The order depends only on the seed and the epoch.
@@ -39,11 +43,16 @@ class Sampler {
   int64_t items_;
   SamplerOptions options_;
   ProcessGroup group_;
+  // Lets a wrapper notice that it has another number of shards.
+  std::shared_ptr<const void> note_;
 };
 
 // This rank's consecutive part of a batch that you formed yourself, alike on every rank. Throws
 // as Split::resolve does.
 std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group,
                                 const Split& split = {});
+// The same in whole shards, for a wrapper with that Options::shards.
+std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group,
+                                int64_t shards);
 
 }  // namespace tutti::dp

@@ -64,6 +64,10 @@ Loss internal::checked(const Loss& loss) {
   return result;
 }
 
+at::Tensor internal::as_tensor(const Count& count) {
+  return count.tensor().defined() ? count.tensor() : at::full({}, count.number(), at::kDouble);
+}
+
 Loss internal::add(const Loss& total, const Loss& part, c10::Device device) {
   Loss result{.sum = move_to(part.sum, device),
               .count = total.count.number() + part.count.number()};

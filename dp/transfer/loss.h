@@ -66,6 +66,9 @@ namespace internal {
 // std::invalid_argument if the sum or the count is not one value, or the count is negative.
 Loss checked(const Loss& loss);
 
+// A checked count as a 0-d float64 tensor, on the host if it is a number.
+at::Tensor as_tensor(const Count& count);
+
 // Adds up checked losses on `device`. `total` may be empty.
 Loss add(const Loss& total, const Loss& part, c10::Device device);
 

@@ -7,6 +7,7 @@ tutti_library(
     deps = [
         "//device:sim",
         "//dp",
+        "//tests/support:checksums",
         "//tests/support:nets",
         "//tests/support:sharded_training",
     ],
@@ -22,6 +23,7 @@ tutti_binary(
         "optimizer_cases.cc",
         "property_cases.cc",
         "rank.cc",
+        "same_bits_cases.cc",
         "shard_cases.cc",
     ],
     deps = [

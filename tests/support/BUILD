@@ -65,3 +65,10 @@ tutti_library(
         "//dp",
     ],
 )
+
+tutti_library(
+    name = "checksums",
+    srcs = ["checksums.cc"],
+    hdrs = ["checksums.h"],
+    deps = ["//dp"],
+)

@@ -133,6 +133,8 @@ Joined Gatherer::join_tensors(const Parts& parts) {
   if (marks.sum) {
     result.kind = Joined::Kind::kSum;
     result.tensor = add_up(result.path, pieces);
+    for (const auto& piece : pieces)
+      result.terms.push_back({piece.to(result.tensor.scalar_type()), {}});
     return result;
   }
   result.kind = Joined::Kind::kRows;
@@ -218,13 +220,17 @@ Joined Gatherer::join_items(const Parts& parts) const {
 
 Joined Gatherer::join_losses(const Parts& parts) const {
   Loss total;
-  for (const auto* part : parts)
+  std::vector<Loss> terms;
+  for (const auto* part : parts) {
     total = add(total, part->loss, options_.device.value_or(parts[0]->loss.sum.device()));
+    terms.push_back(part->loss);
+  }
   return {.kind = Joined::Kind::kLoss,
           .path = parts[0]->path,
           .rule = {},
           .tensor = options_.detach ? total.sum.detach() : total.sum,
-          .count = total.count};
+          .count = total.count,
+          .terms = std::move(terms)};
 }
 
 at::Tensor Gatherer::tensor(const at::Tensor& tensor) {

@@ -65,6 +65,8 @@ struct Joined {
   at::Tensor tensor{};
   Count count{};
   std::vector<Items> items{};
+  // For kSum and kLoss, what each shard added.
+  std::vector<Loss> terms{};
 };
 
 // Joins results part by part. Walking the first result then puts each join in its part's place.

@@ -151,10 +151,13 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
                            "from other ranks. Pad the items into one tensor");
   }
   auto piece = rule.item ? tensor : scatterer_.pieces_.at(next_++).by_shard[index_];
+  const c10::Device origin = piece.device();
   if (scatterer_.moves_) {
     piece = transport_internal::move_to(piece,
                                         rule.host ? c10::kCPU : scatterer_.shards_[index_].device);
   }
+  if (scatterer_.copies_pieces_ && !rule.shared && !rule.item && piece.device() == origin)
+    piece = piece.clone();
   if (!cuts_ || !piece.requires_grad()) return piece;
   cuts_->push_back({.leaf = piece.detach().requires_grad_(), .piece = piece});
   // A leaf would refuse in-place operators that the argument allows.

@@ -41,6 +41,10 @@ class Scatterer final : public BatchVisitor {
   // Makes the readers throw for a tensor in an item of dp::per_sample that needs a gradient.
   void refuse_item_gradients() { item_gradients_ = false; }
 
+  // Gives every piece new memory. A view's place in the batch decides its alignment, and with that
+  // the rounding of some kernels.
+  void copy_pieces() { copies_pieces_ = true; }
+
   // The shards must be consecutive. Unless `moves`, tensors stay on their devices.
   void cut(std::vector<Shard> shards, bool moves);
   const std::vector<Shard>& shards() const { return shards_; }
@@ -80,6 +84,7 @@ class Scatterer final : public BatchVisitor {
   std::vector<Shard> shards_;
   bool moves_ = true;
   bool item_gradients_ = true;
+  bool copies_pieces_ = false;
 };
 
 // A leaf that stands in for a shard's piece of an argument, so that backward stops there.

@@ -17,6 +17,7 @@ tutti_library(
         "model_run.cc",
         "plan.cc",
         "ranks.cc",
+        "shards.cc",
         "stages.cc",
         "step.cc",
     ],
@@ -28,6 +29,7 @@ tutti_library(
         "model_run.h",
         "plan.h",
         "ranks.h",
+        "shards.h",
         "stages.h",
         "step.h",
         "typed_step.h",
@@ -49,6 +51,7 @@ tutti_library(
         "//internal/base:errors",
         "//internal/base:libtorch",
         "//internal/base:text",
+        "//internal/base:thread_budget",
         "//internal/transport",
     ],
 )

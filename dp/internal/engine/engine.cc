@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/engine/shards.h"
 #include "tutti/dp/internal/gradients/deliver.h"
 #include "tutti/dp/internal/gradients/reducer.h"
 #include "tutti/dp/internal/workers/tape.h"
@@ -17,7 +18,7 @@
 namespace tutti::dp::internal {
 namespace {
 
-Options checked_options(const Options& options) {
+void check_options(const Options& options) {
   base_internal::require(options.micro_batch_rows >= 0,
                          "dp::Options::micro_batch_rows must be zero or more, not ",
                          options.micro_batch_rows);
@@ -26,7 +27,19 @@ Options checked_options(const Options& options) {
   base_internal::require(options.nccl_timeout.count() > 0,
                          "dp::Options::nccl_timeout must be positive, not ",
                          options.nccl_timeout.count());
-  return options;
+  check_shard_options(options);
+}
+
+std::optional<Turns> turns_for(const device::Placement& placement, const Options& options) {
+  if (options.shards == 0) return std::nullopt;
+  return Turns{shards_of_rank(options.shards, options.group.rank(), options.group.size()).begin,
+               placement.devices};
+}
+
+// Each wrapper with Options::shards holds a copy.
+const std::shared_ptr<const void>& shards_token() {
+  static const std::shared_ptr<const void> token = std::make_shared<int>();
+  return token;
 }
 
 // The wrappers that have a group. The mutex also guards what they have published.
@@ -44,9 +57,10 @@ Registry& registry() {
 
 Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
                const Options& options)
-    : options_(checked_options(options)),
-      replicas_(factory, local_share(placement, options.group), options.bucket_bytes),
-      workers_(replicas_.placement().devices),
+    : options_(options),
+      replicas_(factory, replica_for_each_shard(placement, options), options.bucket_bytes),
+      workers_(replicas_.placement().devices, turns_for(placement, options)),
+      with_shards_(options.shards > 0 ? shards_token() : nullptr),
       range_{.all = replicas_.size()} {
   if (options.group.size() == 1) return;
   const auto held = control_of(options.group)->hold();
@@ -69,7 +83,9 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
 
 std::shared_ptr<Engine> Engine::make(const ModuleFactory& factory,
                                      const device::Placement& placement, const Options& options) {
-  std::shared_ptr<Engine> engine(new Engine(factory, placement, options));
+  check_options(options);
+  std::shared_ptr<Engine> engine(
+      new Engine(factory, local_share(placement, options.group), options));
   if (engine->peers_) {
     const std::lock_guard lock(registry().mutex);
     std::erase_if(registry().engines, [](const auto& each) { return each.expired(); });
@@ -86,6 +102,8 @@ std::vector<std::shared_ptr<Engine>> Engine::with_group() {
   }
   return living;
 }
+
+bool Engine::any_has_shards() { return shards_token().use_count() > 1; }
 
 std::vector<Term> Engine::parameters_with_group() {
   std::vector<Term> parameters;

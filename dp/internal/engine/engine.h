@@ -39,6 +39,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // share.
   static std::vector<std::shared_ptr<Engine>> with_group();
   static std::vector<Term> parameters_with_group();
+  // Whether any living wrapper has Options::shards.
+  static bool any_has_shards();
 
   const Options& options() const { return options_; }
   ReplicaSet& replicas() { return replicas_; }
@@ -78,6 +80,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void relink();
 
  private:
+  // `placement` is this rank's.
   Engine(const ModuleFactory& factory, const device::Placement& placement, const Options& options);
 
   void publish_parameters();
@@ -85,6 +88,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Options options_;
   ReplicaSet replicas_;
   WorkerPool workers_;
+  std::shared_ptr<const void> with_shards_;
   std::unique_ptr<Peers> peers_;
   ReplicaRange range_;
   Ownership ownership_;

@@ -7,6 +7,7 @@
 
 #include "tutti/dp/internal/engine/model_guard.h"
 #include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/engine/shards.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
@@ -64,6 +65,14 @@ void ModelRun::check_buffers() {
                    : at::ones({}, at::kBool));
   }
   engine_.advice().report_buffers();
+}
+
+void Guests::check_shards(Engine& guest) const {
+  const int64_t shards = host_.options().shards;
+  if (shards == 0 || (guest.options().shards == shards && can_admit(guest))) return;
+  refuse_under_shards(c10::str("a call from a wrapper of ", shards, " shards to one of ",
+                               guest.options().shards, " shards, or on other devices"),
+                      "Give both the same placement, group and shards");
 }
 
 bool Guests::can_admit(Engine& guest) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -33,6 +34,9 @@ class ModelRun {
   // Runs `work` for the context's shard, on its thread.
   void run(ReplicaContext& context, const std::function<void()>& work);
 
+  bool has_statistics_to_merge() const {
+    return std::ranges::any_of(uses_, [](const auto& own) { return !own.empty(); });
+  }
   // After all shards: gives the master the buffers of the whole batch, as far as this rank has it.
   void merge_buffers();
   // After the ranks have shared theirs: warns if a replica's write to a buffer was lost.
@@ -58,6 +62,9 @@ class Guests {
 
   // Whether the host's replicas may have only part of its batch.
   bool may_divide() const { return sharing_.may_divide; }
+
+  // Throws std::logic_error if the host has Options::shards, and the wrapper would divide a shard.
+  void check_shards(Engine& guest) const;
 
   // Whether the wrapper has a replica on the device of each of the host's.
   bool can_admit(Engine& guest) const;

@@ -16,7 +16,7 @@ namespace {
 
 std::string describe(const ReplicaSet& replicas, const Options& options) {
   std::string text = c10::str(
-      "bucket_bytes ", options.bucket_bytes, "\n",
+      "Options::shards = ", options.shards, "\nbucket_bytes ", options.bucket_bytes, "\n",
       options.batch_norm == BatchNorm::kPerShard ? "per-shard" : "whole-batch", " BatchNorm\n",
       options.same_batch_on_all_ranks ? "the same batch as all" : "a batch of its own", "\n",
       !options.shard_gradients       ? "whole gradients\n"

@@ -8,12 +8,14 @@
 #include <stdexcept>
 
 #include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/engine/shards.h"
 #include "tutti/dp/internal/gradients/replica_backward.h"
 #include "tutti/dp/internal/ranks/outside.h"
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
+#include "tutti/internal/base/thread_budget.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -58,6 +60,7 @@ Stages::Stages(Engine& engine, Kind kind, const Plan& plan, Scatterer& inputs,
       function_(function),
       peers_(involves_ranks(engine, kind, plan) && !caller_has_shard() ? engine.peers() : nullptr),
       same_batch_(peers_ && engine.options().same_batch_on_all_ranks),
+      same_bits_(engine.options().shards > 0 && !plan.local),
       coverage_(same_batch_ ? Coverage::kEverything
                 : trains()  ? Coverage::kSums
                             : Coverage::kLosses),
@@ -65,6 +68,7 @@ Stages::Stages(Engine& engine, Kind kind, const Plan& plan, Scatterer& inputs,
 
 ReducerSetup Stages::reducer_setup() const {
   ReducerSetup setup{replicas_, engine_.workers(), peers_, owners_};
+  if (same_bits_) setup.shards = engine_.options().shards;
   setup.passes.resize(replicas_.size());
   for (const Shard& shard : shards_) {
     size_t& passes = setup.passes[shard.replica];
@@ -93,6 +97,8 @@ void Stages::prepare_alone() {
   const auto rows = inputs_.rows();
   const auto range = same_batch_ ? engine_.range() : ReplicaRange{.all = devices.size()};
   shards_ = plan_shards(plan_, rows, range, devices, engine_.options().micro_batch_rows);
+  if (trains() && !plan_.local) check_samplers(engine_.options().shards);
+  if (same_bits_) prepare_for_same_bits();
   if (shards_.empty()) {
     // Somebody must give a graph to the results of an empty batch.
     idle_ = kind_ != Kind::kApply || rows != 0 || range.first > 0;
@@ -102,6 +108,24 @@ void Stages::prepare_alone() {
   if (trains() && !plan_.local) owners_ = engine_.owners_of_gradients();
   if (peers_) prepare_arguments_for_ranks();
   inputs_.cut(shards_, replicas_.placement().moves);
+}
+
+void Stages::prepare_for_same_bits() {
+  inputs_.copy_pieces();
+  if (!peers_) return;
+  const auto rows = inputs_.rows();
+  // A call that has nothing to split runs once, as in one process.
+  if (!rows && peers_->group().rank() > 0) shards_.clear();
+  if (rows &&
+      plan_.split.resolve(*rows, replicas_.size()) != Split().resolve(*rows, replicas_.size())) {
+    refuse_under_shards("a dp::Split on several ranks", "Leave the split out");
+  }
+  for (const auto& [path, tensor, axis] : inputs_.arguments()) {
+    if (!trains() || !tensor.requires_grad() || (axis && tensor.is_leaf())) continue;
+    refuse_under_shards(
+        c10::str("the gradient of ", path, " on several ranks"),
+        "Make what it trains a parameter of the model, and compute it inside the function");
+  }
 }
 
 void Stages::prepare_arguments_for_ranks() {
@@ -142,7 +166,11 @@ void Stages::meet_ranks(const std::exception_ptr& failure) {
   int64_t rows = 0;
   for (const Shard& shard : shards_) rows += std::max<int64_t>(shard.rows, 1);
   rows_by_rank_ = peers_->begin(what, idle_ ? 0 : rows, failure);
-
+  if (same_bits_) {
+    check_dealt(rows_by_rank_, engine_.options().shards);
+    seed_.replace(
+        gather_numbers(*peers_, "the seed of the call", std::vector{CallSeed::peek()})[0][0]);
+  }
   engine_.check_drift(must_match_);
 }
 
@@ -152,6 +180,7 @@ void Stages::run_shards(RendezvousOptions collectives,
   const Options& options = engine_.options();
   auto active = internal::active_replicas(shards_);
   collectives.accumulates = kind_ == Kind::kAccumulate;
+  collectives.same_bits = same_bits_;
   if (caller_has_shard()) {
     collectives.obstacle =
         "a DataParallel does not have inside another's call, unless both have the same placement";
@@ -160,7 +189,8 @@ void Stages::run_shards(RendezvousOptions collectives,
         "micro-batches prevent. Unset Options::micro_batch_rows, or for BatchNorm set "
         "Options::batch_norm to dp::BatchNorm::kPerShard";
   }
-  const bool is_divided = shards_.size() > 1 || collectives.peers || collectives.obstacle;
+  const bool is_divided =
+      shards_.size() > 1 || collectives.peers || collectives.obstacle || same_bits_;
   const Sharing sharing{
       .shards = shards_,
       .is_divided = is_divided,
@@ -185,6 +215,12 @@ void Stages::run_shards(RendezvousOptions collectives,
                          .seed = &seed_});
 
   inputs_.check_shared_unchanged();
+  std::optional<base_internal::ThreadBudget> one_thread;
+  if (same_bits_) one_thread.emplace(1);
+  if (same_bits_ && peers_ && model.has_statistics_to_merge()) {
+    refuse_under_shards("the running statistics of InstanceNorm on several ranks",
+                        "Turn off track_running_stats");
+  }
   model.merge_buffers();
   for (ModelRun* guest : guests.runs()) guest->merge_buffers();
 }
@@ -215,7 +251,8 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
   for (const size_t replica : internal::active_replicas(shards_)) {
     passes[replica].emplace(replicas_, replica, sums.gradients[replica], reducer);
   }
-  const bool is_only_shard = kind_ == Kind::kBackward && !peers_ && shards_.size() == 1;
+  const bool is_only_shard =
+      kind_ == Kind::kBackward && !peers_ && shards_.size() == 1 && !same_bits_;
   const bool half = expects_half(replicas_);
   const double all_rows = peers_ ? std::accumulate(rows_by_rank_.begin(), rows_by_rank_.end(), 0.0)
                                  : static_cast<double>(inputs_.rows().value_or(1));
@@ -241,11 +278,16 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
   const auto device =
       replicas_.placement().moves ? replicas_.master_device() : outcomes[0].loss.sum.device();
   for (auto& outcome : outcomes) {
-    sums.loss = add(sums.loss, outcome.loss, device);
+    sums.loss = add(sums.loss, losses_.emplace_back(outcome.loss), device);
     std::ranges::move(outcome.outside, std::back_inserter(sums.outside));
   }
-  if (peers_ && std::ranges::any_of(sums.outside, &OutsideGradient::is_captured))
+  if (peers_ && std::ranges::any_of(sums.outside, &OutsideGradient::is_captured)) {
+    if (same_bits_) {
+      refuse_under_shards("gradients for another wrapper or a captured tensor on several ranks",
+                          "Register both networks in one module, or freeze the other");
+    }
     check_captured(sums.outside, Engine::parameters_with_group());
+  }
   if (!peers_ && sums.loss.count.number() > 0 &&
       std::ranges::none_of(outcomes, &ShardOutcome::differentiable)) {
     throw std::logic_error("dp::Loss::sum does not depend on anything that requires a gradient");
@@ -290,7 +332,11 @@ void Stages::watch_backward(const Results& results) {
   watch_for_recomputation(tensors, may_recompute_);
   if (graph_) JointGraph::check_closed(tensors);
   const auto check = [versions = inputs_.version_watch(), alone = !graph_ && !plan_.local,
-                      weak = engine_.weak_from_this()] {
+                      same_bits = same_bits_, weak = engine_.weak_from_this()] {
+    if (same_bits) {
+      refuse_under_shards("a backward pass through forward() or apply()",
+                          "Train with DataParallel::backward");
+    }
     if (versions) versions();
     // autograd::grad, which names the gradients that it wants, leaves the parameters alone.
     if (!alone || !torch::autograd::get_current_graph_task_exec_info()->empty()) return;
@@ -329,6 +375,8 @@ Results Stages::run_backward(Sums& sums, Reducer* reducer) {
         reducer);
     if (reducer) reducer->flush();
     settle(extras);
+    if (same_bits_ && peers_)
+      sums.loss = add_in_order(*peers_, "the loss", losses_, peers_->device());
   } catch (...) {
     if (reducer) reducer->abandon();
     throw;
@@ -349,7 +397,7 @@ void Stages::end(const std::exception_ptr& failure, Reducer* reducer) {
       catch_up);
   guests_on_any_rank_ = (flags & kHadGuests) != 0;
   // The ranks' next batches are the same only if their generators are.
-  if (same_batch_ && (flags & kDrewSeed) != 0) seed_.get();
+  if ((same_batch_ || same_bits_) && (flags & kDrewSeed) != 0) seed_.get();
 }
 
 void Stages::settle(Results& results) {
@@ -361,6 +409,7 @@ void Stages::settle(Results& results) {
   guests_.reset();
 
   if (!peers_ || !has_results_to_cover(*results.gatherer, coverage_)) return;
+  if (same_bits_) return cover_in_order(*results.gatherer, coverage_, idle_, *peers_);
   const auto add = [&](const std::string& what, const std::vector<Term>& terms) {
     if (graph_) return graph_->add(what, terms, idle_);
     std::vector<at::Tensor> sums;

@@ -28,7 +28,8 @@ class Stages {
   void prepare();
   // For the reducer of a training call. Under Options::shard_gradients, every rank must ask.
   ReducerSetup reducer_setup() const;
-  bool shards_gradients() const { return !owners_.empty(); }
+  // Whether a window must add up the replicas' gradients after each batch.
+  bool reduces_each_batch() const { return !owners_.empty() || same_bits_; }
 
   // Run, for a graph that the caller differentiates, or for none.
   Results run_forward();
@@ -41,6 +42,7 @@ class Stages {
   bool trains() const { return kind_ == Kind::kBackward || kind_ == Kind::kAccumulate; }
 
   void prepare_alone();
+  void prepare_for_same_bits();
   void prepare_arguments_for_ranks();
   void meet_ranks(const std::exception_ptr& failure);
 
@@ -65,12 +67,16 @@ class Stages {
   Peers* const peers_;
   // Options::same_batch_on_all_ranks, if that applies.
   const bool same_batch_;
+  // Options::shards, if that applies.
+  const bool same_bits_;
   const Coverage coverage_;
 
   std::vector<Shard> shards_;
   // This rank has no rows. Its one shard is run only if results need their structure from it.
   bool idle_ = false;
   std::vector<int64_t> rows_by_rank_;
+  // By shard, if the call trains.
+  std::vector<Loss> losses_;
   Owners owners_;
   std::vector<CommonTensor> common_;
   std::vector<Term> must_match_;

@@ -4,6 +4,7 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
 
+#include <optional>
 #include <stdexcept>
 
 #include "tutti/dp/internal/engine/ranks.h"
@@ -11,6 +12,7 @@
 #include "tutti/dp/internal/gradients/deliver.h"
 #include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/dp/internal/ranks/outside.h"
+#include "tutti/internal/base/thread_budget.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -52,6 +54,9 @@ Results run_and_reduce(Engine& engine, const Plan& plan, Scatterer& inputs,
 }
 
 at::Tensor deliver_on_all_ranks(Engine& engine, Gradients means, Sums& sums) {
+  // Hooks and the graphs of arguments run here.
+  std::optional<base_internal::ThreadBudget> one_thread;
+  if (engine.options().shards > 0) one_thread.emplace(1);
   if (sums.outside_on_any_rank && !Scale::is_known_zero(sums.loss.count))
     sum_outside_gradients(*engine.peers(), Engine::parameters_with_group(), sums);
   return deliver(engine.replicas(), std::move(means), sums);
@@ -62,6 +67,7 @@ at::Tensor deliver_on_all_ranks(Engine& engine, Gradients means, Sums& sums) {
 Results apply_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                    const ShardFunction& function) {
   const ReplicaContext* caller = ReplicaContext::current();
+  if (caller && caller->guests) caller->guests->check_shards(engine);
   if (caller && caller->guests && caller->guests->can_admit(engine))
     return run_as_guest(engine, *caller->guests, inputs, function);
   Stages stages(engine, Stages::Kind::kApply, plan, inputs, function);
@@ -96,12 +102,12 @@ Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
   const auto relink = c10::make_scope_exit([&] { engine.relink(); });
   stages.prepare();
   const auto reducer =
-      stages.shards_gradients() ? make_reducer(stages.reducer_setup(), sums) : nullptr;
+      stages.reduces_each_batch() ? make_reducer(stages.reducer_setup(), sums) : nullptr;
   Results extras = stages.run_backward(sums, reducer.get());
   auto mean =
       sums.loss.sum.defined() ? sums.loss.mean() : at::zeros({}, engine.replicas().master_device());
   if (reducer) {
-    reducer->add_sums_to(window.at_owners);
+    reducer->add_sums_to(window.reduced);
     for (auto& own : sums.gradients) own.clear();
   } else {
     window.has_whole_gradients = true;
@@ -119,7 +125,8 @@ at::Tensor finish_step(Engine& engine, Sums& window) {
   const ReducerSetup setup{.replicas = engine.replicas(),
                            .workers = engine.workers(),
                            .peers = engine.peers(),
-                           .most_passes = sums.has_whole_gradients ? 1U : 0U};
+                           .most_passes = sums.has_whole_gradients ? 1U : 0U,
+                           .shards = engine.options().shards};
   auto means = make_reducer(setup, sums)->reduce();
   return deliver_on_all_ranks(engine, std::move(means), sums);
 }

@@ -21,7 +21,9 @@ tutti_library(
         "replica_backward.cc",
         "round_summary.cc",
         "scale.cc",
+        "shard_tree.cc",
         "sums.cc",
+        "tree_reducer.cc",
     ],
     hdrs = [
         "bucket_reducer.h",
@@ -33,7 +35,9 @@ tutti_library(
         "replica_backward.h",
         "round_summary.h",
         "scale.h",
+        "shard_tree.h",
         "sums.h",
+        "tree_reducer.h",
     ],
     deps = [
         "//dp/internal/batch",

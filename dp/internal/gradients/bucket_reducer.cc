@@ -97,7 +97,7 @@ class BucketReducer final : public Reducer {
   }
 
   Gradients mean_gradients() override {
-    Gradients means = std::move(sums_.at_owners);
+    Gradients means = std::move(sums_.reduced);
     if (!round_) start_round(setup_.most_passes);
     const RoundSummary summary = add_all_rounds(means);
     if (peers_) sums_.loss = loss_of_all_ranks(summary);

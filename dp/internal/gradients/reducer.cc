@@ -6,6 +6,7 @@
 #include "tutti/dp/internal/gradients/bucket_reducer.h"
 #include "tutti/dp/internal/gradients/in_place_reducer.h"
 #include "tutti/dp/internal/gradients/scale.h"
+#include "tutti/dp/internal/gradients/tree_reducer.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
@@ -32,6 +33,7 @@ Gradients Reducer::reduce() {
 }
 
 std::unique_ptr<Reducer> make_reducer(const ReducerSetup& setup, Sums& sums) {
+  if (setup.shards > 0) return make_tree_reducer(setup, sums);
   return gradients_travel(setup.replicas, setup.peers) ? make_bucket_reducer(setup, sums)
                                                        : make_in_place_reducer(setup, sums);
 }

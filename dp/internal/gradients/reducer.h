@@ -37,8 +37,8 @@ class Reducer {
   // Returns the mean gradients, on the master's device or with their owners. The loss of the sums
   // is then that of all ranks, and their outside gradients are divided by the count too.
   Gradients reduce();
-  // For a window that must not keep whole gradients: adds the sums of all replicas and ranks to
-  // `totals`, undivided.
+  // For a window that cannot keep each replica's gradients: adds the sums of all replicas and ranks
+  // to `totals`, undivided.
   virtual void add_sums_to(Gradients& /*totals*/) {}
   // After a failure. Does whatever keeps the ranks in step for the next call, and never throws.
   virtual void abandon() {}
@@ -64,6 +64,8 @@ struct ReducerSetup {
   std::vector<size_t> passes{};
   // The most on any rank. Zero if no replica has gradients left to send.
   size_t most_passes = 1;
+  // Options::shards.
+  int64_t shards = 0;
 };
 
 // Whether gradients have to leave their device.

@@ -23,8 +23,7 @@ namespace {
 
 // About the count of the whole batch, as a 0-d tensor. If the replicas `meet`, it is exact.
 at::Tensor estimate_total(const Count& count, double batch_ratio, bool meet) {
-  const auto own =
-      count.tensor().defined() ? count.tensor() : at::full({}, count.number(), at::kDouble);
+  const auto own = as_tensor(count);
   if (!meet) return own.clamp_min(1).mul(batch_ratio);
   return all_reduce_as("the count of a float16 loss", own.to(at::kDouble)).clamp_min(1);
 }

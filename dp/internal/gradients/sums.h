@@ -40,8 +40,8 @@ struct Sums {
 
   // By replica; empty for one that has not run.
   std::vector<Gradients> gradients;
-  // What a window has reduced already, under Options::shard_gradients.
-  Gradients at_owners;
+  // What a window has reduced already, under Options::shard_gradients or shards.
+  Gradients reduced;
   // Whether a window has had a batch that was not, on any rank.
   bool has_whole_gradients = false;
   std::vector<OutsideGradient> outside;

@@ -75,8 +75,8 @@ at::Tensor among_zeros(const Joined& part, const std::vector<Piece>& pieces, siz
   return at::cat({zeros(before), own, zeros(after)}, static_cast<int64_t>(axis));
 }
 
-at::Tensor as_tensor(const Count& count) {
-  return count.tensor().defined() ? count.tensor() : at::full({}, count.number(), at::kDouble);
+Count as_count(const at::Tensor& count) {
+  return count.is_cpu() ? Count(count.item<double>()) : Count(count);
 }
 
 }  // namespace
@@ -94,6 +94,45 @@ void check_results_can_travel(const Gatherer& results, Coverage coverage) {
         part.path,
         " is dp::per_sample, whose items cannot travel between processes. Return a "
         "tensor, or unset Options::same_batch_on_all_ranks");
+  }
+}
+
+Loss add_in_order(Peers& peers, const std::string& what, const std::vector<Loss>& terms,
+                  std::optional<c10::Device> device) {
+  const base_internal::NoAutocast no_autocast;
+  const auto counts = gather_numbers(peers, what, std::vector{terms.size()});
+  std::vector<Term> all;
+  for (int rank = 0; rank < std::ssize(counts); ++rank) {
+    for (size_t i = 0; i < counts[rank][0]; ++i) {
+      const Loss own = rank == peers.group().rank() ? terms[i] : Loss();
+      all.push_back({c10::str("sum ", all.size()), own.sum});
+      all.push_back({c10::str("count ", all.size()),
+                     is_stated(own.count) ? as_tensor(own.count) : at::Tensor()});
+    }
+  }
+  const auto received = sum_over_ranks(peers, what, all);
+  Loss total;
+  for (size_t i = 0; i < received.size(); i += 2) {
+    const at::Tensor& sum = received[i].tensor;
+    const at::Tensor& count = received[i + 1].tensor;
+    base_internal::require(sum.sizes() == received[0].tensor.sizes(), what, " has the shapes ",
+                           received[0].tensor.sizes(), " and ", sum.sizes(),
+                           " on different shards. Sum over the rows first, to a fixed shape");
+    total = add(total, {sum, count.defined() ? as_count(count) : Count()},
+                device.value_or(received[0].tensor.device()));
+  }
+  return total;
+}
+
+void cover_in_order(Gatherer& results, Coverage coverage, bool idle, Peers& peers) {
+  for (Joined& part : results.joined) {
+    if (!is_covered(part, coverage)) continue;
+    const Loss total =
+        add_in_order(peers, "the total of " + part.path, idle ? std::vector<Loss>() : part.terms,
+                     part.kind == Kind::kLoss ? std::optional(peers.device()) : std::nullopt);
+    if (!total.sum.defined()) continue;
+    part.tensor = total.sum;
+    part.count = total.count;
   }
 }
 
@@ -145,8 +184,7 @@ void cover_all_ranks(Gatherer& results, Coverage coverage, bool idle, Peers& pee
   }
   for (size_t i = 0; i < parts.size(); ++i) {
     if (totals[2 * i].defined()) parts[i]->tensor = totals[2 * i];
-    if (const auto& count = totals[2 * i + 1]; count.defined())
-      parts[i]->count = count.is_cpu() ? Count(count.item<double>()) : Count(count);
+    if (const auto& count = totals[2 * i + 1]; count.defined()) parts[i]->count = as_count(count);
   }
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "tutti/dp/internal/batch/gatherer.h"
@@ -22,6 +24,14 @@ bool has_results_to_cover(const Gatherer& results, Coverage coverage);
 
 // Throws std::invalid_argument if a result cannot travel between processes.
 void check_results_can_travel(const Gatherer& results, Coverage coverage);
+
+// The sum of all ranks' `terms`, added one by one in the order of the ranks, as one process adds
+// its shards'. It is made on `device`, or else where the first term is. Every rank must call it.
+Loss add_in_order(Peers& peers, const std::string& what, const std::vector<Loss>& terms,
+                  std::optional<c10::Device> device);
+
+// cover_all_ranks by add_in_order, for kSums or kLosses.
+void cover_in_order(Gatherer& results, Coverage coverage, bool idle, Peers& peers);
 
 // Every rank must call it. One that is `idle` had no rows, and its results give only the structure.
 void cover_all_ranks(Gatherer& results, Coverage coverage, bool idle, Peers& peers,

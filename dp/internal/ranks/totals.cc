@@ -59,6 +59,11 @@ std::map<int64_t, Layout> exchange_layouts(const Peers& peers, const std::string
   return layouts;
 }
 
+// Adding a negative zero changes no bit, not even the sign of a zero.
+at::Tensor neutral(at::IntArrayRef shape, const at::TensorOptions& options) {
+  return at::zeros(shape, options).neg_();
+}
+
 void reduce_in_buckets(Communicator& communicator, std::vector<at::Tensor>& tensors) {
   for (const auto& bucket : make_buckets(tensors, kDefaultBucketBytes)) {
     const auto flat = pack(bucket, tensors, tensors, bucket.device);
@@ -87,7 +92,7 @@ std::vector<Total> sum_over_ranks(Peers& peers, const std::string& what,
     const auto own = places.contains(key) ? terms[places[key]].tensor : at::Tensor();
     (layout.on_host ? on_host : on_device)
         .push_back(own.defined() ? transport_internal::move_to(own.to_dense(), device).to(type)
-                                 : at::zeros(layout.shape, at::TensorOptions(device).dtype(type)));
+                                 : neutral(layout.shape, at::TensorOptions(device).dtype(type)));
   }
   reduce_in_buckets(peers.host(), on_host);
   reduce_in_buckets(peers.bulk(), on_device);

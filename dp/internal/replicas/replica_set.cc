@@ -82,6 +82,9 @@ ReplicaSet::ReplicaSet(const ModuleFactory& factory, const device::Placement& pl
       if (is_dense(parameter) && parameter.storage().use_count() > 1)
         viewed_.insert(parameter.unsafeGetTensorImpl());
     }
+    // Now, so that a device with many replicas never holds their weights all at once.
+    if (host_of(replica) != replica && difference_from_master(replica).empty())
+      share_weights(replica);
   });
   refresh();
 }
@@ -220,6 +223,19 @@ size_t ReplicaSet::host_of(size_t replica) const {
   return std::ranges::find(devices, devices[replica]) - devices.begin();
 }
 
+std::vector<at::Tensor> ReplicaSet::share_weights(size_t replica) {
+  auto rest = all_tensors(inventories_[replica]);
+  const auto& sources = parameters(host_of(replica));
+  const CopyMode mode(sources);
+  for (size_t i = 0; i < std::min(sources.size(), parameters(replica).size()); ++i) {
+    if (viewed_.contains(rest[i].unsafeGetTensorImpl())) continue;
+    rest[i].set_requires_grad(false);
+    if (!is_same_memory(rest[i], sources[i])) rest[i].set_data(sources[i].variable_data());
+    rest[i].reset();
+  }
+  return rest;
+}
+
 DeviceCopies::Tensors ReplicaSet::tensors_by_device() const {
   DeviceCopies::Tensors tensors{.by_device = {}, .parameters = parameters(0).size()};
   for (size_t replica = 0; replica < size(); ++replica) {
@@ -260,15 +276,7 @@ void ReplicaSet::refresh(Check check, bool layers) {
   if (device_group_.devices().size() > 1) copies_.update(tensors_by_device(), check);
   for (size_t replica = 1; replica < size(); ++replica) {
     if (const size_t host = host_of(replica); host != replica) {
-      auto targets = all_tensors(inventories_[replica]);
-      const auto sources = all_tensors(inventories_[host]);
-      for (size_t i = 0; i < count; ++i) {
-        if (viewed_.contains(targets[i].unsafeGetTensorImpl())) continue;
-        if (!is_same_memory(targets[i], sources[i]))
-          targets[i].set_data(sources[i].variable_data());
-        targets[i].reset();
-      }
-      overwrite(targets, sources);
+      overwrite(share_weights(replica), all_tensors(inventories_[host]));
     }
     for (size_t i = 0; i < count; ++i)
       parameters(replica)[i].set_requires_grad(tensors[i].requires_grad());

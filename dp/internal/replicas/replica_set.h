@@ -82,6 +82,8 @@ class ReplicaSet {
   void warn_of_reassigned_buffers();
   // The first replica on a device holds its weights, and the others there share them.
   size_t host_of(size_t replica) const;
+  // Returns the tensors that keep memory of their own, with the others undefined.
+  std::vector<at::Tensor> share_weights(size_t replica);
   DeviceCopies::Tensors tensors_by_device() const;
   // Each use's place among the parameters and its device's in the group. Unset for a tensor that
   // the last refresh did not see.

@@ -81,16 +81,28 @@ void join_rows(std::vector<Piece>& pieces, const std::string& what,
   hand_out(whole.all, pieces, /*own_memory=*/true);
 }
 
+// The tensors of the members of all ranks, on the first one's device.
+std::vector<at::Tensor> of_all_ranks(const std::vector<Piece>& pieces, const std::string& what,
+                                     Peers& peers) {
+  std::vector<at::Tensor> own;
+  for (const Piece& piece : pieces) own.push_back(move_to(piece.tensor, pieces[0].tensor.device()));
+  return peers.gather(what, at::stack(own)).all.unbind();
+}
+
 void add_up(std::vector<Piece>& pieces, Meeting kind, const std::string& what,
             const RendezvousOptions& options) {
   const auto type = pieces[0].tensor.scalar_type();
-  auto total = pieces[0].tensor.to(type_in_transit(type));
-  for (size_t member = 1; member < pieces.size(); ++member)
-    total = total.add(move_to(pieces[member].tensor, total.device()));
+  // For the same bits, the ranks exchange the terms and not their sums.
+  const bool by_terms = options.same_bits && options.peers && kind != Meeting::kKnownSum;
+  std::vector<at::Tensor> terms;
+  for (const Piece& piece : pieces) terms.push_back(piece.tensor);
+  if (by_terms) terms = of_all_ranks(pieces, what, *options.peers);
+  auto total = terms[0].to(type_in_transit(type));
+  for (size_t i = 1; i < terms.size(); ++i) total = total.add(move_to(terms[i], total.device()));
   if (options.rank_gathers) {
     total = kind == Meeting::kKnownSum ? options.rank_gathers->known_sum(what, total)
                                        : options.rank_gathers->sum(what, total);
-  } else if (options.peers && kind != Meeting::kKnownSum) {
+  } else if (options.peers && kind != Meeting::kKnownSum && !by_terms) {
     total = options.peers->sum(what, total);
   }
   hand_out(total.to(type), pieces, /*own_memory=*/kind == Meeting::kSum);
@@ -163,11 +175,21 @@ at::Tensor collective(Meeting kind, const std::string& name, const at::Tensor& t
 }
 
 void fold_pieces(std::vector<Piece>& pieces, const Fold& fold, const std::string& what,
-                 Peers* peers) {
+                 const RendezvousOptions& options) {
+  Peers* const peers = options.peers;
   auto parts = pieces;
   for (Piece& part : parts) part.tensor = move_to(part.tensor, pieces[0].tensor.device());
+  if (peers && options.same_bits) {
+    std::vector<int64_t> own;
+    for (const Piece& part : parts) own.push_back(part.number);
+    const auto numbers = peers->gather("the counts of " + what, at::tensor(own)).all;
+    const auto tensors = of_all_ranks(parts, what, *peers);
+    parts.clear();
+    for (const auto& tensor : tensors)
+      parts.push_back({tensor, numbers.data_ptr<int64_t>()[parts.size()]});
+  }
   Piece whole = fold(parts);
-  if (peers) {
+  if (peers && !options.same_bits) {
     const Gathered ranks = peers->gather(what, whole.tensor.unsqueeze(0), whole.number);
     parts.clear();
     for (const int64_t number : ranks.numbers)
@@ -205,10 +227,10 @@ Piece fold_as(const std::string& name, const Piece& own, const Fold& fold) {
   Piece whole;
   const auto tensor = on_tape(own.tensor, [&](const at::Tensor& posted) {
     const std::string what = with_shape(numbered(name, 1), posted, /*rows_differ=*/false);
-    whole = context.rendezvous.meet(
-        context.member, what, {posted, own.number}, [&](std::vector<Piece>& pieces) {
-          fold_pieces(pieces, fold, what, context.rendezvous.options().peers);
-        });
+    whole = context.rendezvous.meet(context.member, what, {posted, own.number},
+                                    [&](std::vector<Piece>& pieces) {
+                                      fold_pieces(pieces, fold, what, context.rendezvous.options());
+                                    });
     return whole.tensor;
   });
   if (!Tape::current()) return whole;

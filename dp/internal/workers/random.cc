@@ -15,7 +15,13 @@ uint64_t CallSeed::get() {
     const std::lock_guard drawing(generator.mutex());
     seed_ = generator.get<at::CPUGeneratorImpl>()->random64();
   }
-  return *seed_;
+  return replacement_.value_or(*seed_);
+}
+
+uint64_t CallSeed::peek() {
+  auto generator = at::detail::getDefaultCPUGenerator();
+  const std::lock_guard drawing(generator.mutex());
+  return generator.clone().get<at::CPUGeneratorImpl>()->random64();
 }
 
 at::Generator RandomStream::generator(c10::Device device) {

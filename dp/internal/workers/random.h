@@ -18,12 +18,17 @@ namespace tutti::dp::internal {
 class CallSeed {
  public:
   uint64_t get();
+  // What get() would draw, without drawing it.
+  static uint64_t peek();
+  // get() still draws, but returns this.
+  void replace(uint64_t seed) { replacement_ = seed; }
   // Only once the replicas have stopped.
   bool is_drawn() const { return seed_.has_value(); }
 
  private:
   std::mutex mutex_;
   std::optional<uint64_t> seed_;
+  std::optional<uint64_t> replacement_;
 };
 
 // The stream `id` of the call's seed. While it lives, this thread's random operators are

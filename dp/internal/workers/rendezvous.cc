@@ -51,6 +51,15 @@ void Rendezvous::pause_until(const std::function<bool()>& done) {
   waiter_.wait([&] { return done() || failed_ || std::ranges::any_of(places_, is_meeting); });
 }
 
+void Rendezvous::wait_for_lane(const std::vector<size_t>& before, size_t lanes) {
+  const auto is_running = [&](size_t member) { return !places_[member].left; };
+  waiter_.wait([&] {
+    return failed_ || std::cmp_less(std::ranges::count_if(before, is_running), lanes) ||
+           std::ranges::any_of(places_, [](const Place& place) { return place.round > 0; });
+  });
+  if (failed_) throw Released();
+}
+
 void Rendezvous::disagree(size_t member, size_t other, bool other_left) const {
   throw std::logic_error(c10::str(
       "the replicas must call the same collectives, but replica ", replicas_[member], " is at ",

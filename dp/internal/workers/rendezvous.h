@@ -31,6 +31,8 @@ struct RendezvousOptions {
   Peers* peers = nullptr;
   // Set with `peers` if the caller runs the backward pass.
   RankGathers* rank_gathers = nullptr;
+  // Options::shards: the arithmetic must not depend on which members are in this process.
+  bool same_bits = false;
 };
 
 // What a member brings to a meeting, and what it takes away.
@@ -46,7 +48,9 @@ class Rendezvous {
   Rendezvous(std::vector<size_t> replicas, const RendezvousOptions& options);
 
   const RendezvousOptions& options() const { return options_; }
-  bool is_alone() const { return replicas_.size() == 1 && !options_.peers && !options_.obstacle; }
+  bool is_alone() const {
+    return replicas_.size() == 1 && !options_.peers && !options_.obstacle && !options_.same_bits;
+  }
 
   // The first member's `combine` replaces every member's piece by its result. Throws if the members
   // disagree on `what`, or one has left or failed.
@@ -57,6 +61,10 @@ class Rendezvous {
   // `done` true must call notify().
   void pause_until(const std::function<bool()>& done);
   void notify() { waiter_.notify(); }
+
+  // Waits until fewer than `lanes` of the members `before` are still running. A collective needs
+  // all members at once, and so ends the wait.
+  void wait_for_lane(const std::vector<size_t>& before, size_t lanes);
 
   void leave(size_t member);
   void fail();

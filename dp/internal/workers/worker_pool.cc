@@ -12,6 +12,7 @@
 #include <optional>
 #include <thread>
 #include <tuple>
+#include <utility>
 
 #include "tutti/dp/apply/replica_error.h"
 #include "tutti/dp/internal/workers/waiter.h"
@@ -30,7 +31,7 @@ class Call {
         job_(job),
         devices_(pool.devices()),
         streams_(transport_internal::current_streams(devices_)),
-        threads_(std::max(1, at::get_num_threads() / static_cast<int>(job.replicas.size()))),
+        threads_(at::get_num_threads()),
         rendezvous_(job.replicas, job.collectives),
         errors_(job.replicas.size()) {}
 
@@ -59,6 +60,8 @@ class Call {
  private:
   void enter_and_run(size_t member) {
     const size_t replica = job_.replicas[member];
+    const auto& turns = pool_.turns();
+    if (turns) wait_for_turn(member, *turns);
     const at::ThreadLocalStateGuard state(state_);
     // Collectives block in backward, so replicas must not share an engine thread.
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
@@ -66,15 +69,26 @@ class Call {
     const base_internal::NoAutocastCache no_cache;
     const c10::MultiStreamGuard streams(streams_);
     const c10::DeviceGuard device(devices_[replica]);
-    const base_internal::ThreadBudget budget(threads_);
+    const base_internal::ThreadBudget budget(
+        turns ? 1 : std::max(1, threads_ / static_cast<int>(job_.replicas.size())));
     ReplicaContext context(&pool_, rendezvous_, member, replica);
     // A lone replica keeps the default generators, and so equals the unwrapped model.
     std::optional<RandomStream> random;
-    if (devices_.size() > 1 || job_.ranks > 1) {
-      context.random = &random.emplace(job_.seed ? *job_.seed : seed_,
-                                       (static_cast<uint64_t>(job_.rank) << 32) + replica);
+    if (devices_.size() > 1 || job_.ranks > 1 || turns) {
+      const uint64_t first = turns ? turns->first_shard : static_cast<uint64_t>(job_.rank) << 32;
+      context.random = &random.emplace(job_.seed ? *job_.seed : seed_, first + replica);
     }
     job_.body(context);
+  }
+
+  void wait_for_turn(size_t member, const Turns& turns) {
+    const auto device = devices_[job_.replicas[member]];
+    std::vector<size_t> before;
+    for (size_t other = 0; other < member; ++other) {
+      if (devices_[job_.replicas[other]] == device) before.push_back(other);
+    }
+    const size_t named = std::ranges::count(turns.lanes, device);
+    rendezvous_.wait_for_lane(before, std::max<size_t>(named, device.is_cpu() ? threads_ : 1));
   }
 
   [[noreturn]] void raise(size_t member) const {
@@ -133,7 +147,8 @@ class WorkerPool::Worker {
   std::thread thread_;
 };
 
-WorkerPool::WorkerPool(const std::vector<c10::Device>& devices) : devices_(devices) {
+WorkerPool::WorkerPool(const std::vector<c10::Device>& devices, std::optional<Turns> turns)
+    : devices_(devices), turns_(std::move(turns)) {
   if (devices.empty()) throw std::invalid_argument("the placement has no device");
   workers_ = std::make_unique<std::vector<Worker>>(devices.size() - 1);
   if (devices.size() > 1) short_spin_.emplace();

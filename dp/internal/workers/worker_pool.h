@@ -29,16 +29,27 @@ struct Job {
   CallSeed* seed = nullptr;
 };
 
+// Options::shards, for a pool whose replicas are shards. Each has one thread for its operators and
+// a random stream by its number, and those on one device take turns.
+struct Turns {
+  // The number of the first replica's shard.
+  int64_t first_shard;
+  // A device runs as many at once as it has entries here, and the CPU also one for each thread.
+  std::vector<c10::Device> lanes;
+};
+
 // The threads behind dp::Workers and DataParallel: one for each replica but the first, which runs
 // on the caller's. For a job, each takes the caller's modes and streams, its own device, its share
 // of the cores and a ReplicaContext. Jobs from several threads take turns.
 class WorkerPool {
  public:
   // Throws std::invalid_argument if there is no device.
-  explicit WorkerPool(const std::vector<c10::Device>& devices);
+  explicit WorkerPool(const std::vector<c10::Device>& devices,
+                      std::optional<Turns> turns = std::nullopt);
   ~WorkerPool();
 
   const std::vector<c10::Device>& devices() const { return devices_; }
+  const std::optional<Turns>& turns() const { return turns_; }
 
   // Returns when all are done. Throws ReplicaError for the lowest replica that failed by itself.
   void run(const Job& job);
@@ -49,6 +60,7 @@ class WorkerPool {
   class Worker;
 
   const std::vector<c10::Device> devices_;
+  const std::optional<Turns> turns_;
   base_internal::OwningProcess process_;
   std::mutex mutex_;
   std::optional<base_internal::ShortSpin> short_spin_;

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tutti/device/policy.h"
+#include "tutti/dp/internal/gradients/shard_tree.h"
+#include "tutti/dp/options.h"
+
+// Options::shards: which rank and device runs which shard, and what the option rules out.
+namespace tutti::dp::internal {
+
+// Throws std::invalid_argument, which names `option`, unless `shards` is in range.
+void check_shard_count(int64_t shards, const char* option);
+// Throws std::invalid_argument for other options that cannot keep the bits.
+void check_shard_options(const Options& options);
+// Throws std::logic_error: Options::shards cannot keep the bits with `what`.
+[[noreturn]] void refuse_under_shards(const std::string& what, const char* remedy);
+
+// Each rank's rows of a batch, if it gets whole shards.
+std::vector<int64_t> deal_rows(int64_t rows, int64_t shards, int ranks);
+
+// `placement` with one replica for each of this rank's shards, and at least one. As it is if the
+// option is off.
+device::Placement replica_for_each_shard(const device::Placement& placement,
+                                         const Options& options);
+
+// Makes check_samplers know of a sampler while the result lives.
+std::shared_ptr<const void> note_sampler(int64_t shards);
+// Throws std::logic_error if samplers deal shards, and none as many as the wrapper has.
+void check_samplers(int64_t shards);
+// Throws std::logic_error unless the ranks' `rows` are whole shards of their total.
+void check_dealt(const std::vector<int64_t>& rows, int64_t shards);
+
+}  // namespace tutti::dp::internal
