@@ -9,6 +9,7 @@ EXAMPLES = {
     "plain_loop": [],
     "port_a_loop": ["//dp"],
     "ragged_outputs": ["//dp"],
+    "same_bits": ["//dp"],
     "several_processes": ["//dp"],
     "shared_arguments": ["//dp"],
 }
@@ -101,6 +102,7 @@ tutti_script_test(
         "loops_test.cc",
         "plain_loop.cc",
         "port_a_loop.cc",
+        "same_bits.cc",
         "several_processes.cc",
         "//:README.md",
         "//docs:pages",

@@ -17,6 +17,12 @@ has stdout '^Not registered, on sim:0,sim:1: .*replica 0'
 has stdout 'register_buffer'
 has stdout '^Registered, on sim:0,sim:1: it runs$'
 
+succeeds examples/same_bits cpu 2xcpu 5xcpu
+cut -d ' ' -f 1 stdout >checksums
+succeeds dp/launcher/launch --nproc=3 -- "$programs/examples/same_bits" cpu
+grep -oE '[0-9a-f]{40}' stdout >>checksums
+[[ $(wc -l <checksums) == 4 && $(sort -u checksums | wc -l) == 1 ]] || fail "the checksums differ"
+
 # The tutorial says that every layout prints the plain loop's numbers.
 succeeds examples/plain_loop
 mv stdout plain

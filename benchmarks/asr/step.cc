@@ -63,7 +63,8 @@ std::function<void()> wrapped_step(const StepOptions& options, const device::Pla
       [&] { return make_model(options); }, placement,
       dp::Options{.batch_norm = options.per_shard_batch_norm ? dp::BatchNorm::kPerShard
                                                              : dp::BatchNorm::kWholeBatch,
-                  .group = group});
+                  .group = group,
+                  .shards = options.shards});
   const auto optimizer = std::make_shared<torch::optim::AdamW>(parallel->module()->parameters());
   return [parallel, optimizer, batch = Batch(options, placement.devices.front())] {
     optimizer->zero_grad();

@@ -16,6 +16,7 @@ struct StepOptions {
   // Stock BatchNorm by default, because that is what LibTorch alone offers.
   bool masked_batch_norm = false;
   bool per_shard_batch_norm = false;
+  int64_t shards = 0;
 };
 
 // Each returns a function that takes one step and waits for the devices to finish it.

@@ -100,6 +100,26 @@ BENCHMARK(one_replica)
     ->Iterations(40)
     ->Unit(benchmark::kMillisecond);
 
+void fixed_shards(benchmark::State& state) {
+  const auto step_with = [&](int64_t shards) {
+    return [&, shards] {
+      return wrapped_step({.frames = state.range(0), .shards = shards}, device::select("2xcpu"));
+    };
+  };
+  OwnThread without(2, step_with(0));
+  OwnThread two(2, step_with(2));
+  OwnThread eight(2, step_with(8));
+  run_paired(state, std::ref(without),
+             {{"two_shards", std::ref(two)}, {"eight_shards", std::ref(eight)}});
+}
+BENCHMARK(fixed_shards)
+    ->Name("ConformerStep/Shards")
+    ->ArgName("frames")
+    ->Arg(16)
+    ->Arg(64)
+    ->Iterations(40)
+    ->Unit(benchmark::kMillisecond);
+
 void one_gpu(benchmark::State& state) {
   const StepOptions options{.rows = 64, .frames = 256};
   const device::Placement gpu = device::select("cuda:0");

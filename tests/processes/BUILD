@@ -7,9 +7,7 @@ tutti_library(
     deps = [
         "//device:sim",
         "//dp",
-        "//tests/support:checksums",
         "//tests/support:nets",
-        "//tests/support:sharded_training",
     ],
 )
 
@@ -32,8 +30,10 @@ tutti_binary(
         "//dp",
         "//tests/property",
         "//tests/support:checks",
+        "//tests/support:checksums",
         "//tests/support:devices",
         "//tests/support:nets",
+        "//tests/support:sharded_training",
         "@tutti_googletest//:gtest_main",
     ],
 )
@@ -60,5 +60,6 @@ tutti_binary(
             "multi_gpu",
         ],
         "property_test": [],
+        "same_bits_test": [],
     }.items()
 ]
