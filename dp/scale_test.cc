@@ -150,14 +150,14 @@ TEST_P(Counts, WindowsAndMicroBatchesKeepNoWholeGradient) {
 }
 
 // What one more BatchNorm layer adds to a training step.
-sim::Counters cost_of_batch_norm(int devices, bool own_backward) {
+sim::Counters cost_of_batch_norm(const device::Placement& placement, bool own_backward) {
   const auto with_layers = [&](int layers) {
     const auto make = [&] {
       Sequential net(torch::nn::Linear(512, 512));
       for (int i = 0; i < layers; ++i) net->push_back(torch::nn::BatchNorm1d(512));
       return net;
     };
-    DataParallel parallel(make, first_sims(devices));
+    DataParallel parallel(make, placement);
     const auto held = parallel.hold_weights();
     const auto x = torch::randn({16, 512});
     for (int round = 0; round < 2; ++round) {
@@ -168,8 +168,8 @@ sim::Counters cost_of_batch_norm(int devices, bool own_backward) {
     }
     return sim::counters();
   };
-  const auto fewer = with_layers(1);
-  const auto more = with_layers(2);
+  const auto fewer = with_layers(2);
+  const auto more = with_layers(3);
   return {.peer_bytes = more.peer_bytes - fewer.peer_bytes,
           .launches = more.launches - fewer.launches};
 }
@@ -178,12 +178,18 @@ TEST(CollectiveCounts, BatchNormGrowsLinearlyAndLaunchesLittle) {
   for (const bool own_backward : {true, false}) {
     std::vector<sim::Counters> costs;
     for (const int devices : {2, 4, 8}) {
-      costs.push_back(cost_of_batch_norm(devices, own_backward));
+      costs.push_back(cost_of_batch_norm(first_sims(devices), own_backward));
       std::cout << "BatchNorm on " << devices << (own_backward ? "" : ", through forward()") << ": "
                 << costs.back().peer_bytes << " bytes, " << costs.back().launches << " launches\n";
     }
     EXPECT_LE(costs[2].peer_bytes, 8 * costs[0].peer_bytes);
     EXPECT_LE(costs[0].launches, 2 * 16);
+  }
+  // With the other replica on the CPU, only one is counted.
+  for (const char* spec : {"sim:0,cpu", "cpu,sim:0"}) {
+    const int64_t launches = cost_of_batch_norm(device::select(spec), true).launches;
+    std::cout << "BatchNorm on " << spec << ": " << launches << " launches\n";
+    EXPECT_LE(launches, 16);
   }
 }
 

@@ -162,9 +162,9 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
   peers->begin(c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"), 0,
                nullptr);
   peers->end(base_internal::attempt(step_shares));
-  engine_->replicas().note_changes(received);
   for (int rank = 0; rank < std::ssize(by_rank); ++rank)
     internal::broadcast_from(rank, *peers, by_rank[rank], bucket_bytes);
+  engine_->replicas().note_changes(received);
   return loss;
 }
 

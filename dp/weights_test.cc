@@ -4,6 +4,7 @@
 #include <random>
 
 #include "tutti/device/sim.h"
+#include "tutti/dp/sharded_optimizer.h"
 #include "tutti/dp/transfer/replicate.h"
 #include "tutti/tests/support/nets.h"
 
@@ -201,6 +202,22 @@ TEST_P(WeightTraffic, AnOptimizerThatStepsUnseenUnderAHoldIsAnError) {
   };
   EXPECT_THAT(error_of(train), says("changed under hold_weights()", "before the optimizer steps"));
   EXPECT_TRUE(replicas_follow(parallel_));
+}
+
+TEST_P(WeightTraffic, SoIsAnEditBetweenShardedSteps) {
+  const auto held = parallel_.hold_weights();
+  ShardedOptimizer optimizer(parallel_, [](const std::vector<Tensor>& share) {
+    return std::make_unique<torch::optim::SGD>(share, 0.1);
+  });
+  const auto train = [&](double bound) {
+    for (int step = 0; step < 4; ++step) {
+      parallel_.backward(mixed_loss, x_).item();
+      optimizer.step();
+      parallel_.module()->body->weight.data().clamp_(-bound, bound);
+    }
+  };
+  train(1e9);
+  EXPECT_THAT(error_of([&] { train(0.01); }), says("changed under hold_weights()"));
 }
 
 }  // namespace

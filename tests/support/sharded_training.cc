@@ -28,7 +28,7 @@ void expect_sharded_training_matches(const device::Placement& placement, const d
   for (int round = 0; round < 6; ++round) {
     const at::Tensor first = noise({round == 4 ? 2 : 11, 4});
     const at::Tensor second = noise({7, 4});
-    ours.zero_grad(/*set_to_none=*/round != 3);
+    round % 2 == 0 ? ours.zero_grad() : parallel.module()->zero_grad(/*set_to_none=*/round != 3);
     theirs->zero_grad(/*set_to_none=*/round != 3);
     if (round % 3 == 2) {
       auto window = parallel.accumulate();

@@ -92,8 +92,14 @@ std::string call_signature(const ReplicaSet& replicas, const char* call, const O
     shapes += std::to_string(buffer.numel()) + c10::toString(buffer.scalar_type());
   }
   return c10::str(call, " with ", trainable, " trainable parameters",
-                  owners.empty() ? "" : " and sharded gradients", " (layout ",
-                  std::hash<std::string>()(shapes) % 1000000, ")");
+
+                  owners.empty()
+                      ? ""
+                      : c10::str(", ",
+                                 std::ranges::count_if(
+                                     owners, [](const auto& owner) { return owner.has_value(); }),
+                                 " of them sharded and without a hook"),
+                  " (layout ", std::hash<std::string>()(shapes) % 1000000, ")");
 }
 
 void broadcast_from(int root, Peers& peers, const std::vector<at::Tensor>& tensors,

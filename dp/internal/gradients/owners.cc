@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 #include "tutti/dp/internal/tensors/buckets.h"
@@ -17,10 +18,11 @@ namespace {
 constexpr auto kElsewhereKey = c10::DispatchKey::TESTING_ONLY_GenericWrapper;
 
 void use_elsewhere(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
-  // Both return their only argument.
-  if (op.schema().name() == "aten::zero_" || op.schema().name() == "aten::detach_") return;
+  // What zero_grad() calls. Each returns its only argument.
+  const std::string& name = op.schema().name();
+  if (name == "aten::zero_" || name == "aten::detach_" || name == "aten::detach") return;
   throw std::logic_error(
-      op.schema().name() +
+      name +
       " was given a gradient that another rank keeps, since Options::shard_gradients is set. Use "
       "dp::clip_grad_norm and dp::ShardedOptimizer on such gradients, or unset the option");
 }

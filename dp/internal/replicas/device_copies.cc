@@ -58,6 +58,7 @@ bool DeviceCopies::is_trusted(const Tensors& tensors, size_t place) const {
 
 void DeviceCopies::review(const Tensors& tensors, Check check) {
   follow_streams();
+  audit(tensors);
   const auto& master = tensors.by_device[0];
   entries_.resize(master.size());
   size_t weight_bytes = 0;
@@ -143,20 +144,14 @@ void DeviceCopies::update(const Tensors& tensors, Check check) {
   }
   for (const auto& [devices, places] : places_by_devices) send(tensors, places, devices);
   record(tensors, changed);
+}
 
-  std::vector<at::Tensor> trusted;
-  for (size_t place = 0; place < tensors.parameters; ++place) {
-    const at::Tensor& parameter = tensors.by_device[0][place];
-    if (!parameter.requires_grad() || !is_trusted(tensors, place)) continue;
-    trusted.push_back(parameter);
-    if (std::ranges::binary_search(changed, place)) holds_.drop_sample();
-  }
-  try {
-    holds_.audit(trusted);
-  } catch (...) {
-    entries_.clear();
-    throw;
-  }
+void DeviceCopies::audit(const Tensors& tensors) try {
+  holds_.sample(std::span(tensors.by_device[0]).first(tensors.parameters));
+  holds_.judge();
+} catch (...) {
+  entries_.clear();
+  throw;
 }
 
 // Each device passes a bucket on to the next, so no link carries it twice, and no device has more
@@ -215,6 +210,7 @@ void DeviceCopies::record(const Tensors& tensors, const std::vector<size_t>& pla
 
 void DeviceCopies::doubt_copies() {
   for (Entry& entry : entries_) entry.copies_in_doubt = true;
+  holds_.drop_sample();
 }
 
 void DeviceCopies::note_changes(const Tensors& tensors,
@@ -230,6 +226,7 @@ void DeviceCopies::note_changes(const Tensors& tensors,
   }
   record(tensors, mirrored);
   holds_.drop_sample();
+  holds_.sample(std::span(tensors.by_device[0]).first(tensors.parameters));
 }
 
 // A call on other streams than the last one still finds the copies complete.

@@ -73,6 +73,7 @@ class DeviceCopies {
   void send(const Tensors& tensors, const std::vector<size_t>& places,
             const std::vector<size_t>& devices);
   void record(const Tensors& tensors, const std::vector<size_t>& places);
+  void audit(const Tensors& tensors);
   void follow_streams();
 
   std::vector<c10::Device> devices_;

@@ -33,7 +33,10 @@ std::vector<at::Tensor> fingerprint(const std::vector<at::Tensor>& tensors, int6
   if (tensors.empty()) return {};
   const auto keys = odd_keys(tensors[0].device());
   const auto padding = at::zeros({kRowBytes}, keys.options().dtype(at::kByte));
-  const int64_t room = std::max<int64_t>(chunk_bytes / kRowBytes, 1) * kRowBytes;
+  int64_t total = 0;
+  for (const auto& tensor : tensors) total += static_cast<int64_t>(tensor.nbytes());
+  const int64_t most = std::min(chunk_bytes, std::max(total / 16, 16 * kRowBytes));
+  const int64_t room = std::max<int64_t>(most / kRowBytes, 1) * kRowBytes;
   std::vector<at::Tensor> sums = {keys.narrow(0, 0, 0)};
   std::vector<at::Tensor> chunk;
   int64_t filled = 0;

@@ -12,7 +12,8 @@ at::Tensor bytes_in_memory(const at::Tensor& tensor);
 
 // For each of the dense `tensors`, which share a device: one int64 there for each KiB of its bytes.
 // A change within 4 aligned bytes always shows, and any other fails to with odds of 1 in 2^32 or
-// less. Needs about three times `chunk_bytes` of memory, and does not wait on the host.
+// less. Needs memory for three chunks, of at most `chunk_bytes` or a sixteenth of the tensors, and
+// does not wait on the host.
 std::vector<at::Tensor> fingerprint(const std::vector<at::Tensor>& tensors, int64_t chunk_bytes);
 
 // Which pairs of fingerprints differ. This waits for their device, once.

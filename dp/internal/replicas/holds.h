@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -25,11 +26,11 @@ class Holds {
   std::optional<uint64_t> oldest_on(const at::Tensor& tensor, bool is_parameter) const;
   bool holds_all() const { return oldest_on({}, true).has_value(); }
 
-  // Catches an optimizer that steps unseen under a hold, from one sample and without waiting.
-  // `trusted` are the trainable parameters that this call takes for unchanged. Throws
-  // std::logic_error, a call or two after the step.
-  void audit(const std::vector<at::Tensor>& trusted);
-  // After a change that has been seen.
+  // Starts to compare some of the held ones among `parameters` with their earlier values.
+  void sample(std::span<const at::Tensor> parameters);
+  // Throws std::logic_error if a comparison that has ended found a change. It does not wait.
+  void judge();
+  // After a change that is allowed.
   void drop_sample() { sample_.reset(); }
 
  private:
@@ -41,7 +42,8 @@ class Holds {
 
   std::vector<std::weak_ptr<const Hold>> holds_;
   uint64_t latest_ = 0;
-  std::vector<at::Tensor> sampled_;
+  // The holds, addresses and versions of the sample. Any other change shows by itself.
+  std::vector<uint64_t> sampled_;
   at::Tensor sample_;
   std::deque<Readback> verdicts_;
 };
