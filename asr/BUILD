@@ -144,6 +144,26 @@ tutti_script_test(
 )
 
 tutti_script_test(
+    name = "shards_test",
+    src = "testing/shards_test.sh",
+    data = PROGRAMS + [
+        "//tests/support:shards.sh",
+        "@tutti_flite//:flite",
+    ],
+)
+
+tutti_script_test(
+    name = "fsdd_shards_test",
+    src = "testing/shards_test.sh",
+    args = ["fsdd"],
+    data = PROGRAMS + ["//tests/support:shards.sh"],
+    tags = [
+        "cpu:2",
+        "data",
+    ],
+)
+
+tutti_script_test(
     name = "changed_audio_test",
     src = "testing/changed_audio_test.sh",
     data = PROGRAMS + ["@tutti_flite//:flite"],

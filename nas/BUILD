@@ -153,6 +153,25 @@ tutti_library(
     ]
 ]
 
+[
+    tutti_script_test(
+        name = name + "_shards_test",
+        src = "testing/shards_test.sh",
+        args = [name],
+        data = [
+            name,
+            "//dp:launch",
+            "//tests/support:programs.sh",
+            "//tests/support:shards.sh",
+        ],
+        tags = ["cpu:2"],
+    )
+    for name in [
+        "search",
+        "train",
+    ]
+]
+
 tutti_script_test(
     name = "stopping_test",
     src = "testing/stopping_test.sh",

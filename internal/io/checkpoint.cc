@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Format kFormat{.type = "tutti_checkpoint", .version = 2};
+constexpr Format kFormat{.type = "tutti_checkpoint", .version = 3};
 // A tensor of bytes, so that the checksum covers it.
 constexpr const char* kRecord = "record.json";
 constexpr size_t kKept = 2;

@@ -9,8 +9,8 @@
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/trainer/run.h"
 
-// Linking this gives a trainer --out, --resume, --devices, --precision, --seed, --log_every,
-// --checkpoint_seconds and --timeout.
+// Linking this gives a trainer --out, --resume, --devices, --precision, --seed, --shards,
+// --log_every, --checkpoint_seconds and --timeout.
 namespace tutti::trainer {
 
 // Reads those flags and joins the job's other processes. Throws std::invalid_argument for a bad

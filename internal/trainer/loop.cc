@@ -71,6 +71,7 @@ Loop::Loop(Task& task, int64_t epochs, const RunOptions& options)
       plan_(task.plan()),
       totals_(at::zeros({2}, at::kDouble)) {
   plan_["--seed"] = options.seed;
+  plan_["--shards"] = options.shards.value_or(0);
   // Ranks that disagreed on the batches would wait for each other until the time-out.
   io::Json all = plan_;
   all["--epochs"] = epochs;

@@ -18,6 +18,9 @@
 // The loop that the reference trainers share: progress, metrics, checkpoints, signals and ranks.
 namespace tutti::trainer {
 
+// The limit of dp::Options::shards.
+inline constexpr int64_t kMostShards = 1024;
+
 struct RunOptions {
   // Empty for a fresh folder under runs/.
   std::filesystem::path out = {};
@@ -25,6 +28,8 @@ struct RunOptions {
   std::string devices = "auto";
   Precision precision = Precision::kFloat32;
   uint64_t seed = 0;
+  // For dp::Options::shards. If unset, a resumed run takes its checkpoint's, and any other has 0.
+  std::optional<int64_t> shards = std::nullopt;
   // Steps between logged losses; zero for none.
   int64_t log_every = 0;
   // Between checkpoints within an epoch. Every epoch ends with one too.
@@ -76,8 +81,10 @@ class Run {
   const RunOptions& options() const { return options_; }
   const dp::ProcessGroup& group() const { return options_.group; }
   const device::Placement& placement() const { return placement_; }
+  // For the task's wrapper: the options' number, or else the checkpoint's, or else 0.
+  int64_t shards() const { return options_.shards.value_or(0); }
 
-  // Logs this rank's devices, and why they were chosen.
+  // Logs the devices of this rank's replicas, and why they were chosen.
   void log_devices(const std::vector<c10::Device>& devices) const;
 
   // The first call creates it and starts the log there. Check the inputs before that.

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -134,6 +135,30 @@ TEST_F(Runs, ASignalSavesAndTheRunContinuesExactly) {
   expect_the_end_of_an_unbroken_run();
   EXPECT_EQ(io::list_checkpoints(folder_).size(), 2);
   EXPECT_EQ(std::ranges::count(io::read_file(folder_ / "metrics.jsonl", 9999), '\n'), 3);
+}
+
+TEST_F(Runs, AResumedRunTakesTheCheckpointsShardsAndRefusesOthers) {
+  const auto shards_after = [&](int64_t epochs, std::optional<int64_t> shards) {
+    trainer::Run resumed("toy",
+                         {.out = folder_, .resume = true, .devices = "cpu", .shards = shards});
+    Toy toy;
+    resumed.train(toy, epochs);
+    return resumed.shards();
+  };
+  EXPECT_EQ(shards_after(1, 4), 4);
+  EXPECT_EQ(shards_after(2, std::nullopt), 4);
+  EXPECT_EQ(shards_after(3, 4), 4);
+  EXPECT_THAT(error_of([&] { shards_after(4, 3); }), says("--shards 4", "this run has 3"));
+  EXPECT_THAT(error_of([&] { shards_after(4, 0); }), says("--shards 4", "this run has 0"));
+
+  // As before version 3.
+  const fs::path newest = io::list_checkpoints(folder_)[0];
+  io::Checkpoint old = io::read_checkpoint(newest);
+  old.record["plan"].erase("--shards");
+  io::save_checkpoint(folder_, 12, old);
+  EXPECT_EQ(shards_after(3, std::nullopt), 0);
+  EXPECT_EQ(shards_after(4, 2), 2);
+  EXPECT_EQ(shards_after(5, std::nullopt), 2);
 }
 
 TEST_F(Runs, ASignalDuringTheLastSaveIsNotLost) {

@@ -46,6 +46,7 @@ tutti_library(
 
 exports_files([
     "programs.sh",
+    "shards.sh",
     "stopping.sh",
 ])
 

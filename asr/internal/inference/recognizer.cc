@@ -9,6 +9,7 @@
 
 #include "tutti/asr/internal/encoder/linear.h"
 #include "tutti/asr/internal/model/model_files.h"
+#include "tutti/internal/trainer/one_thread.h"
 #include "tutti/kernels/row_random.h"
 
 namespace tutti::asr::internal {
@@ -27,14 +28,28 @@ dp::Split by_length(const Padded& waves) {
   return dp::Split::by_cost({lengths.begin(), lengths.end()});
 }
 
+// A shard's rows as if they had been padded alone. The width and the strides of a rank's batch
+// depend on the rank's other rows, and can decide how an operator rounds.
+at::Tensor padded_alone(const at::Tensor& values, const at::Tensor& host_lengths) {
+  int64_t longest = 1;
+  for (const int64_t length : listed(host_lengths)) longest = std::max(longest, length);
+  return values.narrow(1, 0, longest).clone(at::MemoryFormat::Contiguous);
+}
+
 }  // namespace
 
 Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
                        const RecognizerOptions& options)
     : config_(std::move(config)),
       precision_(options.precision),
-      parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
-                {.group = options.group, .shard_gradients = true}) {}
+      shards_(options.shards),
+      parallel_(
+          [&] {
+            const auto one_thread = trainer::one_thread_under(shards_);
+            return SpeechModel(config_, options.masks);
+          },
+          placement, {.group = options.group, .shard_gradients = shards_ == 0, .shards = shards_}) {
+}
 
 Recognizer Recognizer::load(const std::filesystem::path& folder, const device::Placement& placement,
                             trainer::Precision precision) {
@@ -58,9 +73,13 @@ std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
 
 at::Tensor Recognizer::backward(const std::vector<Examples>& batches) {
   const auto seed = at::empty({}, at::kLong).random_().item<int64_t>();
-  const auto loss = [&](SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths,
-                        const at::Tensor& targets, const at::Tensor& target_lengths,
+  const auto loss = [&](SpeechModel& net, Padded waves, const at::Tensor& host_lengths,
+                        at::Tensor targets, const at::Tensor& target_lengths,
                         const at::Tensor& rows, int64_t turn) {
+    if (shards_ > 0) {
+      waves.values = padded_alone(waves.values, host_lengths);
+      targets = padded_alone(targets, target_lengths);
+    }
     const kernels::RowRandom random(seed, turn, rows);
     const trainer::Autocast autocast(precision_, targets.device().type());
     const auto [encoded, frames] = encode(net, waves, host_lengths);
@@ -69,7 +88,8 @@ at::Tensor Recognizer::backward(const std::vector<Examples>& batches) {
   };
   const auto add = [&](auto& sums, const Examples& batch) {
     const at::Tensor rows = at::arange(batch.waves.lengths.size(0), at::kLong) + batch.first_row;
-    return sums.backward(by_length(batch.waves), loss, batch.waves, dp::host(batch.waves.lengths),
+    const dp::Split split = shards_ > 0 ? dp::Split() : by_length(batch.waves);
+    return sums.backward(split, loss, batch.waves, dp::host(batch.waves.lengths),
                          batch.targets.values, dp::host(batch.targets.lengths), dp::host(rows),
                          int64_t{&batch - batches.data()});
   };

@@ -21,6 +21,8 @@ struct RecognizerOptions {
   trainer::Precision precision = trainer::Precision::kFloat32;
   std::optional<audio::SpecAugmentOptions> masks = std::nullopt;
   dp::ProcessGroup group = {};
+  // As dp::Options::shards.
+  int64_t shards = 0;
 };
 
 struct Examples {
@@ -31,7 +33,7 @@ struct Examples {
 };
 
 // A model on its replicas: all that training and transcribing need of dp. Shards are balanced by
-// their clips' lengths. Not thread-safe.
+// their clips' lengths, except in training with RecognizerOptions::shards. Not thread-safe.
 class Recognizer {
  public:
   // The weights start at random.
@@ -47,12 +49,14 @@ class Recognizer {
   // CTC operator waits for a device. Dropout and masks follow from one number of LibTorch's CPU
   // generator and the rows' places, so they are the same for any replicas and ranks. Once
   // parallel() has an optimizer, each gradient goes only to the replica that updates its parameter.
+  // With RecognizerOptions::shards the gradients stay whole, and a rank must pass whole shards.
   at::Tensor backward(const std::vector<Examples>& batches);
 
   // One result for each wave, [samples], in order. Involves no other rank.
   std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam = 1);
 
   const ModelConfig& config() const { return config_; }
+  int64_t shards() const { return shards_; }
   dp::DataParallel<SpeechModel>& parallel() { return parallel_; }
   SpeechModel& model() { return parallel_.module(); }
   const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
@@ -65,6 +69,7 @@ class Recognizer {
 
   ModelConfig config_;
   trainer::Precision precision_;
+  int64_t shards_;
   dp::DataParallel<SpeechModel> parallel_;
 };
 

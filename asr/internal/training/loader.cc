@@ -26,7 +26,7 @@ std::vector<bool> fits_faster(const TrainingSet& set, const ModelConfig& config,
 
 Loader::Loader(const TrainingSet& set, const std::vector<bool>& fits_faster,
                const ModelConfig& config, const Recipe& recipe, uint64_t seed, int64_t epoch,
-               const dp::ProcessGroup& group)
+               const dp::ProcessGroup& group, int64_t shards)
     : set_(set), config_(config), accumulate_(recipe.accumulate) {
   std::mt19937_64 random = trainer::random_stream(seed, trainer::Purpose::kBatches, epoch);
   const int64_t plain = config.mel.sample_rate;
@@ -44,7 +44,8 @@ Loader::Loader(const TrainingSet& set, const std::vector<bool>& fits_faster,
     std::vector<double> costs;
     for (const int64_t clip : batch) costs.push_back(lengths[clip]);
     const Batch& share =
-        batches_.emplace_back(dp::rank_share(batch, group, dp::Split::by_cost(costs)));
+        batches_.emplace_back(shards > 0 ? dp::rank_share(batch, group, shards)
+                                         : dp::rank_share(batch, group, dp::Split::by_cost(costs)));
     first_rows_.push_back(std::ranges::search(batch, share).begin() - batch.begin());
   }
 }

@@ -28,11 +28,13 @@ std::vector<bool> fits_faster(const TrainingSet& set, const ModelConfig& config,
                               const Recipe& recipe);
 
 // One epoch's steps for this rank, read from disk a few steps ahead. They depend on the arguments
-// alone, which must outlive it. Ranks get shares of about equal length.
+// alone, which must outlive it. Ranks get shares of about equal length, or whole shards if `shards`
+// is positive.
 class Loader {
  public:
   Loader(const TrainingSet& set, const std::vector<bool>& fits_faster, const ModelConfig& config,
-         const Recipe& recipe, uint64_t seed, int64_t epoch, const dp::ProcessGroup& group);
+         const Recipe& recipe, uint64_t seed, int64_t epoch, const dp::ProcessGroup& group,
+         int64_t shards = 0);
   Loader(const Loader&) = delete;
 
   int64_t steps() const;

@@ -83,7 +83,7 @@ int64_t SpeechTask::begin_epoch(int64_t epoch) {
   if (!held_) held_ = recognizer_.parallel().hold_weights();
   return loader_
       .emplace(set_, fits_faster_, recognizer_.config(), recipe_, options_.seed, epoch,
-               options_.group)
+               options_.group, recognizer_.shards())
       .steps();
 }
 

@@ -67,9 +67,11 @@ void run_train_job(TrainJob job, const trainer::RunOptions& options) {
   if (synthetic) use_synthetic_speech(run, job);
   trainer::on_every_rank(run.group(), [&] { prepare(job, data); });
 
-  Recognizer recognizer(
-      data.config, run.placement(),
-      {.precision = options.precision, .masks = job.recipe.masks, .group = run.group()});
+  Recognizer recognizer(data.config, run.placement(),
+                        {.precision = options.precision,
+                         .masks = job.recipe.masks,
+                         .group = run.group(),
+                         .shards = run.shards()});
   trainer::on_every_rank(run.group(), [&] {
     if (data.init) data.init->load(recognizer.model(), data.keeps_head);
   });

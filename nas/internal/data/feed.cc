@@ -70,8 +70,11 @@ Scaling Scaling::of(const ImageSet& set) {
   return scaling;
 }
 
-Feed::Feed(ImageSet set, Scaling scaling, dp::ProcessGroup group)
-    : set_(std::move(set)), scaling_(std::move(scaling)), group_(std::move(group)) {
+Feed::Feed(ImageSet set, Scaling scaling, dp::ProcessGroup group, int64_t shards)
+    : set_(std::move(set)),
+      scaling_(std::move(scaling)),
+      group_(std::move(group)),
+      shards_(shards) {
   set_.pixels = set_.pixels.contiguous();
 }
 
@@ -85,7 +88,7 @@ std::vector<std::vector<int64_t>> Feed::batches(int64_t batch_size, std::optiona
 
 Batch Feed::take(const std::vector<int64_t>& items, const Augmentation& augmentation, uint64_t seed,
                  int64_t step) const {
-  const std::vector<int64_t> places = dp::rank_share(counted(std::ssize(items)), group_);
+  const std::vector<int64_t> places = dp::rank_share(counted(std::ssize(items)), group_, shards_);
   const at::IntArrayRef shape = set_.pixels.sizes().slice(1);
   const at::Tensor images =
       at::empty({std::ssize(places), shape[0], shape[1], shape[2]}, at::kFloat);

@@ -41,7 +41,8 @@ struct Batch {
 // Turns a set's images into batches, which are the same for any number of ranks.
 class Feed {
  public:
-  Feed(ImageSet set, Scaling scaling, dp::ProcessGroup group = {});
+  // `shards` is the wrapper's dp::Options::shards.
+  Feed(ImageSet set, Scaling scaling, dp::ProcessGroup group = {}, int64_t shards = 0);
 
   const ImageSet& set() const { return set_; }
 
@@ -65,6 +66,7 @@ class Feed {
   ImageSet set_;
   Scaling scaling_;
   dp::ProcessGroup group_;
+  int64_t shards_;
 };
 
 // The set in an order that depends on the seed, and at most `most` of it.

@@ -11,6 +11,7 @@
 
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/files.h"
+#include "tutti/internal/trainer/one_thread.h"
 #include "tutti/internal/trainer/random.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/nas/internal/formats/network_files.h"
@@ -74,6 +75,7 @@ class SearchTask : public trainer::Task {
     if (recipe_.is_single_path()) return searcher_.train_path(batch, path(step.number), rate);
     const auto draw = [&] {
       if (recipe_.method != Method::kGumbel) return Noise();
+      const auto one_thread = trainer::one_thread_under(searcher_.shards());
       return Noise::draw(recipe_.space, recipe_.rollout,
                          recipe_.temperature * std::pow(0.1, step.progress));
     };
@@ -193,12 +195,13 @@ SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
   const Scaling scaling = Scaling::of(set);
   const auto half = [&](int64_t which) {
     return Feed({set.pixels.tensor_split(2)[which], set.labels.tensor_split(2)[which], set.classes},
-                scaling, run.group());
+                scaling, run.group(), run.shards());
   };
   const Feed training = half(0), valid = half(1);
 
-  Searcher searcher(job.recipe, run.placement(),
-                    {.parallel = {.group = run.group()}, .precision = options.precision});
+  Searcher searcher(
+      job.recipe, run.placement(),
+      {.parallel = {.group = run.group(), .shards = run.shards()}, .precision = options.precision});
   LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
                                  : "Images: ")
             << training.set().size() << " for the weights and " << valid.set().size()

@@ -10,6 +10,7 @@
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/trainer/hold.h"
+#include "tutti/internal/trainer/one_thread.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/kernels/row_random.h"
 #include "tutti/nas/internal/formats/network_files.h"
@@ -134,12 +135,18 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   weights.shape.classes = std::ssize(set.classes);
   weights.shape.input_channels = set.pixels.size(3);
   const Scaling scaling = Scaling::of(set);
-  const Feed training(set, scaling, run.group()), test(test_set, scaling, run.group());
+  const Feed training(set, scaling, run.group(), run.shards());
+  const Feed test(test_set, scaling, run.group(), run.shards());
 
   const NetworkOptions network{.shape = weights.shape,
                                .auxiliary = job.recipe.auxiliary_weight > 0};
-  dp::DataParallel parallel([&] { return Network(job.genotype, network); }, run.placement(),
-                            {.group = run.group(), .shard_gradients = true});
+  dp::DataParallel parallel(
+      [&] {
+        const auto one_thread = trainer::one_thread_under(run.shards());
+        return Network(job.genotype, network);
+      },
+      run.placement(),
+      {.group = run.group(), .shard_gradients = run.shards() == 0, .shards = run.shards()});
   LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
                                  : "Images: ")
             << set.size() << " to train on and " << test_set.size() << " to test on, in "
