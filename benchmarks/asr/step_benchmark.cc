@@ -102,9 +102,7 @@ BENCHMARK(one_replica)
 
 void fixed_shards(benchmark::State& state) {
   const auto step_with = [&](int64_t shards) {
-    return [&, shards] {
-      return wrapped_step({.frames = state.range(0), .shards = shards}, device::select("2xcpu"));
-    };
+    return [shards] { return wrapped_step({.shards = shards}, device::select("2xcpu")); };
   };
   OwnThread without(2, step_with(0));
   OwnThread two(2, step_with(2));
@@ -114,9 +112,6 @@ void fixed_shards(benchmark::State& state) {
 }
 BENCHMARK(fixed_shards)
     ->Name("ConformerStep/Shards")
-    ->ArgName("frames")
-    ->Arg(16)
-    ->Arg(64)
     ->Iterations(40)
     ->Unit(benchmark::kMillisecond);
 
