@@ -47,7 +47,6 @@ tutti_library(
         "//internal/base:errors",
         "//internal/base:libtorch",
         "//internal/base:numbers",
-        "//internal/base:thread_budget",
         "//internal/transport",
     ],
 )

@@ -14,7 +14,6 @@
 #include "tutti/dp/internal/ranks/totals.h"
 #include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/internal/base/no_autocast.h"
-#include "tutti/internal/base/thread_budget.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
@@ -34,9 +33,6 @@ std::vector<std::vector<at::Tensor>> fusable_lists(const std::vector<at::Tensor>
 
 // Undefined if there are no tensors.
 at::Tensor joint_norm(const std::vector<at::Tensor>& tensors, c10::Device device) {
-  // The threads would decide the order of a long sum.
-  std::optional<base_internal::ThreadBudget> one_thread;
-  if (internal::Engine::any_has_shards()) one_thread.emplace(1);
   std::vector<at::Tensor> norms;
   for (const auto& list : fusable_lists(tensors)) {
     const auto own =

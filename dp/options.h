@@ -38,7 +38,8 @@ struct Options {
   bool shard_gradients = false;
   // If positive, every batch is cut into this many shards, and the devices of all ranks take turns
   // at them. Results then have the same bits on any number of devices, ranks and threads. Each
-  // shard gets a replica, and those on one device share their weights. At most 1024.
+  // shard gets a replica, and those on one device share their weights. At most 1024. While the
+  // wrapper lives, the operators of the threads that use it run on one thread.
   int64_t shards = 0;
 };
 

@@ -45,6 +45,36 @@ TEST_P(SameBits, AndWithAnyNumberOfThreads) {
   }
 }
 
+// Even elementwise bfloat16 operators round by where a thread's part ends.
+TEST(SameBitsOnThreads, TheCallersOwnOptimizerKeepsThemToo) {
+  const auto trained = [](int threads) {
+    const base_internal::ThreadBudget budget(threads);
+    Tensor weight;
+    {
+      torch::manual_seed(0);
+      const auto make = [] {
+        torch::nn::Linear net(331, 337);
+        net->to(torch::kBFloat16);
+        return net;
+      };
+      DataParallel parallel(make, device::select("cpu"), {.shards = 3});
+      torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-2);
+      for (int step = 0; step < 9; ++step) {
+        optimizer.zero_grad();
+        parallel.backward(
+            [](torch::nn::Linear& net, const Tensor& x) { return testing::squares(net(x)); },
+            torch::randn({7, 331}).to(torch::kBFloat16));
+        EXPECT_EQ(at::get_num_threads(), 1);
+        optimizer.step();
+      }
+      weight = parallel.module()->weight;
+    }
+    EXPECT_EQ(at::get_num_threads(), threads);
+    return weight;
+  };
+  EXPECT_TRUE(trained(3).equal(trained(1)));
+}
+
 TEST_P(SameBits, DrawnRunsHaveOneChecksum) {
   const char* setting = std::getenv("TUTTI_PROPERTY_CASES");
   for (int seed = 0; seed < (setting ? std::stoi(setting) / 10 : 20); ++seed) {

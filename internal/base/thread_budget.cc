@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace tutti::base_internal {
@@ -28,7 +29,43 @@ const Runtime& runtime() {
   return functions;
 }
 
+struct Limit {
+  Limit() = default;
+  Limit(const Limit&) = delete;
+  // Another thread cannot undo it.
+  ~Limit() {
+    if (thread == std::this_thread::get_id() && threads_before > 1) set(threads_before, mkl_before);
+  }
+
+  // Returns MKL's setting.
+  static int set(int openmp, int mkl) {
+    if (runtime().set_openmp_threads) runtime().set_openmp_threads(openmp);
+    return runtime().exchange_mkl_threads ? runtime().exchange_mkl_threads(mkl) : 0;
+  }
+
+  std::thread::id thread = std::this_thread::get_id();
+  int threads_before = 1;
+  int mkl_before = 0;
+};
+
+thread_local std::weak_ptr<Limit> current_limit;
+
 }  // namespace
+
+std::shared_ptr<const void> keep_to_one_thread() {
+  auto limit = current_limit.lock();
+  if (!limit) current_limit = limit = std::make_shared<Limit>();
+  if (const int threads = at::get_num_threads(); threads > 1) {
+    limit->threads_before = threads;
+    limit->mkl_before = Limit::set(1, 1);
+  }
+  return limit;
+}
+
+int threads_at_hand() {
+  const auto limit = current_limit.lock();
+  return std::max(at::get_num_threads(), limit ? limit->threads_before : 1);
+}
 
 ThreadBudget::ThreadBudget(int threads) {
   // This also runs LibTorch's one-time set-up of the thread, which would undo ours.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <thread>
 
 // LibTorch's at::set_num_threads also changes process-wide state, so these talk to the OpenMP
@@ -17,6 +18,12 @@ class ThreadBudget {
   int openmp_before_ = 0;
   int mkl_before_ = 0;
 };
+
+// Limits this thread's operators to one thread until the last result for it is gone, in any order.
+// Calling it again renews the limit.
+std::shared_ptr<const void> keep_to_one_thread();
+// What at::get_num_threads() would be without that limit.
+int threads_at_hand();
 
 // After a multi-threaded operator, such as an optimizer's, LLVM's OpenMP threads spin for 200 ms on
 // the cores that the replicas need next. This shortens that for the constructing thread while it

@@ -27,12 +27,6 @@ tutti_library(
 )
 
 tutti_library(
-    name = "one_thread",
-    hdrs = ["one_thread.h"],
-    deps = ["//internal/base:thread_budget"],
-)
-
-tutti_library(
     name = "precision",
     srcs = ["precision.cc"],
     hdrs = ["precision.h"],

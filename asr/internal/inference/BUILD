@@ -31,7 +31,6 @@ tutti_library(
         "//internal/app:progress",
         "//internal/app:signals",
         "//internal/trainer:hold",
-        "//internal/trainer:one_thread",
         "//internal/trainer:precision",
         "//kernels:row_random",
     ],

@@ -9,7 +9,6 @@
 
 #include "tutti/asr/internal/encoder/linear.h"
 #include "tutti/asr/internal/model/model_files.h"
-#include "tutti/internal/trainer/one_thread.h"
 #include "tutti/kernels/row_random.h"
 
 namespace tutti::asr::internal {
@@ -43,13 +42,8 @@ Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
     : config_(std::move(config)),
       precision_(options.precision),
       shards_(options.shards),
-      parallel_(
-          [&] {
-            const auto one_thread = trainer::one_thread_under(shards_);
-            return SpeechModel(config_, options.masks);
-          },
-          placement, {.group = options.group, .shard_gradients = shards_ == 0, .shards = shards_}) {
-}
+      parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
+                {.group = options.group, .shard_gradients = shards_ == 0, .shards = shards_}) {}
 
 Recognizer Recognizer::load(const std::filesystem::path& folder, const device::Placement& placement,
                             trainer::Precision precision) {

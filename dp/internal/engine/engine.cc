@@ -14,6 +14,7 @@
 #include "tutti/dp/internal/gradients/reducer.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/require.h"
+#include "tutti/internal/base/thread_budget.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -36,12 +37,6 @@ std::optional<Turns> turns_for(const device::Placement& placement, const Options
                placement.devices};
 }
 
-// Each wrapper with Options::shards holds a copy.
-const std::shared_ptr<const void>& shards_token() {
-  static const std::shared_ptr<const void> token = std::make_shared<int>();
-  return token;
-}
-
 // The wrappers that have a group. The mutex also guards what they have published.
 struct Registry {
   std::mutex mutex;
@@ -60,7 +55,6 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
     : options_(options),
       replicas_(factory, replica_for_each_shard(placement, options), options.bucket_bytes),
       workers_(replicas_.placement().devices, turns_for(placement, options)),
-      with_shards_(options.shards > 0 ? shards_token() : nullptr),
       range_{.all = replicas_.size()} {
   if (options.group.size() == 1) return;
   const auto held = control_of(options.group)->hold();
@@ -84,8 +78,11 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
 std::shared_ptr<Engine> Engine::make(const ModuleFactory& factory,
                                      const device::Placement& placement, const Options& options) {
   check_options(options);
+  // The factory draws the first weights.
+  const auto limit = options.shards > 0 ? base_internal::keep_to_one_thread() : nullptr;
   std::shared_ptr<Engine> engine(
       new Engine(factory, local_share(placement, options.group), options));
+  if (limit) engine->thread_limits_.insert(limit);
   if (engine->peers_) {
     const std::lock_guard lock(registry().mutex);
     std::erase_if(registry().engines, [](const auto& each) { return each.expired(); });
@@ -102,8 +99,6 @@ std::vector<std::shared_ptr<Engine>> Engine::with_group() {
   }
   return living;
 }
-
-bool Engine::any_has_shards() { return shards_token().use_count() > 1; }
 
 std::vector<Term> Engine::parameters_with_group() {
   std::vector<Term> parameters;
@@ -153,7 +148,11 @@ Engine::Held Engine::lock() {
         "dp::checkpoint cannot repeat a call of a DataParallel. Put the checkpoint inside the "
         "model, or inside the function that the replicas run");
   }
-  return wait_for_turn();
+  Held held = wait_for_turn();
+  // The threads of an operator decide its rounding, also in the caller's optimizer.
+  if (options_.shards > 0 && !ReplicaContext::current())
+    thread_limits_.insert(base_internal::keep_to_one_thread());
+  return held;
 }
 
 // The group comes first, since its holder may need this wrapper as a guest.

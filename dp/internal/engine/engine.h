@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -39,8 +40,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // share.
   static std::vector<std::shared_ptr<Engine>> with_group();
   static std::vector<Term> parameters_with_group();
-  // Whether any living wrapper has Options::shards.
-  static bool any_has_shards();
 
   const Options& options() const { return options_; }
   ReplicaSet& replicas() { return replicas_; }
@@ -88,7 +87,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Options options_;
   ReplicaSet replicas_;
   WorkerPool workers_;
-  std::shared_ptr<const void> with_shards_;
+  // Under Options::shards, one for each thread that has used the wrapper.
+  std::set<std::shared_ptr<const void>> thread_limits_;
   std::unique_ptr<Peers> peers_;
   ReplicaRange range_;
   Ownership ownership_;

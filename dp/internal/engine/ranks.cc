@@ -92,7 +92,6 @@ std::string call_signature(const ReplicaSet& replicas, const char* call, const O
     shapes += std::to_string(buffer.numel()) + c10::toString(buffer.scalar_type());
   }
   return c10::str(call, " with ", trainable, " trainable parameters",
-
                   owners.empty()
                       ? ""
                       : c10::str(", ",

@@ -15,7 +15,6 @@
 #include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
-#include "tutti/internal/base/thread_budget.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -215,8 +214,6 @@ void Stages::run_shards(RendezvousOptions collectives,
                          .seed = &seed_});
 
   inputs_.check_shared_unchanged();
-  std::optional<base_internal::ThreadBudget> one_thread;
-  if (same_bits_) one_thread.emplace(1);
   if (same_bits_ && peers_ && model.has_statistics_to_merge()) {
     refuse_under_shards("the running statistics of InstanceNorm on several ranks",
                         "Turn off track_running_stats");

@@ -4,7 +4,6 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
 
-#include <optional>
 #include <stdexcept>
 
 #include "tutti/dp/internal/engine/ranks.h"
@@ -12,7 +11,6 @@
 #include "tutti/dp/internal/gradients/deliver.h"
 #include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/dp/internal/ranks/outside.h"
-#include "tutti/internal/base/thread_budget.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -54,9 +52,6 @@ Results run_and_reduce(Engine& engine, const Plan& plan, Scatterer& inputs,
 }
 
 at::Tensor deliver_on_all_ranks(Engine& engine, Gradients means, Sums& sums) {
-  // Hooks and the graphs of arguments run here.
-  std::optional<base_internal::ThreadBudget> one_thread;
-  if (engine.options().shards > 0) one_thread.emplace(1);
   if (sums.outside_on_any_rank && !Scale::is_known_zero(sums.loss.count))
     sum_outside_gradients(*engine.peers(), Engine::parameters_with_group(), sums);
   return deliver(engine.replicas(), std::move(means), sums);

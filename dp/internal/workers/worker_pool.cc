@@ -31,7 +31,7 @@ class Call {
         job_(job),
         devices_(pool.devices()),
         streams_(transport_internal::current_streams(devices_)),
-        threads_(at::get_num_threads()),
+        threads_(pool.turns() ? base_internal::threads_at_hand() : at::get_num_threads()),
         rendezvous_(job.replicas, job.collectives),
         errors_(job.replicas.size()) {}
 

@@ -24,7 +24,6 @@ tutti_library(
         "//internal/io:json",
         "//internal/trainer",
         "//internal/trainer:hold",
-        "//internal/trainer:one_thread",
         "//internal/trainer:random",
         "//kernels:row_random",
         "//nas",

@@ -11,7 +11,6 @@
 
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/files.h"
-#include "tutti/internal/trainer/one_thread.h"
 #include "tutti/internal/trainer/random.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/nas/internal/formats/network_files.h"
@@ -75,7 +74,6 @@ class SearchTask : public trainer::Task {
     if (recipe_.is_single_path()) return searcher_.train_path(batch, path(step.number), rate);
     const auto draw = [&] {
       if (recipe_.method != Method::kGumbel) return Noise();
-      const auto one_thread = trainer::one_thread_under(searcher_.shards());
       return Noise::draw(recipe_.space, recipe_.rollout,
                          recipe_.temperature * std::pow(0.1, step.progress));
     };

@@ -10,7 +10,6 @@
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/trainer/hold.h"
-#include "tutti/internal/trainer/one_thread.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/kernels/row_random.h"
 #include "tutti/nas/internal/formats/network_files.h"
@@ -141,11 +140,7 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   const NetworkOptions network{.shape = weights.shape,
                                .auxiliary = job.recipe.auxiliary_weight > 0};
   dp::DataParallel parallel(
-      [&] {
-        const auto one_thread = trainer::one_thread_under(run.shards());
-        return Network(job.genotype, network);
-      },
-      run.placement(),
+      [&] { return Network(job.genotype, network); }, run.placement(),
       {.group = run.group(), .shard_gradients = run.shards() == 0, .shards = run.shards()});
   LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
                                  : "Images: ")

@@ -33,7 +33,6 @@ tutti_library(
         "//internal/io:tensors",
         "//internal/trainer",
         "//internal/trainer:hold",
-        "//internal/trainer:one_thread",
         "//internal/trainer:precision",
         "//internal/trainer:random",
         "//internal/trainer:schedule",

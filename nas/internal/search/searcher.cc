@@ -14,7 +14,6 @@
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/trainer/hold.h"
-#include "tutti/internal/trainer/one_thread.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/nas/internal/model/sampling.h"
 #include "tutti/nas/internal/search/classification.h"
@@ -48,7 +47,6 @@ Searcher::Searcher(const SearchRecipe& recipe, const device::Placement& placemen
       options_(options),
       parallel_(
           [&] {
-            const auto one_thread = trainer::one_thread_under(shards());
             SearchModel model(
                 SupernetOptions{recipe.space, recipe.weights.shape, recipe.partial_channels},
                 recipe.edge_norms);
@@ -76,14 +74,12 @@ dp::WeightHold Searcher::hold_for_inference() { return trainer::hold_for_inferen
 
 trainer::StepResult Searcher::step_weights(double learning_rate, const at::Tensor& loss) {
   held_weights_.reset();
-  const auto one_thread = trainer::one_thread_under(shards());
   return {loss, weights_.step(learning_rate, loss)};
 }
 
 void Searcher::move_weights(const Tensors& origin, const Tensors& direction, double factor) {
   held_weights_.reset();
   const c10::AutoGradMode no_grad(false);
-  const auto one_thread = trainer::one_thread_under(shards());
   at::_foreach_copy_(weights_.parameters(), origin);
   if (factor != 0) at::_foreach_add_(weights_.parameters(), direction, factor);
 }
@@ -138,25 +134,17 @@ at::Tensor Searcher::second_order_gradient(const Batch& training, const Batch& v
   for (const at::Tensor& weight : weights) origin.push_back(weight.detach().clone());
   backward(kWeights, training, noise);
   const Tensors step = take_gradients(weights);
-  {
-    const auto one_thread = trainer::one_thread_under(shards());
-    at::_foreach_add_(step, origin, recipe_.weights.optimizer.weight_decay);
-    at::_foreach_add_(step, weights_.momenta(), recipe_.weights.optimizer.beta1);
-  }
+  at::_foreach_add_(step, origin, recipe_.weights.optimizer.weight_decay);
+  at::_foreach_add_(step, weights_.momenta(), recipe_.weights.optimizer.beta1);
   move_weights(origin, step, -learning_rate);
   at::Tensor loss = backward(kWeights | kLogits, valid, noise);
   const Tensors direct = take_gradients(logits), direction = take_gradients(weights);
 
-  at::Tensor length;
-  {
-    const auto one_thread = trainer::one_thread_under(shards());
-    length = at::stack(at::_foreach_norm(direction)).norm().clamp_min(1e-30);
-    at::_foreach_div_(direction, length);
-  }
+  const at::Tensor length = at::stack(at::_foreach_norm(direction)).norm().clamp_min(1e-30);
+  at::_foreach_div_(direction, length);
   for (const double side : {1, -1}) {
     move_weights(origin, direction, side * options_.radius);
     backward(kLogits, training, noise);
-    const auto one_thread = trainer::one_thread_under(shards());
     at::_foreach_add_(direct, at::_foreach_mul(take_gradients(logits), length),
                       -side * learning_rate / (2 * options_.radius));
   }
@@ -169,14 +157,12 @@ at::Tensor Searcher::second_order_gradient(const Batch& training, const Batch& v
 // It involves no image, so it is added once, here, and not in each replica.
 void Searcher::add_penalty(const at::Tensor& images) {
   if (recipe_.flops_penalty == 0) return;
-  const auto one_thread = trainer::one_thread_under(shards());
   (recipe_.flops_penalty * cost(model()->controller->forward(), images, /*discrete=*/false))
       .backward();
 }
 
 at::Tensor Searcher::cost(const Architecture& architecture, const at::Tensor& images,
                           bool discrete) {
-  const auto one_thread = trainer::one_thread_under(shards());
   const SearchSpace& space = recipe_.space;
   const auto flops = [&](const Architecture& each) {
     return model()->supernet->flops(each, images.size(2), images.size(3));
@@ -197,7 +183,6 @@ at::Tensor Searcher::cost(const Architecture& architecture, const at::Tensor& im
 }
 
 void Searcher::train_logits(const at::Tensor& loss) {
-  const auto one_thread = trainer::one_thread_under(shards());
   logits_.step(recipe_.arch_learning_rate, loss);
 }
 

@@ -60,7 +60,6 @@ class Searcher {
   // Its FLOPs over those of the costliest architecture of its kind, for images like these.
   at::Tensor cost(const Architecture& architecture, const at::Tensor& images, bool discrete);
 
-  int64_t shards() const { return options_.parallel.shards; }
   SearchModel& model() { return parallel_.module(); }
   const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
   // The tensors themselves, to save, or to overwrite before the next call.
