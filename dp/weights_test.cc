@@ -66,7 +66,7 @@ TUTTI_ON_ALL_DEVICES(Weights);
 
 TEST_P(Weights, ACallSeesAnyWriteThroughData) {
   DataParallel parallel(make_assorted, place(3), {.bucket_bytes = 9000});
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): runs must repeat.
   for (int round = 0; round < 3; ++round) {
     for (const auto& tensor : state_of(parallel.module())) {
       if (tensor.numel() == 0) continue;
