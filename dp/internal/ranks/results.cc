@@ -20,27 +20,27 @@ bool is_covered(const Joined& part, Coverage coverage) {
 }
 
 // What one rank has of a result.
-struct Piece {
+struct RankPiece {
   size_t rank;
   bool has_rows;
   std::vector<int64_t> shape;
 };
 
 // For each part, the pieces of the ranks that are not idle.
-std::vector<std::vector<Piece>> exchange_pieces(const std::vector<Joined*>& parts, bool idle,
-                                                const Peers& peers, const std::string& what) {
+std::vector<std::vector<RankPiece>> exchange_pieces(const std::vector<Joined*>& parts, bool idle,
+                                                    const Peers& peers, const std::string& what) {
   std::vector<int64_t> own;
   for (size_t i = 0; i < parts.size() && !idle; ++i) {
     const auto& tensor = parts[i]->tensor;
     own.insert(own.end(), {parts[i]->kind == Kind::kRows ? 1 : 0, tensor.dim()});
     own.insert(own.end(), tensor.sizes().begin(), tensor.sizes().end());
   }
-  std::vector<std::vector<Piece>> pieces(parts.size());
+  std::vector<std::vector<RankPiece>> pieces(parts.size());
   const auto all = gather_numbers(peers, what, own);
   for (size_t rank = 0; rank < all.size(); ++rank) {
     auto next = all[rank].begin();
     for (size_t i = 0; next != all[rank].end(); ++i) {
-      Piece& piece = pieces[i].emplace_back(Piece{rank, *next++ != 0, {}});
+      RankPiece& piece = pieces[i].emplace_back(RankPiece{rank, *next++ != 0, {}});
       for (int64_t dims = *next++; dims > 0; --dims) piece.shape.push_back(*next++);
     }
   }
@@ -48,12 +48,12 @@ std::vector<std::vector<Piece>> exchange_pieces(const std::vector<Joined*>& part
 }
 
 // The part's rows among zeros, where the other ranks' belong. Undefined if the rank is idle.
-at::Tensor among_zeros(const Joined& part, const std::vector<Piece>& pieces, size_t rank) {
+at::Tensor among_zeros(const Joined& part, const std::vector<RankPiece>& pieces, size_t rank) {
   const auto axis = static_cast<size_t>(part.rule.axis.value_or(0));
   auto shape = pieces[0].shape;
   int64_t before = 0;
   int64_t after = 0;
-  for (const Piece& piece : pieces) {
+  for (const RankPiece& piece : pieces) {
     bool fits = piece.shape.size() == shape.size();
     for (size_t dim = 0; dim < shape.size() && fits; ++dim) {
       fits = dim == axis || part.rule.pad || piece.shape[dim] == shape[dim];
@@ -65,7 +65,7 @@ at::Tensor among_zeros(const Joined& part, const std::vector<Piece>& pieces, siz
                            ". Return it as dp::padded(tensor, value), or set Options::pad_value");
     if (piece.rank != rank) (piece.rank < rank ? before : after) += piece.shape[axis];
   }
-  if (std::ranges::find(pieces, rank, &Piece::rank) == pieces.end()) return {};
+  if (std::ranges::find(pieces, rank, &RankPiece::rank) == pieces.end()) return {};
   const auto zeros = [&](int64_t rows) {
     shape[axis] = rows;
     return at::zeros(shape, part.tensor.options());
@@ -146,7 +146,7 @@ void cover_all_ranks(Gatherer& results, Coverage coverage, bool idle, Peers& pee
     parts.push_back(&part);
     what += " " + part.path;
   }
-  std::vector<std::vector<Piece>> pieces(parts.size());
+  std::vector<std::vector<RankPiece>> pieces(parts.size());
   if (coverage == Coverage::kEverything) {
     what = "joining " + results.structure;
     pieces = exchange_pieces(parts, idle, peers, what);
@@ -159,7 +159,7 @@ void cover_all_ranks(Gatherer& results, Coverage coverage, bool idle, Peers& pee
     const Joined& part = *parts[i];
     at::Tensor own = idle ? at::Tensor() : part.tensor;
     const bool is_total = part.kind == Kind::kSum || part.kind == Kind::kLoss || pieces[i].empty();
-    const bool has_rows = !is_total && std::ranges::all_of(pieces[i], &Piece::has_rows);
+    const bool has_rows = !is_total && std::ranges::all_of(pieces[i], &RankPiece::has_rows);
     must_agree.push_back(!is_total && !has_rows && !part.rule.shared);
     if (has_rows) {
       own = among_zeros(part, pieces[i], rank);
