@@ -6,6 +6,7 @@ package(default_visibility = [
     "//device:__subpackages__",
     "//dp:__subpackages__",
     "//internal/trainer:__pkg__",
+    "//train:__subpackages__",
 ])
 
 tutti_library(

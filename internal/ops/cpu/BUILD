@@ -46,4 +46,5 @@ tutti_library(
     name = "threads",
     srcs = ["threads.cc"],
     hdrs = ["threads.h"],
+    visibility = ["//:__subpackages__"],
 )
