@@ -21,6 +21,17 @@ tutti_library(
     deps = ["//internal/ops:transducer"],
 )
 
+tutti_library(
+    name = "stock",
+    srcs = ["stock.cc"],
+    hdrs = ["stock.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//internal/ops/cpu:allocator",
+        "//internal/ops/stock",
+    ],
+)
+
 tutti_test(
     name = "kernels_test",
     srcs = ["transducer_loss_test.cc"],
@@ -30,5 +41,15 @@ tutti_test(
         "//tests/support:checks",
         "//tests/support:devices",
         "@tutti_highway//:hwy",
+    ],
+)
+
+tutti_test(
+    name = "stock_test",
+    deps = [
+        ":stock",
+        "//dp",
+        "//tests/support:checks",
+        "//tests/support:checksums",
     ],
 )

@@ -16,7 +16,7 @@
 #include "tutti/device/sim.h"
 #include "tutti/dp/checkpoint.h"
 #include "tutti/dp/data_parallel.h"
-#include "tutti/internal/app/allocator.h"
+#include "tutti/internal/ops/cpu/allocator.h"
 
 namespace tutti::benchmarks {
 namespace {
@@ -97,7 +97,7 @@ void checkpointing(benchmark::State& state) {
 }  // namespace tutti::benchmarks
 
 int main(int argc, char** argv) {
-  tutti::app::use_mimalloc();
+  tutti::ops::cpu::use_mimalloc();
   benchmark::RegisterBenchmark("Transformer/Cpu", tutti::benchmarks::checkpointing)
       ->Iterations(40)
       ->UseRealTime()

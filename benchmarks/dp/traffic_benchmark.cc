@@ -16,7 +16,7 @@
 #include "tutti/dp/data_parallel.h"
 #include "tutti/dp/transfer/gather.h"
 #include "tutti/dp/transfer/scatter.h"
-#include "tutti/internal/app/allocator.h"
+#include "tutti/internal/ops/cpu/allocator.h"
 
 namespace tutti::benchmarks {
 namespace {
@@ -90,7 +90,7 @@ Step reduction(int64_t rows) {
 
 int main(int argc, char** argv) {
   namespace b = tutti::benchmarks;
-  tutti::app::use_mimalloc();
+  tutti::ops::cpu::use_mimalloc();
   // Simulated devices take their memory from malloc. Like a GPU's allocator, it should keep what is
   // freed, or large copies would time the kernel's page faults.
   mallopt(M_MMAP_MAX, 0);

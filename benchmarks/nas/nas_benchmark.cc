@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tutti/benchmarks/paired.h"
-#include "tutti/internal/app/allocator.h"
+#include "tutti/internal/ops/cpu/allocator.h"
 #include "tutti/nas/internal/search/searcher.h"
 
 namespace tutti::nas::internal {
@@ -66,7 +66,7 @@ void add(const std::string& name, Method method) {
 int main(int argc, char** argv) {
   using tutti::nas::internal::add;
   using tutti::nas::internal::Method;
-  tutti::app::use_mimalloc();
+  tutti::ops::cpu::use_mimalloc();
   add("FirstOrder", Method::kDarts);
   add("SecondOrder", Method::kDarts2);
   add("PcDarts", Method::kPcDarts);

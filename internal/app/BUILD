@@ -38,12 +38,10 @@ tutti_library(
 tutti_library(
     name = "program",
     srcs = [
-        "allocator.cc",
         "logging.cc",
         "program.cc",
     ],
     hdrs = [
-        "allocator.h",
         "logging.h",
         "program.h",
     ],
@@ -53,10 +51,10 @@ tutti_library(
         "//internal/base:errors",
         "//internal/base:version",
         "//internal/io:escape",
+        "//internal/ops/cpu:allocator",
         "@tutti_abseil//:flags",
         "@tutti_abseil//:strings",
         "@tutti_glog//:glog",
-        "@tutti_mimalloc//:mimalloc",
     ],
 )
 

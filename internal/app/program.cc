@@ -21,13 +21,13 @@
 #include <span>
 #include <stdexcept>
 
-#include "tutti/internal/app/allocator.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/signals.h"
 #include "tutti/internal/app/standard_streams.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/version.h"
 #include "tutti/internal/io/escape.h"
+#include "tutti/internal/ops/cpu/allocator.h"
 
 namespace tutti::app {
 namespace {
@@ -85,7 +85,7 @@ int run_main(int argc, char** argv, std::string_view usage,
   absl::SetProgramUsageMessage(usage);
   const std::vector<char*> positional = absl::ParseCommandLine(argc, argv);
   start_logging();
-  use_mimalloc();
+  ops::cpu::use_mimalloc();
   // Past a limit on file size, a write should fail as it does on a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   try {

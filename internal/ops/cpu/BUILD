@@ -2,7 +2,10 @@
 
 load("//bazel:defs.bzl", "tutti_library")
 
-package(default_visibility = ["//audio/internal/cpu:__pkg__"])
+package(default_visibility = [
+    "//audio/internal/cpu:__pkg__",
+    "//internal/ops/stock:__subpackages__",
+])
 
 tutti_library(
     name = "layers",
@@ -14,9 +17,9 @@ tutti_library(
         "linear.cc",
         "mix.cc",
     ],
-    hdrs = ["floats.h"],
     visibility = ["//internal/ops:__pkg__"],
     deps = [
+        ":floats",
         ":threads",
         "//internal/ops:backends",
         "//internal/ops:layer_references",
@@ -47,4 +50,20 @@ tutti_library(
     srcs = ["threads.cc"],
     hdrs = ["threads.h"],
     visibility = ["//:__subpackages__"],
+)
+
+tutti_library(
+    name = "floats",
+    hdrs = ["floats.h"],
+)
+
+tutti_library(
+    name = "allocator",
+    srcs = ["allocator.cc"],
+    hdrs = ["allocator.h"],
+    visibility = [
+        "//internal/app:__pkg__",
+        "//kernels:__pkg__",
+    ],
+    deps = ["@tutti_mimalloc//:mimalloc"],
 )

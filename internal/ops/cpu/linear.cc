@@ -1,4 +1,5 @@
 #include <ATen/Functions.h>
+#include <ATen/Parallel.h>
 
 #include "tutti/internal/ops/backends.h"
 #include "tutti/internal/ops/cpu/floats.h"
@@ -17,7 +18,8 @@ at::Tensor linear_forward(const at::Tensor& x, const at::Tensor& weight, const a
                         .a = {x.data_ptr<float>(), x.stride(0), x.stride(1)},
                         .b = {weight.data_ptr<float>(), weight.stride(1), weight.stride(0)},
                         .bias = floats(bias),
-                        .out = result.data_ptr<float>()};
+                        .out = result.data_ptr<float>(),
+                        .threads = at::get_num_threads()};
   const int64_t tiles = tile_count(product);
   // Many multiplications take as long as streaming one number.
   for_ranges(tiles, result.numel() / tiles * product.depth / 32, [&](int64_t begin, int64_t end) {

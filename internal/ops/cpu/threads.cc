@@ -31,4 +31,11 @@ void for_ranges(int64_t count, int64_t values_per_item,
   });
 }
 
+void for_each_part(int64_t count, c10::function_ref<void(int64_t)> work) {
+  std::atomic<int64_t> next = 0;
+  on_threads(count, [&] {
+    for (int64_t i = next++; i < count; i = next++) work(i);
+  });
+}
+
 }  // namespace tutti::ops::cpu

@@ -16,4 +16,7 @@ void on_threads(int64_t most, c10::function_ref<void()> work);
 void for_ranges(int64_t count, int64_t values_per_item,
                 c10::function_ref<void(int64_t, int64_t)> work);
 
+// Calls `work(i)` for each i below `count`, each of which is worth a thread.
+void for_each_part(int64_t count, c10::function_ref<void(int64_t)> work);
+
 }  // namespace tutti::ops::cpu

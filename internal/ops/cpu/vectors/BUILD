@@ -2,7 +2,10 @@
 
 load("//bazel:defs.bzl", "tutti_library")
 
-package(default_visibility = ["//internal/ops/cpu:__pkg__"])
+package(default_visibility = [
+    "//internal/ops/cpu:__pkg__",
+    "//internal/ops/stock:__subpackages__",
+])
 
 tutti_library(
     name = "highway_targets",
@@ -11,30 +14,43 @@ tutti_library(
     visibility = ["//audio/internal/cpu:__pkg__"],
 )
 
-# Highway compiles each file for several instruction sets, and picks one at run time.
+# Highway compiles each file for several instruction sets, and picks one at run time. -O3 moves the
+# test for a partial vector out of the loops.
 tutti_library(
     name = "vectors",
     srcs = [
         "attention_rows.cc",
         "depthwise_rows.cc",
-        "dropout_rows.cc",
         "image_planes.cc",
         "mix_rows.cc",
-        "product_tiles.cc",
         "softmax_rows.cc",
     ],
     hdrs = [
         "attention_rows.h",
         "depthwise_rows.h",
-        "dropout_rows.h",
         "image_planes.h",
-        "lanes-inl.h",
         "mix_rows.h",
         "planes-inl.h",
-        "product_tiles.h",
         "softmax_rows.h",
     ],
-    # It moves the test for a partial vector out of the loops.
+    copts = ["-O3"],
+    torch = False,
+    deps = [":basics"],
+)
+
+# What the kernels for stock layers use too.
+tutti_library(
+    name = "basics",
+    srcs = [
+        "dropout_rows.cc",
+        "product_tiles.cc",
+    ],
+    hdrs = [
+        "correlate-inl.h",
+        "dropout_rows.h",
+        "lanes-inl.h",
+        "product_tiles.h",
+    ],
     copts = ["-O3"],
     torch = False,
     deps = [

@@ -23,12 +23,6 @@ HWY_INLINE Vector kept(const DroppedRow& row, int64_t index, Vector values) {
                             values);
 }
 
-HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector one = hn::Set(kD, 1);
-  const Vector small = exp_or_zero(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kD)), small, one), hn::Add(one, small));
-}
-
 void drop_forward(const DroppedRow row, const float* x, const float* base, float* out) {
   for (int64_t i = 0; i < row.size; i += kLanes) {
     const int64_t left = row.size - i;

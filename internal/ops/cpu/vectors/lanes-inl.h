@@ -19,6 +19,8 @@ constexpr hn::ScalableTag<float> kD;
 constexpr int64_t kLanes = hn::MaxLanes(kD);
 using Vector = hn::Vec<decltype(kD)>;
 
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 // The first `left` numbers, or a whole vector if there are more. The rest is zero.
 HWY_INLINE Vector load(const float* from, int64_t left) {
   return HWY_LIKELY(left >= kLanes) ? hn::LoadU(kD, from) : hn::LoadN(kD, from, left);
@@ -37,6 +39,12 @@ HWY_INLINE void add_to(Vector values, float* to, int64_t left) {
 HWY_INLINE Vector exp_or_zero(Vector x) {
   const Vector least = hn::Set(kD, -60);
   return hn::IfThenZeroElse(hn::Lt(x, least), hn::Exp(kD, hn::Max(x, least)));
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector one = hn::Set(kD, 1);
+  const Vector small = exp_or_zero(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kD)), small, one), hn::Add(one, small));
 }
 
 }  // namespace tutti::ops::cpu::HWY_NAMESPACE

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "tutti/internal/ops/cpu/vectors/correlate-inl.h"
 #include "tutti/internal/ops/cpu/vectors/image_planes.h"
 #include "tutti/internal/ops/cpu/vectors/lanes-inl.h"
 
@@ -19,7 +20,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tutti::ops::cpu::HWY_NAMESPACE {
 
 using Buffer = hwy::AlignedFreeUniquePtr<float[]>;
-using Offsets = std::vector<int32_t>;
 
 inline Buffer buffer(int64_t size) { return hwy::AllocateAligned<float>(size); }
 
@@ -94,36 +94,6 @@ inline std::vector<Phase> phases_of(const ImageJob& job, const Layout& layout, c
     }
   }
   return phases;
-}
-
-// Calls `take(i, sum over j of plane[outer[i] + inner[j]] * factors[j * stride])`. With pixels
-// outside and taps inside it convolves; the other way round it gives the taps' gradients.
-template <int64_t kBlock, class Take>
-HWY_INLINE void correlate(const float* plane, const Offsets& outer, const Offsets& inner,
-                          const float* factors, int64_t stride, const Take& take) {
-  const auto count = static_cast<int64_t>(outer.size());
-  for (int64_t first = 0; first < count; first += kBlock) {
-    Vector sums[kBlock];
-    const float* sources[kBlock];
-    HWY_UNROLL(9)
-    for (int64_t i = 0; i < kBlock; ++i) {
-      sums[i] = hn::Zero(kD);
-      sources[i] = plane + outer[std::min(first + i, count - 1)];
-    }
-    const float* factor = factors;
-    for (const int64_t offset : inner) {
-      const Vector weight = hn::Load(kD, factor);
-      factor += stride;
-      HWY_UNROLL(9)
-      for (int64_t i = 0; i < kBlock; ++i) {
-        sums[i] = hn::MulAdd(hn::Load(kD, sources[i] + offset), weight, sums[i]);
-      }
-    }
-    HWY_UNROLL(9)
-    for (int64_t i = 0; i < kBlock; ++i) {
-      if (HWY_LIKELY(first + i < count)) take(first + i, sums[i]);
-    }
-  }
 }
 
 }  // namespace tutti::ops::cpu::HWY_NAMESPACE

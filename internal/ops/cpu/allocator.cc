@@ -1,13 +1,18 @@
-#include "tutti/internal/app/allocator.h"
+#include "tutti/internal/ops/cpu/allocator.h"
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/alignment.h>
+#include <c10/core/impl/alloc_cpu.h>
 #include <mimalloc.h>
 
 #include <cstddef>
 
-namespace tutti::app {
+namespace tutti::ops::cpu {
 namespace {
+
+// oneDNN frees its buffers through the allocator of the moment, though an earlier one may have made
+// them.
+void release(void* data) { mi_is_in_heap_region(data) ? mi_free(data) : c10::free_cpu(data); }
 
 class Mimalloc final : public c10::Allocator {
  public:
@@ -17,7 +22,7 @@ class Mimalloc final : public c10::Allocator {
                      "out of memory: cannot allocate ", bytes, " bytes");
     return {data, data, mi_free, c10::kCPU};
   }
-  c10::DeleterFnPtr raw_deleter() const override { return mi_free; }
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
@@ -33,4 +38,4 @@ void use_mimalloc() {
   c10::SetCPUAllocator(allocator, /*priority=*/1);
 }
 
-}  // namespace tutti::app
+}  // namespace tutti::ops::cpu

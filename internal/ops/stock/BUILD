@@ -1,0 +1,41 @@
+# Faster CPU kernels for LibTorch's own operators, behind //kernels:stock.
+
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+
+tutti_library(
+    name = "stock",
+    srcs = [
+        "batch_norm.cc",
+        "convolution.cc",
+        "dropout.cc",
+        "lstm.cc",
+        "overrides.cc",
+        "pooling.cc",
+        "products.cc",
+        "unfolded.cc",
+    ],
+    hdrs = [
+        "kernels.h",
+        "overrides.h",
+        "products.h",
+        "unfolded.h",
+    ],
+    visibility = ["//kernels:__pkg__"],
+    deps = [
+        "//internal/base:numbers",
+        "//internal/ops/cpu:floats",
+        "//internal/ops/cpu:threads",
+        "//internal/ops/cpu/vectors:basics",
+        "//internal/ops/stock/vectors",
+    ],
+)
+
+tutti_test(
+    name = "stock_test",
+    deps = [
+        ":stock",
+        "//internal/base:thread_budget",
+        "//tests/support:checks",
+        "@tutti_highway//:hwy",
+    ],
+)

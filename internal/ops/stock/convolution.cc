@@ -1,0 +1,139 @@
+// Chooses a method for each convolution in one or two dimensions. Ours work on LibTorch's default
+// layout, which oneDNN must reorder on the way in and out.
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/convolution_compositeexplicitautograd_dispatch.h>
+#include <ATen/ops/empty.h>
+
+#include <array>
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+#include "tutti/internal/ops/stock/kernels.h"
+#include "tutti/internal/ops/stock/unfolded.h"
+#include "tutti/internal/ops/stock/vectors/channel_windows.h"
+#include "tutti/internal/ops/stock/vectors/winograd.h"
+
+namespace tutti::ops::stock {
+namespace {
+
+enum class Method : uint8_t { kLibTorch, kDepthwise, kWinograd, kUnfolded };
+
+bool suits_winograd(const cpu::Sliding& s) {
+  const auto fits = [](const cpu::Axis& axis) {
+    return axis.taps == 3 && axis.dilation == 1 && axis.is_reversible() && axis.outputs() >= 3;
+  };
+  // The transformed weights are four times as large, and need enough pixels to pay for them.
+  const int64_t weights = s.channels * s.out_channels, pixels = s.images * s.outputs();
+  return fits(s.rows) && fits(s.columns) && s.channels >= 8 && s.out_channels >= 8 &&
+         weights <= 256 * 256 && pixels >= 256;
+}
+
+bool suits_unfolding(const cpu::Sliding& s) {
+  // The windows should stay in the cache, and fill the product's vectors.
+  return s.outputs() >= 32 &&
+         (s.is_pointwise() || s.channels * s.taps() * s.outputs() <= (1 << 18));
+}
+
+struct Plan {
+  Plan(const at::Tensor& x, const at::Tensor& weight, at::IntArrayRef stride,
+       at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
+       at::IntArrayRef output_padding, int64_t groups) {
+    const auto axes = static_cast<size_t>(x.dim() - 2);
+    if ((axes != 1 && axes != 2) || weight.dim() != x.dim() || !is_planar(x) ||
+        !is_planar(weight) || transposed || stride.size() != axes || padding.size() != axes ||
+        dilation.size() != axes || output_padding.empty() || weight.size(1) * groups != x.size(1)) {
+      return;
+    }
+    const auto axis = [&](size_t i) {
+      return cpu::Axis{x.sizes()[i + 2], weight.sizes()[i + 2], stride[i], padding[i], dilation[i]};
+    };
+    shape = {x.size(0), x.size(1), weight.size(0), axes == 2 ? axis(0) : cpu::Axis(),
+             axis(axes - 1)};
+    if (!shape.rows.is_valid() || !shape.columns.is_valid()) return;
+    out_sizes = {shape.images, shape.out_channels, shape.columns.outputs()};
+    if (axes == 2) out_sizes.insert(out_sizes.begin() + 2, shape.rows.outputs());
+    if (groups == 1) {
+      if (suits_unfolding(shape)) method = Method::kUnfolded;
+      if (suits_winograd(shape)) method = Method::kWinograd;
+    } else if (groups == shape.channels && groups == shape.out_channels &&
+               shape.has_small_planes()) {
+      method = Method::kDepthwise;
+    }
+  }
+
+  // Each returns false if LibTorch must do the work after all.
+  bool forward(const float* x, const float* weight, const float* bias, float* y) const {
+    if (method == Method::kWinograd)
+      return cpu::winograd(shape, x, weight, false, bias, y, at::get_num_threads());
+    method == Method::kDepthwise ? cpu::depthwise(shape, x, weight, false, bias, y)
+                                 : unfolded(shape, x, weight, bias, y);
+    return true;
+  }
+
+  bool input_gradient(const float* dy, const float* weight, float* dx) const {
+    if (method == Method::kWinograd)
+      return cpu::winograd(shape.reversed(), dy, weight, true, nullptr, dx, at::get_num_threads());
+    method == Method::kDepthwise ? cpu::depthwise_input_gradient(shape, dy, weight, dx)
+                                 : unfolded_input_gradient(shape, dy, weight, dx);
+    return true;
+  }
+
+  bool weight_gradient(const float* x, const float* dy, float* dweight) const {
+    if (method == Method::kWinograd)
+      return cpu::winograd_weight_gradient(shape, x, dy, dweight, at::get_num_threads());
+    method == Method::kDepthwise ? cpu::depthwise_weight_gradient(shape, x, dy, dweight)
+                                 : unfolded_weight_gradient(shape, x, dy, dweight);
+    return true;
+  }
+
+  Method method = Method::kLibTorch;
+  cpu::Sliding shape{};
+  std::vector<int64_t> out_sizes;
+};
+
+at::Tensor fast_convolution(const at::Tensor& x, const at::Tensor& weight, const MaybeTensor& bias,
+                            at::IntArrayRef stride, at::IntArrayRef padding,
+                            at::IntArrayRef dilation, bool transposed,
+                            at::IntArrayRef output_padding, int64_t groups) {
+  const Plan plan(x, weight, stride, padding, dilation, transposed, output_padding, groups);
+  if (plan.method != Method::kLibTorch && is_vector_or_absent(bias, weight.size(0))) {
+    at::Tensor y = at::empty(plan.out_sizes, x.options());
+    if (plan.forward(floats(x.contiguous()), floats(weight.contiguous()), floats(bias), floats(y)))
+      return y;
+  }
+  return at::compositeexplicitautograd::convolution(x, weight, bias, stride, padding, dilation,
+                                                    transposed, output_padding, groups);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> fast_convolution_backward(
+    const at::Tensor& gradient, const at::Tensor& x, const at::Tensor& weight,
+    at::OptionalIntArrayRef bias_sizes, at::IntArrayRef stride, at::IntArrayRef padding,
+    at::IntArrayRef dilation, bool transposed, at::IntArrayRef output_padding, int64_t groups,
+    std::array<bool, 3> wanted) {
+  const Plan plan(x, weight, stride, padding, dilation, transposed, output_padding, groups);
+  if (plan.method != Method::kLibTorch && is_plain(gradient) &&
+      gradient.sizes() == plan.out_sizes) {
+    const at::Tensor dy = gradient.contiguous();
+    const at::Tensor dx = wanted[0] ? at::empty(x.sizes(), x.options()) : at::Tensor();
+    const at::Tensor dweight = wanted[1] ? at::empty(weight.sizes(), x.options()) : at::Tensor();
+    if ((!wanted[1] || plan.weight_gradient(floats(x.contiguous()), floats(dy), floats(dweight))) &&
+        (!wanted[0] || plan.input_gradient(floats(dy), floats(weight.contiguous()), floats(dx)))) {
+      return {dx, dweight, wanted[2] ? dy.flatten(2).sum(at::IntArrayRef{0, 2}) : at::Tensor()};
+    }
+  }
+  return at::compositeexplicitautograd::convolution_backward(gradient, x, weight, bias_sizes,
+                                                             stride, padding, dilation, transposed,
+                                                             output_padding, groups, wanted);
+}
+
+}  // namespace
+
+void override_convolution(torch::Library& cpu) {
+  cpu.impl("convolution", TORCH_FN(fast_convolution));
+  cpu.impl("convolution_backward", TORCH_FN(fast_convolution_backward));
+}
+
+}  // namespace tutti::ops::stock

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <torch/library.h>
+
+// Puts our kernels in the place of LibTorch's in its dispatcher. All but dropout's lie below
+// autograd, so LibTorch's own formulas give the derivatives of every order. Each kernel checks its
+// arguments, and hands what it does not cover, mistakes included, to the kernel that it replaced.
+namespace tutti::ops::stock {
+
+struct OverrideOptions {
+  // Whether matrix products are ours. Tests set it, since by default it depends on the processor.
+  bool products = our_products_are_faster();
+
+  static bool our_products_are_faster();
+};
+
+// The kernels serve the whole process while this lives. No other thread may be using LibTorch when
+// it is made or destroyed.
+class Overrides {
+ public:
+  explicit Overrides(const OverrideOptions& options = {});
+
+ private:
+  torch::Library cpu_;
+  torch::Library autograd_;
+};
+
+}  // namespace tutti::ops::stock

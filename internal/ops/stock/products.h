@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tutti/internal/ops/cpu/vectors/product_tiles.h"
+
+namespace tutti::ops::stock {
+
+// On as many of the caller's intra-op threads as it is worth.
+void multiply_on_threads(const cpu::Product& whole);
+
+}  // namespace tutti::ops::stock

@@ -1,0 +1,234 @@
+#include "tutti/internal/ops/stock/vectors/channel_windows.h"
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+
+#include "tutti/internal/ops/cpu/threads.h"
+#include "tutti/internal/ops/cpu/vectors/highway_targets.h"
+#include "tutti/internal/ops/stock/vectors/scratch.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "internal/ops/stock/vectors/channel_windows.cc"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include "tutti/internal/ops/cpu/vectors/correlate-inl.h"
+#include "tutti/internal/ops/stock/vectors/interleave-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::ops::cpu::HWY_NAMESPACE {
+namespace {
+
+// The padded plane, with one vector for each pixel. Its offsets are in floats.
+struct Padded {
+  explicit Padded(const Sliding& shape)
+      : s(shape), row(shape.columns.padded() * kLanes), size(shape.rows.padded() * row) {
+    const auto grid = [&](int64_t rows, int64_t columns, int64_t down, int64_t across) {
+      Offsets places(rows * columns);
+      for (int64_t y = 0; y < rows; ++y) {
+        for (int64_t x = 0; x < columns; ++x)
+          places[y * columns + x] = static_cast<int32_t>(y * down * row + x * across * kLanes);
+      }
+      return places;
+    };
+    corners = grid(s.rows.outputs(), s.columns.outputs(), s.rows.stride, s.columns.stride);
+    taps = grid(s.rows.taps, s.columns.taps, s.rows.dilation, s.columns.dilation);
+  }
+
+  int64_t start_of(int64_t y) const {
+    return (y + s.rows.padding) * row + s.columns.padding * kLanes;
+  }
+
+  void read(const float* x, int64_t channels, float* plane) const {
+    for (int64_t y = 0; y < s.rows.inputs; ++y) {
+      interleave({x + y * s.columns.inputs, s.inputs(), channels}, s.columns.inputs,
+                 plane + start_of(y));
+    }
+  }
+
+  const Sliding& s;
+  int64_t row, size;
+  // Of the windows, and from there of their taps.
+  Offsets corners, taps;
+};
+
+// A thread's memory.
+struct Desk {
+  explicit Desk(const Padded& padded)
+      : plane(padded.size),
+        outputs(2 * padded.s.outputs() * kLanes),
+        weights(padded.s.taps() * kLanes) {
+    plane.zero();
+  }
+
+  Scratch plane, outputs, weights;
+};
+
+// Calls `work(desk, first image, end image, first channel)` for every part of the images and every
+// vector of channels.
+template <class Work>
+void for_channel_vectors(const Padded& padded, int64_t images_in_part, const Work& work) {
+  const Sliding& s = padded.s;
+  const int64_t vectors = divide_up(s.channels, kLanes);
+  const int64_t count = divide_up(s.images, images_in_part) * vectors;
+  std::atomic<int64_t> next = 0;
+  on_threads(std::min(count, s.images * s.channels * s.inputs() >> 14), [&]() HWY_ATTR {
+    const Desk desk(padded);
+    for (int64_t i = next++; i < count; i = next++) {
+      const int64_t first = i / vectors * images_in_part;
+      work(desk, first, std::min(first + images_in_part, s.images), i % vectors * kLanes);
+    }
+  });
+}
+
+void convolve(const Sliding& s, const float* x, const float* weight, bool reversed,
+              const float* bias, float* y) {
+  const Padded padded(s);
+  const int64_t outputs = s.outputs(), taps = s.taps();
+  for_channel_vectors(padded, 1, [&](const Desk& desk, int64_t image, int64_t, int64_t c) HWY_ATTR {
+    const int64_t channels = s.channels - c, first = image * s.channels + c;
+    float* out = desk.outputs.get();
+    const Vector shift = bias != nullptr ? load(bias + c, channels) : hn::Zero(kD);
+    interleave({weight + c * taps, taps, channels}, taps, desk.weights.get());
+    padded.read(x + first * s.inputs(), channels, desk.plane.get());
+    correlate<8>(desk.plane.get(), padded.corners, padded.taps,
+                 desk.weights.get() + (reversed ? (taps - 1) * kLanes : 0),
+                 reversed ? -kLanes : kLanes, [=](int64_t i, Vector sum) HWY_ATTR {
+                   hn::Store(hn::Add(sum, shift), kD, out + i * kLanes);
+                 });
+    deinterleave(out, outputs, {y + first * outputs, outputs, channels});
+  });
+}
+
+void input_gradient(const Sliding& s, const float* dy, const float* weight, float* dx) {
+  if (s.is_reversible()) return convolve(s.reversed(), dy, weight, true, nullptr, dx);
+  const Padded padded(s);
+  const int64_t outputs = s.outputs(), taps = s.taps();
+  const int64_t columns = s.columns.outputs(), step = s.columns.stride * kLanes;
+  for_channel_vectors(padded, 1, [&](const Desk& desk, int64_t image, int64_t, int64_t c) HWY_ATTR {
+    const int64_t channels = s.channels - c, first = image * s.channels + c;
+    interleave({weight + c * taps, taps, channels}, taps, desk.weights.get());
+    interleave({dy + first * outputs, outputs, channels}, outputs, desk.outputs.get());
+    desk.plane.zero();
+    for (int64_t row = 0; row < outputs; row += columns) {
+      const float* from = desk.outputs.get() + row * kLanes;
+      for (int64_t t = 0; t < taps; ++t) {
+        const Vector factor = hn::Load(kD, desk.weights.get() + t * kLanes);
+        float* to = desk.plane.get() + padded.corners[row] + padded.taps[t];
+        for (int64_t i = 0; i < columns; ++i, to += step)
+          hn::Store(hn::MulAdd(factor, hn::Load(kD, from + i * kLanes), hn::Load(kD, to)), kD, to);
+      }
+    }
+    for (int64_t y = 0; y < s.rows.inputs; ++y) {
+      deinterleave(desk.plane.get() + padded.start_of(y), s.columns.inputs,
+                   {dx + first * s.inputs() + y * s.columns.inputs, s.inputs(), channels});
+    }
+  });
+}
+
+void weight_gradient(const Sliding& s, const float* x, const float* dy, float* dweight) {
+  // There is one sum for each part of so many images, whatever the threads.
+  constexpr int64_t kImagesInSum = 8;
+  const int64_t parts = divide_up(s.images, kImagesInSum), size = s.channels * s.taps();
+  const Scratch sums(parts * size);
+  const Padded padded(s);
+  const int64_t outputs = s.outputs(), taps = s.taps();
+  for_channel_vectors(
+      padded, kImagesInSum, [&](const Desk& desk, int64_t begin, int64_t end, int64_t c) HWY_ATTR {
+        const int64_t channels = s.channels - c;
+        float* total = desk.weights.get();
+        desk.weights.zero();
+        for (int64_t image = begin; image < end; ++image) {
+          const int64_t first = image * s.channels + c;
+          padded.read(x + first * s.inputs(), channels, desk.plane.get());
+          interleave({dy + first * outputs, outputs, channels}, outputs, desk.outputs.get());
+          correlate<9>(desk.plane.get(), padded.taps, padded.corners, desk.outputs.get(), kLanes,
+                       [=](int64_t t, Vector sum)
+                           HWY_ATTR { add_to(sum, total + t * kLanes, kLanes); });
+        }
+        deinterleave(total, taps,
+                     {sums.get() + begin / kImagesInSum * size + c * taps, taps, channels});
+      });
+  std::copy_n(sums.get(), size, dweight);
+  for (int64_t part = 1; part < parts; ++part) {
+    for (int64_t i = 0; i < size; ++i) dweight[i] += sums.get()[part * size + i];
+  }
+}
+
+// The inputs under the window of output `i`, without the padding.
+struct Span {
+  Span(const Axis& axis, int64_t i)
+      : begin(std::max<int64_t>(i * axis.stride - axis.padding, 0)),
+        end(std::min(i * axis.stride - axis.padding + axis.taps, axis.inputs)) {}
+
+  int64_t begin, end;
+};
+
+HWY_INLINE void find_maximum(const float* plane, int64_t width, Span rows, Span columns,
+                             float* value, float* place) {
+  Vector best = hn::Set(kD, -std::numeric_limits<float>::infinity());
+  Vector where = hn::Set(kD, static_cast<float>(rows.begin * width + columns.begin));
+  for (int64_t y = rows.begin; y < rows.end; ++y) {
+    for (int64_t i = y * width + columns.begin; i < y * width + columns.end; ++i) {
+      const Vector next = hn::Load(kD, plane + i * kLanes);
+      const auto wins = hn::Or(hn::Gt(next, best), hn::IsNaN(next));
+      best = hn::IfThenElse(wins, next, best);
+      where = hn::IfThenElse(wins, hn::Set(kD, static_cast<float>(i)), where);
+    }
+  }
+  hn::Store(best, kD, value);
+  hn::Store(where, kD, place);
+}
+
+void pool(const Sliding& s, const float* x, float* y, int64_t* indices) {
+  const Padded padded(s);
+  const int64_t outputs = s.outputs(), rows = s.rows.outputs(), columns = s.columns.outputs();
+  for_channel_vectors(padded, 1, [&](const Desk& desk, int64_t image, int64_t, int64_t c) HWY_ATTR {
+    const int64_t channels = std::min(s.channels - c, kLanes), first = image * s.channels + c;
+    float *values = desk.outputs.get(), *places = values + outputs * kLanes;
+    interleave({x + first * s.inputs(), s.inputs(), channels}, s.inputs(), desk.plane.get());
+    for (int64_t row = 0, i = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column, i += kLanes) {
+        find_maximum(desk.plane.get(), s.columns.inputs, {s.rows, row}, {s.columns, column},
+                     values + i, places + i);
+      }
+    }
+    deinterleave(values, outputs, {y + first * outputs, outputs, channels});
+    deinterleave(places, outputs, {values, outputs, channels});
+    std::transform(values, values + channels * outputs, indices + first * outputs,
+                   [](float place) HWY_ATTR { return static_cast<int32_t>(place); });
+  });
+}
+
+}  // namespace
+}  // namespace tutti::ops::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tutti::ops::cpu {
+
+HWY_EXPORT(convolve);
+HWY_EXPORT(input_gradient);
+HWY_EXPORT(weight_gradient);
+HWY_EXPORT(pool);
+
+void depthwise(const Sliding& shape, const float* x, const float* weight, bool reversed,
+               const float* bias, float* y) {
+  HWY_DYNAMIC_DISPATCH(convolve)(shape, x, weight, reversed, bias, y);
+}
+
+void depthwise_input_gradient(const Sliding& shape, const float* dy, const float* weight,
+                              float* dx) {
+  HWY_DYNAMIC_DISPATCH(input_gradient)(shape, dy, weight, dx);
+}
+
+void depthwise_weight_gradient(const Sliding& shape, const float* x, const float* dy,
+                               float* dweight) {
+  HWY_DYNAMIC_DISPATCH(weight_gradient)(shape, x, dy, dweight);
+}
+
+void max_pool(const Sliding& shape, const float* x, float* y, int64_t* indices) {
+  HWY_DYNAMIC_DISPATCH(pool)(shape, x, y, indices);
+}
+
+}  // namespace tutti::ops::cpu
+#endif

@@ -1,0 +1,19 @@
+#pragma once
+
+namespace tutti::kernels {
+
+// Makes unmodified torch::nn layers faster on the CPU, in the whole process, with or without
+// DataParallel:
+//
+//   int main() {
+//     tutti::kernels::accelerate_stock_layers();
+//     ...
+//
+// It replaces LibTorch's float32 kernels for convolutions, BatchNorm, pooling, dropout and LSTMs,
+// and gives CPU tensors an allocator that keeps its memory. Values, gradients, shapes and strides
+// stay LibTorch's, up to rounding and dropout's draws. docs/stock_layers.md says what is covered.
+//
+// Call it before any other thread uses LibTorch. Further calls do nothing.
+void accelerate_stock_layers();
+
+}  // namespace tutti::kernels
