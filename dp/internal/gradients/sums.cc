@@ -1,12 +1,11 @@
 #include "tutti/dp/internal/gradients/sums.h"
 
-#include <ATen/Functions.h>
-
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
 #include "tutti/dp/internal/replicas/replica_set.h"
+#include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/dp/internal/tensors/fan_out.h"
 #include "tutti/dp/internal/workers/worker_pool.h"
 
@@ -22,8 +21,7 @@ bool is_ours_alone(const at::Tensor& tensor) {
 
 bool is_laid_out_as(const at::Tensor& tensor, const at::Tensor& like) {
   if (tensor.is_conj() || tensor.is_neg()) return false;
-  if (!is_dense(like) || !like.is_non_overlapping_and_dense()) return tensor.is_contiguous();
-  return tensor.strides() == like.strides();
+  return is_compact(like) ? tensor.strides() == like.strides() : tensor.is_contiguous();
 }
 
 }  // namespace
@@ -40,10 +38,7 @@ void accumulate_into(at::Tensor& slot, at::Tensor gradient, const at::Tensor& li
   } else if (is_ours_alone(gradient) && is_laid_out_as(gradient, like)) {
     slot = gradient.variable_data();
   } else {
-    const bool strided = is_dense(like) && like.is_non_overlapping_and_dense();
-    slot = (strided ? at::empty_strided(like.sizes(), like.strides(), gradient.options())
-                    : at::empty(gradient.sizes(), gradient.options()))
-               .copy_(gradient.detach());
+    slot = copy_laid_out_as(gradient.detach(), like);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "tutti/dp/internal/optimizer/share.h"
 
-#include <ATen/Functions.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/InferenceMode.h>
 
@@ -24,12 +23,9 @@ struct PlainCopies {
 
 // Buckets deliver contiguous tensors, but a fused optimizer walks a parameter's memory, its
 // gradient's and its state's in step.
-at::Tensor laid_out_as(const at::Tensor& tensor, const at::Tensor& like) {
-  if (!is_dense(tensor) || !is_dense(like) || !like.is_non_overlapping_and_dense() ||
-      tensor.strides() == like.strides()) {
-    return tensor;
-  }
-  return at::empty_strided(like.sizes(), like.strides(), tensor.options()).copy_(tensor);
+at::Tensor in_step_with(const at::Tensor& tensor, const at::Tensor& like) {
+  const bool differs = is_dense(tensor) && is_compact(like) && tensor.strides() != like.strides();
+  return differs ? copy_laid_out_as(tensor, like) : tensor;
 }
 
 }  // namespace
@@ -73,8 +69,8 @@ TemporaryMove::TemporaryMove(const std::vector<at::Tensor>& tensors,
   const auto gradients = move_all(own_gradients_, *device, bucket_bytes);
   try {
     for (size_t i = 0; i < moved_.size(); ++i) {
-      moved_[i].set_data(laid_out_as(data[i], own_data_[i]));
-      moved_[i].mutable_grad() = laid_out_as(gradients[i], own_data_[i]);
+      moved_[i].set_data(in_step_with(data[i], own_data_[i]));
+      moved_[i].mutable_grad() = in_step_with(gradients[i], own_data_[i]);
     }
   } catch (...) {
     restore();

@@ -17,6 +17,17 @@ bool is_dense(const at::Tensor& tensor) {
          !tensor.is_nested();
 }
 
+bool is_compact(const at::Tensor& tensor) {
+  return is_dense(tensor) && tensor.is_non_overlapping_and_dense();
+}
+
+at::Tensor copy_laid_out_as(const at::Tensor& tensor, const at::Tensor& like) {
+  const auto copy = is_compact(like)
+                        ? at::empty_strided(like.sizes(), like.strides(), tensor.options())
+                        : at::empty(tensor.sizes(), tensor.options());
+  return copy.copy_(tensor);
+}
+
 at::ScalarType type_in_transit(at::ScalarType type) {
   if (c10::isIntegralType(type, /*includeBool=*/true)) return at::kLong;
   return c10::isReducedFloatingType(type) ? at::kFloat : type;
@@ -85,8 +96,8 @@ void overwrite(const std::vector<at::Tensor>& targets, const std::vector<at::Ten
     const auto& target = targets[i];
     if (!target.defined() || !sources[i].defined()) continue;
     const auto source = sources[i].variable_data();
-    if (is_dense(target) && is_dense(source) && target.sizes() == source.sizes() &&
-        target.scalar_type() == source.scalar_type() && target.is_non_overlapping_and_dense()) {
+    if (is_compact(target) && is_dense(source) && target.sizes() == source.sizes() &&
+        target.scalar_type() == source.scalar_type()) {
       // The fused copy refuses lazily conjugated or negated targets.
       if (target.is_conj() || target.is_neg()) {
         target.variable_data().copy_(source);

@@ -20,6 +20,10 @@ struct Bucket {
 
 // Whether a tensor can be part of a flat one.
 bool is_dense(const at::Tensor& tensor);
+// Whether it is dense and has neither gaps nor overlaps, so that a copy can have its strides.
+bool is_compact(const at::Tensor& tensor);
+// A copy of a dense tensor, with the strides of `like` if that is compact, and else contiguous.
+at::Tensor copy_laid_out_as(const at::Tensor& tensor, const at::Tensor& like);
 
 // A type that both Gloo and NCCL can add, and whose sums neither overflow nor round early.
 at::ScalarType type_in_transit(at::ScalarType type);
