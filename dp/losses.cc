@@ -26,11 +26,6 @@ Loss checked_term(const Loss& term) {
   return internal::checked(term);
 }
 
-at::Tensor on_device_of(const at::Tensor& like, const Count& count) {
-  return count.tensor().defined() ? transport_internal::move_to(count.tensor(), like.device())
-                                  : at::full({}, count.number(), like.options().dtype(at::kDouble));
-}
-
 // `all` is [members, 2]: each one's sum and count.
 void check_penalty(const Count& count, const at::Tensor& all) {
   if (count.tensor().defined() || count.number() != 1 || !all.select(1, 1).eq(1).all().item<bool>())
@@ -107,8 +102,10 @@ Loss operator+(const Loss& a, const Loss& b) {
   const Loss second = checked_term(b);
   const auto sums =
       at::stack({first.sum, transport_internal::move_to(second.sum, first.sum.device())});
-  const auto counts =
-      at::stack({on_device_of(sums, first.count), on_device_of(sums, second.count)});
+  const auto count_of = [&](const Loss& term) {
+    return transport_internal::move_to(internal::as_tensor(term.count), sums.device());
+  };
+  const auto counts = at::stack({count_of(first), count_of(second)});
   const auto own = at::stack({sums.detach().to(at::kDouble), counts}).unsqueeze(0);
   const auto all = internal::all_gather_as("a sum of losses", own);
   if (context && context->rows > 1 && all.is_cpu()) {
