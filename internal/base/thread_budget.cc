@@ -29,18 +29,19 @@ const Runtime& runtime() {
   return functions;
 }
 
+// For this thread. Returns what MKL's setting was.
+int set_own_threads(int openmp, int mkl) {
+  if (runtime().set_openmp_threads) runtime().set_openmp_threads(openmp);
+  return runtime().exchange_mkl_threads ? runtime().exchange_mkl_threads(mkl) : 0;
+}
+
 struct Limit {
   Limit() = default;
   Limit(const Limit&) = delete;
   // Another thread cannot undo it.
   ~Limit() {
-    if (thread == std::this_thread::get_id() && threads_before > 1) set(threads_before, mkl_before);
-  }
-
-  // Returns MKL's setting.
-  static int set(int openmp, int mkl) {
-    if (runtime().set_openmp_threads) runtime().set_openmp_threads(openmp);
-    return runtime().exchange_mkl_threads ? runtime().exchange_mkl_threads(mkl) : 0;
+    if (thread == std::this_thread::get_id() && threads_before > 1)
+      set_own_threads(threads_before, mkl_before);
   }
 
   std::thread::id thread = std::this_thread::get_id();
@@ -57,7 +58,7 @@ std::shared_ptr<const void> keep_to_one_thread() {
   if (!limit) current_limit = limit = std::make_shared<Limit>();
   if (const int threads = at::get_num_threads(); threads > 1) {
     limit->threads_before = threads;
-    limit->mkl_before = Limit::set(1, 1);
+    limit->mkl_before = set_own_threads(1, 1);
   }
   return limit;
 }
@@ -72,14 +73,11 @@ ThreadBudget::ThreadBudget(int threads) {
   const int before = at::get_num_threads();
   if (before == threads || !runtime().set_openmp_threads) return;
   openmp_before_ = before;
-  runtime().set_openmp_threads(threads);
-  if (runtime().exchange_mkl_threads) mkl_before_ = runtime().exchange_mkl_threads(threads);
+  mkl_before_ = set_own_threads(threads, threads);
 }
 
 ThreadBudget::~ThreadBudget() {
-  if (openmp_before_ == 0) return;
-  runtime().set_openmp_threads(openmp_before_);
-  if (runtime().exchange_mkl_threads) runtime().exchange_mkl_threads(mkl_before_);
+  if (openmp_before_ != 0) set_own_threads(openmp_before_, mkl_before_);
 }
 
 ShortSpin::ShortSpin() {
