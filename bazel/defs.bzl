@@ -7,8 +7,8 @@ _USE_PCH = Label("//bazel/settings:pch")
 
 _BUNDLE = [Label("//tools/bundle:__pkg__")]
 
-_KNOWN_LEAKS = select({
-    Label("//bazel/settings:sanitizer"): [Label("//tests/support:known_leaks")],
+_SUPPRESSIONS = select({
+    Label("//bazel/settings:sanitizer"): [Label("//tests/support:sanitizer_suppressions")],
     "//conditions:default": [],
 })
 
@@ -69,7 +69,7 @@ def _objects(name, srcs, deps, testonly, **kwargs):
     tutti_library(
         name = name + "_objects",
         srcs = srcs,
-        deps = deps + (_KNOWN_LEAKS if testonly else []),
+        deps = deps + (_SUPPRESSIONS if testonly else []),
         join = False,
         testonly = testonly,
         alwayslink = True,

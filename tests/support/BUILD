@@ -51,8 +51,8 @@ exports_files([
 ])
 
 tutti_library(
-    name = "known_leaks",
-    srcs = ["known_leaks.cc"],
+    name = "sanitizer_suppressions",
+    srcs = ["sanitizer_suppressions.cc"],
     torch = False,
     alwayslink = True,
 )
