@@ -7,7 +7,7 @@
 
 #include "tutti/dp/internal/engine/model_guard.h"
 #include "tutti/dp/internal/engine/ranks.h"
-#include "tutti/dp/internal/engine/shards.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {

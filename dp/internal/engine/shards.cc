@@ -44,11 +44,6 @@ void check_shard_options(const Options& options) {
            "BatchNorm::kPerShard on several ranks");
 }
 
-void refuse_under_shards(const std::string& what, const char* remedy) {
-  throw std::logic_error(c10::str("Options::shards cannot keep the same bits with ", what, ". ",
-                                  remedy, ", or unset that option"));
-}
-
 std::vector<int64_t> deal_rows(int64_t rows, int64_t shards, int ranks) {
   const auto sizes = Split().resolve(rows, shards);
   std::vector<int64_t> dealt;

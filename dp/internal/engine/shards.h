@@ -16,8 +16,6 @@ namespace tutti::dp::internal {
 void check_shard_count(int64_t shards, const char* option);
 // Throws std::invalid_argument for other options that cannot keep the bits.
 void check_shard_options(const Options& options);
-// Throws std::logic_error: Options::shards cannot keep the bits with `what`.
-[[noreturn]] void refuse_under_shards(const std::string& what, const char* remedy);
 
 // Each rank's rows of a batch, if it gets whole shards.
 std::vector<int64_t> deal_rows(int64_t rows, int64_t shards, int ranks);

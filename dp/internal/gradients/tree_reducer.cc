@@ -4,12 +4,12 @@
 #include <ATen/core/grad_mode.h>
 
 #include <algorithm>
-#include <stdexcept>
 #include <string>
 #include <utility>
 
 #include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/dp/internal/gradients/shard_tree.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
@@ -33,9 +33,8 @@ class TreeReducer final : public Reducer {
     Gradients own = std::exchange(sums_.gradients[replica], {});
     for (size_t i = 0; i < own.size(); ++i) {
       if (!own[i].defined() || is_dense(own[i])) continue;
-      throw std::logic_error(
-          "Options::shards cannot keep the same bits with the sparse gradient of '" +
-          replicas_.inventory(0).parameters.names[i] + "'. Make it dense, or unset that option");
+      const auto& name = replicas_.inventory(0).parameters.names[i];
+      refuse_under_shards("the sparse gradient of '" + name + "'", "Make it dense");
     }
     const at::NoGradGuard no_grad;
     const int64_t shard = own_.begin + static_cast<int64_t>(replica);

@@ -17,4 +17,10 @@ class Refusal : public std::logic_error {
   const char* cause_;
 };
 
+// Throws std::logic_error: Options::shards cannot keep the bits with `what`.
+[[noreturn]] inline void refuse_under_shards(const std::string& what, const char* remedy) {
+  throw std::logic_error("Options::shards cannot keep the same bits with " + what + ". " + remedy +
+                         ", or unset that option");
+}
+
 }  // namespace tutti::dp::internal
