@@ -94,6 +94,7 @@ tutti_test(
     deps = [
         ":dp",
         "//device:sim",
+        "//dp/internal/gradients",
         "//internal/base:numbers",
         "//internal/base:thread_budget",
         "//tests/property",

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "tutti/device/sim.h"
+#include "tutti/dp/internal/gradients/shard_tree.h"
 #include "tutti/dp/sampler.h"
 #include "tutti/dp/verify.h"
 #include "tutti/internal/base/thread_budget.h"
@@ -146,6 +147,21 @@ TEST_P(Shards, WhatCannotKeepTheBitsIsRefusedByName) {
   const Sampler sampler(8, {.shards = 6});
   EXPECT_THAT(error_of([&] { parallel.backward(testing::plain_loss, x); }),
               says("SamplerOptions::shards is 6", "Options::shards is 4"));
+}
+
+TEST(ShardNodes, AreThoseThatATreeIsLeftWith) {
+  for (int64_t shards = 1; shards <= 33; ++shards) {
+    for (int64_t begin = 0; begin <= shards; ++begin) {
+      internal::ShardTree tree(shards, /*bucket_bytes=*/1);
+      for (int64_t end = begin; end <= shards; ++end) {
+        if (end > begin) tree.add({end - 1, end}, {});
+        std::vector<internal::ShardRange> left;
+        for (const auto& [node, sum] : tree.sums()) left.push_back(node);
+        ASSERT_EQ(internal::largest_nodes({begin, end}, shards), left)
+            << begin << " to " << end << " of " << shards;
+      }
+    }
+  }
 }
 
 TEST(ShardMemory, GrowsOnlyWithTheDepthOfTheTree) {

@@ -15,6 +15,18 @@ ShardRange shards_of_rank(int64_t shards, int rank, int ranks) {
   return {start(rank), start(rank + 1)};
 }
 
+std::vector<ShardRange> largest_nodes(ShardRange range, int64_t shards) {
+  const auto root = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(shards)));
+  std::vector<ShardRange> nodes;
+  for (int64_t begin = range.begin; begin < range.end; begin = nodes.back().end) {
+    // A node begins at a multiple of its width, and the last on a level is cut short.
+    int64_t width = root;
+    while (begin % width != 0 || std::min(begin + width, shards) > range.end) width /= 2;
+    nodes.push_back({begin, std::min(begin + width, shards)});
+  }
+  return nodes;
+}
+
 void ShardTree::add(ShardRange node, Gradients gradients) {
   auto width = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(node.end - node.begin)));
   std::unique_lock lock(mutex_);

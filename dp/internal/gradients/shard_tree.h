@@ -18,6 +18,9 @@ struct ShardRange {
 // Consecutive shards, as evenly as possible. The last ranks may get none.
 ShardRange shards_of_rank(int64_t shards, int rank, int ranks);
 
+// The sums that a ShardTree is left with once it has been given the shards of `range`, in order.
+std::vector<ShardRange> largest_nodes(ShardRange range, int64_t shards);
+
 // Adds the shards' gradients in pairs, those sums in pairs, and so on, whatever the order in which
 // they come. A sum is made as soon as both of its halves are there, so shards that come in order
 // leave only one sum waiting on each level.

@@ -82,11 +82,8 @@ class TreeReducer final : public Reducer {
     const auto all = peers_->control().all_gather("the sums of the shards", own);
     std::vector<Node> nodes;
     for (int rank = 0; rank < std::ssize(all); ++rank) {
-      ShardTree theirs(shards_, replicas_.bucket_bytes());
-      for (auto [shard, end] = range_of(rank); shard < end; ++shard)
-        theirs.add({shard, shard + 1}, {});
       size_t place = 0;
-      for (const auto& [range, none] : theirs.sums())
+      for (const ShardRange range : largest_nodes(range_of(rank), shards_))
         nodes.push_back({rank, range, all[rank].substr(count * place++, count)});
     }
     return nodes;
