@@ -133,6 +133,7 @@ Joined Gatherer::join_tensors(const Parts& parts) {
   if (marks.sum) {
     result.kind = Joined::Kind::kSum;
     result.tensor = add_up(result.path, pieces);
+    if (!options_.keep_terms) return result;
     for (const auto& piece : pieces)
       result.terms.push_back({piece.to(result.tensor.scalar_type()), {}});
     return result;
@@ -223,7 +224,7 @@ Joined Gatherer::join_losses(const Parts& parts) const {
   std::vector<Loss> terms;
   for (const auto* part : parts) {
     total = add(total, part->loss, options_.device.value_or(parts[0]->loss.sum.device()));
-    terms.push_back(part->loss);
+    if (options_.keep_terms) terms.push_back(part->loss);
   }
   return {.kind = Joined::Kind::kLoss,
           .path = parts[0]->path,

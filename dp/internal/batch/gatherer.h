@@ -53,6 +53,7 @@ struct GatherOptions {
   bool keep_on_host = false;
   std::optional<double> pad_value{};
   bool detach = false;
+  bool keep_terms = false;
 };
 
 // One part of the results, after they were joined.
@@ -65,7 +66,7 @@ struct Joined {
   at::Tensor tensor{};
   Count count{};
   std::vector<Items> items{};
-  // For kSum and kLoss, what each shard added.
+  // For kSum and kLoss, what each shard added, under GatherOptions::keep_terms.
   std::vector<Loss> terms{};
 };
 

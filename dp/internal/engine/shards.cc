@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/engine/shards.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <numeric>
 #include <stdexcept>
@@ -15,6 +16,8 @@ namespace {
 constexpr int64_t kMostShards = 1024;
 
 struct Samplers {
+  // Until a sampler deals shards, no call needs the lock.
+  std::atomic<bool> any = false;
   std::mutex mutex;
   std::vector<std::weak_ptr<const int64_t>> shards;
 };
@@ -77,10 +80,12 @@ std::shared_ptr<const void> note_sampler(int64_t shards) {
   const std::lock_guard lock(samplers().mutex);
   std::erase_if(samplers().shards, [](const auto& each) { return each.expired(); });
   samplers().shards.push_back(note);
+  samplers().any = true;
   return note;
 }
 
 void check_samplers(int64_t shards) {
+  if (!samplers().any) return;
   const std::lock_guard lock(samplers().mutex);
   int64_t other = 0;
   for (const auto& each : samplers().shards) {

@@ -275,7 +275,8 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
   const auto device =
       replicas_.placement().moves ? replicas_.master_device() : outcomes[0].loss.sum.device();
   for (auto& outcome : outcomes) {
-    sums.loss = add(sums.loss, losses_.emplace_back(outcome.loss), device);
+    sums.loss = add(sums.loss, outcome.loss, device);
+    if (same_bits_across_ranks()) losses_.push_back(outcome.loss);
     std::ranges::move(outcome.outside, std::back_inserter(sums.outside));
   }
   if (peers_ && std::ranges::any_of(sums.outside, &OutsideGradient::is_captured)) {
@@ -314,7 +315,8 @@ Results Stages::join(std::vector<Value> values) {
   }
   GatherOptions options{.keep_on_host = true,
                         .pad_value = engine_.options().pad_value,
-                        .detach = trains() || (idle_ && peers_)};
+                        .detach = trains() || (idle_ && peers_),
+                        .keep_terms = same_bits_across_ranks()};
   if (replicas_.placement().moves) options.device = replicas_.master_device();
   Results results{std::move(values), Gatherer(flattened, std::move(origins), options)};
   if (const auto& unmarked = results.gatherer->unmarked; !unmarked.empty())
@@ -372,7 +374,7 @@ Results Stages::run_backward(Sums& sums, Reducer* reducer) {
         reducer);
     if (reducer) reducer->flush();
     settle(extras);
-    if (same_bits_ && peers_)
+    if (same_bits_across_ranks())
       sums.loss = add_in_order(*peers_, "the loss", losses_, peers_->device());
   } catch (...) {
     if (reducer) reducer->abandon();

@@ -40,6 +40,8 @@ class Stages {
 
  private:
   bool trains() const { return kind_ == Kind::kBackward || kind_ == Kind::kAccumulate; }
+  // Such ranks add up their shards' terms one by one, and not their own totals.
+  bool same_bits_across_ranks() const { return same_bits_ && peers_ != nullptr; }
 
   void prepare_alone();
   void prepare_for_same_bits();
@@ -75,7 +77,7 @@ class Stages {
   // This rank has no rows. Its one shard is run only if results need their structure from it.
   bool idle_ = false;
   std::vector<int64_t> rows_by_rank_;
-  // By shard, if the call trains.
+  // By shard, if the call trains and has same_bits_across_ranks().
   std::vector<Loss> losses_;
   Owners owners_;
   std::vector<CommonTensor> common_;
