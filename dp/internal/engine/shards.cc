@@ -6,7 +6,8 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "tutti/dp/transfer/split.h"
+#include "tutti/dp/internal/engine/model_run.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/require.h"
 
 namespace tutti::dp::internal {
@@ -108,6 +109,37 @@ void check_dealt(const std::vector<int64_t>& rows, int64_t shards) {
                                   *found,
                                   ". Set SamplerOptions::shards, which is 0 by default, to ",
                                   shards, ", or pass that number to dp::rank_share"));
+}
+
+void check_split_keeps_bits(const Split& split, int64_t rows, size_t replicas) {
+  if (split.resolve(rows, replicas) == Split().resolve(rows, replicas)) return;
+  refuse_under_shards("a dp::Split on several ranks", "Leave the split out");
+}
+
+void check_arguments_keep_bits(const std::vector<Argument>& arguments) {
+  for (const auto& [path, tensor, axis] : arguments) {
+    if (!tensor.requires_grad() || (axis && tensor.is_leaf())) continue;
+    refuse_under_shards(
+        c10::str("the gradient of ", path, " on several ranks"),
+        "Make what it trains a parameter of the model, and compute it inside the function");
+  }
+}
+
+void check_statistics_keep_bits(const ModelRun& model) {
+  if (!model.has_statistics_to_merge()) return;
+  refuse_under_shards("the running statistics of InstanceNorm on several ranks",
+                      "Turn off track_running_stats");
+}
+
+void check_outside_keeps_bits(const std::vector<OutsideGradient>& outside) {
+  if (std::ranges::none_of(outside, &OutsideGradient::is_captured)) return;
+  refuse_under_shards("gradients for another wrapper or a captured tensor on several ranks",
+                      "Register both networks in one module, or freeze the other");
+}
+
+void refuse_callers_backward() {
+  refuse_under_shards("a backward pass through forward() or apply()",
+                      "Train with DataParallel::backward");
 }
 
 }  // namespace tutti::dp::internal

@@ -10,7 +10,6 @@
 #include "tutti/dp/internal/engine/ranks.h"
 #include "tutti/dp/internal/engine/shards.h"
 #include "tutti/dp/internal/gradients/replica_backward.h"
-#include "tutti/dp/internal/ranks/outside.h"
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/refusal.h"
@@ -105,7 +104,7 @@ void Stages::prepare_alone() {
   }
   engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
   if (trains() && !plan_.local) owners_ = engine_.owners_of_gradients();
-  if (peers_) prepare_arguments_for_ranks();
+  if (peers_) prepare_for_ranks();
   inputs_.cut(shards_, replicas_.placement().moves);
 }
 
@@ -115,52 +114,28 @@ void Stages::prepare_for_same_bits() {
   const auto rows = inputs_.rows();
   // A call that has nothing to split runs once, as in one process.
   if (!rows && peers_->group().rank() > 0) shards_.clear();
-  if (rows &&
-      plan_.split.resolve(*rows, replicas_.size()) != Split().resolve(*rows, replicas_.size())) {
-    refuse_under_shards("a dp::Split on several ranks", "Leave the split out");
-  }
-  for (const auto& [path, tensor, axis] : inputs_.arguments()) {
-    if (!trains() || !tensor.requires_grad() || (axis && tensor.is_leaf())) continue;
-    refuse_under_shards(
-        c10::str("the gradient of ", path, " on several ranks"),
-        "Make what it trains a parameter of the model, and compute it inside the function");
-  }
+  if (rows) check_split_keeps_bits(plan_.split, *rows, replicas_.size());
+  if (trains()) check_arguments_keep_bits(inputs_.arguments());
 }
 
-void Stages::prepare_arguments_for_ranks() {
-  auto& arguments = inputs_.arguments();
-  if (same_batch_) {
-    for (const auto& argument : arguments) must_match_.push_back({argument.path, argument.tensor});
-    if (c10::GradMode::is_enabled()) inputs_.refuse_item_gradients();
-  }
+void Stages::prepare_for_ranks() {
+  for_ranks_ = prepare_arguments_for_ranks(
+      inputs_, {.trains = trains(),
+                .same_batch = same_batch_,
+                .parameters = Engine::parameters_with_group,
+                .on_leaf_behind_rows = [&](const Argument& argument, const at::Tensor& leaf) {
+                  engine_.advice().on_leaf_behind_rows(argument, leaf);
+                }});
   if (kind_ == Kind::kApply && c10::GradMode::is_enabled())
-    graph_ = std::make_shared<JointGraph>(engine_, arguments);
-  const auto needs_gradient = [](const Argument& each) { return each.tensor.requires_grad(); };
-  if (!trains() || std::ranges::none_of(arguments, needs_gradient)) return;
-
-  auto known = Engine::parameters_with_group();
-  common_ = find_common_tensors(arguments, same_batch_, known);
-  if (same_batch_) return;
-  for (const auto& each : common_) {
-    known.push_back({each.name, each.leaf});
-    if (each.leaf.is_same(each.tensor)) must_match_.push_back(known.back());
-  }
-  for (const auto& argument : arguments) {
-    if (!argument.axis) continue;
-    walk_graph(edges_of({argument.tensor}), [&](const torch::autograd::Node& node) {
-      const auto leaf = leaf_of(node);
-      if (leaf.defined() && !is_among(leaf, known))
-        engine_.advice().on_leaf_behind_rows(argument, leaf);
-      return true;
-    });
-  }
+    graph_ = std::make_shared<JointGraph>(engine_, inputs_.arguments());
 }
 
 void Stages::meet_ranks(const std::exception_ptr& failure) {
   constexpr std::array kNames = {"forward() or apply()", "evaluate()", "backward()",
                                  "accumulate()"};
   std::string what = call_signature(replicas_, kNames.at(static_cast<size_t>(kind_)), owners_);
-  for (const auto& [name, tensor] : must_match_) what += c10::str(", ", name, " ", tensor.sizes());
+  for (const auto& [name, tensor] : for_ranks_.must_match)
+    what += c10::str(", ", name, " ", tensor.sizes());
   if (graph_) what += ", with gradients";
   int64_t rows = 0;
   for (const Shard& shard : shards_) rows += std::max<int64_t>(shard.rows, 1);
@@ -170,7 +145,7 @@ void Stages::meet_ranks(const std::exception_ptr& failure) {
     seed_.replace(
         gather_numbers(*peers_, "the seed of the call", std::vector{CallSeed::peek()})[0][0]);
   }
-  engine_.check_drift(must_match_);
+  engine_.check_drift(for_ranks_.must_match);
 }
 
 // Runs `work` for every shard on its replica's thread.
@@ -214,10 +189,7 @@ void Stages::run_shards(RendezvousOptions collectives,
                          .seed = &seed_});
 
   inputs_.check_shared_unchanged();
-  if (same_bits_ && peers_ && model.has_statistics_to_merge()) {
-    refuse_under_shards("the running statistics of InstanceNorm on several ranks",
-                        "Turn off track_running_stats");
-  }
+  if (same_bits_across_ranks()) check_statistics_keep_bits(model);
   model.merge_buffers();
   for (ModelRun* guest : guests.runs()) guest->merge_buffers();
 }
@@ -270,7 +242,10 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
     extras[shard] = std::move(own_extras);
   });
 
-  for (size_t i = 0; i < outcomes.size(); ++i) clear_own_leaves(outcomes[i].outside, extras[i]);
+  for (size_t i = 0; i < outcomes.size(); ++i) {
+    if (std::ranges::any_of(outcomes[i].outside, &OutsideGradient::is_captured))
+      clear_own_leaves(outcomes[i].outside, inputs_, function_.flatten(extras[i]));
+  }
   engine_.advice().on_captured_leaves(shards_, outcomes);
   const auto device =
       replicas_.placement().moves ? replicas_.master_device() : outcomes[0].loss.sum.device();
@@ -279,31 +254,14 @@ std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
     if (same_bits_across_ranks()) losses_.push_back(outcome.loss);
     std::ranges::move(outcome.outside, std::back_inserter(sums.outside));
   }
-  if (peers_ && std::ranges::any_of(sums.outside, &OutsideGradient::is_captured)) {
-    if (same_bits_) {
-      refuse_under_shards("gradients for another wrapper or a captured tensor on several ranks",
-                          "Register both networks in one module, or freeze the other");
-    }
+  if (same_bits_across_ranks()) check_outside_keeps_bits(sums.outside);
+  if (peers_ && std::ranges::any_of(sums.outside, &OutsideGradient::is_captured))
     check_captured(sums.outside, Engine::parameters_with_group());
-  }
   if (!peers_ && sums.loss.count.number() > 0 &&
       std::ranges::none_of(outcomes, &ShardOutcome::differentiable)) {
     throw std::logic_error("dp::Loss::sum does not depend on anything that requires a gradient");
   }
   return extras;
-}
-
-// A leaf that the function made of an argument, or that it returns, belongs to its rows.
-void Stages::clear_own_leaves(std::vector<OutsideGradient>& outside, const Value& extras) const {
-  if (std::ranges::none_of(outside, &OutsideGradient::is_captured)) return;
-  const auto results = function_.flatten(extras).parts;
-  for (auto& each : outside) {
-    const auto is_it = [&](const Flattened::Part& part) {
-      return !part.rule.shared && part.tensor.is_same(each.target) && part.tensor.dim() > 0;
-    };
-    if (inputs_.is_piece(each.target) || std::ranges::any_of(results, is_it))
-      each.is_captured = false;
-  }
 }
 
 Results Stages::join(std::vector<Value> values) {
@@ -332,10 +290,7 @@ void Stages::watch_backward(const Results& results) {
   if (graph_) JointGraph::check_closed(tensors);
   const auto check = [versions = inputs_.version_watch(), alone = !graph_ && !plan_.local,
                       same_bits = same_bits_, weak = engine_.weak_from_this()] {
-    if (same_bits) {
-      refuse_under_shards("a backward pass through forward() or apply()",
-                          "Train with DataParallel::backward");
-    }
+    if (same_bits) refuse_callers_backward();
     if (versions) versions();
     // autograd::grad, which names the gradients that it wants, leaves the parameters alone.
     if (!alone || !torch::autograd::get_current_graph_task_exec_info()->empty()) return;
@@ -366,7 +321,7 @@ Results Stages::run_forward() {
 
 Results Stages::run_backward(Sums& sums, Reducer* reducer) {
   if (!peers_ && !plan_.local) engine_.advice().on_training_alone(engine_.options());
-  sums.common = common_;
+  sums.common = for_ranks_.common;
   Results extras;
   try {
     end(base_internal::attempt(

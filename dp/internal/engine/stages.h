@@ -9,6 +9,7 @@
 #include "tutti/dp/internal/engine/model_run.h"
 #include "tutti/dp/internal/engine/step.h"
 #include "tutti/dp/internal/gradients/reducer.h"
+#include "tutti/dp/internal/ranks/outside.h"
 #include "tutti/dp/internal/ranks/results.h"
 
 namespace tutti::dp::internal {
@@ -45,14 +46,13 @@ class Stages {
 
   void prepare_alone();
   void prepare_for_same_bits();
-  void prepare_arguments_for_ranks();
+  void prepare_for_ranks();
   void meet_ranks(const std::exception_ptr& failure);
 
   void run_shards(RendezvousOptions collectives, const std::function<void(ReplicaContext&)>& work);
   std::vector<Value> run_function(Peers* peers);
   std::vector<Value> run_without_rows();
   std::vector<Value> differentiate(Sums& sums, Reducer* reducer);
-  void clear_own_leaves(std::vector<OutsideGradient>& outside, const Value& extras) const;
   Results join(std::vector<Value> values);
   void watch_backward(const Results& results);
 
@@ -80,8 +80,7 @@ class Stages {
   // By shard, if the call trains and has same_bits_across_ranks().
   std::vector<Loss> losses_;
   Owners owners_;
-  std::vector<CommonTensor> common_;
-  std::vector<Term> must_match_;
+  RankArguments for_ranks_;
   std::shared_ptr<JointGraph> graph_;
 
   CallSeed seed_;

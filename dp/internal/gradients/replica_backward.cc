@@ -44,6 +44,17 @@ bool is_held_elsewhere(const at::Tensor& leaf) { return leaf.use_count() > 2; }
 
 }  // namespace
 
+void clear_own_leaves(std::vector<OutsideGradient>& outside, const Scatterer& inputs,
+                      const Flattened& results) {
+  for (auto& each : outside) {
+    const auto is_it = [&](const Flattened::Part& part) {
+      return !part.rule.shared && part.tensor.is_same(each.target) && part.tensor.dim() > 0;
+    };
+    if (inputs.is_piece(each.target) || std::ranges::any_of(results.parts, is_it))
+      each.is_captured = false;
+  }
+}
+
 class ReplicaBackward::Sink final : public autograd::Node {
  public:
   // The highest sequence number makes the engine run it as soon as it can.

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "tutti/dp/internal/batch/gatherer.h"
 #include "tutti/dp/internal/batch/scatterer.h"
 #include "tutti/dp/internal/gradients/reducer.h"
 #include "tutti/dp/internal/replicas/links.h"
@@ -19,6 +20,12 @@ struct ShardOutcome {
   bool differentiable = false;
   std::vector<OutsideGradient> outside;
 };
+
+// A backward pass drops the gradient of a leaf that nobody holds, and counts every other leaf as
+// captured, since a count of holders does not say who they are. This clears that mark where the
+// leaf belongs to the shard's rows: the function made it of an argument, or returns it.
+void clear_own_leaves(std::vector<OutsideGradient>& outside, const Scatterer& inputs,
+                      const Flattened& results);
 
 // Where a shard stands in its call.
 struct ShardPlace {

@@ -15,6 +15,7 @@
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
+namespace {
 
 bool is_among(const at::Tensor& tensor, const std::vector<Term>& terms) {
   return std::ranges::any_of(terms, [&](const Term& each) { return each.tensor.is_same(tensor); });
@@ -40,6 +41,36 @@ std::vector<CommonTensor> find_common_tensors(std::vector<Argument>& arguments, 
     tensor = tensor.is_leaf() ? added.leaf : added.leaf.clone();
   }
   return common;
+}
+
+}  // namespace
+
+RankArguments prepare_arguments_for_ranks(Scatterer& inputs, const RankCall& call) {
+  auto& arguments = inputs.arguments();
+  RankArguments shared;
+  if (call.same_batch) {
+    for (const auto& each : arguments) shared.must_match.push_back({each.path, each.tensor});
+    if (c10::GradMode::is_enabled()) inputs.refuse_item_gradients();
+  }
+  const auto needs_gradient = [](const Argument& each) { return each.tensor.requires_grad(); };
+  if (!call.trains || std::ranges::none_of(arguments, needs_gradient)) return shared;
+
+  auto known = call.parameters();
+  shared.common = find_common_tensors(arguments, call.same_batch, known);
+  if (call.same_batch) return shared;
+  for (const auto& each : shared.common) {
+    known.push_back({each.name, each.leaf});
+    if (each.leaf.is_same(each.tensor)) shared.must_match.push_back(known.back());
+  }
+  for (const auto& argument : arguments) {
+    if (!argument.axis) continue;
+    walk_graph(edges_of({argument.tensor}), [&](const torch::autograd::Node& node) {
+      const auto leaf = leaf_of(node);
+      if (leaf.defined() && !is_among(leaf, known)) call.on_leaf_behind_rows(argument, leaf);
+      return true;
+    });
+  }
+  return shared;
 }
 
 void sum_outside_gradients(Peers& peers, std::vector<Term> parameters, Sums& sums) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "tutti/dp/internal/batch/scatterer.h"
@@ -11,13 +12,28 @@
 // wrapper's parameters, must be summed as the model's are.
 namespace tutti::dp::internal {
 
-bool is_among(const at::Tensor& tensor, const std::vector<Term>& terms);
+// A call that involves the other ranks.
+struct RankCall {
+  bool trains;
+  // Options::same_batch_on_all_ranks.
+  bool same_batch;
+  // Here and below, those of all the group's wrappers. Called only if they are needed.
+  std::function<std::vector<Term>()> parameters;
+  // Hears of each leaf behind a split argument whose gradient will cover only this rank's rows.
+  std::function<void(const Argument&, const at::Tensor& leaf)> on_leaf_behind_rows;
+};
 
-// The tensors behind those arguments that go whole, or with `same_batch` behind all of them. Some
-// arguments are replaced by stand-ins. Here and below, `parameters` are those of all the group's
-// wrappers.
-std::vector<CommonTensor> find_common_tensors(std::vector<Argument>& arguments, bool same_batch,
-                                              const std::vector<Term>& parameters);
+// What the ranks share of a call's arguments.
+struct RankArguments {
+  // If the call trains, the tensors behind those arguments that go whole, or with the same batch
+  // behind all of them.
+  std::vector<CommonTensor> common;
+  // What must have the same values on every rank.
+  std::vector<Term> must_match;
+};
+
+// Replaces some arguments by stand-ins, so it comes before Scatterer::cut.
+RankArguments prepare_arguments_for_ranks(Scatterer& inputs, const RankCall& call);
 
 // Passes on the gradients of this rank's rows,
 // and leaves in `sums.outside` the totals that remain to be delivered. Every rank must call it.
