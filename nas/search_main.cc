@@ -26,8 +26,9 @@ ABSL_FLAG(std::optional<bool>, edge_norms, std::nullopt,
           "true also learns a weight for each edge, as pcdarts does.");
 ABSL_FLAG(std::optional<double>, arch_learning_rate, std::nullopt,
           "Overrides the architecture's rate.");
-ABSL_FLAG(std::optional<int64_t>, warmup_epochs, std::nullopt,
-          "Overrides the first epochs, which train only the weights.");
+ABSL_FLAG(
+    std::optional<int64_t>, warmup_epochs, std::nullopt,
+    "Overrides the first epochs, which train only the weights. A resumed search keeps its number.");
 ABSL_FLAG(double, flops_penalty, 0,
           "What the costliest architecture adds to the loss, or takes from an accuracy of 1. "
           "Cheaper ones pay their share.");
@@ -105,7 +106,7 @@ int main(int argc, char** argv) {
   return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
     app::refuse_arguments(arguments);
     const nas::SearchJob job{nas::data_from_flags(), nas::image_size_from_flags(),
-                             recipe_from_flags()};
+                             recipe_from_flags(), absl::GetFlag(FLAGS_warmup_epochs).has_value()};
     const trainer::RunOptions options = trainer::run_options_from_flags();
     const auto [genotype, folder] = nas::run_search(job, options);
     if (options.group.rank() != 0) return;

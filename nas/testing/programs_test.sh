@@ -27,6 +27,17 @@ cmp {whole,resumed}/model.safetensors || fail "the resumed search differs"
 if run nas/search "${small[@]}" --nodes=2 --out=resumed --resume; then fail "another method resumed it"; fi
 has stderr '--method "gumbel"'
 
+# A search of one epoch has no warm-up, and keeps that when it goes on for more.
+search --epochs=1 --out=longer
+cp -r longer stated
+if run nas/search "${small[@]}" --nodes=2 --warmup_epochs=1 --resume --out=longer; then fail "another warm-up resumed it"; fi
+has stderr 'has --warmup_epochs 0, but this run has 1'
+search --resume --out=longer
+has stderr '^Resuming after step 3'
+search --warmup_epochs=0 --resume --out=stated
+cmp {longer,stated}/model.safetensors || fail "the longer search has another warm-up"
+refuses '--warmup_epochs=1, .* at least 2 as --epochs' nas/search "${small[@]}" --nodes=2 --epochs=1 --resume --out=darts
+
 search --out=printed --precision=bf16 --noflip
 has stdout 'genotype.json --noflip$'
 cp stdout printed.txt
@@ -45,7 +56,7 @@ for class in $'caf\xe8' $'caf\xe9' café; do
   for n in 1 2 3 4; do base64 -d <<<"$grey_pixel" >"latin/$class/$n.png"; done
 done
 for epochs in 1 2; do
-  search --data=latin --warmup_epochs=0 --epochs=$epochs --resume --out=latin_search
+  search --data=latin --epochs=$epochs --resume --out=latin_search
   succeeds nas/train "${small[@]}" --data=latin --genotype=darts_v2 --epochs=$epochs --resume --out=latin_model
   for folder in latin_search latin_model; do
     has <(tr -d ' \n' <$folder/config.json) '"classes":\["café","caf\\\\xe8","caf\\\\xe9"\]'

@@ -22,6 +22,7 @@ tutti_library(
         "//internal/app:program",
         "//internal/io:files",
         "//internal/io:json",
+        "//internal/io:tensors",
         "//internal/trainer",
         "//internal/trainer:hold",
         "//internal/trainer:random",

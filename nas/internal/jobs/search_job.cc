@@ -6,11 +6,15 @@
 #include <cmath>
 #include <numeric>
 #include <optional>
+#include <stdexcept>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "tutti/internal/app/logging.h"
+#include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/io/files.h"
+#include "tutti/internal/io/json_fields.h"
 #include "tutti/internal/trainer/random.h"
 #include "tutti/internal/trainer/ranks.h"
 #include "tutti/nas/internal/formats/network_files.h"
@@ -24,6 +28,7 @@ namespace {
 
 constexpr int64_t kValidationImages = 1000;
 constexpr int64_t kCalibrationImages = 256;
+constexpr int64_t kMostWarmupEpochs = 1'000'000'000;
 
 // [2, edges, ops], to five places.
 io::Json op_weights_of(const Architecture& architecture) {
@@ -40,6 +45,34 @@ io::Json op_weights_of(const Architecture& architecture) {
       edges.push_back(std::vector(edge.data_ptr<double>(), edge.data_ptr<double>() + edge.numel()));
   }
   return cells;
+}
+
+// The default warm-up depends on the epochs, which a resumed search may change. So the checkpoint's
+// takes its place.
+void keep_recorded_warmup(SearchJob& job, const trainer::RunOptions& options) {
+  SearchRecipe& recipe = job.recipe;
+  const std::string recorded = trainer::from_first_rank(options.group, [&]() -> std::string {
+    if (!options.resume) return {};
+    const auto saved = io::list_checkpoints(options.out);
+    if (saved.empty()) return {};
+    try {
+      const io::JsonFields record(io::read_checkpoint(saved[0]).record);
+      return std::to_string(
+          record.section("plan").integer("--warmup_epochs", 0, kMostWarmupEpochs));
+    } catch (const std::runtime_error&) {
+      // The run meets the same fault when it resumes, and says what to do about it.
+      return {};
+    }
+  });
+  trainer::on_every_rank(options.group, [&] {
+    if (recorded.empty() || job.is_warmup_given || recipe.is_single_path()) return;
+    recipe.warmup_epochs = std::stoll(recorded);
+    if (recipe.warmup_epochs < recipe.weights.epochs) return;
+    throw std::invalid_argument(absl::StrFormat(
+        "%s has a search with --warmup_epochs=%d, so no epoch would train the architecture: give "
+        "at least %d as --epochs",
+        options.out.string(), recipe.warmup_epochs, recipe.warmup_epochs + 1));
+  });
 }
 
 class SearchTask : public trainer::Task {
@@ -182,6 +215,7 @@ class SearchTask : public trainer::Task {
 
 SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
   trainer::Run run("nas-search", options);
+  keep_recorded_warmup(job, options);
   WeightRecipe& weights = job.recipe.weights;
   ImageSet set;
   trainer::on_every_rank(run.group(), [&] {

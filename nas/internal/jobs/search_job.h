@@ -14,6 +14,8 @@ struct SearchJob {
   std::filesystem::path data = {};
   int64_t image_size = 32;
   SearchRecipe recipe = {};
+  // Otherwise a resumed search keeps its checkpoint's warm-up.
+  bool is_warmup_given = false;
 };
 
 struct SearchResult {
