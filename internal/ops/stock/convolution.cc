@@ -28,7 +28,7 @@ bool suits_winograd(const cpu::Sliding& s) {
   // The transformed weights are four times as large, and need enough pixels to pay for them.
   const int64_t weights = s.channels * s.out_channels, pixels = s.images * s.outputs();
   return fits(s.rows) && fits(s.columns) && s.channels >= 8 && s.out_channels >= 8 &&
-         weights <= 256 * 256 && pixels >= 256;
+         weights <= 256 * 256 && pixels >= 128;
 }
 
 bool suits_unfolding(const cpu::Sliding& s) {
@@ -47,6 +47,8 @@ struct Plan {
         dilation.size() != axes || output_padding.empty() || weight.size(1) * groups != x.size(1)) {
       return;
     }
+    // LibTorch adds an axis before it looks at the layout.
+    if (axes == 1 && !is_planar(weight.unsqueeze(2))) return;
     const auto axis = [&](size_t i) {
       return cpu::Axis{x.sizes()[i + 2], weight.sizes()[i + 2], stride[i], padding[i], dilation[i]};
     };

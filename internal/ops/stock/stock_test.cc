@@ -168,8 +168,9 @@ TEST(StockKernels, BatchNormMatchesLibTorch) {
       return Tensors{torch::batch_norm(in[0], in[1], in[2], m, v, training, 0.1, 1e-5, false), m, v,
                      shard_mean, shard_variance};
     };
-    return Case{layer,
-                {x.add_(1), maybe(torch::randn({channels})), maybe(torch::randn({channels}))}};
+    // LibTorch's second derivative fails for a bias without a weight.
+    if (one_in(3)) return Case{layer, {x.add_(1), {}, {}}};
+    return Case{layer, {x.add_(1), torch::randn({channels}), maybe(torch::randn({channels}))}};
   };
   EXPECT_GT(compare(60, draw), 0.5);
 }
@@ -283,7 +284,7 @@ TEST(StockKernels, MistakesGetLibTorchsMessages) {
   const std::vector<std::function<void()>> mistakes{
       [&] { torch::conv2d(x, torch::ones({8, 7, 3, 3})); },
       [&] { torch::conv2d(x, torch::ones({8, 8, 3, 3}), three); },
-      [&] { torch::conv2d(x, torch::ones({8, 1, 11, 11}), {}, 1, 0, 1, 8); },
+      [&] { torch::conv2d(x, torch::ones({8, 1, 11, 11}), {}, 1, 1, 2, 8); },
       [&] { torch::conv2d(x, torch::ones({8, 8, 1, 1}), {}, 0); },
       [&] { torch::max_pool2d_with_indices(x, 2, 2, 2); },
       [&] { torch::avg_pool2d(x, 10); },
