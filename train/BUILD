@@ -6,7 +6,72 @@ package(default_visibility = ["//visibility:public"])
 
 tutti_library(
     name = "train",
-    deps = [":optimizers"],
+    deps = [
+        ":autocast",
+        ":checkpoints",
+        ":loader",
+        ":loss_scaler",
+        ":optimizers",
+        ":weights",
+    ],
+)
+
+tutti_library(
+    name = "autocast",
+    srcs = ["autocast.cc"],
+    hdrs = ["autocast.h"],
+    deps = ["//internal/base:errors"],
+)
+
+tutti_library(
+    name = "checkpoints",
+    srcs = ["checkpoints.cc"],
+    hdrs = ["checkpoints.h"],
+    deps = [
+        ":loss_scaler",
+        "//dp/collective",
+        "//internal/base:errors",
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/io:tensors",
+        "//internal/job",
+        "//train/internal:saved_state",
+    ],
+)
+
+tutti_library(
+    name = "loader",
+    hdrs = [
+        "loader.h",
+        "prefetcher.h",
+    ],
+    deps = [
+        "//dp",
+        "//train/internal:loading",
+    ],
+)
+
+tutti_library(
+    name = "loss_scaler",
+    srcs = ["loss_scaler.cc"],
+    hdrs = ["loss_scaler.h"],
+    deps = [
+        "//dp/collective",
+        "//dp/models:gradients",
+        "//internal/base:errors",
+        "//internal/base:libtorch",
+    ],
+)
+
+tutti_library(
+    name = "weights",
+    srcs = ["weights.cc"],
+    hdrs = ["weights.h"],
+    deps = [
+        "//internal/base:errors",
+        "//internal/io:tensors",
+        "//train/internal:weight_files",
+    ],
 )
 
 tutti_library(
@@ -22,11 +87,18 @@ tutti_library(
 
 tutti_test(
     name = "train_test",
-    srcs = ["optimizers_test.cc"],
+    srcs = [
+        "files_test.cc",
+        "loop_parts_test.cc",
+        "optimizers_test.cc",
+    ],
+    data = glob(["testdata/**"]),
     gpu = True,
     deps = [
         ":train",
         "//dp",
+        "//internal/io:files",
+        "//internal/io:tensors",
         "//tests/support:checks",
         "//tests/support:devices",
     ],

@@ -1,4 +1,4 @@
-# What dp offers to Tutti's own models alone.
+# What dp offers to Tutti's own models and to //train alone.
 
 load("//bazel:defs.bzl", "tutti_library")
 
@@ -16,4 +16,11 @@ tutti_library(
         "//dp/internal/workers",
         "//internal/base:libtorch",
     ],
+)
+
+tutti_library(
+    name = "gradients",
+    hdrs = ["gradients.h"],
+    visibility = ["//train:__pkg__"],
+    deps = ["//dp/internal/gradients"],
 )

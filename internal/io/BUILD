@@ -8,6 +8,7 @@ package(default_visibility = [
     "//benchmarks:__subpackages__",
     "//internal:__subpackages__",
     "//nas:__subpackages__",
+    "//train:__subpackages__",
 ])
 
 tutti_library(
@@ -57,7 +58,6 @@ tutti_library(
     torch = False,
     deps = [
         ":files",
-        "@tutti_abseil//:strings",
         "@tutti_nlohmann_json//:json",
     ],
 )
@@ -77,18 +77,21 @@ tutti_library(
     name = "tensors",
     srcs = [
         "checkpoint.cc",
+        "format.cc",
         "model_folder.cc",
+        "module_state.cc",
         "safetensors.cc",
     ],
     hdrs = [
         "checkpoint.h",
+        "format.h",
         "model_folder.h",
+        "module_state.h",
         "safetensors.h",
     ],
     deps = [
         ":files",
         ":json",
-        "@tutti_abseil//:strings",
         "@tutti_zlib//:zlib",
     ],
 )

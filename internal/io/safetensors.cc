@@ -37,6 +37,12 @@ constexpr auto kTypes = std::to_array<std::pair<std::string_view, at::ScalarType
     {"I8", at::kChar},
     {"U8", at::kByte},
     {"BOOL", at::kBool},
+    {"U16", at::kUInt16},
+    {"U32", at::kUInt32},
+    {"U64", at::kUInt64},
+    {"F8_E4M3", at::kFloat8_e4m3fn},
+    {"F8_E5M2", at::kFloat8_e5m2},
+    {"C64", at::kComplexFloat},
 });
 
 std::string_view type_name(const std::string& name, const at::Tensor& tensor) {
@@ -127,6 +133,10 @@ NamedTensors read_tensors(std::ifstream& file, uint64_t file_bytes, Checksum che
   };
   uint64_t header_bytes = 0;
   read(&header_bytes, sizeof header_bytes);
+  const std::string_view start(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes);
+  if (start == "version ") throw std::runtime_error("it is a Git LFS pointer: run git lfs pull");
+  if (start.starts_with("PK\3\4"))
+    throw std::runtime_error("it is a zip archive, as from torch.save");
   if (header_bytes > kMaxHeaderBytes) throw std::runtime_error("its header would exceed 16 MiB");
   if (header_bytes > file_bytes) throw std::runtime_error("it is truncated");
   std::string text(header_bytes, '\0');
@@ -160,7 +170,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   uint64_t offset = 0;
   for (auto& [name, tensor] : ordered) {
     const std::string_view type = type_name(name, tensor);
-    tensor = tensor.detach().cpu().contiguous();
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
     header[name] = {{"dtype", type},
                     {"shape", tensor.sizes().vec()},
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};

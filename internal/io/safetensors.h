@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-// The safetensors format, for dense tensors of real, integer and boolean types.
+// The safetensors format, for dense tensors of real, complex, integer and boolean types.
 namespace tutti::io {
 
 using NamedTensors = std::map<std::string, at::Tensor>;

@@ -30,6 +30,7 @@ tutti_library(
     name = "precision",
     srcs = ["precision.cc"],
     hdrs = ["precision.h"],
+    deps = ["//train:autocast"],
 )
 
 tutti_library(
@@ -47,21 +48,17 @@ tutti_library(
 tutti_library(
     name = "trainer",
     srcs = [
-        "fused_update.cc",
         "gather_state.cc",
         "loop.cc",
         "optimizer.cc",
         "output_folder.cc",
-        "ranks.cc",
         "run.cc",
     ],
     hdrs = [
-        "fused_update.h",
         "gather_state.h",
         "loop.h",
         "optimizer.h",
         "output_folder.h",
-        "ranks.h",
         "run.h",
     ],
     deps = [
@@ -73,11 +70,11 @@ tutti_library(
         "//internal/app:program",
         "//internal/app:progress",
         "//internal/app:signals",
-        "//internal/base:errors",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",
-        "//internal/transport",
+        "//internal/job",
+        "//train:optimizers",
         "@tutti_abseil//:strings",
     ],
 )

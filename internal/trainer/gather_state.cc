@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/internal/trainer/ranks.h"
+#include "tutti/internal/job/ranks.h"
 
 namespace tutti::trainer {
 namespace {
@@ -47,7 +47,7 @@ std::vector<std::vector<Remote>> plan_rounds(const dp::ProcessGroup& group,
 
 void gather_round(const dp::ProcessGroup& group, const std::vector<Remote>& round) {
   std::string own;
-  on_every_rank(group, [&] {
+  job::on_every_rank(group, [&] {
     for (const auto& [tensor, keeper] : round) {
       if (keeper != group.rank()) continue;
       const at::Tensor values = tensor->cpu().contiguous();
@@ -55,7 +55,7 @@ void gather_round(const dp::ProcessGroup& group, const std::vector<Remote>& roun
     }
   });
   const std::vector<std::string> all = group.all_gather(own);
-  on_first_rank(group, [&] {
+  job::on_first_rank(group, [&] {
     std::vector<size_t> taken(all.size());
     for (const auto& [tensor, keeper] : round) {
       *tensor = at::empty(tensor->sizes(), tensor->scalar_type());

@@ -21,9 +21,9 @@
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json_fields.h"
 #include "tutti/internal/io/model_folder.h"
+#include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/gather_state.h"
 #include "tutti/internal/trainer/random.h"
-#include "tutti/internal/trainer/ranks.h"
 
 namespace tutti::trainer {
 namespace {
@@ -84,7 +84,7 @@ Loop::Loop(Task& task, int64_t epochs, const RunOptions& options)
 }
 
 void Loop::resume(const fs::path& folder) {
-  const std::string name = from_first_rank(options_.group, [&] {
+  const std::string name = job::from_first_rank(options_.group, [&] {
     const std::vector<fs::path> saved = io::list_checkpoints(folder);
     return saved.empty() ? std::string() : saved[0].filename().string();
   });
@@ -92,21 +92,13 @@ void Loop::resume(const fs::path& folder) {
     LOG(INFO) << "There is no checkpoint to resume from, so the run starts afresh";
     return;
   }
-  on_every_rank(options_.group, [&] { load(folder / name); });
+  job::on_every_rank(options_.group, [&] { load(folder / name); });
   LOG(INFO) << "Resuming after step " << step_ << ", with " << epoch_ - 1 << " of " << epochs_
             << " epochs done";
 }
 
 void Loop::load(const fs::path& path) {
-  io::Checkpoint checkpoint;
-  try {
-    checkpoint = io::read_checkpoint(path);
-  } catch (const std::runtime_error& error) {
-    const std::vector<fs::path> saved = io::list_checkpoints(path.parent_path());
-    if (saved.size() < 2) throw;
-    throw std::runtime_error(
-        absl::StrCat(error.what(), "; move it away to resume from ", saved[1].filename().string()));
-  }
+  io::Checkpoint checkpoint = io::read_checkpoint(path);
   const io::JsonFields record(checkpoint.record);
   check_same_plan(record["plan"], plan_, path.string(), "this run");
   epoch_ = record.integer("epoch", 1, kMostSteps);
@@ -216,7 +208,7 @@ void Loop::stop_if(int signal) {
 void Loop::save_checkpoint() {
   count_time();
   const io::NamedTensors state = gather_state(options_.group, task_.state());
-  on_first_rank(options_.group, [&] {
+  job::on_first_rank(options_.group, [&] {
     const io::Json record = {{"plan", plan_},
                              {"epoch", epoch_},
                              {"index", index_},
@@ -231,7 +223,7 @@ void Loop::save_checkpoint() {
 }
 
 void Loop::save_results() {
-  on_first_rank(options_.group, [&] {
+  job::on_first_rank(options_.group, [&] {
     task_.save(folder_, history_);
     std::string lines;
     for (const io::Json& record : history_) lines += record.dump() + "\n";

@@ -6,19 +6,17 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "tutti/dp/data_parallel.h"
 #include "tutti/dp/sharded_optimizer.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/io/safetensors.h"
+#include "tutti/train/optimizers.h"
 
-// The reference trainers' optimizer. LibTorch's own cannot save their state by parameter name, and
-// do not use its fused kernels.
+// The reference trainers' optimizer: one of //train's, with what their runs need around it.
 namespace tutti::trainer {
-
-class FusedUpdate;
-struct Moments;
 
 enum class Rule {
   kAdamW,
@@ -74,15 +72,16 @@ class Optimizer {
 
   Optimizer(const io::NamedTensors& state, const OptimizerOptions& options, const Divide& divide);
 
-  Moments moments_of(const at::Tensor& parameter) const;
+  std::unique_ptr<torch::optim::Optimizer> make_share(const std::vector<at::Tensor>& share);
+  io::NamedTensors moments_of(const at::Tensor& parameter) const;
   void keep_statistics(const at::Tensor& skipped);
 
   OptimizerOptions options_;
   std::vector<std::string> names_;
   std::vector<at::Tensor> parameters_;
-  // It owns the shares' updates.
+  // It owns the shares.
   std::shared_ptr<torch::optim::Optimizer> all_shares_;
-  std::vector<FusedUpdate*> updates_;
+  std::vector<std::variant<train::AdamW*, train::Adam*, train::SGD*>> shares_;
   std::vector<at::Tensor> statistics_;
   // All the statistics after the last good step, joined.
   at::Tensor good_statistics_;

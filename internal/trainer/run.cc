@@ -12,8 +12,8 @@
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/io/json_fields.h"
+#include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/loop.h"
-#include "tutti/internal/trainer/ranks.h"
 
 namespace tutti::trainer {
 
@@ -39,11 +39,11 @@ int64_t recorded_shards(const fs::path& folder) {
 Run::Run(std::string name, RunOptions options)
     : name_(std::move(name)), options_(std::move(options)) {
   if (group().rank() != 0) app::log_errors_only();
-  on_every_rank(group(), [&] {
+  job::on_every_rank(group(), [&] {
     placement_ = device::select(options_.devices);
     if (group().rank() == 0) OutputFolder::check(options_.out, options_.resume);
   });
-  const std::string recorded = from_first_rank(group(), [&] {
+  const std::string recorded = job::from_first_rank(group(), [&] {
     return std::to_string(options_.resume && !options_.shards ? recorded_shards(options_.out) : 0);
   });
   if (!options_.shards) options_.shards = std::stoll(recorded);
@@ -68,7 +68,7 @@ void Run::log_devices(const std::vector<c10::Device>& devices) const {
 
 const fs::path& Run::folder() {
   if (!folder_.empty()) return folder_;
-  folder_ = from_first_rank(group(), [&] {
+  folder_ = job::from_first_rank(group(), [&] {
     const fs::path path = options_.out.empty() ? OutputFolder::create_fresh(name_) : options_.out;
     held_.emplace(path, options_.resume);
     app::log_to_file(path / OutputFolder::kLogFile);

@@ -5,7 +5,6 @@ load("//bazel:defs.bzl", "tutti_library")
 package(default_visibility = [
     "//device:__subpackages__",
     "//dp:__subpackages__",
-    "//internal/trainer:__pkg__",
     "//train:__subpackages__",
 ])
 

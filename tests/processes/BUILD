@@ -23,6 +23,7 @@ tutti_binary(
         "rank.cc",
         "same_bits_cases.cc",
         "shard_cases.cc",
+        "train_cases.cc",
     ],
     deps = [
         ":fixture",
@@ -34,6 +35,7 @@ tutti_binary(
         "//tests/support:devices",
         "//tests/support:nets",
         "//tests/support:sharded_training",
+        "//train",
         "@tutti_googletest//:gtest_main",
     ],
 )

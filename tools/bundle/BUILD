@@ -28,6 +28,7 @@ PROGRAMS = {
     "//tests/processes:agree_test": "cpu",
     "//tests/processes:gpu_test": "gpu",
     "//tests/processes:multi_gpu_test": "multi_gpu",
+    "//train:train_test": "gtest",
 }
 
 tutti_script(

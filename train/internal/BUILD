@@ -11,3 +11,50 @@ tutti_library(
         "//internal/transport",
     ],
 )
+
+tutti_library(
+    name = "loading",
+    srcs = [
+        "batches.cc",
+        "pipeline.cc",
+    ],
+    hdrs = [
+        "batches.h",
+        "pipeline.h",
+    ],
+    deps = [
+        "//device",
+        "//internal/base:errors",
+        "//internal/base:numbers",
+        "//internal/base:thread_budget",
+        "//internal/values",
+    ],
+)
+
+tutti_library(
+    name = "saved_state",
+    srcs = [
+        "random_state.cc",
+        "saved_optimizer.cc",
+    ],
+    hdrs = [
+        "random_state.h",
+        "saved_optimizer.h",
+    ],
+    deps = [
+        "//dp",
+        "//internal/base:numbers",
+        "//internal/io:tensors",
+    ],
+)
+
+tutti_library(
+    name = "weight_files",
+    srcs = ["weight_files.cc"],
+    hdrs = ["weight_files.h"],
+    deps = [
+        "//internal/io:files",
+        "//internal/io:json",
+        "//internal/io:tensors",
+    ],
+)

@@ -39,9 +39,11 @@ tutti_library(
         "//internal/io:digest",
         "//internal/io:files",
         "//internal/io:tensors",
+        "//internal/job",
         "//internal/trainer",
         "//internal/trainer:random",
         "//internal/trainer:schedule",
+        "//train:loader",
         "@tutti_abseil//:strings",
     ],
 )

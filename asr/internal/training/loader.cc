@@ -8,7 +8,6 @@
 #include <random>
 #include <stdexcept>
 
-#include "tutti/device/policy.h"
 #include "tutti/dp/sampler.h"
 #include "tutti/internal/trainer/random.h"
 
@@ -53,15 +52,12 @@ Loader::Loader(const TrainingSet& set, const std::vector<bool>& fits_faster,
 int64_t Loader::steps() const { return (std::ssize(batches_) + accumulate_ - 1) / accumulate_; }
 
 std::vector<Examples> Loader::take(int64_t step) {
-  // A thread for each step ahead: a GPU needs many to keep up with it.
-  static const int64_t depth = std::clamp<int64_t>(device::usable_cores(), 2, 16);
-  for (int64_t next = step + std::ssize(ahead_); next < std::min(step + depth + 1, steps());
-       ++next) {
-    ahead_.push_back(std::async(std::launch::async, &Loader::load, this, next));
+  if (!ahead_) {
+    ahead_.emplace(
+        steps(), [this](int64_t next) { return load(next); },
+        train::LoaderOptions{.first_batch = step});
   }
-  auto first = std::move(ahead_.front());
-  ahead_.pop_front();
-  return first.get();
+  return ahead_->next();
 }
 
 std::vector<Examples> Loader::load(int64_t step) const {

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <future>
+#include <optional>
 #include <vector>
 
 #include "tutti/asr/internal/corpus/utterance.h"
@@ -12,6 +11,7 @@
 #include "tutti/asr/internal/model/model.h"
 #include "tutti/asr/internal/training/recipe.h"
 #include "tutti/dp/collective/process_group.h"
+#include "tutti/train/prefetcher.h"
 
 // Feeds training with batches of audio and tokens. Their order and speed depend only on the seed
 // and the epoch, so a run can resume at any step.
@@ -54,7 +54,7 @@ class Loader {
   std::vector<Batch> batches_;
   std::vector<int64_t> first_rows_;
   // Last, because its threads use the rest until it is destroyed.
-  std::deque<std::future<std::vector<Examples>>> ahead_;
+  std::optional<train::Prefetcher<std::vector<Examples>>> ahead_;
 };
 
 }  // namespace tutti::asr::internal

@@ -13,7 +13,7 @@
 #include "tutti/internal/io/digest.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/model_folder.h"
-#include "tutti/internal/trainer/ranks.h"
+#include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/schedule.h"
 
 namespace tutti::asr::internal {
@@ -100,7 +100,7 @@ Score SpeechTask::score() {
   std::vector<Utterance> share;
   for (size_t i = group.rank(); i < valid_.size(); i += group.size()) share.push_back(valid_[i]);
   Score part;
-  trainer::on_every_rank(
+  job::on_every_rank(
       group, [&] { part = evaluate(recognizer_, share, {.show_progress = group.rank() == 0}); });
   score_.emplace();
   for (const std::string& bytes : group.all_gather({reinterpret_cast<char*>(&part), sizeof part})) {

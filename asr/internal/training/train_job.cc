@@ -15,7 +15,7 @@
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/io/model_folder.h"
-#include "tutti/internal/trainer/ranks.h"
+#include "tutti/internal/job/ranks.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -27,7 +27,7 @@ void use_synthetic_speech(trainer::Run& run, TrainJob& job) {
   LOG(INFO) << "No --train was given, so the speech is synthetic: digits spoken by flite";
   job.train = folder / "train.jsonl";
   job.valid = folder / "valid.jsonl";
-  trainer::on_first_rank(run.group(), [&] {
+  job::on_first_rank(run.group(), [&] {
     // That file is written last, so a resumed run that has it has everything.
     if (!fs::exists(job.valid)) synthesize_digits(job.flite, folder);
   });
@@ -61,18 +61,18 @@ void run_train_job(TrainJob job, const trainer::RunOptions& options) {
   trainer::Run run("asr", options);
   const bool synthetic = job.train.empty();
   Prepared data;
-  trainer::on_every_rank(run.group(), [&] {
+  job::on_every_rank(run.group(), [&] {
     if (!job.init.empty()) data.init.emplace(job.init);
   });
   if (synthetic) use_synthetic_speech(run, job);
-  trainer::on_every_rank(run.group(), [&] { prepare(job, data); });
+  job::on_every_rank(run.group(), [&] { prepare(job, data); });
 
   Recognizer recognizer(data.config, run.placement(),
                         {.precision = options.precision,
                          .masks = job.recipe.masks,
                          .group = run.group(),
                          .shards = run.shards()});
-  trainer::on_every_rank(run.group(), [&] {
+  job::on_every_rank(run.group(), [&] {
     if (data.init) data.init->load(recognizer.model(), data.keeps_head);
   });
   run.log_devices(recognizer.devices());
@@ -81,7 +81,7 @@ void run_train_job(TrainJob job, const trainer::RunOptions& options) {
   SpeechTask task(recognizer, data.train, data.valid, job, options);
   run.train(task, job.recipe.epochs);
   const Score score = task.score();
-  trainer::on_first_rank(run.group(), [&] {
+  job::on_first_rank(run.group(), [&] {
     if (synthetic) std::cout << "On synthetic speech, in unseen strings:\n";
     print_results(data, score, run.folder(), recognizer);
   });

@@ -7,6 +7,7 @@ package(default_visibility = [
     "//dp/internal/engine:__pkg__",
     "//dp/internal/optimizer:__pkg__",
     "//dp/internal/ranks:__pkg__",
+    "//dp/models:__pkg__",
 ])
 
 tutti_library(

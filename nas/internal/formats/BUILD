@@ -37,5 +37,6 @@ tutti_library(
         "//internal/io:json",
         "//internal/io:tensors",
         "//nas:models",
+        "//train:weights",
     ],
 )

@@ -5,6 +5,7 @@
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json_fields.h"
 #include "tutti/nas/internal/formats/genotype_json.h"
+#include "tutti/train/weights.h"
 
 namespace tutti::nas {
 
@@ -39,7 +40,7 @@ Network load_network(const std::filesystem::path& folder) {
       throw std::runtime_error(error.what());
     }
   });
-  io::restore(io::read_safetensors(weights), io::state_of(*network), weights);
+  train::load_weights(*network, weights);
   network->eval();
   return network;
 }

@@ -23,6 +23,7 @@ tutti_library(
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",
+        "//internal/job",
         "//internal/trainer",
         "//internal/trainer:hold",
         "//internal/trainer:random",
@@ -30,6 +31,7 @@ tutti_library(
         "//nas",
         "//nas/internal/formats:networks",
         "//nas/internal/search",
+        "//train:loader",
         "@tutti_abseil//:strings",
     ],
 )

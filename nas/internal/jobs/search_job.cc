@@ -15,8 +15,8 @@
 #include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json_fields.h"
+#include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/random.h"
-#include "tutti/internal/trainer/ranks.h"
 #include "tutti/nas/internal/formats/network_files.h"
 #include "tutti/nas/internal/jobs/pictures.h"
 #include "tutti/nas/internal/search/classification.h"
@@ -171,7 +171,7 @@ class SearchTask : public trainer::Task {
     io::Json records;
     for (const std::vector<Scored>& best : generations)
       records.push_back({{"op_weights", op_weights_of(shares(best))}});
-    trainer::on_first_rank(options_.group, [&] {
+    job::on_first_rank(options_.group, [&] {
       save_genotype(folder, generations.back()[0].genotype);
       io::write_file(folder / "op_weights.svg",
                      {draw_op_weights(recipe_.space, records, "Generation")});
@@ -218,7 +218,7 @@ SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
   keep_recorded_warmup(job, options);
   WeightRecipe& weights = job.recipe.weights;
   ImageSet set;
-  trainer::on_every_rank(run.group(), [&] {
+  job::on_every_rank(run.group(), [&] {
     set = shuffled(read_images(job.data, Part::kTrain, job.image_size), options.seed,
                    weights.train_size);
   });

@@ -9,13 +9,14 @@
 #include "tutti/dp/data_parallel.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/files.h"
+#include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/hold.h"
-#include "tutti/internal/trainer/ranks.h"
 #include "tutti/kernels/row_random.h"
 #include "tutti/nas/internal/formats/network_files.h"
 #include "tutti/nas/internal/jobs/pictures.h"
 #include "tutti/nas/internal/search/classification.h"
 #include "tutti/nas/network.h"
+#include "tutti/train/prefetcher.h"
 
 namespace tutti::nas::internal {
 namespace {
@@ -47,6 +48,7 @@ class TrainTask : public trainer::Task {
   }
 
   int64_t begin_epoch(int64_t epoch) override {
+    ahead_.reset();
     if (!held_) held_ = parallel_.hold_weights();
     parallel_.module()->train();
     batches_ = training_.batches(recipe_.weights.batch_size, options_.seed, epoch);
@@ -65,8 +67,14 @@ class TrainTask : public trainer::Task {
                                  : sum,
                       .count = labels.size(0)};
     };
-    const Batch batch = training_.take(batches_[step.index], recipe_.weights.augmentation,
-                                       options_.seed, step.number);
+    if (!ahead_) {
+      const auto take = [this, first_step = step.number - step.index](int64_t index) {
+        return training_.take(batches_[index], recipe_.weights.augmentation, options_.seed,
+                              first_step + index);
+      };
+      ahead_.emplace(std::ssize(batches_), take, train::LoaderOptions{.first_batch = step.index});
+    }
+    const Batch batch = ahead_->next();
     const at::Tensor loss =
         parallel_.backward(loss_of, batch.images, batch.labels, dp::host(batch.rows));
     return {loss, optimizer_.step(recipe_.weights.schedule.at(step.progress), loss)};
@@ -104,6 +112,8 @@ class TrainTask : public trainer::Task {
   // From the first epoch on, only the optimizer changes the weights.
   std::optional<dp::WeightHold> held_;
   std::vector<std::vector<int64_t>> batches_;
+  // Last, because its threads use the rest until it is destroyed.
+  std::optional<train::Prefetcher<Batch>> ahead_;
 };
 
 void check_alike(const ImageSet& training, const ImageSet& test,
@@ -125,7 +135,7 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   trainer::Run run("nas", options);
   WeightRecipe& weights = job.recipe.weights;
   ImageSet set, test_set;
-  trainer::on_every_rank(run.group(), [&] {
+  job::on_every_rank(run.group(), [&] {
     set = read_images(job.data, Part::kTrain, job.image_size);
     if (weights.train_size < set.size()) set = shuffled(set, options.seed, weights.train_size);
     test_set = read_images(job.data, Part::kTest, job.image_size);

@@ -31,6 +31,7 @@ tutti_library(
         "//internal/app:signals",
         "//internal/io:json",
         "//internal/io:tensors",
+        "//internal/job",
         "//internal/trainer",
         "//internal/trainer:hold",
         "//internal/trainer:precision",

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "tutti/internal/app/signals.h"
-#include "tutti/internal/trainer/ranks.h"
+#include "tutti/internal/job/ranks.h"
 
 namespace tutti::nas::internal {
 
@@ -19,7 +19,7 @@ double accuracy(const Feed& feed, int64_t most, const dp::ProcessGroup& group,
                 const std::function<at::Tensor(const at::Tensor&)>& logits) {
   const c10::AutoGradMode no_grad(false);
   int64_t right = 0, seen = 0;
-  trainer::on_every_rank(group, [&] {
+  job::on_every_rank(group, [&] {
     for (const std::vector<int64_t>& items : feed.batches(100)) {
       if (seen >= most || (seen > 0 && app::StopSignals::received() != 0)) break;
       seen += std::ssize(items);

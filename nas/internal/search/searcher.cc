@@ -13,8 +13,8 @@
 #include "tutti/dp/sampler.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/model_folder.h"
+#include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/hold.h"
-#include "tutti/internal/trainer/ranks.h"
 #include "tutti/nas/internal/model/sampling.h"
 #include "tutti/nas/internal/search/classification.h"
 
@@ -220,7 +220,7 @@ std::vector<double> Searcher::score(const std::vector<Genotype>& candidates,
   std::vector<Genotype> share;
   for (const int64_t number : dp::rank_share(numbers, group)) share.push_back(candidates[number]);
   std::vector<double> own, all;
-  trainer::on_every_rank(group, [&] {
+  job::on_every_rank(group, [&] {
     const auto held = hold_for_call();
     own = parallel_.apply(score_share, dp::per_sample(share), dp::shared(calibration.images),
                           dp::shared(valid));

@@ -1,4 +1,4 @@
-#include "tutti/internal/trainer/ranks.h"
+#include "tutti/internal/job/ranks.h"
 
 #include <algorithm>
 #include <exception>
@@ -7,7 +7,7 @@
 
 #include "tutti/internal/base/errors.h"
 
-namespace tutti::trainer {
+namespace tutti::job {
 
 void on_every_rank(const dp::ProcessGroup& group, const std::function<void()>& work) {
   std::string outcome;  // Empty for success, so a failure has a mark in front.
@@ -37,4 +37,4 @@ std::string from_first_rank(const dp::ProcessGroup& group,
   return group.all_gather(result).front();
 }
 
-}  // namespace tutti::trainer
+}  // namespace tutti::job

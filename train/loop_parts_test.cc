@@ -1,0 +1,153 @@
+#include <gtest/gtest.h>
+#include <torch/torch.h>
+
+#include <atomic>
+#include <cmath>
+#include <future>
+#include <stdexcept>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "tutti/dp/data_parallel.h"
+#include "tutti/tests/support/checks.h"
+#include "tutti/tests/support/devices.h"
+#include "tutti/train/autocast.h"
+#include "tutti/train/loader.h"
+#include "tutti/train/loss_scaler.h"
+
+namespace tutti::train {
+namespace {
+
+using ::testing::ElementsAre;
+using testing::error_of;
+using testing::says;
+
+class PartsOn : public testing::OnDevices {};
+TUTTI_ON_DEVICES(PartsOn, testing::Hardware::kCpu, testing::Hardware::kSim,
+                 testing::Hardware::kCuda);
+
+TEST_P(PartsOn, AutocastNestsAndEnds) {
+  const at::Tensor x = torch::ones({2, 2}, first_device());
+  {
+    const Autocast half(first_device().type(), at::kHalf);
+    {
+      const Autocast off(first_device().type(), at::kFloat);
+      EXPECT_EQ(x.mm(x).scalar_type(), at::kFloat);
+    }
+    EXPECT_EQ(x.mm(x).scalar_type(), at::kHalf);
+  }
+  EXPECT_THROW(const Autocast bad(first_device().type(), at::kInt), std::invalid_argument);
+  EXPECT_EQ(x.mm(x).scalar_type(), at::kFloat);
+}
+
+TEST_P(PartsOn, TheScaleSavesAGradientThatFloat16WouldLose) {
+  dp::DataParallel parallel([] { return torch::nn::Linear(1, 1); }, place(2));
+  const auto gradient_with = [&](LossScaler scaler) {
+    parallel.module()->zero_grad();
+    parallel.backward(
+        [&](torch::nn::Linear& net, const at::Tensor& x) {
+          const Autocast autocast(x.device().type(), at::kHalf);
+          return scaler.scale() * dp::Loss{net(x).to(at::kFloat).sum() * 0x1p-28, x.size(0)};
+        },
+        torch::ones({4, 1}));
+    EXPECT_TRUE(scaler.unscale(parallel.module()->parameters()));
+    return parallel.module()->bias.grad().item<double>();
+  };
+  EXPECT_EQ(gradient_with(LossScaler({.initial_scale = 1})), 0);
+  EXPECT_EQ(gradient_with(LossScaler()), 0x1p-28);
+}
+
+TEST_P(PartsOn, TheScaleFallsOnOverflowAndGrowsAfterGoodSteps) {
+  const at::Tensor tied = torch::ones(2, first_device()).requires_grad_();
+  LossScaler scaler({.initial_scale = 8, .growth_interval = 2});
+  std::vector<double> scales;
+  for (const float value : {3.0F, INFINITY, 3.0F, NAN, 3.0F, 3.0F, 3.0F}) {
+    tied.mutable_grad() = torch::full_like(tied, value * scaler.scale());
+    EXPECT_EQ(scaler.unscale({tied, tied}), value == 3);
+    EXPECT_EQ(tied.grad().eq(3).all().item<bool>(), value == 3);
+    scales.push_back(scaler.scale());
+  }
+  EXPECT_THAT(scales, ElementsAre(8, 4, 4, 2, 2, 4, 4));
+  EXPECT_THAT(error_of([] { LossScaler({.initial_scale = 0}); }), says("initial_scale"));
+}
+
+TEST_P(PartsOn, BatchesArePinnedOnlyForAnAccelerator) {
+  Prefetcher batches(1, [](int64_t) { return std::tuple(torch::ones(3), 7); },
+                     {.pin_for = first_device()});
+  const auto [x, number] = batches.next();
+  EXPECT_TRUE(x.equal(torch::ones(3)));
+  EXPECT_EQ(x.is_pinned(), !first_device().is_cpu());
+  EXPECT_EQ(number, 7);
+  EXPECT_THROW(batches.next(), std::out_of_range);
+}
+
+TEST(Prefetcher, KeepsTheOrderAndStaysOnlyAFewAhead) {
+  std::promise<void> second_made;
+  std::atomic<int> made = 0;
+  {
+    Prefetcher batches(1000,
+                       [&](int64_t number) {
+                         if (number == 0) second_made.get_future().wait();
+                         if (number == 2) second_made.set_value();
+                         ++made;
+                         return number;
+                       },
+                       {.threads = 2});
+    for (int64_t number = 0; number < 5; ++number) EXPECT_EQ(batches.next(), number);
+  }
+  EXPECT_LE(made, 5 + 3);
+}
+
+struct Item {
+  at::Tensor number;
+  std::vector<at::Tensor> noise;
+};
+
+TEST(Loader, GivesTheSamplersBatchesWhateverTheThreadsAndTheStart) {
+  const dp::Sampler sampler(11, {.batch_size = 3});
+  const auto load = [&](int64_t epoch, const LoaderOptions& options) {
+    const auto read = [](int64_t item, const at::Generator& random) {
+      return Item{torch::tensor(item), {torch::rand({2}, random)}};
+    };
+    const at::Tensor by_item = torch::zeros({11, 2});
+    int64_t next = options.first_batch;
+    for (const Item& batch : load_batches(sampler, epoch, read, options)) {
+      EXPECT_TRUE(batch.number.equal(torch::tensor(sampler.batches(epoch)[next++])));
+      by_item.index_copy_(0, batch.number, batch.noise[0]);
+    }
+    EXPECT_EQ(next, 4);
+    return by_item;
+  };
+  const at::Tensor noise = load(1, {.threads = 1}), rest = load(1, {.first_batch = 2});
+  EXPECT_TRUE(load(1, {.threads = 5}).equal(noise));
+  EXPECT_EQ(rest.eq(noise).sum().item<int>(), 5 * 2);
+  EXPECT_TRUE(load(2, {}).ne(noise).all().item<bool>());
+  EXPECT_TRUE(load(1, {.seed = 1}).ne(noise).all().item<bool>());
+  load(1, {.first_batch = 4});
+  EXPECT_THAT(error_of([&] { load(1, {.first_batch = 5}); }), says("first_batch is 5"));
+}
+
+TEST(Loader, AnErrorNamesTheItemAndTheNextBatchWorks) {
+  const dp::Sampler sampler(8, {.batch_size = 2, .shuffle = false});
+  const auto read = [](int64_t item) {
+    if (item == 1) throw std::runtime_error("bad picture");
+    return torch::ones(item == 3 ? 2 : 1);
+  };
+  auto stacked = load_batches(sampler, 0, read);
+  EXPECT_THAT(error_of([&] { stacked.next(); }), says("item 1: bad picture"));
+  EXPECT_THAT(error_of([&] { stacked.next(); }), says("item 3", "[2]", "item 2", "collate"));
+  EXPECT_THAT(stacked.next().sizes(), ElementsAre(2, 1));
+
+  const auto join = [](const std::vector<at::Tensor>& items) { return torch::cat(items).view(3); };
+  auto joined = load_batches(sampler, 0, read, join, {.first_batch = 1});
+  EXPECT_EQ(joined.next().numel(), 3);
+  EXPECT_THAT(error_of([&] { joined.next(); }), says("collate the items 4, 5"));
+
+  auto labelled =
+      load_batches(sampler, 0, [](int64_t item) { return std::pair(torch::ones(1), item); });
+  EXPECT_THAT(error_of([&] { labelled.next(); }), says("item[1], a plain number"));
+}
+
+}  // namespace
+}  // namespace tutti::train

@@ -1,0 +1,94 @@
+#include "tutti/train/weights.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "tutti/internal/base/require.h"
+#include "tutti/internal/io/module_state.h"
+#include "tutti/train/internal/weight_files.h"
+
+namespace tutti::train {
+namespace {
+
+bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  });
+}
+
+// One of the module's tensors as a file has it.
+struct StoredWeight {
+  std::string name;
+  // The module's own memory, perhaps transposed.
+  at::Tensor view;
+  bool may_be_missing = false;
+};
+
+// In the module's order.
+std::vector<StoredWeight> stored_weights(const torch::nn::Module& module,
+                                         const WeightOptions& options) {
+  const auto own = io::ordered_state_of(module);
+  // With square matrices, a misspelt pattern would go unnoticed.
+  for (const std::string& pattern : options.transpose) {
+    base_internal::require(
+        std::ranges::any_of(own,
+                            [&](const auto& item) { return matches_any({pattern}, item.first); }),
+        "WeightOptions::transpose has '", pattern, "', which matches no tensor of the module");
+  }
+  std::vector<StoredWeight> weights;
+  std::set<std::string> taken;
+  for (const auto& [name, tensor] : own) {
+    std::string stored = options.rename ? options.rename(name) : name;
+    if (stored.empty()) continue;
+    base_internal::require(taken.insert(stored).second, "WeightOptions::rename gives '", stored,
+                           "' for '", name, "' and for another tensor");
+    const bool transposed = matches_any(options.transpose, name);
+    base_internal::require(!transposed || tensor.dim() == 2, "WeightOptions::transpose matches '",
+                           name, "', which has shape ", tensor.sizes(), " and is no matrix");
+    weights.push_back({.name = std::move(stored),
+                       .view = transposed ? tensor.detach().t() : tensor,
+                       .may_be_missing = matches_any(options.allow_missing, name)});
+  }
+  return weights;
+}
+
+}  // namespace
+
+void save_weights(const torch::nn::Module& module, const std::filesystem::path& path,
+                  const WeightOptions& options) {
+  base_internal::require(!options.dtype || at::isFloatingType(*options.dtype),
+                         "WeightOptions::dtype must be a floating-point type");
+  base_internal::require(options.max_file_bytes > 0,
+                         "WeightOptions::max_file_bytes must be positive");
+  io::NamedTensors tensors;
+  std::set<io::Identity> seen;
+  for (const StoredWeight& weight : stored_weights(module, options)) {
+    if (!seen.insert(io::identity_of(weight.view)).second) continue;
+    at::Tensor values = weight.view.detach();
+    if (options.dtype && values.is_floating_point()) {
+      values = values.to(c10::kCPU, *options.dtype);
+      base_internal::require(
+          values.to(at::kFloat).isfinite().sum().equal(weight.view.isfinite().sum().cpu()), "'",
+          weight.name, "' has values that are too large for ", *options.dtype);
+    }
+    tensors[weight.name] = values;
+  }
+  internal::write_weight_files(path, tensors, options.max_file_bytes);
+}
+
+void load_weights(torch::nn::Module& module, const std::filesystem::path& path,
+                  const WeightOptions& options) {
+  const std::vector<StoredWeight> weights = stored_weights(module, options);
+  io::NamedTensors saved = internal::read_weight_files(path);
+  std::erase_if(saved, [&](const auto& item) { return matches_any(options.ignore, item.first); });
+  io::NamedTensors state;
+  for (const StoredWeight& weight : weights) {
+    if (!weight.may_be_missing || saved.contains(weight.name)) state[weight.name] = weight.view;
+  }
+  io::restore(std::move(saved), state, path);
+}
+
+}  // namespace tutti::train
