@@ -85,12 +85,14 @@ tutti_test(
     srcs = [
         "guide_test.cc",
         "loops_test.cc",
+        "train_test.cc",
     ],
     deps = [
         "//audio",
         "//device:sim",
         "//dp",
         "//nas",
+        "//train",
     ],
 )
 
@@ -104,6 +106,7 @@ tutti_script_test(
         "port_a_loop.cc",
         "same_bits.cc",
         "several_processes.cc",
+        "train_test.cc",
         "//:README.md",
         "//docs:pages",
     ],
@@ -123,4 +126,24 @@ tutti_script_test(
     name = "long_transducer_test",
     src = "long_transducer_test.sh",
     data = [":long_transducer"],
+)
+
+tutti_binary(
+    name = "gpt2",
+    srcs = ["gpt2.cc"],
+    deps = [
+        "//dp",
+        "//train",
+        "@tutti_nlohmann_json//:json",
+    ],
+)
+
+tutti_script_test(
+    name = "gpt2_test",
+    src = "gpt2_test.sh",
+    data = [
+        ":gpt2",
+        "//dp:launch",
+        "//tests/support:programs.sh",
+    ],
 )
