@@ -81,6 +81,7 @@ tutti_library(
     deps = [
         "//internal/base:errors",
         "//internal/base:libtorch",
+        "//train/internal:listed_once",
         "//train/internal:updates",
     ],
 )

@@ -264,6 +264,25 @@ TEST(Checkpoints, Version1KeepsResuming) {
   }
 }
 
+TEST(Checkpoints, AStockOptimizerKeepsTheStateOfATiedWeight) {
+  const fs::path folder = fresh_folder();
+  Tied first, second;
+  const auto run = [&](Tied& net, int steps) {
+    torch::optim::Adam optimizer(net.parameters(), 0.1);
+    Checkpoints checkpoints(folder);
+    checkpoints.add("model", net).add("optimizer", optimizer).resume();
+    for (int step = 1; step <= steps; ++step) {
+      if (step == 2) checkpoints.save({});
+      optimizer.zero_grad();
+      net["head.weight"].square().sum().backward();
+      optimizer.step();
+    }
+  };
+  run(first, 2);
+  run(second, 1);
+  EXPECT_TRUE(same_parameters(second, first, 0));
+}
+
 TEST(Checkpoints, KeepsTheNewestTwoAndRefusesWhatDoesNotFit) {
   const fs::path folder = fresh_folder(), newest = folder / "checkpoint-00000003.safetensors";
   Training saved(folder, device::select("cpu"), false);

@@ -15,6 +15,7 @@
 
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/require.h"
+#include "tutti/train/internal/listed_once.h"
 #include "tutti/train/internal/updates.h"
 
 namespace tutti::train {
@@ -220,6 +221,12 @@ at::Tensor Fused<Stock>::step(optim::Optimizer::LossClosure closure) {
     RuleOf<Stock>::step(parameters, options_of<RuleOf<Stock>>(group), skip, *this);
   }
   return loss;
+}
+
+template <class Stock>
+void Fused<Stock>::load(torch::serialize::InputArchive& archive) {
+  const internal::ListedOnce once(*this);
+  Stock::load(archive);
 }
 
 template <class Stock>

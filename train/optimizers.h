@@ -29,6 +29,8 @@ class Fused : public Stock {
   // A sparse gradient counts as a dense one. Throws std::invalid_argument for a sparse parameter.
   at::Tensor step(torch::optim::Optimizer::LossClosure closure = nullptr) override;
 
+  void load(torch::serialize::InputArchive& archive) override;
+
   // The next step changes nothing if `flag`, a 0-d tensor on any device, is not zero. The host does
   // not wait for a device to find out.
   void skip_next_step_if(at::Tensor flag) { skip_ = std::move(flag); }

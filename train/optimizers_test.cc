@@ -187,6 +187,9 @@ TEST(Fused, UpdatesTiedComplexAndSparselyUsedWeightsOnce) {
       {torch::tensor({0.75, 0.75}), torch::tensor({0.75, 0.25}), torch::tensor({1.0, 0.75, 1.0})},
       1e-6);
   EXPECT_GT(tied._version(), version);
+  std::stringstream saved;
+  torch::save(optimizer, saved);
+  torch::load(optimizer, saved);
   EXPECT_EQ(optimizer.state_of(tied).at("step").item<int>(), 1);
   EXPECT_THAT(error_of([&] { optimizer.state_of(torch::ones({2})); }), says("none of the"));
 }

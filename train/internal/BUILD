@@ -42,6 +42,7 @@ tutti_library(
         "saved_optimizer.h",
     ],
     deps = [
+        ":listed_once",
         "//dp",
         "//internal/base:numbers",
         "//internal/io:tensors",
@@ -57,4 +58,9 @@ tutti_library(
         "//internal/io:json",
         "//internal/io:tensors",
     ],
+)
+
+tutti_library(
+    name = "listed_once",
+    hdrs = ["listed_once.h"],
 )

@@ -15,6 +15,7 @@
 
 #include "tutti/dp/sharded_optimizer.h"
 #include "tutti/internal/base/seeds.h"
+#include "tutti/train/internal/listed_once.h"
 
 namespace tutti::train::internal {
 
@@ -66,6 +67,7 @@ void load_optimizer(const at::Tensor& bytes, torch::optim::Optimizer& optimizer)
   std::remove_reference_t<decltype(optimizer.state())> loaded;
   for (const auto& [device, there] : keys) {
     optimizer.state().clear();
+    const ListedOnce once(optimizer);
     load(device);
     for (void* key : there) {
       if (auto& state = optimizer.state()[key]) loaded[key] = std::move(state);
