@@ -1,5 +1,5 @@
-# tutti::dp and tutti::sim for projects that build with CMake. docs/consuming.md shows how to use
-# them. Tutti's own tests and programs build with Bazel.
+# Tutti's libraries for projects that build with CMake. docs/consuming.md shows how to use them.
+# Tutti's own tests and programs build with Bazel.
 cmake_minimum_required(VERSION 3.22)
 # With a VERSION here, CMake would give it to a parent project that has none.
 project(tutti LANGUAGES CXX)
@@ -17,7 +17,7 @@ include(cmake/sources.cmake)
 find_package(Threads REQUIRED)
 
 # Headers are included as "tutti/...", whatever the checkout's folder is called.
-set(tutti_folders device dp internal)
+set(tutti_folders device dp internal train)
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/include/tutti")
 foreach(folder IN LISTS tutti_folders)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${PROJECT_BINARY_DIR}/include/tutti/${folder}" SYMBOLIC)
@@ -65,6 +65,13 @@ if(tutti_nccl_library)
 else()
   target_sources(tutti_dp PRIVATE ${tutti_no_nccl_sources})
 endif()
+
+# Private: runs kernels on LibTorch's intra-op threads.
+tutti_library(threads ${tutti_threads_sources})
+
+tutti_library(train ${tutti_train_sources})
+target_link_libraries(tutti_train PUBLIC tutti_dp PRIVATE tutti_threads)
+include(cmake/file_formats.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)

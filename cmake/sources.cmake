@@ -129,3 +129,33 @@ set(tutti_nccl_sources
   dp/internal/communicators/nccl_environment.cc
   dp/internal/communicators/nccl_group.cc
 )
+
+set(tutti_threads_sources
+  internal/ops/cpu/threads.cc
+)
+
+set(tutti_train_sources
+  train/autocast.cc
+  train/internal/batches.cc
+  train/internal/pipeline.cc
+  train/internal/updates.cc
+  train/loss_scaler.cc
+  train/optimizers.cc
+)
+
+set(tutti_train_file_sources
+  internal/io/checkpoint.cc
+  internal/io/files.cc
+  internal/io/format.cc
+  internal/io/json.cc
+  internal/io/json_fields.cc
+  internal/io/model_folder.cc
+  internal/io/module_state.cc
+  internal/io/safetensors.cc
+  internal/job/ranks.cc
+  train/checkpoints.cc
+  train/internal/random_state.cc
+  train/internal/saved_optimizer.cc
+  train/internal/weight_files.cc
+  train/weights.cc
+)

@@ -9,3 +9,9 @@ tutti_binary(
         "//dp",
     ],
 )
+
+tutti_binary(
+    name = "resume",
+    srcs = ["resume.cc"],
+    deps = ["//train"],
+)

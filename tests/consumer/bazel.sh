@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The consumers that build with Bazel, for `run`.
 
-: "${root:?the checkout}" "${work:?a scratch folder}" "${base:?the pinned tools}"
+: "${root:?the checkout}" "${work:?a scratch folder}" "${base:?the pinned tools}" "${with_train:?true or false}"
 
 bazel_prefix=$base
 
@@ -93,7 +93,7 @@ write_project() (
   git="remote = \"file://$1/tutti\", commit = \"$(git -C "$1/tutti" rev-parse HEAD)\""
   cd "$1/project" || exit
   rm -f WORKSPACE MODULE.bazel
-  cp "$root/tests/consumer/train.cc" .
+  cp "$root"/tests/consumer/{train,resume}.cc .
   cp "$root/tests/consumer/consumer.BUILD" BUILD
   if [[ $3 == workspace ]]; then
     write_workspace "$1" "$2" "$4" >WORKSPACE
@@ -126,7 +126,7 @@ declare -A checked_bazel
 
 # with_bazel SOURCE SYSTEM COMPILER LIBTORCH CUDA: prints what the program did.
 with_bazel() {
-  local source=$1 system=$2 options fetched
+  local source=$1 system=$2 options fetched external
   bazel_prefix=$base
   [[ $system != bazel9 ]] || bazel_prefix=$("$root/bazel/env/install" bazel_9)
   # Bazel calls its unpacked files corrupt unless they are dated nine years ahead.
@@ -154,4 +154,11 @@ with_bazel() {
   fetched=$(find "$(bazel info "${options[@]}" output_base)/external" -maxdepth 1 -type d -printf '%f\n' |
     grep -E 'tutti_[a-z_]+$' || true)
   [[ -z $fetched ]] || die "Bazel fetched $fetched, and not only LibTorch"
+
+  $with_train || return 0
+  bazel run "${options[@]}" //:resume -- "$(mktemp -dp "$work")" >&2
+  # So that the next combination sees what //dp alone fetches.
+  external=$(bazel info "${options[@]}" output_base)/external
+  bazel shutdown
+  rm -rf "$external"/*tutti_{nlohmann_json,zlib}{,.marker}
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The consumers that build with CMake, for `run`.
 
-: "${root:?the checkout}" "${work:?a scratch folder}" "${base:?the pinned tools}"
+: "${root:?the checkout}" "${work:?a scratch folder}" "${base:?the pinned tools}" "${with_train:?true or false}"
 
 # configures SOURCE BUILD OPTION...
 configures() {
@@ -33,6 +33,13 @@ with_cmake() {
   if [[ -z ${checked_cmake:-} ]]; then check_cmake_messages; fi
   checked_cmake=true
   prefixes=$(libtorch_root "$4")
+  if $with_train; then
+    # The pinned nlohmann/json and zlib, without the rest of their prefix.
+    mkdir -p "$work"/formats/{include,lib}
+    ln -sf "$base"/include/{nlohmann,zlib.h,zconf.h} "$work/formats/include"
+    ln -sf "$base"/lib/libz.so* "$work/formats/lib"
+    prefixes+=";$work/formats"
+  fi
   # Conda's LibTorch and its Clang each bring a libstdc++ that is newer than the system's.
   options=(-DCMAKE_CXX_COMPILER=g++ -DCMAKE_EXE_LINKER_FLAGS="-Wl,--allow-shlib-undefined")
   [[ $3 == gcc ]] || options=(-DCMAKE_CXX_COMPILER="$base/bin/clang++" -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$base/lib")
@@ -51,7 +58,7 @@ with_cmake() {
     "$cmake" --install "$work/build" --prefix "$work/installed" >/dev/null
   fi
   mkdir -p "$project"
-  cp "$root/tests/consumer/train.cc" "$project"
+  cp "$root"/tests/consumer/{train,resume}.cc "$project"
   cp "$root/tests/consumer/consumer.cmake" "$project/CMakeLists.txt"
   options+=(-DROUTE="$1" -DTUTTI="$work/tutti")
   if [[ $1 == installed ]]; then
@@ -61,6 +68,11 @@ with_cmake() {
   configures "$project" "$work/build" "${options[@]}" -DCMAKE_PREFIX_PATH="$prefixes;$work/installed" || die "$(cat "$work/log")"
   [[ $1 == installed ]] || chose
   "$cmake" --build "$work/build" >&2
+
+  if $with_train; then
+    "$cmake" --build "$work/build" --target resume >&2
+    "$work/build/resume" "$(mktemp -dp "$work")" >&2
+  fi
 
   rm -rf "$work/own"
   "$cmake" --install "$work/build" --prefix "$work/own" >/dev/null

@@ -11,3 +11,10 @@ cc_binary(
         "@tutti//dp",
     ],
 )
+
+cc_binary(
+    name = "resume",
+    srcs = ["resume.cc"],
+    copts = ["-std=c++20"],
+    deps = ["@tutti//train"],
+)

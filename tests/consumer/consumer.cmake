@@ -27,3 +27,6 @@ endif()
 add_executable(train train.cc)
 target_link_libraries(train PRIVATE tutti::dp tutti::sim)
 install(TARGETS train)
+
+add_executable(resume EXCLUDE_FROM_ALL resume.cc)
+target_link_libraries(resume PRIVATE tutti::train)
