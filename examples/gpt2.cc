@@ -117,10 +117,14 @@ Config read_config(const fs::path& path, bool dropout) try {
     check(json.at(key).is_number_unsigned() && json[key] > 0, key, " must be a positive integer");
     return json[key].get<int64_t>();
   };
-  const auto rate = [&](const char* key) { return dropout ? json.value(key, 0.1) : 0; };
+  const auto number = [&](const char* key, double otherwise) {
+    check(!json.contains(key) || json[key].is_number(), key, " must be a number");
+    return json.value(key, otherwise);
+  };
+  const auto rate = [&](const char* key) { return dropout ? number(key, 0.1) : 0; };
   check(size("n_embd") % size("n_head") == 0, "n_head must divide n_embd");
   return {size("vocab_size"), size("n_positions"), size("n_embd"),
-          size("n_layer"),    size("n_head"),      json.value("layer_norm_epsilon", 1e-5),
+          size("n_layer"),    size("n_head"),      number("layer_norm_epsilon", 1e-5),
           rate("embd_pdrop"), rate("attn_pdrop"),  rate("resid_pdrop")};
 } catch (const std::exception& error) {
   throw std::runtime_error(path.string() + ": " + error.what());
