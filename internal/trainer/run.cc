@@ -19,23 +19,6 @@ namespace tutti::trainer {
 
 namespace fs = std::filesystem;
 
-namespace {
-
-// The wrapper needs this number before there is a task to load the checkpoint into.
-int64_t recorded_shards(const fs::path& folder) {
-  const std::vector<fs::path> saved = io::list_checkpoints(folder);
-  if (saved.empty()) return 0;
-  try {
-    const io::Json plan = io::read_checkpoint(saved[0]).record.value("plan", io::Json());
-    return plan.contains("--shards") ? io::JsonFields(plan).integer("--shards", 0, kMostShards) : 0;
-  } catch (const std::runtime_error&) {
-    // Loop::resume meets the same fault, and says what to do about it.
-    return 0;
-  }
-}
-
-}  // namespace
-
 Run::Run(std::string name, RunOptions options)
     : name_(std::move(name)), options_(std::move(options)) {
   if (group().rank() != 0) app::log_errors_only();
@@ -43,11 +26,25 @@ Run::Run(std::string name, RunOptions options)
     placement_ = device::select(options_.devices);
     if (group().rank() == 0) OutputFolder::check(options_.out, options_.resume);
   });
-  const std::string recorded = job::from_first_rank(group(), [&] {
-    return std::to_string(options_.resume && !options_.shards ? recorded_shards(options_.out) : 0);
-  });
-  if (!options_.shards) options_.shards = std::stoll(recorded);
+  const std::optional<int64_t> shards = recorded("--shards", kMostShards);
+  if (!options_.shards) options_.shards = shards.value_or(0);
   torch::manual_seed(options_.seed);
+}
+
+std::optional<int64_t> Run::recorded(const std::string& flag, int64_t most) const {
+  const std::string number = job::from_first_rank(group(), [&]() -> std::string {
+    const auto saved =
+        options_.resume ? io::list_checkpoints(options_.out) : std::vector<fs::path>();
+    if (saved.empty()) return {};
+    try {
+      const io::JsonFields record(io::read_checkpoint(saved[0]).record);
+      return std::to_string(record.section("plan").integer(flag, 0, most));
+    } catch (const std::runtime_error&) {
+      // The plan lacks it, or Loop::resume meets the same fault and says what to do about it.
+      return {};
+    }
+  });
+  return number.empty() ? std::nullopt : std::optional(std::stoll(number));
 }
 
 void Run::log_devices(const std::vector<c10::Device>& devices) const {

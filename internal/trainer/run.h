@@ -83,6 +83,9 @@ class Run {
   const device::Placement& placement() const { return placement_; }
   // For the task's wrapper: the options' number, or else the checkpoint's, or else 0.
   int64_t shards() const { return options_.shards.value_or(0); }
+  // A number in the plan of the run to resume, for what must be known before there is a task to
+  // load the checkpoint into. Every rank must ask.
+  std::optional<int64_t> recorded(const std::string& flag, int64_t most) const;
 
   // Logs the devices of this rank's replicas, and why they were chosen.
   void log_devices(const std::vector<c10::Device>& devices) const;

@@ -22,7 +22,6 @@ tutti_library(
         "//internal/app:program",
         "//internal/io:files",
         "//internal/io:json",
-        "//internal/io:tensors",
         "//internal/job",
         "//internal/trainer",
         "//internal/trainer:hold",

@@ -12,9 +12,7 @@
 #include <vector>
 
 #include "tutti/internal/app/logging.h"
-#include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/io/files.h"
-#include "tutti/internal/io/json_fields.h"
 #include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/random.h"
 #include "tutti/nas/internal/formats/network_files.h"
@@ -49,24 +47,13 @@ io::Json op_weights_of(const Architecture& architecture) {
 
 // The default warm-up depends on the epochs, which a resumed search may change. So the checkpoint's
 // takes its place.
-void keep_recorded_warmup(SearchJob& job, const trainer::RunOptions& options) {
+void keep_recorded_warmup(SearchJob& job, const trainer::Run& run,
+                          const trainer::RunOptions& options) {
   SearchRecipe& recipe = job.recipe;
-  const std::string recorded = trainer::from_first_rank(options.group, [&]() -> std::string {
-    if (!options.resume) return {};
-    const auto saved = io::list_checkpoints(options.out);
-    if (saved.empty()) return {};
-    try {
-      const io::JsonFields record(io::read_checkpoint(saved[0]).record);
-      return std::to_string(
-          record.section("plan").integer("--warmup_epochs", 0, kMostWarmupEpochs));
-    } catch (const std::runtime_error&) {
-      // The run meets the same fault when it resumes, and says what to do about it.
-      return {};
-    }
-  });
-  trainer::on_every_rank(options.group, [&] {
-    if (recorded.empty() || job.is_warmup_given || recipe.is_single_path()) return;
-    recipe.warmup_epochs = std::stoll(recorded);
+  const std::optional<int64_t> recorded = run.recorded("--warmup_epochs", kMostWarmupEpochs);
+  job::on_every_rank(run.group(), [&] {
+    if (!recorded || job.is_warmup_given || recipe.is_single_path()) return;
+    recipe.warmup_epochs = *recorded;
     if (recipe.warmup_epochs < recipe.weights.epochs) return;
     throw std::invalid_argument(absl::StrFormat(
         "%s has a search with --warmup_epochs=%d, so no epoch would train the architecture: give "
@@ -215,7 +202,7 @@ class SearchTask : public trainer::Task {
 
 SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
   trainer::Run run("nas-search", options);
-  keep_recorded_warmup(job, options);
+  keep_recorded_warmup(job, run, options);
   WeightRecipe& weights = job.recipe.weights;
   ImageSet set;
   job::on_every_rank(run.group(), [&] {
