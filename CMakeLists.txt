@@ -17,7 +17,7 @@ include(cmake/sources.cmake)
 find_package(Threads REQUIRED)
 
 # Headers are included as "tutti/...", whatever the checkout's folder is called.
-set(tutti_folders device dp internal train)
+set(tutti_folders device dp internal kernels train)
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/include/tutti")
 foreach(folder IN LISTS tutti_folders)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${PROJECT_BINARY_DIR}/include/tutti/${folder}" SYMBOLIC)
@@ -72,6 +72,8 @@ tutti_library(threads ${tutti_threads_sources})
 tutti_library(train ${tutti_train_sources})
 target_link_libraries(tutti_train PUBLIC tutti_dp PRIVATE tutti_threads)
 include(cmake/file_formats.cmake)
+
+include(cmake/stock.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)

@@ -6,6 +6,7 @@ source_list(
     deps = [
         "//device:sim",
         "//dp",
+        "//kernels:stock",
         "//train",
     ],
 )

@@ -2,11 +2,12 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS tutti_device tutti_dp tutti_sim tutti_threads tutti_train
+install(TARGETS tutti_device tutti_dp tutti_sim tutti_stock tutti_threads tutti_train
         EXPORT tutti INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY ${tutti_folders} DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/tutti"
-        FILES_MATCHING PATTERN "*.h" REGEX "/(app|decoding|gloo_stand_in|io|job|launcher|models|ops|testdata|trainer)$" EXCLUDE)
+        FILES_MATCHING PATTERN "*.h" REGEX "/(app|decoding|gloo_stand_in|io|job|launcher|models|ops|testdata|trainer)$" EXCLUDE
+        REGEX "/(row_random|transducer_loss).h$" EXCLUDE)
 
 file(READ MODULE.bazel module)
 string(REGEX MATCH "\n    version = \"([0-9.]+)\"" _ "${module}")

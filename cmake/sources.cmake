@@ -159,3 +159,25 @@ set(tutti_train_file_sources
   train/internal/weight_files.cc
   train/weights.cc
 )
+
+set(tutti_stock_sources
+  internal/ops/cpu/allocator.cc
+  internal/ops/stock/batch_norm.cc
+  internal/ops/stock/convolution.cc
+  internal/ops/stock/dropout.cc
+  internal/ops/stock/lstm.cc
+  internal/ops/stock/overrides.cc
+  internal/ops/stock/pooling.cc
+  internal/ops/stock/products.cc
+  internal/ops/stock/unfolded.cc
+  kernels/stock.cc
+)
+
+set(tutti_stock_vector_sources
+  internal/ops/cpu/vectors/dropout_rows.cc
+  internal/ops/cpu/vectors/product_tiles.cc
+  internal/ops/stock/vectors/channel_sums.cc
+  internal/ops/stock/vectors/channel_windows.cc
+  internal/ops/stock/vectors/lstm_cells.cc
+  internal/ops/stock/vectors/winograd.cc
+)

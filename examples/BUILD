@@ -100,6 +100,7 @@ tutti_script_test(
     name = "docs_test",
     src = "docs_test.sh",
     data = [
+        "gpt2.cc",
         "guide_test.cc",
         "loops_test.cc",
         "plain_loop.cc",
@@ -133,6 +134,7 @@ tutti_binary(
     srcs = ["gpt2.cc"],
     deps = [
         "//dp",
+        "//kernels:stock",
         "//train",
         "@tutti_nlohmann_json//:json",
     ],

@@ -38,6 +38,7 @@ for page in README.md docs/*.md; do
   case $page in
     docs/tutorial.md) ;;
     docs/same_bits.md) check "$page" examples/same_bits.cc < <(cat "$page") ;;
+    docs/stock_layers.md) check "$page" examples/gpt2.cc < <(cat "$page") ;;
     docs/train.md) check "$page" examples/train_test.cc < <(cat "$page") ;;
     docs/loops.md) check "$page" examples/loops_test.cc < <(cat "$page") ;;
     *) check "$page" examples/guide_test.cc < <(cat "$page") ;;

@@ -17,6 +17,7 @@
 
 #include "tutti/dp/clip.h"
 #include "tutti/dp/data_parallel.h"
+#include "tutti/kernels/stock.h"
 #include "tutti/train/autocast.h"
 #include "tutti/train/checkpoints.h"
 #include "tutti/train/loader.h"
@@ -241,6 +242,7 @@ void fine_tune(const fs::path& model, const fs::path& text, const fs::path& out,
 }
 
 int main(int argc, char** argv) try {
+  tutti::kernels::accelerate_stock_layers();
   check(argc >= 4, "usage: gpt2 MODEL TOKENS OUT [--NAME=VALUE...] with the defaults ",
         read_flags({}).dump());
   fine_tune(argv[1], argv[2], argv[3], read_flags({argv + 4, argv + argc}));

@@ -1,5 +1,10 @@
 #pragma once
 
+#ifdef TUTTI_NO_STOCK_KERNELS
+#error \
+    "tutti::stock needs Highway 1.3 or later and mimalloc. Add their prefix to CMAKE_PREFIX_PATH."
+#endif
+
 namespace tutti::kernels {
 
 // Makes unmodified torch::nn layers faster on the CPU, in the whole process, with or without

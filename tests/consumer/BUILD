@@ -15,3 +15,9 @@ tutti_binary(
     srcs = ["resume.cc"],
     deps = ["//train"],
 )
+
+tutti_binary(
+    name = "faster",
+    srcs = ["faster.cc"],
+    deps = ["//kernels:stock"],
+)

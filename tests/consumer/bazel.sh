@@ -93,7 +93,7 @@ write_project() (
   git="remote = \"file://$1/tutti\", commit = \"$(git -C "$1/tutti" rev-parse HEAD)\""
   cd "$1/project" || exit
   rm -f WORKSPACE MODULE.bazel
-  cp "$root"/tests/consumer/{train,resume}.cc .
+  cp "$root"/tests/consumer/{train,resume,faster}.cc .
   cp "$root/tests/consumer/consumer.BUILD" BUILD
   if [[ $3 == workspace ]]; then
     write_workspace "$1" "$2" "$4" >WORKSPACE
@@ -157,8 +157,9 @@ with_bazel() {
 
   $with_train || return 0
   bazel run "${options[@]}" //:resume -- "$(mktemp -dp "$work")" >&2
+  bazel run "${options[@]}" //:faster >&2
   # So that the next combination sees what //dp alone fetches.
   external=$(bazel info "${options[@]}" output_base)/external
   bazel shutdown
-  rm -rf "$external"/*tutti_{nlohmann_json,zlib}{,.marker}
+  rm -rf "$external"/*tutti_{highway,mimalloc,nlohmann_json,zlib}{,.marker}
 }

@@ -34,10 +34,10 @@ with_cmake() {
   checked_cmake=true
   prefixes=$(libtorch_root "$4")
   if $with_train; then
-    # The pinned nlohmann/json and zlib, without the rest of their prefix.
+    # The pinned nlohmann/json, zlib, Highway and mimalloc, without the rest of their prefix.
     mkdir -p "$work"/formats/{include,lib}
-    ln -sf "$base"/include/{nlohmann,zlib.h,zconf.h} "$work/formats/include"
-    ln -sf "$base"/lib/libz.so* "$work/formats/lib"
+    ln -sf "$base"/include/{nlohmann,zlib.h,zconf.h,hwy,mimalloc.h} "$work/formats/include"
+    ln -sf "$base"/lib/lib{z,hwy,mimalloc}.so* "$work/formats/lib"
     prefixes+=";$work/formats"
   fi
   # Conda's LibTorch and its Clang each bring a libstdc++ that is newer than the system's.
@@ -58,7 +58,7 @@ with_cmake() {
     "$cmake" --install "$work/build" --prefix "$work/installed" >/dev/null
   fi
   mkdir -p "$project"
-  cp "$root"/tests/consumer/{train,resume}.cc "$project"
+  cp "$root"/tests/consumer/{train,resume,faster}.cc "$project"
   cp "$root/tests/consumer/consumer.cmake" "$project/CMakeLists.txt"
   options+=(-DROUTE="$1" -DTUTTI="$work/tutti")
   if [[ $1 == installed ]]; then
@@ -70,7 +70,8 @@ with_cmake() {
   "$cmake" --build "$work/build" >&2
 
   if $with_train; then
-    "$cmake" --build "$work/build" --target resume >&2
+    "$cmake" --build "$work/build" --target resume faster >&2
+    "$work/build/faster" >&2
     "$work/build/resume" "$(mktemp -dp "$work")" >&2
   fi
 

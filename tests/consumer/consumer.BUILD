@@ -18,3 +18,10 @@ cc_binary(
     copts = ["-std=c++20"],
     deps = ["@tutti//train"],
 )
+
+cc_binary(
+    name = "faster",
+    srcs = ["faster.cc"],
+    copts = ["-std=c++20"],
+    deps = ["@tutti//kernels:stock"],
+)

@@ -30,3 +30,6 @@ install(TARGETS train)
 
 add_executable(resume EXCLUDE_FROM_ALL resume.cc)
 target_link_libraries(resume PRIVATE tutti::train)
+
+add_executable(faster EXCLUDE_FROM_ALL faster.cc)
+target_link_libraries(faster PRIVATE tutti::stock)
