@@ -32,28 +32,36 @@ bool suits_winograd(const cpu::Sliding& s) {
 }
 
 bool suits_unfolding(const cpu::Sliding& s) {
+  // With more weights the products outweigh oneDNN's reordering, and with more taps our copying
+  // does.
+  const int64_t depth = s.channels * s.taps();
+  if (depth * s.out_channels > (1 << 18) || (s.taps() > 1 && depth > 320)) return false;
   // The windows should stay in the cache, and fill the product's vectors.
-  return s.outputs() >= 32 &&
-         (s.is_pointwise() || s.channels * s.taps() * s.outputs() <= (1 << 18));
+  return s.outputs() >= 32 && (s.is_pointwise() || depth * s.outputs() <= (1 << 18));
 }
 
 struct Plan {
   Plan(const at::Tensor& x, const at::Tensor& weight, at::IntArrayRef stride,
        at::IntArrayRef padding, at::IntArrayRef dilation, bool transposed,
        at::IntArrayRef output_padding, int64_t groups) {
-    const auto axes = static_cast<size_t>(x.dim() - 2);
+    const int64_t axes = x.dim() - 2;
+    const auto fits = [&](at::IntArrayRef values) {
+      return values.size() == 1 || std::ssize(values) == axes;
+    };
     if ((axes != 1 && axes != 2) || weight.dim() != x.dim() || !is_planar(x) ||
-        !is_planar(weight) || transposed || stride.size() != axes || padding.size() != axes ||
-        dilation.size() != axes || output_padding.empty() || weight.size(1) * groups != x.size(1)) {
+        !is_planar(weight) || transposed || !fits(stride) || !fits(padding) || !fits(dilation) ||
+        !fits(output_padding) || output_padding.front() != 0 || output_padding.back() != 0 ||
+        weight.size(1) * groups != x.size(1)) {
       return;
     }
     // LibTorch adds an axis before it looks at the layout.
     if (axes == 1 && !is_planar(weight.unsqueeze(2))) return;
-    const auto axis = [&](size_t i) {
-      return cpu::Axis{x.sizes()[i + 2], weight.sizes()[i + 2], stride[i], padding[i], dilation[i]};
-    };
-    shape = {x.size(0), x.size(1), weight.size(0), axes == 2 ? axis(0) : cpu::Axis(),
-             axis(axes - 1)};
+    shape = {x.size(0),
+             x.size(1),
+             weight.size(0),
+             {},
+             {x.size(-1), weight.size(-1), stride.back(), padding.back(), dilation.back()}};
+    if (axes == 2) shape.rows = {x.size(2), weight.size(2), stride[0], padding[0], dilation[0]};
     if (!shape.rows.is_valid() || !shape.columns.is_valid()) return;
     out_sizes = {shape.images, shape.out_channels, shape.columns.outputs()};
     if (axes == 2) out_sizes.insert(out_sizes.begin() + 2, shape.rows.outputs());

@@ -58,7 +58,9 @@ std::tuple<at::Tensor, at::Tensor> fast_max_pool(const at::Tensor& x, at::IntArr
 // If every window has the same divisor, an average is a depthwise convolution with these weights.
 std::vector<float> averaging_weights(const std::optional<cpu::Sliding>& s, bool counts_padding,
                                      std::optional<int64_t> divisor) {
-  if (!s || divisor || (!counts_padding && s->rows.padding + s->columns.padding > 0)) return {};
+  if (!s || s->outputs() < 4 || divisor ||
+      (!counts_padding && s->rows.padding + s->columns.padding > 0))
+    return {};
   std::vector<float> weights(s->channels * s->taps(), 1 / static_cast<float>(s->taps()));
   return weights;
 }

@@ -69,9 +69,9 @@ double compare(int cases, const std::function<Case()>& draw) {
     torch::manual_seed(seed);
     const Case c = draw();
     const bool twice = one_in(5);
+    const base_internal::ThreadBudget threads(static_cast<int>(pick(1, 3)));
     const Tensors expected = differentiate(c, twice);
     hwy::SetSupportedTargetsForTest(one_in(2) ? 0 : targets[seed % targets.size()]);
-    const base_internal::ThreadBudget threads(static_cast<int>(pick(1, 3)));
     const Overrides overrides({.products = true});
     const Tensors actual = differentiate(c, twice);
     bool same = true;
@@ -101,6 +101,8 @@ Case convolution(size_t axes, int64_t channels, int64_t out_channels, int64_t gr
     paddings.push_back(padding);
     dilations.push_back(dilation);
   }
+  // One number may stand for both axes.
+  if (strides.front() == strides.back()) strides.resize(1);
   return {[=](const Tensors& in) {
             return Tensors{torch::convolution(in[0], in[1], in[2], strides, paddings, dilations,
                                               false, std::vector<int64_t>(axes), groups)};
