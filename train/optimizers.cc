@@ -235,8 +235,8 @@ StateTensors Fused<Stock>::state_of(const at::Tensor& parameter) {
   const auto is_it = [&](const at::Tensor& other) { return other.is_same(parameter); };
   for (const optim::OptimizerParamGroup& group : this->param_groups()) {
     if (std::ranges::none_of(group.params(), is_it)) continue;
-    return RuleOf<Stock>::tensors(parameter, options_of<RuleOf<Stock>>(group),
-                                  this->state()[parameter.unsafeGetTensorImpl()]);
+    void* const key = parameter.unsafeGetTensorImpl();
+    return RuleOf<Stock>::tensors(parameter, options_of<RuleOf<Stock>>(group), this->state()[key]);
   }
   throw std::invalid_argument("state_of got a tensor that is in none of the optimizer's groups");
 }
