@@ -1,6 +1,7 @@
 """Tutti's dependencies. Bazel fetches only those that a build reaches."""
 
 load(":libtorch.bzl", "libtorch_repository")
+load(":nvcc.bzl", "nvcc_repository")
 load(":prefix.bzl", "library", "prefix_repository")
 load(":sentencepiece.bzl", "sentencepiece_repository")
 
@@ -57,6 +58,7 @@ def declare_repositories(declare, libtorch):
     declare(prefix_repository, name = "tutti_llvm", programs = ["clang-tidy"])
     declare(prefix_repository, name = "tutti_mimalloc", libraries = [library("mimalloc", ["mimalloc.h"], ["mimalloc"])])
     declare(prefix_repository, name = "tutti_nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
+    declare(nvcc_repository, name = "tutti_nvcc")
     declare(sentencepiece_repository, name = "tutti_sentencepiece", path = libtorch)
     declare(prefix_repository, name = "tutti_sndfile", libraries = [library("sndfile", ["sndfile.h"], ["sndfile"])])
     declare(prefix_repository, name = "tutti_soxr", libraries = [library("soxr", ["soxr.h"], ["soxr"])])

@@ -17,6 +17,7 @@ tutti_library(
     deps = [
         ":layer_references",
         "//internal/ops/cpu:layers",
+        "//internal/ops/cuda:layers",
     ],
 )
 

@@ -7,10 +7,14 @@
 namespace tutti::ops {
 
 bool Accepts::covers(at::TensorList inputs, c10::DeviceType device) const {
+  const auto takes = [&](at::ScalarType type) {
+    return type == at::kFloat || (any_floating_type && at::isFloatingType(type)) ||
+           (half_types && (type == at::kHalf || type == at::kBFloat16));
+  };
   const auto suits = [&](const at::Tensor& tensor) {
     return !tensor.defined() ||
            (tensor.device().type() == device && (empty_tensors || tensor.numel() > 0) &&
-            (any_floating_type ? tensor.is_floating_point() : tensor.scalar_type() == at::kFloat));
+            takes(tensor.scalar_type()));
   };
   return std::ranges::all_of(inputs, suits) &&
          (autocast || !at::autocast::is_autocast_enabled(device));

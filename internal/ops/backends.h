@@ -21,6 +21,10 @@ struct Accepts {
   bool any_floating_type = false;
   bool empty_tensors = false;
   bool autocast = false;
+  // float16 and bfloat16.
+  bool half_types = false;
+  // If given, the kernel counts as absent while this is false.
+  bool (*only_if)(c10::DeviceType device) = nullptr;
 
   // Whether the defined `inputs` are all of that kind, and on that type of device.
   bool covers(at::TensorList inputs, c10::DeviceType device) const;
@@ -38,11 +42,14 @@ class Backend {
   static const Kernel* choose(at::TensorList inputs) {
     const c10::DeviceType device = inputs[0].device().type();
     const auto& entry = slot(device);
-    return entry && entry->accepts.covers(inputs, device) ? &entry->kernel : nullptr;
+    return exists_for(device) && entry->accepts.covers(inputs, device) ? &entry->kernel : nullptr;
   }
 
   // Whether there is a kernel for that type of device at all.
-  static bool exists_for(c10::DeviceType device) { return slot(device).has_value(); }
+  static bool exists_for(c10::DeviceType device) {
+    const auto& entry = slot(device);
+    return entry && (!entry->accepts.only_if || entry->accepts.only_if(device));
+  }
 
   // For a gradient: the kernel that was chosen for the tensor's device in the forward pass.
   static const Kernel& chosen_for(const at::Tensor& tensor) {

@@ -17,3 +17,12 @@ tutti_library(
         "streams.h",
     ],
 )
+
+tutti_library(
+    name = "simulated",
+    hdrs = ["simulated.h"],
+    visibility = [
+        "//device/internal/sim:__pkg__",
+        "//internal/ops/cuda:__pkg__",
+    ],
+)

@@ -33,6 +33,7 @@ tutti_library(
         "//device:declarations",
         "//device/internal/policy",
         "//internal/base:thread_budget",
+        "//internal/transport:simulated",
     ],
     # Nothing calls backend.cc: it registers itself.
     alwayslink = True,

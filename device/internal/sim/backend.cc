@@ -6,10 +6,12 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "tutti/device/internal/policy/machine.h"
+#include "tutti/device/internal/sim/fallback.h"
 #include "tutti/device/internal/sim/generator.h"
 #include "tutti/device/internal/sim/memory.h"
 #include "tutti/device/internal/sim/operators.h"
 #include "tutti/device/internal/sim/scheduler.h"
+#include "tutti/internal/transport/simulated.h"
 
 namespace tutti::device::sim::internal {
 namespace {
@@ -125,6 +127,7 @@ void activate() {
               "simulated devices cannot share a process with the back end ",
               c10::get_privateuse1_backend());
   register_operators();
+  transport_internal::launch_simulated = &launch_kernel;
   c10::SetAllocator(kSim, device_allocator());
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   c10::register_privateuse1_backend("sim");

@@ -210,4 +210,15 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   stack->insert(stack->end(), results.begin(), results.end());
 }
 
+void launch_kernel(c10::Device device, at::TensorList tensors, std::function<void()> work) {
+  const Scheduler::Lock late = scheduler().lock_if_late();
+  scheduler().count_launch();
+  if (!late) return work();
+  std::vector<c10::Storage> memory;
+  for (const at::Tensor& tensor : tensors) memory.push_back(host_storage(tensor.storage()));
+  const Point point = scheduler().enqueue(
+      current_stream(device), [memory = std::move(memory), work = std::move(work)] { work(); });
+  for (const at::Tensor& tensor : tensors) note_use(tensor.storage().data_ptr(), point);
+}
+
 }  // namespace tutti::device::sim::internal
