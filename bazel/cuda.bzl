@@ -14,7 +14,7 @@ _OPTIONS = [
     "--Werror=all-warnings",
     "--ptxas-options=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error",
     # Without it the object would not link with a LibTorch for CUDA 12.
-    "-D__NV_LEGACY_LAUNCH",
+    "--legacy-launch-seq",
 ]
 
 def _cuda_object_impl(ctx):
@@ -45,7 +45,7 @@ def tutti_cuda_kernels(name, hdrs, deps = [], **kwargs):
     """Headers with kernels in the form of internal/ops/cuda/device/kernel.h.
 
     Under --config=gpu the library also holds their code for GPUs. That fails to compile if a
-    kernel spills registers or keeps an array in local memory.
+    kernel spills registers or keeps an array in local memory. CI finds it by its tag.
 
     Args:
       name: The target's name.
@@ -60,4 +60,4 @@ def tutti_cuda_kernels(name, hdrs, deps = [], **kwargs):
     # Only a build that needs the object may fetch the compiler.
     _cuda_object(name = name + "_object", headers = hdrs, deps = headers, tags = ["manual"], visibility = private)
     objects = select({Label("//bazel/settings:cuda"): [name + "_object"], "//conditions:default": []})
-    tutti_library(name = name, srcs = objects, deps = headers, torch = False, **kwargs)
+    tutti_library(name = name, srcs = objects, deps = headers, torch = False, tags = ["cuda_kernels"], **kwargs)
