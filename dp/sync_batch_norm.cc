@@ -30,13 +30,7 @@ at::Tensor SyncBatchNormImpl::forward(const at::Tensor& input, const at::Tensor&
         at::batch_norm(valid(input), weight, bias, running_mean, running_var, /*training=*/false,
                        /*momentum=*/0, options.eps(), at::globalContext().userEnabledCuDNN()));
   }
-  double momentum = 0;
-  if (options.track_running_stats()) {
-    num_batches_tracked += 1;
-    momentum = options.momentum() ? *options.momentum() : 1 / num_batches_tracked.item<double>();
-  }
-  return internal::train_batch_norm(
-      {input, weight, bias, running_mean, running_var, momentum, options.eps()}, mask);
+  return internal::train_batch_norm(internal::count_batch(*this, input), mask);
 }
 
 void SyncBatchNormImpl::pretty_print(std::ostream& stream) const {

@@ -24,3 +24,16 @@ tutti_library(
     visibility = ["//train:__pkg__"],
     deps = ["//dp/internal/gradients"],
 )
+
+tutti_library(
+    name = "shared_moments",
+    srcs = ["shared_moments.cc"],
+    hdrs = ["shared_moments.h"],
+    visibility = ["//asr/internal/encoder:__pkg__"],
+    deps = [
+        "//dp",
+        "//dp/internal/batch_norm",
+        "//dp/internal/workers",
+        "//internal/base:libtorch",
+    ],
+)

@@ -65,6 +65,18 @@ at::Tensor counter_beside(const NamedTensors& buffers, size_t place) {
                                       : buffers.tensors[found - buffers.names.begin()];
 }
 
+std::optional<std::string> share_moments(const NormArguments& a, Moments& moments) {
+  BatchNormScope* scope = BatchNormScope::current();
+  if (scope && scope->rule() == BatchNorm::kPerShard) {
+    scope->defer(a, moments, false);
+    return std::nullopt;
+  }
+  const std::string name = scope ? scope->identify(a) : "BatchNorm";
+  moments = pool_members(name, moments);
+  update_running(moments, a.momentum, a.running_mean, a.running_var);
+  return name;
+}
+
 at::Tensor train_batch_norm(const NormArguments& a, const std::optional<at::Tensor>& mask) {
   const base_internal::NoAutocast no_autocast;
   const auto valid = mask && mask->defined() ? mask->unsqueeze(1) : at::Tensor();
@@ -74,15 +86,7 @@ at::Tensor train_batch_norm(const NormArguments& a, const std::optional<at::Tens
   };
   const auto x = masked(a.input);
   Moments moments = mask ? masked_moments_of(x, valid) : moments_of(x);
-  BatchNormScope* scope = BatchNormScope::current();
-  std::optional<std::string> name;
-  if (scope && scope->rule() == BatchNorm::kPerShard) {
-    scope->defer(a, moments, false);
-  } else {
-    name = scope ? scope->identify(a) : "BatchNorm";
-    moments = pool_members(*name, moments);
-    update_running(moments, a.momentum, a.running_mean, a.running_var);
-  }
+  const std::optional<std::string> name = share_moments(a, moments);
   return masked(normalize(x, moments, a.weight, a.bias, a.eps, name));
 }
 
