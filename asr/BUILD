@@ -105,6 +105,7 @@ tutti_test(
     name = "conformer_test",
     srcs = [
         "conformer_test.cc",
+        "kernels_test.cc",
         "transducer_test.cc",
     ],
     gpu = True,
@@ -112,7 +113,9 @@ tutti_test(
     deps = [
         ":conformer",
         ":transducer",
+        "//device:sim",
         "//dp",
+        "//kernels:row_random",
         "//kernels:transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",

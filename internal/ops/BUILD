@@ -26,6 +26,7 @@ tutti_library(
     deps = [
         ":transducer_references",
         "//internal/ops/cpu:transducer",
+        "//internal/ops/cuda:transducer",
     ],
 )
 
@@ -38,6 +39,7 @@ tutti_library(
         "fused.cc",
         "images.cc",
         "linear.cc",
+        "masked_norm.cc",
         "mix.cc",
     ],
     hdrs = [
@@ -47,6 +49,7 @@ tutti_library(
         "fused.h",
         "images.h",
         "linear.h",
+        "masked_norm.h",
         "mix.h",
     ],
     visibility = ["//internal/ops:__subpackages__"],

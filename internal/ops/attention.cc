@@ -9,10 +9,6 @@
 namespace tutti::ops {
 namespace {
 
-// Queries are scored this many at a time. Without gradients, memory then grows only linearly with
-// the length, and a block needs few more distances than there are keys.
-constexpr int64_t kQueriesInBlock = 256;
-
 // [B, H, Q, T + Q - 1] by distance -> [B, H, Q, T] by key. Key j of query i is in column
 // Q - 1 - i + j, so rows that are one element shorter line the keys up.
 at::Tensor by_key(const at::Tensor& scores, int64_t keys) {

@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
+
 #include "tutti/internal/ops/fused.h"
 
 namespace tutti::ops {
@@ -19,6 +21,10 @@ at::Tensor relative_attention(const at::Tensor& query_key_value, const at::Tenso
 // The operator behind it, for the back ends.
 struct Attention {
   enum Input { kQueryKeyValue, kDistances, kContentBias, kPositionBias };
+
+  // Queries are scored this many at a time. Without gradients, memory then grows only linearly with
+  // the length, and a block needs few more distances than there are keys.
+  static constexpr int64_t kQueriesInBlock = 256;
 
   Tensors reference(const Tensors& in) const;
 

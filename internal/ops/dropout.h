@@ -8,8 +8,8 @@
 #include "tutti/internal/ops/fused.h"
 
 // Dropout of x [B, ...] with probability p, below 1. An element's fate depends on its row's key
-// (see row_keys.h) and its index in the row, so padding at the end of axis 1 changes nothing. For
-// float32 on the CPU no mask is kept for backward.
+// (see row_keys.h) and its index in the row, so padding at the end of axis 1 changes nothing. The
+// back ends keep no mask for backward.
 namespace tutti::ops {
 
 at::Tensor counter_dropout(const at::Tensor& x, double p);

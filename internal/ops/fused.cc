@@ -1,14 +1,18 @@
 #include "tutti/internal/ops/fused.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/zeros_like.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include <optional>
 #include <utility>
 
 #include "tutti/internal/base/libtorch.h"
+#include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::ops {
 namespace {
@@ -22,10 +26,34 @@ Tensors dense(Tensors tensors) {
   return tensors;
 }
 
+// The type that autocast gives products on this thread, if it is on.
+std::optional<at::ScalarType> autocast_of(c10::DeviceType device) {
+  if (!at::autocast::is_autocast_enabled(device)) return std::nullopt;
+  return at::autocast::get_autocast_dtype(device);
+}
+
+// A reference needs autocast for the mixed types that a kernel got under it.
+Tensors reference_under(std::optional<at::ScalarType> autocast, const BoundKernel& kernel,
+                        const Tensors& inputs) {
+  if (!autocast) return kernel.reference(inputs);
+  const c10::DeviceType device = inputs[0].device().type();
+  const auto restore = c10::make_scope_exit([device, on = at::autocast::is_autocast_enabled(device),
+                                             type = at::autocast::get_autocast_dtype(device)] {
+    at::autocast::set_autocast_enabled(device, on);
+    at::autocast::set_autocast_dtype(device, type);
+  });
+  const base_internal::NoAutocastCache no_cache;
+  at::autocast::set_autocast_enabled(device, true);
+  at::autocast::set_autocast_dtype(device, *autocast);
+  return kernel.reference(inputs);
+}
+
 class FusedBackward final : public autograd::Node {
  public:
   FusedBackward(std::unique_ptr<const BoundKernel> kernel, const Tensors& inputs)
-      : Node(autograd::collect_next_edges(inputs)), kernel_(std::move(kernel)) {
+      : Node(autograd::collect_next_edges(inputs)),
+        kernel_(std::move(kernel)),
+        autocast_(autocast_of(inputs[0].device().type())) {
     for (const at::Tensor& input : inputs) inputs_.emplace_back(input, /*is_output=*/false);
   }
 
@@ -60,7 +88,7 @@ class FusedBackward final : public autograd::Node {
       if (wanted[i]) targets.push_back(inputs[i] = inputs[i].alias());
     }
     Tensors found =
-        autograd::grad(kernel_->reference(inputs), targets, gradients,
+        autograd::grad(reference_under(autocast_, *kernel_, inputs), targets, gradients,
                        /*retain_graph=*/true, /*create_graph=*/true, /*allow_unused=*/true);
     Tensors result(inputs.size());
     for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
@@ -70,6 +98,7 @@ class FusedBackward final : public autograd::Node {
   }
 
   std::unique_ptr<const BoundKernel> kernel_;
+  std::optional<at::ScalarType> autocast_;
   std::vector<autograd::SavedVariable> inputs_;
   std::vector<autograd::SavedVariable> outputs_;
 };

@@ -26,6 +26,7 @@ tutti_library(
         "//asr:declarations",
         "//device",
         "//dp",
+        "//dp/models:shared_moments",
         "//internal/ops:layers",
     ],
 )

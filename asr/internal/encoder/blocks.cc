@@ -12,9 +12,11 @@
 #include "tutti/asr/internal/encoder/attention.h"
 #include "tutti/asr/internal/encoder/linear.h"
 #include "tutti/asr/internal/encoder/padding.h"
+#include "tutti/dp/models/shared_moments.h"
 #include "tutti/dp/sync_batch_norm.h"
 #include "tutti/internal/ops/depthwise.h"
 #include "tutti/internal/ops/dropout.h"
+#include "tutti/internal/ops/masked_norm.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -47,6 +49,19 @@ class FeedForwardImpl : public nn::Module {
 };
 TORCH_MODULE(FeedForward);
 
+// The layer on the rows of x that are no padding, through kernels where there are any.
+at::Tensor normalize_valid(dp::SyncBatchNormImpl& layer, const at::Tensor& x,
+                           const at::Tensor& padding) {
+  if (!layer.is_training() || !ops::has_masked_norm_kernels({x, layer.weight, layer.bias})) {
+    return layer.forward(x, padding.logical_not());
+  }
+  const dp::models::SharedMoments moments(layer, x, ops::masked_moments(x, padding));
+  const ops::MaskedRows rows{padding, moments.values(), layer.options.eps()};
+  const at::Tensor pull =
+      x.requires_grad() ? moments.whole_pull(ops::moment_pull(x, rows)) : at::Tensor();
+  return ops::masked_norm(x, layer.weight, layer.bias, pull, rows);
+}
+
 // The pointwise convolutions are Linear layers, which are faster on the CPU.
 class ConvolutionImpl : public nn::Module {
  public:
@@ -66,10 +81,10 @@ class ConvolutionImpl : public nn::Module {
   }
 
   at::Tensor forward(const at::Tensor& x, const at::Tensor& padding) {
-    at::Tensor y = at::glu(expand_(norm_(x)), 2).masked_fill(padding.unsqueeze(2), 0);
+    at::Tensor y = ops::gated_depthwise_conv1d(expand_(norm_(x)), padding, depthwise_->weight);
     // To BatchNorm every frame is a row, which spares two transpositions.
-    y = ops::depthwise_conv1d(y, depthwise_->weight).flatten(0, 1);
-    y = masked_norm_ ? masked_norm_->forward(y, padding.logical_not().flatten()) : stock_norm_(y);
+    y = y.flatten(0, 1);
+    y = masked_norm_ ? normalize_valid(*masked_norm_, y, padding.flatten()) : stock_norm_(y);
     return output_(silu_dropout(y.view_as(x), 0));
   }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,29 @@ TEST_P(Training, FirstTwentyLossesDoNotDependOnTheReplicaCount) {
     ASSERT_EQ(expected.numel(), 21);
     for (const int replicas : {2, 3}) {
       EXPECT_LT((run(replicas) / expected - 1).abs().max().item<double>(), 1e-3) << replicas;
+    }
+  }
+}
+
+class WithKernels : public Training {
+ protected:
+  WithKernels() { setenv("TUTTI_CUDA_KERNELS", "1", /*overwrite=*/1); }
+  ~WithKernels() override { unsetenv("TUTTI_CUDA_KERNELS"); }
+};
+TUTTI_ON_DEVICES(WithKernels, Hardware::kSim, Hardware::kCuda);
+
+TEST_P(WithKernels, FirstTwentyLossesAreTheCpus) {
+  for (const HeadKind head : kHeads) {
+    const auto run = [&](const device::Placement& placement) {
+      torch::manual_seed(1);
+      Recognizer recognizer(small_config(head, /*dropout=*/0.1), placement,
+                            {.masks = {{.frequency_masks = 2, .frequency_width = 3}}});
+      return torch::stack(train(recognizer, set_, 7, 0.1)).cpu();
+    };
+    const at::Tensor expected = run(device::select("cpu"));
+    ASSERT_EQ(expected.numel(), 21);
+    for (const int replicas : {1, 2}) {
+      EXPECT_LT((run(place(replicas)) / expected - 1).abs().max().item<double>(), 1e-3) << replicas;
     }
   }
 }

@@ -1,6 +1,6 @@
 # The operators' back ends for CUDA, which simulated devices run too.
 
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = ["//internal/ops:__pkg__"])
 
@@ -26,11 +26,42 @@ tutti_library(
 
 tutti_library(
     name = "layers",
-    srcs = ["dropout.cc"],
+    srcs = [
+        "attention.cc",
+        "dropout.cc",
+        "gated_depthwise.cc",
+        "masked_norm.cc",
+    ],
     deps = [
         ":launch",
+        "//internal/base:libtorch",
         "//internal/ops:layer_references",
         "//internal/ops/cuda/device:layers",
     ],
     alwayslink = True,
+)
+
+tutti_library(
+    name = "transducer",
+    srcs = ["transducer.cc"],
+    deps = [
+        ":launch",
+        "//internal/ops:transducer_references",
+        "//internal/ops/cuda/device:transducer",
+    ],
+    alwayslink = True,
+)
+
+tutti_test(
+    name = "cuda_test",
+    gpu = True,
+    deps = [
+        ":launch",
+        "//device:sim",
+        "//internal/ops:layers",
+        "//internal/ops:transducer",
+        "//kernels:transducer_loss",
+        "//tests/support:checks",
+        "//tests/support:devices",
+    ],
 )

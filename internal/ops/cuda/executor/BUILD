@@ -2,7 +2,7 @@
 
 load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
-package(default_visibility = ["//internal/ops/cuda:__pkg__"])
+package(default_visibility = ["//internal/ops/cuda:__subpackages__"])
 
 tutti_library(
     name = "executor",
