@@ -144,8 +144,9 @@ template <class Kernel>
 const void* entry_point();
 
 #ifdef __CUDACC__
+// Two blocks at a time are enough. Left to choose, the compiler spills registers to fit more.
 template <class Kernel>
-__global__ void __launch_bounds__(kBlock) run_kernel(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kBlock, 2) run_kernel(const __grid_constant__ Kernel kernel) {
   extern __shared__ double shared_memory[];
   kernel(Thread{blockIdx.x, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x),
                 shared_memory});
