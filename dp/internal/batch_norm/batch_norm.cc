@@ -71,7 +71,7 @@ std::optional<std::string> share_moments(const NormArguments& a, Moments& moment
     scope->defer(a, moments, false);
     return std::nullopt;
   }
-  const std::string name = scope ? scope->identify(a) : "BatchNorm";
+  std::string name = scope ? scope->identify(a) : "BatchNorm";
   moments = pool_members(name, moments);
   update_running(moments, a.momentum, a.running_mean, a.running_var);
   return name;
