@@ -18,12 +18,20 @@ tutti_library(
     ],
 )
 
+# For a host without this repository.
+filegroup(
+    name = "scripts",
+    srcs = glob(["*.py"]),
+    visibility = ["//tools/bundle:__pkg__"],
+)
+
 # Started by benchmarks/compare.
 tutti_binary(
     name = "worker",
     srcs = ["worker_main.cc"],
     deps = [
         ":workloads",
+        "//device:sim",
         "//internal/app:program",
         "//internal/io:tensors",
         "@tutti_abseil//:flags",

@@ -88,9 +88,9 @@ class Blocks(nn.ModuleList):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         frames = x.size(1)
-        padding = torch.arange(frames) >= lengths[:, None]
-        rates = (torch.arange(0, WIDTH, 2) * (-math.log(10000) / WIDTH)).exp()
-        angles = torch.arange(frames - 1, -frames, -1)[:, None] * rates
+        padding = torch.arange(frames, device=x.device) >= lengths[:, None]
+        rates = (torch.arange(0, WIDTH, 2, device=x.device) * (-math.log(10000) / WIDTH)).exp()
+        angles = torch.arange(frames - 1, -frames, -1, device=x.device)[:, None] * rates
         positions = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)
         for block in self:
             x = block(x, positions, padding)

@@ -30,23 +30,24 @@ Workload conformer_step(const device::Placement& placement) {
       std::make_shared<dp::DataParallel<ConformerBlocks>>([&] { return make(0.1); }, placement);
   const auto optimizer = std::make_shared<trainer::Optimizer>(
       io::state_of(*parallel->module()), trainer::OptimizerOptions{.weight_decay = 0.01});
-  const Tensor x = torch::randn({16, 64, 144}), y = torch::randn_like(x),
-               lengths = torch::full({16}, 64, torch::kLong);
+  const c10::Device device = placement.devices[0];
+  const Tensor x = torch::randn({16, 64, 144}, device), y = torch::randn_like(x),
+               lengths = torch::full({16}, 64, torch::kLong).to(device);
   const auto loss = [](ConformerBlocks& net, const Tensor& x, const Tensor& y,
                        const Tensor& lengths, const Tensor& rows, int64_t step) {
     const kernels::RowRandom random(0, step, rows);
     return dp::Loss{.sum = (net(x, lengths) - y).square().sum(), .count = y.numel()};
   };
   const auto step = [=, number = int64_t{0}]() mutable {
-    optimizer
-        ->step(1e-3, parallel->backward(loss, x, y, lengths, dp::host(torch::arange(16)), number++))
-        .item();
+    optimizer->step(1e-3,
+                    parallel->backward(loss, x, y, lengths, dp::host(torch::arange(16)), number++));
   };
   // Without dropout, whose masks the peer draws otherwise.
   const auto reference = [=] {
     ConformerBlocks net = make(0);
     for (const Tensor& weight : net->parameters())
       weight.data().add_(0.02 * torch::randn_like(weight));
+    net->to(device);
     const Tensor input = x.clone().requires_grad_(), output = net(input, lengths);
     (output - y).square().mean().backward();
     io::NamedTensors all = io::state_of(*net);
@@ -63,14 +64,14 @@ Workload supernet_step(const device::Placement& placement) {
   namespace nas = tutti::nas::internal;
   const auto searcher = std::make_shared<nas::Searcher>(
       nas::search_preset("cifar10", nas::Method::kDarts), placement);
-  const auto draw = [] {
-    return nas::Batch{torch::randn({16, 3, 32, 32}), torch::randint(10, {16}, torch::kLong),
-                      torch::arange(16)};
+  const auto draw = [device = placement.devices[0]] {
+    return nas::Batch{torch::randn({16, 3, 32, 32}, device),
+                      torch::randint(10, {16}, torch::kLong).to(device), torch::arange(16, device)};
   };
   const nas::Batch training = draw(), valid = draw();
   const auto step = [=] {
     searcher->train_logits(searcher->first_order_gradient(valid, {}));
-    searcher->train_weights(training, {}, 0.025).skipped.item();
+    searcher->train_weights(training, {}, 0.025);
   };
   const auto reference = [=] {
     const Tensor logits = searcher->model()->controller->parameters()[0];
@@ -89,14 +90,14 @@ Workload supernet_step(const device::Placement& placement) {
   return {step, reference};
 }
 
-Workload transducer_loss() {
-  const Tensor logits = torch::randn({8, 200, 41, 256}).requires_grad_();
-  const Tensor targets = torch::randint(255, {8, 40}, torch::kInt);
+Workload transducer_loss(c10::Device device) {
+  const Tensor logits = torch::randn({8, 200, 41, 256}, device).requires_grad_();
+  const Tensor targets = torch::randint(255, {8, 40}, torch::kInt).to(device);
+  const Tensor frames = torch::full({8}, 200, targets.options()),
+               labels = torch::full({8}, 40, targets.options());
   const auto run = [=] {
     logits.mutable_grad().reset();
-    const Tensor losses =
-        kernels::transducer_loss(logits, targets, torch::full({8}, 200, torch::kInt),
-                                 torch::full({8}, 40, torch::kInt), /*blank=*/255);
+    const Tensor losses = kernels::transducer_loss(logits, targets, frames, labels, /*blank=*/255);
     losses.sum().backward();
     return losses.detach();
   };
@@ -110,12 +111,11 @@ Workload transducer_loss() {
   return {run, reference};
 }
 
-Workload mel() {
-  const Tensor waves = torch::rand({32, 160'000}) - 0.5;
-  const auto run = [=,
-                    layer = audio::MelSpectrogram(audio::MelOptions{16000, 400, 160, 64}).ptr()] {
-    return layer->forward(waves);
-  };
+Workload mel(c10::Device device) {
+  const Tensor waves = torch::rand({32, 160'000}, device) - 0.5;
+  const auto layer = audio::MelSpectrogram(audio::MelOptions{16000, 400, 160, 64}).ptr();
+  layer->to(device);
+  const auto run = [=] { return layer->forward(waves); };
   return {run, [=] { return io::NamedTensors{{"in.waves", waves}, {"out.values", run()}}; }};
 }
 
@@ -125,8 +125,8 @@ Workload make_workload(std::string_view key, const device::Placement& placement)
   torch::manual_seed(0);
   if (key == "conformer_step") return conformer_step(placement);
   if (key == "supernet_step") return supernet_step(placement);
-  if (key == "transducer_loss") return transducer_loss();
-  if (key == "mel") return mel();
+  if (key == "transducer_loss") return transducer_loss(placement.devices[0]);
+  if (key == "mel") return mel(placement.devices[0]);
   throw std::invalid_argument("there is no workload '" + std::string(key) + "'");
 }
 

@@ -1,4 +1,8 @@
-"""PyTorch's side of workloads.cc. A set-up is a set of words, such as {"ddp", "compile"}."""
+"""PyTorch's side of workloads.cc. A set-up is a set of words, such as {"ddp", "compile"}.
+
+A workload makes its tensors on the default device of its construction. No step waits for the device
+or copies from the host, so that a CUDA graph can hold it; only torchaudio's transducer loss does.
+"""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -56,7 +60,9 @@ class ConformerStep:
     def __init__(self, setup: set[str]) -> None:
         self.model = wrapped(conformer.Blocks(dropout=0.1), setup, conformer.Block)
         self.weights = list(self.model.parameters())
-        self.optimizer = torch.optim.AdamW(self.weights, betas=(0.9, 0.98), fused=True)
+        self.optimizer = torch.optim.AdamW(
+            self.weights, betas=(0.9, 0.98), fused=True, capturable="graph" in setup
+        )
         self.x, self.y = torch.randn(2, own_rows(setup), 64, conformer.WIDTH)
         self.lengths = torch.full((own_rows(setup),), 64)
 
@@ -67,7 +73,7 @@ class ConformerStep:
         self.optimizer.step()
 
     def reproduce(self, tensors: Tensors) -> Tensors:
-        model = conformer.Blocks(dropout=0)
+        model = conformer.Blocks(dropout=0).to(self.x.device)
         load(model, tensors)
         x = tensors["in.x"].requires_grad_()
         values = model(x, self.lengths)
@@ -83,7 +89,9 @@ class SupernetStep:
         self.weights = list(self.net.parameters())
         self.logits = (1e-3 * torch.randn(2, 14, 8)).requires_grad_()
         self.sgd = torch.optim.SGD(self.weights, 0.025, 0.9, weight_decay=3e-4, fused=True)
-        self.adam = torch.optim.Adam([self.logits], 3e-4, (0.5, 0.999), weight_decay=1e-3)
+        self.adam = torch.optim.Adam(
+            [self.logits], 3e-4, (0.5, 0.999), weight_decay=1e-3, capturable="graph" in setup
+        )
         self.images = [
             torch.randn(own_rows(setup), 3, 32, 32).contiguous(memory_format=layout)
             for _ in range(2)
@@ -121,12 +129,12 @@ class TransducerLoss:
     def __init__(self, _: set[str]) -> None:
         self.logits = torch.randn(8, 200, 41, 256, requires_grad=True)
         self.targets = torch.randint(255, (8, 40), dtype=torch.int32)
+        self.lengths = [torch.full((8,), size, dtype=torch.int32) for size in (200, 40)]
 
     def step(self) -> Tensor:
         self.logits.grad = None
-        frames, labels = (torch.full((8,), size, dtype=torch.int32) for size in (200, 40))
         losses = torchaudio.functional.rnnt_loss(
-            self.logits, self.targets, frames, labels, blank=255, reduction="none"
+            self.logits, self.targets, *self.lengths, blank=255, reduction="none"
         )
         losses.sum().backward()
         return losses
