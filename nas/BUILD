@@ -173,6 +173,17 @@ tutti_library(
 ]
 
 tutti_script_test(
+    name = "kernels_test",
+    src = "testing/kernels_test.sh",
+    data = [
+        ":search",
+        ":train",
+        "//tests/support:programs.sh",
+    ],
+    tags = ["cpu:2"],
+)
+
+tutti_script_test(
     name = "stopping_test",
     src = "testing/stopping_test.sh",
     data = [

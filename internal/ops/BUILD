@@ -18,6 +18,7 @@ tutti_library(
         ":layer_references",
         "//internal/ops/cpu:layers",
         "//internal/ops/cuda:layers",
+        "//internal/ops/cuda/images",
     ],
 )
 

@@ -46,6 +46,10 @@ tutti_library(
 
 tutti_test(
     name = "search_test",
+    srcs = [
+        "launches_test.cc",
+        "search_test.cc",
+    ],
     gpu = True,
     multi_gpu = True,
     deps = [
