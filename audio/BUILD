@@ -30,6 +30,7 @@ tutti_library(
     deps = [
         ":declarations",
         "//audio/internal/cpu",
+        "//audio/internal/cuda",
         "//audio/internal/dsp:filter_bank",
         "//audio/internal/dsp:fourier",
         "//audio/internal/dsp:frames",

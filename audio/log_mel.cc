@@ -35,8 +35,7 @@ std::tuple<torch::Tensor, torch::Tensor> LogMelImpl::forward(const torch::Tensor
                                   .basis = mel->basis,
                                   .power = options_.mel.power,
                                   .log_guard = options_.log_guard};
-  auto features = bank.apply(clips, framing);
-  auto counts = framing.count(clips.lengths);
+  auto [features, counts] = bank.apply_and_count(clips, framing);
   if (options_.normalize) features = internal::standardized(features, counts, kDeviationGuard);
   if (lengths.defined() && lengths.device() != counts.device()) counts = framing.count(lengths);
   return {features, counts};

@@ -52,8 +52,8 @@ torch::Tensor MfccImpl::forward(const torch::Tensor& waves, const torch::Tensor&
   floored.log10_().sub_(std::log10(std::max(options_.ref, options_.amin)));
   auto result = torch::bmm((10 * dct.to(power.dtype())).expand({power.size(0), -1, -1}), floored);
   if (!clips.ragged) return result;
-  return result.masked_fill_(~internal::valid_frames(framing.count(clips.lengths), result.size(2)),
-                             0);
+  return result.masked_fill_(
+      ~internal::valid_frames(framing.count(clips.lengths()), result.size(2)), 0);
 }
 
 }  // namespace tutti::audio

@@ -47,6 +47,19 @@ tutti_test(
 )
 
 tutti_test(
+    name = "gpu_kernels_test",
+    gpu = True,
+    deps = [
+        ":test_util",
+        "//audio",
+        "//audio/internal/dsp:filter_bank",
+        "//device:sim",
+        "//internal/ops:backends",
+        "//tests/support:devices",
+    ],
+)
+
+tutti_test(
     name = "read_test",
     deps = [
         ":test_util",

@@ -73,7 +73,7 @@ bool fits_kernel(const FilterBank& bank, const Framing& framing) {
          fft_plan(framing.size) != nullptr;
 }
 
-torch::Tensor apply_in_tiles(const FilterBank& bank, const Clips& clips, const Framing& framing) {
+Features apply_in_tiles(const FilterBank& bank, const Clips& clips, const Framing& framing) {
   const auto waves = clips.waves.stride(1) == 1 ? clips.waves : clips.waves.contiguous();
   const auto window = bank.stft.window.to(torch::kFloat).contiguous();
   const auto basis = bank.basis.to(torch::kFloat).contiguous();
@@ -94,7 +94,7 @@ torch::Tensor apply_in_tiles(const FilterBank& bank, const Clips& clips, const F
 
   const float* samples = waves.data_ptr<float>();
   const int64_t row_stride = waves.stride(0);
-  const int64_t* lengths = clips.lengths.data_ptr<int64_t>();
+  const int64_t* lengths = clips.lengths().data_ptr<int64_t>();
   float* values = features.data_ptr<float>();
   const int64_t tasks_in_row = (frames + kFramesInTask - 1) / kFramesInTask;
   std::atomic<int64_t> next = 0;
@@ -116,7 +116,7 @@ torch::Tensor apply_in_tiles(const FilterBank& bank, const Clips& clips, const F
     }
   });
   if (!finite) clips.require_finite();
-  return features;
+  return {features, {}};
 }
 
 void standardize_rows(const torch::Tensor& features, const torch::Tensor& counts, double guard) {

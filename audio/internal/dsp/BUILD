@@ -5,6 +5,7 @@ load("//bazel:defs.bzl", "tutti_library")
 package(default_visibility = [
     "//audio:__pkg__",
     "//audio/internal/cpu:__pkg__",
+    "//audio/internal/cuda:__pkg__",
     "//audio/tests:__pkg__",
 ])
 

@@ -22,7 +22,8 @@ torch::Tensor segment(const Clips& clips, const Framing& framing, int64_t begin,
     if (framing.preemphasis == 0) return samples;
     return samples.sub(clips.waves.slice(1, begin - 1, end - 1).to(type), framing.preemphasis);
   }
-  const auto lengths = (clips.ragged ? clips.lengths : clips.lengths.slice(0, 0, 1)).unsqueeze(1);
+  const auto lengths =
+      (clips.ragged ? clips.lengths() : clips.lengths().slice(0, 0, 1)).unsqueeze(1);
   auto index = torch::arange(begin, end, lengths.options()).unsqueeze(0);
   if (framing.pad_mode == PadMode::kReflect) {
     const auto period = (2 * lengths - 2).clamp_min(1);
@@ -35,6 +36,34 @@ torch::Tensor segment(const Clips& clips, const Framing& framing, int64_t begin,
   };
   if (framing.preemphasis == 0) return read(index);
   return read(index).sub(read(index - 1), framing.preemphasis);
+}
+
+// Those that come from the CPU are checked and int64. The others are returned as they are.
+torch::Tensor lengths_on_device(const char* module, const torch::Tensor& lengths, int64_t rows,
+                                int64_t limit, c10::Device device) {
+  base_internal::require(
+      lengths.scalar_type() == torch::kLong || lengths.scalar_type() == torch::kInt, module,
+      ": lengths are ", lengths.scalar_type(), "; they must be int32 or int64");
+  base_internal::require(lengths.dim() == 1 && lengths.size(0) == rows, module,
+                         ": lengths have shape ", lengths.sizes(), ", but the batch needs [", rows,
+                         "]");
+  if (!lengths.is_cpu()) {
+    base_internal::require(lengths.device() == device, module, ": lengths are on ",
+                           lengths.device(), "; they must be on the CPU or on ", device);
+    return lengths;
+  }
+  // A copy of our own, since the transfer may read it after the caller has changed theirs.
+  const auto host = torch::empty({rows}, torch::kLong).copy_(lengths);
+  const int64_t* values = host.data_ptr<int64_t>();
+  for (int64_t row = 0; row < rows; ++row) {
+    base_internal::require(values[row] >= 0 && values[row] <= limit, module, ": lengths[", row,
+                           "] is ", values[row], "; it must be from 0 to ", limit);
+  }
+  return host.to(device, /*non_blocking=*/true);
+}
+
+torch::Tensor clamped(const torch::Tensor& lengths, int64_t limit) {
+  return lengths.to(torch::kLong).clamp(0, limit);
 }
 
 }  // namespace
@@ -54,25 +83,8 @@ torch::Tensor Framing::count(const torch::Tensor& lengths) const {
 
 torch::Tensor checked_lengths(const char* module, const torch::Tensor& lengths, int64_t rows,
                               int64_t limit, c10::Device device) {
-  base_internal::require(
-      lengths.scalar_type() == torch::kLong || lengths.scalar_type() == torch::kInt, module,
-      ": lengths are ", lengths.scalar_type(), "; they must be int32 or int64");
-  base_internal::require(lengths.dim() == 1 && lengths.size(0) == rows, module,
-                         ": lengths have shape ", lengths.sizes(), ", but the batch needs [", rows,
-                         "]");
-  if (!lengths.is_cpu()) {
-    base_internal::require(lengths.device() == device, module, ": lengths are on ",
-                           lengths.device(), "; they must be on the CPU or on ", device);
-    return lengths.to(torch::kLong).clamp(0, limit);
-  }
-  // A copy of our own, since the transfer may read it after the caller has changed theirs.
-  const auto host = torch::empty({rows}, torch::kLong).copy_(lengths);
-  const int64_t* values = host.data_ptr<int64_t>();
-  for (int64_t row = 0; row < rows; ++row) {
-    base_internal::require(values[row] >= 0 && values[row] <= limit, module, ": lengths[", row,
-                           "] is ", values[row], "; it must be from 0 to ", limit);
-  }
-  return host.to(device, /*non_blocking=*/true);
+  const auto moved = lengths_on_device(module, lengths, rows, limit, device);
+  return lengths.is_cpu() ? moved : clamped(moved, limit);
 }
 
 Clips::Clips(const char* module, c10::Device device, const torch::Tensor& waves,
@@ -88,10 +100,18 @@ Clips::Clips(const char* module, c10::Device device, const torch::Tensor& waves,
   base_internal::require(waves.device() == device, module, ": waves are on ", waves.device(),
                          " but the module is on ", device, "; move one of them with to()");
   this->waves = waves.dim() == 1 ? waves.unsqueeze(0) : waves.dim() == 3 ? waves.squeeze(1) : waves;
-  const int64_t rows = this->waves.size(0);
-  const int64_t samples = this->waves.size(1);
-  this->lengths = ragged ? checked_lengths(module, lengths, rows, samples, device)
-                         : torch::full({rows}, samples, waves.options().dtype(torch::kLong));
+  if (!ragged) return;
+  given_lengths =
+      lengths_on_device(module, lengths, this->waves.size(0), this->waves.size(1), device);
+  if (lengths.is_cpu()) lengths_ = given_lengths;
+}
+
+const torch::Tensor& Clips::lengths() const {
+  if (lengths_.defined()) return lengths_;
+  const int64_t samples = waves.size(1);
+  lengths_ = ragged ? clamped(given_lengths, samples)
+                    : torch::full({waves.size(0)}, samples, waves.options().dtype(torch::kLong));
+  return lengths_;
 }
 
 int64_t Clips::frames(const Framing& framing) const {
@@ -106,7 +126,7 @@ int64_t Clips::frames(const Framing& framing) const {
 void Clips::require_finite() const {
   if (!waves.is_cpu()) return;
   for (int64_t row = 0; row < waves.size(0); ++row) {
-    const int64_t length = lengths.data_ptr<int64_t>()[row];
+    const int64_t length = lengths().data_ptr<int64_t>()[row];
     for (int64_t begin = 0; begin < length; begin += kCpuBlock) {
       const auto block = waves.detach()[row].slice(0, begin, std::min(length, begin + kCpuBlock));
       if (std::isfinite(block.sum().item<double>())) continue;
@@ -155,7 +175,7 @@ torch::Tensor map_frames(const Clips& clips, const Framing& framing,
   clips.require_finite();
 
   const auto past_end =
-      clips.ragged ? ~valid_frames(framing.count(clips.lengths), frames) : torch::Tensor();
+      clips.ragged ? ~valid_frames(framing.count(clips.lengths()), frames) : torch::Tensor();
   const auto compute = [&](int64_t first, int64_t last) {
     const auto samples = segment(clips, framing, first * framing.hop - framing.padding,
                                  (last - 1) * framing.hop - framing.padding + framing.size);

@@ -37,11 +37,18 @@ struct Clips {
   // Throws if a clip on the CPU holds a NaN or an infinity.
   void require_finite() const;
   c10::ScalarType feature_type() const;
+  // [B] int64 on the waves' device, within [0, samples]. Made on first use, since on a GPU that
+  // takes launches which the kernels do without.
+  const torch::Tensor& lengths() const;
 
   const char* module;
-  torch::Tensor waves;    // [B, samples]
-  torch::Tensor lengths;  // [B] int64 on the waves' device, within [0, samples]
-  bool ragged;            // False if every clip is known to fill its row.
+  torch::Tensor waves;  // [B, samples]
+  bool ragged;          // False if every clip is known to fill its row.
+  // If ragged: [B] int32 or int64 on the waves' device. They may be out of range on an accelerator.
+  torch::Tensor given_lengths;
+
+ private:
+  mutable torch::Tensor lengths_;
 };
 
 // `lengths` as int64 on `device`, within [0, limit]. Checks the values only if they are on the CPU.

@@ -16,8 +16,18 @@ const FilterBankKernel* FilterBank::kernel_for(const Clips& clips, const Framing
   return serves ? kernel : nullptr;
 }
 
+Features FilterBank::apply_and_count(const Clips& clips, const Framing& framing) const {
+  const auto* kernel = kernel_for(clips, framing);
+  Features features =
+      kernel ? kernel->apply(*this, clips, framing) : Features{apply(clips, framing), {}};
+  if (!features.counts.defined()) features.counts = framing.count(clips.lengths());
+  return features;
+}
+
 torch::Tensor FilterBank::apply(const Clips& clips, const Framing& framing) const {
-  if (const auto* kernel = kernel_for(clips, framing)) return kernel->apply(*this, clips, framing);
+  if (const auto* kernel = kernel_for(clips, framing)) {
+    return kernel->apply(*this, clips, framing).values;
+  }
   const base_internal::NoAutocast no_autocast;
   const auto weights = basis.to(clips.feature_type()).t();
   return map_frames(clips, framing, [&](const torch::Tensor& frames) {

@@ -12,6 +12,12 @@ namespace tutti::audio::internal {
 
 struct FilterBankKernel;
 
+struct Features {
+  torch::Tensor values;
+  // [B] int64 on the same device: each clip's frames.
+  torch::Tensor counts;
+};
+
 // The operator behind the mel and gammatone features: basis x |STFT|^power, and then log(x +
 // log_guard) if there is a guard.
 struct FilterBank {
@@ -22,6 +28,7 @@ struct FilterBank {
 
   // -> [B, bands, frames], contiguous and zero past each clip's end.
   torch::Tensor apply(const Clips& clips, const Framing& framing) const;
+  Features apply_and_count(const Clips& clips, const Framing& framing) const;
 
   // The back end that apply() uses for these clips, or null for the reference.
   const FilterBankKernel* kernel_for(const Clips& clips, const Framing& framing) const;
@@ -30,7 +37,8 @@ struct FilterBank {
 // What a back end provides. It is never asked for a gradient.
 struct FilterBankKernel {
   bool (*fits)(const FilterBank& bank, const Framing& framing);
-  torch::Tensor (*apply)(const FilterBank& bank, const Clips& clips, const Framing& framing);
+  // It may leave the counts undefined.
+  Features (*apply)(const FilterBank& bank, const Clips& clips, const Framing& framing);
 };
 
 // The limit that keeps a basis within 256 MB.
