@@ -1,12 +1,14 @@
-load("//bazel:defs.bzl", "tutti_script")
+load("//bazel:defs.bzl", "tutti_script", "tutti_script_test")
 
-# GoogleTest binaries, benchmarks, and scripts by the hardware that they need.
+# GoogleTest binaries, benchmarks, scripts by the hardware that they need, and Tutti's side of
+# benchmarks/compare. The tests of the kind "kernels" also run under compute-sanitizer.
 PROGRAMS = {
-    "//asr:conformer_test": "gtest",
+    "//asr:conformer_test": "kernels",
     "//asr/internal/heads:heads_test": "gtest",
     "//asr/internal/model:model_test": "gtest",
     "//asr/internal/training:training_test": "gtest",
     "//audio/tests:audio_test": "gtest",
+    "//audio/tests:gpu_kernels_test": "kernels",
     "//benchmarks/asr": "benchmark",
     "//benchmarks/asr:heads": "benchmark",
     "//benchmarks/audio": "benchmark",
@@ -14,12 +16,15 @@ PROGRAMS = {
     "//benchmarks/dp:checkpoint": "benchmark",
     "//benchmarks/dp:dp_benchmark": "benchmark",
     "//benchmarks/nas": "benchmark",
+    "//benchmarks/yardstick:worker": "worker",
     "//device:policy_test": "gtest",
     "//dp:dp_test": "gtest",
     "//dp/apply:apply_test": "gtest",
     "//dp/collective:collective_test": "gtest",
     "//dp/transfer:transfer_test": "gtest",
     "//internal/ops:ops_test": "gtest",
+    "//internal/ops/cuda:cuda_test": "kernels",
+    "//internal/ops/cuda/images:images_test": "kernels",
     "//internal/trainer:run_test": "gtest",
     "//kernels:kernels_test": "gtest",
     "//nas:nas_test": "gtest",
@@ -36,5 +41,19 @@ tutti_script(
     testonly = True,
     src = "pack.sh",
     args = ["%s:$(rootpath %s)" % (kind, label) for label, kind in PROGRAMS.items()],
-    data = PROGRAMS.keys() + ["run.sh"],
+    data = PROGRAMS.keys() + [
+        "report.sh",
+        "run.sh",
+        "//benchmarks/yardstick:scripts",
+    ],
+)
+
+tutti_script_test(
+    name = "run_test",
+    src = "run_test.sh",
+    data = [
+        "report.sh",
+        "run.sh",
+        "//tests/support:programs.sh",
+    ],
 )

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 programs=()
-while [[ ${1:-} =~ ^(gtest|benchmark|cpu|gpu|multi_gpu): ]]; do
+while [[ ${1:-} =~ ^(gtest|kernels|worker|benchmark|cpu|gpu|multi_gpu): ]]; do
   programs+=("$1")
   shift
 done
@@ -22,6 +22,7 @@ cp -RL .. "$bundle/runfiles"
 chmod -R u+w "$bundle"
 rm -rf "$bundle/runfiles/MANIFEST" "$bundle/runfiles/tutti/tools/bundle"
 cp -L tools/bundle/run.sh "$bundle/run"
+cp -L tools/bundle/report.sh "$bundle/report"
 printf '%s\n' "${programs[@]}" >"$bundle/programs"
 
 # LibTorch, CUDA and NCCL lie in other prefixes, and come from the host's PyTorch.
@@ -30,5 +31,9 @@ mapfile -t executables < <(find -L .. -type f -perm -u+x)
   xargs -r cp -Lf --target-directory="$bundle/lib"
 find "$bundle/lib" "$bundle/runfiles" -type f -perm -u+x -exec "$TUTTI_PREFIX/bin/strip" --strip-unneeded {} + 2>/dev/null || true
 
+# Names this build in its report.
+(cd "$bundle" && find . -type f -print0 | sort -z | xargs -0 cat) | sha256sum | cut -c1-12 >"$stage/build"
+mv "$stage/build" "$bundle/build"
+
 tar -C "$stage" -czf "$archive" tutti-bundle
-echo "Wrote $archive ($(($(stat -c %s "$archive") / 1000000)) MB). Unpack it and start tutti-bundle/run."
+echo "Wrote $archive ($(($(stat -c %s "$archive") / 1000000)) MB). Unpack it and start tutti-bundle/report."
