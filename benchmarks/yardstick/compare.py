@@ -2,7 +2,7 @@
 
 First it checks that both compute the same from the same weights. A ratio is the median of PyTorch's
 time over Tutti's, and the control is Tutti against itself. On a GPU, a turn ends when the device has
-finished it.
+finished it. The stock_layers keys give the ratio against plain LibTorch, with PyTorch beside it.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.yardstick import stock
 from benchmarks.yardstick.jobs import Job, JobError, quartiles, take_turns
 
 WORKER = str(Path(__file__).resolve().parents[2] / "bazel-bin/benchmarks/yardstick/worker")
@@ -184,7 +185,10 @@ def parse_arguments() -> argparse.Namespace:
         prog="benchmarks/compare", description=__doc__, allow_abbrev=False
     )
     parser.add_argument(
-        "keys", nargs="*", metavar="KEY", help=f"by default all: {', '.join(SETUPS)}"
+        "keys",
+        nargs="*",
+        metavar="KEY",
+        help=f"by default all: {', '.join(SETUPS)}, and on the CPU {', '.join(stock.SIZES)}",
     )
     parser.add_argument(
         "--json",
@@ -216,8 +220,12 @@ def parse_arguments() -> argparse.Namespace:
         help="what torch.compile may take for a workload, 600 by default; 0 leaves it out",
     )
     args = parser.parse_args()
-    if unknown := set(args.keys) - set(SETUPS):
-        parser.error(f"there is no workload {min(unknown)!r}; there are {', '.join(SETUPS)}")
+    known = [*SETUPS, *(stock.SIZES if args.device == "cpu" else [])]
+    if unknown := set(args.keys) - set(known):
+        parser.error(
+            f"there is no workload {min(unknown)!r} for {args.device}; there are {', '.join(known)}"
+        )
+    args.keys = args.keys or known
     if args.rounds < 2 or not 0 <= args.compile_seconds <= 86400:
         parser.error("--rounds must be at least 2, and --compile_seconds from 0 to 86400")
     args.cores = args.cores or (2 if args.device == "cpu" else len(os.sched_getaffinity(0)))
@@ -238,9 +246,9 @@ def main() -> None:
     args = parse_arguments()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
     details = {}
-    for key in args.keys or SETUPS:
+    for key in args.keys:
         try:
-            details[key] = measure(key, args)
+            details[key] = measure(key, args) if key in SETUPS else stock.measure(key, args)
         except JobError as error:
             sys.exit(f"{key}: {error}")
         if args.json:

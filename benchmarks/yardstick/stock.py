@@ -76,7 +76,9 @@ def measure_family(family: str, size: str, args: argparse.Namespace) -> tuple[fl
         contest = Contest(family, size, args.cores, stack)
         setup, peer = contest.best_peer(args.compile_seconds)
         jobs = [contest.plain, *contest.ours, contest.ours[-1], peer]
-        plain, kernels, optimizer, ours, again, python = take_turns(jobs, contest.steps, args.rounds)
+        plain, kernels, optimizer, ours, again, python = take_turns(
+            jobs, contest.steps, args.rounds
+        )
         memory = [job.peak_megabytes() for job in (contest.ours[-1], contest.plain)]
     low, ratio, high = quartiles(plain, ours)
     figures = {
@@ -91,7 +93,10 @@ def measure_family(family: str, size: str, args: argparse.Namespace) -> tuple[fl
         "plain_peak_mb": memory[1],
     }
     listed = ", ".join(f"{name.replace('_', ' ')} {value:.2f}" for name, value in figures.items())
-    print(f"  {family}: {ratio:.2f}x (quartiles {low:.2f} to {high:.2f}), {listed}; PyTorch's best is {setup}", flush=True)
+    print(
+        f"  {family}: {ratio:.2f}x (quartiles {low:.2f} to {high:.2f}), {listed}; PyTorch's best is {setup}",
+        flush=True,
+    )
     return ratio, {"ratio": ratio, "quartiles": [low, high], "peer": setup} | figures
 
 
