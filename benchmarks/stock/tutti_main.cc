@@ -16,7 +16,8 @@
 
 namespace {
 
-using namespace tutti;
+namespace dp = tutti::dp;
+namespace train = tutti::train;
 
 template <class Optimizer>
 void train_alone(const stock_models::Task& task) {
@@ -30,7 +31,7 @@ void train_alone(const stock_models::Task& task) {
 }
 
 void train_on_replicas(const stock_models::Task& task) {
-  dp::DataParallel<torch::nn::Sequential> parallel(task.make, device::select("auto"));
+  dp::DataParallel<torch::nn::Sequential> parallel(task.make, tutti::device::select("auto"));
   train::AdamW optimizer(parallel.module()->parameters(), 1e-3);
   const auto loss = [](torch::nn::Sequential& net, const torch::Tensor& x, const torch::Tensor& y) {
     return dp::Loss{torch::cross_entropy_loss(net->forward(x), y, {}, at::Reduction::Sum),
@@ -46,7 +47,7 @@ void train_on_replicas(const stock_models::Task& task) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  kernels::accelerate_stock_layers();
+  tutti::kernels::accelerate_stock_layers();
   TORCH_CHECK(argc == 4, "usage: tutti FAMILY SIZE kernels|optimizer|replicas");
   const auto task = stock_models::make_task(argv[1], argv[2]);
   const std::string_view last = argv[3];

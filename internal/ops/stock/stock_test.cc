@@ -35,7 +35,7 @@ Tensor maybe(const Tensor& tensor) { return one_in(3) ? Tensor() : tensor; }
 
 // Mostly contiguous, but also channels last or transposed, or with gaps.
 Tensor drawn(at::IntArrayRef sizes) {
-  const Tensor x = torch::randn(sizes);
+  Tensor x = torch::randn(sizes);
   if (one_in(8)) return x.movedim(1, -1).contiguous().movedim(-1, 1);
   if (one_in(8)) return torch::stack({x, x}, -1).select(-1, 0);
   return x;
