@@ -2,6 +2,7 @@
 // layout, which oneDNN must reorder on the way in and out.
 
 #include <ATen/Parallel.h>
+#include <ATen/TracerMode.h>
 #include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/convolution_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/empty.h>
@@ -109,7 +110,9 @@ at::Tensor fast_convolution(const at::Tensor& x, const at::Tensor& weight, const
                             at::IntArrayRef dilation, bool transposed,
                             at::IntArrayRef output_padding, int64_t groups) {
   const Plan plan(x, weight, stride, padding, dilation, transposed, output_padding, groups);
-  if (plan.method != Method::kLibTorch && is_vector_or_absent(bias, weight.size(0))) {
+  // TorchScript's tracer does not record this operator, but the one that LibTorch's kernel calls.
+  if (plan.method != Method::kLibTorch && is_vector_or_absent(bias, weight.size(0)) &&
+      !at::tracer::impl::is_dispatch_enabled()) {
     at::Tensor y = at::empty(plan.out_sizes, x.options());
     if (plan.forward(floats(x.contiguous()), floats(weight.contiguous()), floats(bias), floats(y)))
       return y;

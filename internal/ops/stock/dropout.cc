@@ -3,6 +3,7 @@
 #include <ATen/ops/dropout_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
+#include <ATen/ops/ones.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
@@ -22,6 +23,7 @@ namespace {
 struct SeededDropout : torch::autograd::Function<SeededDropout> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
                             const std::vector<int64_t>& strides, double p, int64_t seed) {
+    context->set_materialize_grads(false);
     context->saved_data["strides"] = strides;
     context->saved_data["p"] = p;
     context->saved_data["seed"] = seed;
@@ -36,7 +38,8 @@ struct SeededDropout : torch::autograd::Function<SeededDropout> {
                        .key = base_internal::mix_seed(static_cast<uint64_t>(seed) + row),
                        .least = least_kept_hash(p),
                        .scale = static_cast<float>(1 / (1 - p)),
-                       .silu = false},
+                       .silu = false,
+                       .keeps_nan = true},
                       from + row * kRow, nullptr, to + row * kRow);
       }
     });
@@ -46,11 +49,17 @@ struct SeededDropout : torch::autograd::Function<SeededDropout> {
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
                                                  torch::autograd::variable_list gradients) {
     auto& saved = context->saved_data;
-    return {apply(gradients[0], saved["strides"].toIntVector(), saved["p"].toDouble(),
-                  saved["seed"].toInt()),
-            {},
-            {},
-            {}};
+    const auto drop = [&](const at::Tensor& values) {
+      return apply(values, saved["strides"].toIntVector(), saved["p"].toDouble(),
+                   saved["seed"].toInt());
+    };
+    const at::Tensor& dy = gradients[0];
+    torch::autograd::variable_list results(4);
+    if (!dy.defined()) return results;
+    // A sparse gradient stays sparse.
+    results[0] =
+        dy.layout() == at::kStrided ? drop(dy) : dy.mul(drop(at::ones(dy.sizes(), at::kFloat)));
+    return results;
   }
 };
 

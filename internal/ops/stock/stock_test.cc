@@ -3,6 +3,8 @@
 #include <ATen/autocast_mode.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/torch.h>
 
 #include <functional>
@@ -281,6 +283,24 @@ TEST(StockKernels, OtherTypesAndAutocastGetLibTorchsBits) {
   EXPECT_TRUE(actual.second.equal(expected.second));
 }
 
+TEST(StockKernels, ATraceRecordsEveryLayer) {
+  const Tensor weight = torch::randn({8, 8, 3, 3}), matrix = torch::randn({8, 8});
+  const torch::nn::LSTM lstm(8, 8);
+  for (const Tensor& parameter : lstm->parameters()) parameter.requires_grad_(false);
+  const auto layers = [&](torch::jit::Stack in) {
+    Tensor x = torch::conv2d(in[0].toTensor(), weight, {}, 1, 1);
+    x = torch::batch_norm(x, {}, {}, {}, {}, true, 0.1, 1e-5, false);
+    x = torch::linear(torch::max_pool2d(x, 2) + torch::avg_pool2d(x, 2), matrix).sum(1);
+    return torch::jit::Stack{std::get<0>(lstm.ptr()->forward(torch::dropout(x, 1e-12, true)))};
+  };
+  const Tensor first = torch::randn({4, 8, 16, 16}), second = torch::randn_like(first);
+  const Tensor expected = layers({second})[0].toTensor();
+  const Overrides overrides({.products = true});
+  const auto trace = torch::jit::tracer::trace({first}, layers, [](const Tensor&) { return ""; });
+  torch::jit::GraphFunction traced("layers", trace.first->graph, nullptr);
+  EXPECT_TRUE(close(traced({second}).toTensor(), expected, 2e-5));
+}
+
 TEST(StockKernels, MistakesGetLibTorchsMessages) {
   const Tensor x = torch::randn({4, 8, 9, 9}), three = torch::ones({3});
   const std::vector<std::function<void()>> mistakes{
@@ -324,6 +344,28 @@ TEST(StockKernels, DropoutKeepsItsShareAndItsMask) {
   EXPECT_TRUE(torch::dropout(x, 0.3, true).equal(y));
   EXPECT_FALSE(torch::dropout(x, 0.3, true).equal(y));
   EXPECT_TRUE(torch::dropout(x, 0.3, false).is_same(x));
+}
+
+TEST(StockKernels, DropoutHidesNoNan) {
+  const Overrides overrides;
+  EXPECT_TRUE(torch::dropout(torch::full({99}, NAN), 0.5, true).isnan().all().item<bool>());
+  EXPECT_FALSE(
+      torch::dropout(torch::full({99}, INFINITY), 0.5, true).isfinite().any().item<bool>());
+}
+
+TEST(StockKernels, DropoutPassesOnSparseAndAbsentGradients) {
+  const Overrides overrides;
+  const Tensor table = torch::ones({30, 9}).requires_grad_();
+  const Tensor dropped = torch::dropout(table, 0.5, true);
+  torch::embedding(dropped, torch::tensor({1, 4}), -1, false, /*sparse=*/true)
+      .square()
+      .sum()
+      .backward();
+  const Tensor expected = torch::zeros_like(table);
+  for (const int64_t row : {1, 4}) expected[row].copy_(4 * dropped[row].detach());
+  EXPECT_TRUE(table.grad().is_sparse());
+  EXPECT_TRUE(table.grad().to_dense().equal(expected));
+  EXPECT_FALSE((*dropped.grad_fn())({Tensor()})[0].defined());
 }
 
 }  // namespace

@@ -19,8 +19,9 @@ HWY_INLINE Vector kept(const DroppedRow& row, int64_t index, Vector values) {
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(kU, kFirstFactor));
   x = hn::Xor(x, hn::Set(kU, static_cast<uint32_t>(row.key >> 32U)));
   x = hn::Mul(hn::Xor(x, hn::ShiftRight<13>(x)), hn::Set(kU, kSecondFactor));
-  return hn::IfThenZeroElse(hn::RebindMask(kD, hn::Lt(hn::BitCast(kI, x), hn::Set(kI, row.least))),
-                            values);
+  const auto dropped = hn::RebindMask(kD, hn::Lt(hn::BitCast(kI, x), hn::Set(kI, row.least)));
+  return row.keeps_nan ? hn::IfThenElse(dropped, hn::Mul(values, hn::Zero(kD)), values)
+                       : hn::IfThenZeroElse(dropped, values);
 }
 
 void drop_forward(const DroppedRow row, const float* x, const float* base, float* out) {

@@ -14,6 +14,8 @@ struct DroppedRow {
   int32_t least;
   float scale;
   bool silu;
+  // Whether a dropped infinity or NaN gives NaN, as a product with zero does.
+  bool keeps_nan = false;
 };
 
 // out = base + scale * kept(x or silu(x)). `base` may be null.
