@@ -82,6 +82,19 @@ TEST_P(FilesOn, WeightsKeepTheirTiesTypesAndDevices) {
               says("'mix.bias'", "too large"));
 }
 
+TEST(Weights, AValueThatWouldOverflowIsNotLoaded) {
+  const fs::path file = fresh_folder() / "wide.safetensors";
+  torch::nn::Linear wide(2, 2), narrow(2, 2);
+  wide->to(at::kDouble);
+  wide->bias.detach().fill_(1e300);
+  save_weights(*wide, file);
+  for (const at::ScalarType type : {at::kFloat, at::kHalf}) {
+    narrow->to(type);
+    EXPECT_THAT(error_of([&] { load_weights(*narrow, file); }), says("'bias'", "too large"));
+    EXPECT_TRUE(narrow->bias.isfinite().all().item<bool>());
+  }
+}
+
 TEST(Weights, AFolderHoldsOnlyTheLastSave) {
   const fs::path folder = fresh_folder();
   io::write_file(folder / "config.json", {"{}"});

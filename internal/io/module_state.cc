@@ -23,10 +23,13 @@ std::string misfit_of(const at::Tensor& saved, const at::Tensor& own) {
   if (std::string(kind_of(saved)) != kind_of(own))
     return c10::str("holds ", kind_of(saved), ", not ", kind_of(own));
   if (own.layout() != at::kStrided) return "is sparse in the model";
-  if (own.scalar_type() == at::kHalf && saved.element_size() > 1 &&
-      saved.scalar_type() != at::kHalf &&
-      saved.to(at::kHalf).isinf().sum().item<int64_t>() > saved.isinf().sum().item<int64_t>()) {
-    return "has values that are too large for float16";
+  const bool to_half = own.scalar_type() == at::kHalf;
+  if ((to_half || saved.scalar_type() == at::kDouble) && saved.element_size() > 1 &&
+      own.element_size() > 1 && saved.dtype() != own.dtype() &&
+      saved.to(own.scalar_type()).isinf().sum().item<int64_t>() >
+          saved.isinf().sum().item<int64_t>()) {
+    return c10::str("has values that are too large for ",
+                    to_half ? "float16" : c10::toString(own.scalar_type()));
   }
   return "";
 }
