@@ -129,14 +129,20 @@ tutti_script_test(
     data = [":long_transducer"],
 )
 
+tutti_library(
+    name = "gpt2_inputs",
+    hdrs = ["gpt2_inputs.h"],
+    deps = ["@tutti_nlohmann_json//:json"],
+)
+
 tutti_binary(
     name = "gpt2",
     srcs = ["gpt2.cc"],
     deps = [
+        ":gpt2_inputs",
         "//dp",
         "//kernels:stock",
         "//train",
-        "@tutti_nlohmann_json//:json",
     ],
 )
 

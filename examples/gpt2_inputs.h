@@ -1,0 +1,90 @@
+#pragma once
+
+// Reads and checks what gpt2.cc is given: a model's config.json, token ids and flags.
+
+#include <torch/types.h>
+
+#include <charconv>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+using Json = nlohmann::json;
+
+struct Config {
+  int64_t vocabulary, positions, width, layers, heads;
+  double epsilon, embedding_dropout, attention_dropout, residual_dropout;
+};
+
+void check(bool holds, const auto&... message) {
+  if (!holds) throw std::runtime_error(c10::str(message...));
+}
+
+inline Config read_config(const std::filesystem::path& path, bool dropout) try {
+  std::ifstream file(path);
+  check(file.is_open(), "cannot open it");
+  const Json json = Json::parse(file);
+  const Json fixed = {{"model_type", "gpt2"},
+                      {"activation_function", "gelu_new"},
+                      {"tie_word_embeddings", true},
+                      {"scale_attn_weights", true},
+                      {"scale_attn_by_inverse_layer_idx", false}};
+  for (const auto& [key, value] : fixed.items())
+    check(json.value(key, value) == value, key, " must be ", value.dump());
+  const auto size = [&](const char* key) {
+    check(json.at(key).is_number_unsigned() && json[key] > 0, key, " must be a positive integer");
+    return json[key].get<int64_t>();
+  };
+  const auto number = [&](const char* key, double otherwise) {
+    check(!json.contains(key) || json[key].is_number(), key, " must be a number");
+    return json.value(key, otherwise);
+  };
+  const auto rate = [&](const char* key) { return dropout ? number(key, 0.1) : 0; };
+  check(size("n_embd") % size("n_head") == 0, "n_head must divide n_embd");
+  return {size("vocab_size"), size("n_positions"), size("n_embd"),
+          size("n_layer"),    size("n_head"),      number("layer_norm_epsilon", 1e-5),
+          rate("embd_pdrop"), rate("attn_pdrop"),  rate("resid_pdrop")};
+} catch (const std::exception& error) {
+  throw std::runtime_error(path.string() + ": " + error.what());
+}
+
+inline torch::Tensor read_tokens(const std::filesystem::path& path, int64_t vocabulary) {
+  std::ifstream file(path);
+  check(file.is_open(), "cannot open ", path.string());
+  std::vector<int64_t> ids;
+  for (std::string word; file >> word;) {
+    if (word.starts_with("\xEF\xBB\xBF") && word.erase(0, 3).empty()) continue;
+    int64_t& id = ids.emplace_back(-1);
+    check(std::from_chars(word.data(), &word[word.size()], id).ptr == &word[word.size()] &&
+              id >= 0 && id < vocabulary,
+          path.string(), ": word ", ids.size(), " is no token id from 0 to ", vocabulary - 1,
+          ". Give plain UTF-8 text with white space between the ids");
+  }
+  return torch::tensor(ids, torch::kLong);
+}
+
+// Each flag has the type of its default.
+inline Json read_flags(const std::vector<std::string>& words) {
+  Json flags = {{"steps", 100U},         {"batch_size", 8U},   {"length", 128U},
+                {"learning_rate", 5e-5}, {"dropout", true},    {"shuffle", true},
+                {"pretrained", true},    {"bf16", false},      {"devices", "auto"},
+                {"shards", 0U},          {"save_every", 100U}, {"prefix", "transformer."},
+                {"logits", ""}};
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    const std::string name = word.starts_with("--") ? word.substr(2, equals - 2) : "";
+    check(equals != std::string::npos && flags.contains(name), "'", word,
+          "' is not --NAME=VALUE for one of ", flags.dump());
+    const std::string text = word.substr(equals + 1);
+    const Json value = flags[name].is_string() ? Json(text) : Json::parse(text, nullptr, false);
+    check(
+        value.type() == flags[name].type() || (flags[name].is_number_float() && value.is_number()),
+        "--", name, " takes a value like ", flags[name].dump());
+    flags[name] = value;
+  }
+  return flags;
+}
