@@ -137,6 +137,7 @@ set(tutti_threads_sources
 set(tutti_train_sources
   train/autocast.cc
   train/internal/batches.cc
+  train/internal/draws.cc
   train/internal/pipeline.cc
   train/internal/updates.cc
   train/loss_scaler.cc

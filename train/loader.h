@@ -1,7 +1,5 @@
 #pragma once
 
-#include <ATen/core/Generator.h>
-
 #include <cstdint>
 #include <iterator>
 #include <type_traits>
@@ -10,6 +8,7 @@
 
 #include "tutti/dp/sampler.h"
 #include "tutti/train/internal/batches.h"
+#include "tutti/train/internal/draws.h"
 #include "tutti/train/prefetcher.h"
 
 namespace tutti::train {
@@ -17,12 +16,8 @@ namespace internal {
 
 template <class Read>
 auto read_item(const Read& read, uint64_t seed, int64_t epoch, int64_t number) try {
-  if constexpr (std::is_invocable_v<const Read&, int64_t>) {
-    return read(number);
-  } else {
-    at::Generator generator = item_generator(seed, epoch, number);
-    return read(number, generator);
-  }
+  const Draws draws(item_seed(seed, epoch, number));
+  return read(number);
 } catch (...) {
   blame_items("read", {number});
 }
@@ -46,9 +41,9 @@ auto read_items(const Read& read, uint64_t seed, int64_t epoch,
 // `read(item)` returns a tensor, or a tuple, struct or container of them. A batch has the same
 // form, with the items stacked on a new first axis. An empty batch has the shapes of item 0.
 //
-// `read` is copied, and runs on several threads at once. If it needs random numbers, it must take
-// them from an at::Generator as its second argument, which depends only on the seed, the epoch and
-// the item. The batches are then the same for any threads and ranks, and in a resumed run.
+// `read` is copied, and runs on several threads at once. What it draws with LibTorch's random
+// operators on the CPU depends only on the options' seed, the epoch and the item. So the batches
+// are the same for any threads and ranks, and in a resumed run.
 //
 // If an item cannot be read or stacked, taking its batch throws std::runtime_error with its number.
 template <class Read>
@@ -68,6 +63,7 @@ auto load_batches(const dp::Sampler& sampler, int64_t epoch, Read read,
 
 // The same for items that do not stack, such as texts of different lengths: `collate` makes a batch
 // from a std::vector of them, on the same threads. The vector may be empty if there are ranks.
+// Its draws depend on the seed, the epoch and this rank's items.
 template <class Read, class Collate>
   requires(!std::is_same_v<Collate, LoaderOptions>)
 auto load_batches(const dp::Sampler& sampler, int64_t epoch, Read read, Collate collate,
@@ -78,6 +74,7 @@ auto load_batches(const dp::Sampler& sampler, int64_t epoch, Read read, Collate 
                seed = options.seed, epoch](int64_t batch) {
     auto items = internal::read_items(read, seed, epoch, batches[batch]);
     try {
+      const internal::Draws draws(internal::batch_seed(seed, epoch, batches[batch]));
       return collate(std::move(items));
     } catch (...) {
       internal::blame_items("collate", batches[batch]);

@@ -1,3 +1,4 @@
+#include <ATen/CPUGeneratorImpl.h>
 #include <gtest/gtest.h>
 #include <torch/torch.h>
 
@@ -107,9 +108,7 @@ struct Item {
 TEST(Loader, GivesTheSamplersBatchesWhateverTheThreadsAndTheStart) {
   const dp::Sampler sampler(11, {.batch_size = 3});
   const auto load = [&](int64_t epoch, const LoaderOptions& options) {
-    const auto read = [](int64_t item, const at::Generator& random) {
-      return Item{torch::tensor(item), {torch::rand({2}, random)}};
-    };
+    const auto read = [](int64_t item) { return Item{torch::tensor(item), {torch::rand({2})}}; };
     const at::Tensor by_item = torch::zeros({11, 2});
     int64_t next = options.first_batch;
     for (const Item& batch : load_batches(sampler, epoch, read, options)) {
@@ -126,6 +125,37 @@ TEST(Loader, GivesTheSamplersBatchesWhateverTheThreadsAndTheStart) {
   EXPECT_TRUE(load(1, {.seed = 1}).ne(noise).all().item<bool>());
   load(1, {.first_batch = 4});
   EXPECT_THAT(error_of([&] { load(1, {.first_batch = 5}); }), says("first_batch is 5"));
+}
+
+TEST(Loader, DrawsAreRepeatableAndLeaveTheDefaultGeneratorAlone) {
+  const dp::Sampler sampler(6, {.batch_size = 2, .shuffle = false});
+  const auto read = [](int64_t /*item*/) {
+    const at::Tensor ones = torch::ones(9);
+    return torch::cat({torch::randn(9), torch::randperm(9), torch::randint(99, {9}),
+                       torch::rand_like(ones), torch::dropout(ones, 0.5, true),
+                       torch::multinomial(ones, 9), torch::poisson(ones)});
+  };
+  const auto mix = [](const std::vector<at::Tensor>& items) {
+    return torch::cat({torch::rand(1), items[0], items[1]});
+  };
+  const auto load = [&](int64_t epoch, int threads) {
+    std::vector<at::Tensor> all;
+    for (const at::Tensor& batch : load_batches(sampler, epoch, read, mix, {.threads = threads}))
+      all.push_back(batch);
+    return torch::stack(all);
+  };
+  const at::Tensor before = at::detail::getDefaultCPUGenerator().get_state(), first = load(0, 1);
+  EXPECT_TRUE(load(0, 3).equal(first));
+  EXPECT_TRUE(at::detail::getDefaultCPUGenerator().get_state().equal(before));
+  EXPECT_NE(first[0][0].item<float>(), first[1][0].item<float>());
+  EXPECT_NE(first[0][0].item<float>(), load(1, 1)[0][0].item<float>());
+}
+
+TEST(Prefetcher, RefusesADrawWithoutAGenerator) {
+  const auto draw = [] { return torch::rand(3, at::detail::createCPUGenerator(5)); };
+  Prefetcher batches(2, [&](int64_t number) { return number == 0 ? torch::rand(3) : draw(); });
+  EXPECT_THAT(error_of([&] { batches.next(); }), says("default generator", "at::Generator"));
+  EXPECT_TRUE(batches.next().equal(draw()));
 }
 
 TEST(Loader, AnErrorNamesTheItemAndTheNextBatchWorks) {

@@ -22,7 +22,7 @@ struct LoaderOptions {
   int threads = 0;
   // If it is an accelerator, the batches' tensors come in pinned memory. They stay on the CPU.
   c10::Device pin_for = c10::kCPU;
-  // For the generators that load_batches gives to the items.
+  // For the random numbers that the functions of load_batches draw.
   uint64_t seed = 0;
 };
 
@@ -32,7 +32,8 @@ struct LoaderOptions {
 //   for (const auto& batch : batches) ...
 //
 // `make` runs on several threads at once, from construction to destruction, and its operators use
-// one thread each. Use the prefetcher itself from one thread.
+// one thread each. A random operator there needs a generator, and throws std::logic_error without
+// one. Use the prefetcher itself from one thread.
 template <class Batch>
 class Prefetcher {
  public:

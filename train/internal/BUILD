@@ -16,10 +16,12 @@ tutti_library(
     name = "loading",
     srcs = [
         "batches.cc",
+        "draws.cc",
         "pipeline.cc",
     ],
     hdrs = [
         "batches.h",
+        "draws.h",
         "pipeline.h",
     ],
     deps = [

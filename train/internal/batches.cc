@@ -1,6 +1,5 @@
 #include "tutti/train/internal/batches.h"
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Functions.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/StringUtil.h>
@@ -73,9 +72,13 @@ at::Tensor pinned_for(c10::Device device, const at::Tensor& tensor) {
   return tensor.pin_memory();
 }
 
-at::Generator item_generator(uint64_t seed, int64_t epoch, int64_t item) {
-  using base_internal::derive_seed;
-  return at::detail::createCPUGenerator(derive_seed(derive_seed(seed, epoch), item));
+uint64_t item_seed(uint64_t seed, int64_t epoch, int64_t item) {
+  return base_internal::derive_seed(base_internal::derive_seed(seed, epoch), item);
+}
+
+// No item is in two batches of an epoch.
+uint64_t batch_seed(uint64_t seed, int64_t epoch, const std::vector<int64_t>& items) {
+  return base_internal::mix_seed(item_seed(seed, epoch, items.empty() ? -1 : items.front()));
 }
 
 void blame_items(const char* action, const std::vector<int64_t>& numbers) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
 
 #include <cstddef>
@@ -67,7 +66,9 @@ Item stack_items(const std::vector<Item>& items, const std::vector<int64_t>& num
 // In memory that `device` can copy from without the host. Other tensors come back as they are.
 at::Tensor pinned_for(c10::Device device, const at::Tensor& tensor);
 
-at::Generator item_generator(uint64_t seed, int64_t epoch, int64_t item);
+// For the draws that read an item, and for those that collate a batch of items.
+uint64_t item_seed(uint64_t seed, int64_t epoch, int64_t item);
+uint64_t batch_seed(uint64_t seed, int64_t epoch, const std::vector<int64_t>& items);
 
 // Call it in a handler. Throws std::runtime_error with the items' numbers, and nests the cause.
 [[noreturn]] void blame_items(const char* action, const std::vector<int64_t>& numbers);

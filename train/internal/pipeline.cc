@@ -1,12 +1,14 @@
 #include "tutti/train/internal/pipeline.h"
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 
 #include "tutti/device/policy.h"
 #include "tutti/internal/base/require.h"
 #include "tutti/internal/base/thread_budget.h"
+#include "tutti/train/internal/draws.h"
 
 namespace tutti::train::internal {
 
@@ -48,6 +50,7 @@ void Pipeline::queue_next() {
 void Pipeline::work() {
   // Otherwise each of these threads would start a team as large as the model's.
   const base_internal::ThreadBudget alone(1);
+  const Draws refused(std::nullopt);
   while (true) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return stopping_ || !waiting_.empty(); });
