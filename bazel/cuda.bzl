@@ -1,7 +1,5 @@
 """Libraries of CUDA kernels."""
 
-load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
-load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":defs.bzl", "tutti_library")
 
 _OPTIONS = [
@@ -17,15 +15,29 @@ _OPTIONS = [
     "--legacy-launch-seq",
 ]
 
+# Not CcInfo: consumers load this file, and their rules_cc may be too old to export it.
+_HeadersInfo = provider(doc = "The headers of a library and of its dependencies.", fields = ["files"])
+
+def _headers_of(deps):
+    return [dep[_HeadersInfo].files for dep in deps]
+
+def _headers_impl(_, ctx):
+    return [_HeadersInfo(files = depset(ctx.rule.files.hdrs, transitive = _headers_of(ctx.rule.attr.deps)))]
+
+_headers = aspect(_headers_impl, attr_aspects = ["deps"])
+
 def _cuda_object_impl(ctx):
-    context = cc_common.merge_compilation_contexts(compilation_contexts = [dep[CcInfo].compilation_context for dep in ctx.attr.deps])
-    source = ctx.actions.declare_file(ctx.label.name + ".cu")
+    links = []
+    for header in depset(transitive = _headers_of(ctx.attr.deps)).to_list():
+        links.append(ctx.actions.declare_file("%s/tutti/%s/%s" % (ctx.label.name, header.owner.package, header.basename)))
+        ctx.actions.symlink(output = links[-1], target_file = header)
+    source = ctx.actions.declare_file(ctx.label.name + "/kernels.cu")
     ctx.actions.write(source, "".join(['#include "tutti/%s/%s"\n' % (ctx.label.package, header) for header in ctx.attr.headers]))
     output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
     ctx.actions.run(
         executable = ctx.file._nvcc,
-        arguments = _OPTIONS + ["-I" + folder for folder in context.includes.to_list()] + ["-c", source.path, "-o", output.path],
-        inputs = depset([source], transitive = [context.headers]),
+        arguments = _OPTIONS + ["-I" + source.dirname, "-c", source.path, "-o", output.path],
+        inputs = [source] + links,
         outputs = [output],
         mnemonic = "Nvcc",
         progress_message = "Compiling %{label} for CUDA",
@@ -35,7 +47,7 @@ def _cuda_object_impl(ctx):
 _cuda_object = rule(
     _cuda_object_impl,
     attrs = {
-        "deps": attr.label_list(providers = [CcInfo]),
+        "deps": attr.label_list(aspects = [_headers]),
         "headers": attr.string_list(),
         "_nvcc": attr.label(default = "@tutti_nvcc//:nvcc", allow_single_file = True),
     },
