@@ -52,13 +52,23 @@ void Launch::check(const Grid& grid) {
 #ifdef TUTTI_WITH_NVCC
 void Launch::run_on_gpu(const Grid& grid, const void* function, void* kernel) const {
   const c10::cuda::CUDAGuard guard(device_);
-  C10_CUDA_CHECK(cudaLaunchKernel(function, dim3(grid.blocks), dim3(grid.threads), &kernel,
-                                  grid.shared_bytes, c10::cuda::getCurrentCUDAStream()));
+  const cudaError_t status =
+      cudaLaunchKernel(function, dim3(grid.blocks), dim3(grid.threads), &kernel, grid.shared_bytes,
+                       c10::cuda::getCurrentCUDAStream());
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
+    // Reading the error clears it, so that LibTorch's next launch does not report it.
+    TORCH_CHECK(false, "Tutti's kernels need compute capability 8.0 and a driver for CUDA 13, but ",
+                device_, " says: ", cudaGetErrorString(cudaGetLastError()),
+                ". Unset TUTTI_CUDA_KERNELS");
+  }
+  C10_CUDA_CHECK(status);
 }
 #endif
 
 void Launch::simulate(const Grid& grid, std::function<void(const Thread&)> body) const {
-  TORCH_CHECK(!device_.is_cuda(), "TUTTI_CUDA_KERNELS=1 needs a build with --config=gpu");
+  TORCH_CHECK(!device_.is_cuda(),
+              "TUTTI_CUDA_KERNELS=1 needs a build with --config=gpu, or from "
+              "another repository with --define=tutti_cuda=true");
   transport_internal::launch_simulated(device_, tensors_,
                                        [grid, body = std::move(body)] { execute(grid, body); });
 }
