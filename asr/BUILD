@@ -119,6 +119,7 @@ tutti_test(
         "//kernels:transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:kernel_switch",
     ],
 )
 

@@ -4,7 +4,6 @@
 #include <torch/torch.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <iostream>
 
 #include "tutti/asr/conformer.h"
@@ -14,6 +13,7 @@
 #include "tutti/kernels/row_random.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/kernel_switch.h"
 
 namespace tutti::asr {
 namespace {
@@ -36,9 +36,6 @@ dp::Loss keyed_loss(ConformerEncoder& net, const Tensor& features, const Tensor&
 
 class ConformerKernels : public testing::OnDevices {
  protected:
-  ConformerKernels() { setenv("TUTTI_CUDA_KERNELS", "1", /*overwrite=*/1); }
-  ~ConformerKernels() override { unsetenv("TUTTI_CUDA_KERNELS"); }
-
   template <class Loss>
   Tensor step(dp::DataParallel<ConformerEncoder>& parallel, const Loss& loss) const {
     return parallel.backward(loss, features_, dp::host(lengths_), dp::host(torch::arange(5)));
@@ -56,6 +53,7 @@ class ConformerKernels : public testing::OnDevices {
     EXPECT_TRUE(testing::same_buffers(*parallel.module(), *cpu.module(), 1e-5));
   }
 
+  const testing::KernelSwitch kernels_{"1"};
   const Tensor features_ = torch::linspace(0, 999, 5 * 40 * 9).square().sin().view({5, 40, 9});
   const Tensor lengths_ = torch::tensor({40, 17, 33, 25, 0});
 };

@@ -52,10 +52,13 @@ tutti_test(
     deps = [
         ":test_util",
         "//audio",
+        "//audio/internal/cuda:kernels",
         "//audio/internal/dsp:filter_bank",
         "//device:sim",
         "//internal/ops:backends",
+        "//internal/ops/cuda/executor:large_grids",
         "//tests/support:devices",
+        "//tests/support:kernel_switch",
     ],
 )
 

@@ -4,17 +4,19 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <random>
 #include <tuple>
 
+#include "tutti/audio/internal/cuda/filter_bank_kernels.h"
 #include "tutti/audio/internal/dsp/filter_bank.h"
 #include "tutti/audio/internal/dsp/standardize.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/tests/test_util.h"
 #include "tutti/device/sim.h"
 #include "tutti/internal/ops/backends.h"
+#include "tutti/internal/ops/cuda/executor/large_grids.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/kernel_switch.h"
 
 namespace tutti::audio {
 namespace {
@@ -23,7 +25,6 @@ class MelKernels : public testing::OnDevices {
  protected:
   void SetUp() override {
     OnDevices::SetUp();
-    ::setenv("TUTTI_CUDA_KERNELS", "1", /*overwrite=*/1);
     // Otherwise the tests would compare the reference with itself.
     const auto x = torch::ones({1}, first_device()).to(torch::kHalf);
     ASSERT_TRUE(ops::Backend<internal::FilterBankKernel>::choose({x}));
@@ -46,6 +47,8 @@ class MelKernels : public testing::OnDevices {
     EXPECT_EQ(actual_counts.device(), (lengths.defined() ? lengths : moved).device());
     EXPECT_TRUE(actual_counts.cpu().equal(counts));
   }
+
+  const testing::KernelSwitch kernels_{"1"};
 };
 TUTTI_ON_DEVICES(MelKernels, testing::Hardware::kSim, testing::Hardware::kCuda);
 
@@ -104,6 +107,35 @@ TEST_P(MelKernels, KeepThePaddingOutAndSilenceAtZero) {
   const auto alone = std::get<0>(log_mel->forward(on_device[0].slice(0, 0, 3000)))[0];
   EXPECT_LE(error_to_peak(batch[0].slice(1, 0, counts[0].item<int64_t>()), alone), 1e-5);
   EXPECT_EQ(batch[1].count_nonzero().item<int64_t>(), 0);
+}
+
+// Clips of 4 frames of 64 samples, and 64 bands. Only the last clip has a sample other than zero.
+TEST(LargeClips, AreIndexedPast32Bits) {
+  namespace cuda = ops::cuda;
+  constexpr int64_t kRows = int64_t{3} << 23, kSize = kRows * 4 * 64;
+  const cuda::Sparse<float> waves(kSize), frames(kSize), features(kSize), weights(64 * 32);
+  const cuda::Sparse<int64_t> counts(kRows);
+  const cuda::Sparse<int32_t> ranges(2 * 64);
+  // The first weights also serve as the window.
+  weights.data()[63] = weights.data()[64 * 32 - 1] = 2;
+  const cuda::BandWeights basis{weights.floats(), ranges.data(), 64, 32};
+  basis.find_range(63);
+  waves.data()[kSize - 1] = 3;
+  counts.data()[kRows - 1] = 4;
+
+  const cuda::FramedClips clips{waves.floats(), nullptr, nullptr, kRows, 4 * 64, 64, 64, 0, 0,
+                                false,          false};
+  run_last_block({kSize / cuda::kBlock}, cuda::CutFrames{clips, basis, weights.floats(), 0, 4,
+                                                         frames.data(), counts.data()});
+  EXPECT_EQ(frames.data()[kSize - 1], 6);
+  // The frames stand for spectra of 32 bins.
+  const cuda::Grid warp_for_each_band{kRows * 64 * cuda::kWarp / cuda::kBlock};
+  run_last_block(warp_for_each_band, cuda::SumBands{basis, frames.data(), counts.data(), kRows, 0,
+                                                    4, 4, 2, 0, features.data()});
+  EXPECT_EQ(features.data()[kSize - 1], 72);
+  run_last_block(warp_for_each_band,
+                 cuda::StandardizeBands{features.floats(), counts.data(), kRows, 64, 4, 0});
+  EXPECT_EQ(features.data()[kSize - 1], 1.5);
 }
 
 TEST(Launches, ALogMelSpectrogramTakesAtMostFourAndNoWait) {

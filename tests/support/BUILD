@@ -24,6 +24,12 @@ tutti_library(
 )
 
 tutti_library(
+    name = "kernel_switch",
+    hdrs = ["kernel_switch.h"],
+    torch = False,
+)
+
+tutti_library(
     name = "nets",
     srcs = ["nets.cc"],
     hdrs = [

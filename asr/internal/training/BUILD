@@ -69,5 +69,6 @@ tutti_test(
         "//dp/apply",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:kernel_switch",
     ],
 )

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -17,6 +16,7 @@
 #include "tutti/dp/apply/workers.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/kernel_switch.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -63,9 +63,7 @@ TEST_P(Training, FirstTwentyLossesDoNotDependOnTheReplicaCount) {
 }
 
 class WithKernels : public Training {
- protected:
-  WithKernels() { setenv("TUTTI_CUDA_KERNELS", "1", /*overwrite=*/1); }
-  ~WithKernels() override { unsetenv("TUTTI_CUDA_KERNELS"); }
+  const testing::KernelSwitch kernels_{"1"};
 };
 TUTTI_ON_DEVICES(WithKernels, Hardware::kSim, Hardware::kCuda);
 

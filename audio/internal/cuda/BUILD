@@ -8,6 +8,7 @@ package(default_visibility = ["//visibility:private"])
 tutti_cuda_kernels(
     name = "kernels",
     hdrs = ["filter_bank_kernels.h"],
+    visibility = ["//audio/tests:__pkg__"],
 )
 
 tutti_library(

@@ -60,8 +60,10 @@ tutti_test(
         "//device:sim",
         "//internal/ops:layers",
         "//internal/ops:transducer",
+        "//internal/ops/cuda/device:layers",
         "//kernels:transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:kernel_switch",
     ],
 )

@@ -5,13 +5,13 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <functional>
 #include <iostream>
 #include <random>
 
 #include "tutti/device/sim.h"
 #include "tutti/internal/ops/attention.h"
+#include "tutti/internal/ops/cuda/device/dropout.h"
 #include "tutti/internal/ops/cuda/launch.h"
 #include "tutti/internal/ops/depthwise.h"
 #include "tutti/internal/ops/dropout.h"
@@ -21,6 +21,7 @@
 #include "tutti/kernels/transducer_loss.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/kernel_switch.h"
 
 namespace tutti::ops::cuda {
 namespace {
@@ -73,9 +74,6 @@ double tolerance_of(at::ScalarType type) {
 
 class Kernels : public testing::OnDevices {
  protected:
-  Kernels() { setenv("TUTTI_CUDA_KERNELS", "1", /*overwrite=*/1); }
-  ~Kernels() override { unsetenv("TUTTI_CUDA_KERNELS"); }
-
   // The expected values are ATen's, in float64 on the CPU.
   static void expect_matches_aten(const std::function<Case(const Sizes&)>& draw,
                                   bool second_derivative = true) {
@@ -105,6 +103,8 @@ class Kernels : public testing::OnDevices {
       EXPECT_TRUE(actual[i].equal(again[i])) << "tensor " << i << " changed between two runs";
     }
   }
+
+  const testing::KernelSwitch kernels_{"1"};
 };
 TUTTI_ON_DEVICES(Kernels, Hardware::kSim, Hardware::kCuda);
 
@@ -130,12 +130,47 @@ TEST_P(Kernels, ServeTheThreeTypesAndOnAGpuOnlyWhenAsked) {
   EXPECT_EQ(chosen(torch::kDouble), 0);
   EXPECT_TRUE(Backend<LatticeKernel>::exists_for(c10::kCUDA));
 
-  unsetenv("TUTTI_CUDA_KERNELS");
-  EXPECT_EQ(chosen(torch::kFloat), GetParam() == Hardware::kSim ? 8 : 0);
-  EXPECT_FALSE(Backend<LatticeKernel>::exists_for(c10::kCUDA));
-  setenv("TUTTI_CUDA_KERNELS", "yes", /*overwrite=*/1);
-  EXPECT_THAT(testing::error_of([] { kernels_serve(c10::kCUDA); }),
-              testing::says("TUTTI_CUDA_KERNELS", "0 or 1", "yes"));
+  {
+    const testing::KernelSwitch unset(nullptr);
+    EXPECT_EQ(chosen(torch::kFloat), GetParam() == Hardware::kSim ? 8 : 0);
+    EXPECT_FALSE(Backend<LatticeKernel>::exists_for(c10::kCUDA));
+    const testing::KernelSwitch wrong("yes");
+    EXPECT_THAT(testing::error_of([] { kernels_serve(c10::kCUDA); }),
+                testing::says("TUTTI_CUDA_KERNELS", "0 or 1", "yes"));
+  }
+  EXPECT_TRUE(kernels_serve(c10::kCUDA)) << "the earlier value is back";
+}
+
+// Every finite value, the ties between neighbours, what lies next to those, and the extremes.
+TEST_P(Kernels, ReadAndRoundTheNarrowTypesAsAten) {
+  for (const auto type : {torch::kHalf, torch::kBFloat16}) {
+    const Tensor all = torch::arange(-32768, 32768, torch::kShort).view(type);
+    const Tensor wide = all.to(torch::kFloat), ties = wide / 2 + wide.roll(1) / 2;
+    const Tensor values =
+        torch::cat({wide, ties, ties.nextafter(wide), ties.nextafter(wide.roll(1)),
+                    torch::tensor({65519.99F, 65520.0F, -1e9F, 1e-9F})});
+    const auto same = [](const Tensor& a, const Tensor& b) {
+      return a.cpu().to(torch::kFloat).allclose(b.to(torch::kFloat), 0, 0, /*equal_nan=*/true);
+    };
+    const auto copy = [](const Tensor& from, at::ScalarType to) {
+      const Tensor x = from.to(first_device()), out = torch::empty_like(x, to);
+      Launch launch(x.device());
+      launch.run(thread_for_each(x.numel()), DropRows{launch.floats(x),
+                                                      {},
+                                                      {},
+                                                      launch.floats(out),
+                                                      0,
+                                                      1,
+                                                      x.numel(),
+                                                      INT32_MIN,
+                                                      1,
+                                                      false,
+                                                      {}});
+      return out;
+    };
+    EXPECT_TRUE(same(copy(all, torch::kFloat), wide)) << type;
+    EXPECT_TRUE(same(copy(values, type), values.to(type))) << type;
+  }
 }
 
 TEST_P(Kernels, DropoutAndItsNeighboursMatchAten) {

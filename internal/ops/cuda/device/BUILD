@@ -36,6 +36,6 @@ tutti_test(
     deps = [
         ":layers_headers",
         ":transducer_headers",
-        "//internal/ops/cuda/executor",
+        "//internal/ops/cuda/executor:large_grids",
     ],
 )

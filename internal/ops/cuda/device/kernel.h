@@ -97,9 +97,27 @@ struct Floats {
   using Half = __half;
   using BFloat16 = __nv_bfloat16;
 #else
-  using Half = _Float16;
+  // Both round to the nearest, and ties to even. GCC has no _Float16 before version 12.
+  struct Half {
+    explicit Half(float value) : bits(std::signbit(value) ? 0x8000U : 0) {
+      const float size = std::fabs(value);
+      if (size < 65520) {
+        const int exponent = std::ilogb(std::fmax(size, 0x1p-14F));
+        bits += (exponent + 14) * 1024 + std::lrint(std::ldexp(size, 10 - exponent));
+      } else {
+        bits += std::isnan(size) ? 0x7FFFU : 0x7C00U;
+      }
+    }
+    explicit operator float() const {
+      const int exponent = bits / 1024 % 32, fraction = bits % 1024;
+      float size = static_cast<float>(fraction) * 0x1p-24F;
+      if (exponent > 0) size = std::ldexp(static_cast<float>(1024 + fraction), exponent - 25);
+      if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+      return bits >= 0x8000U ? -size : size;
+    }
+    uint16_t bits;
+  };
   struct BFloat16 {
-    // Rounds to the nearest, and ties to even.
     explicit BFloat16(float value) {
       uint32_t wide = 0;
       std::memcpy(&wide, &value, sizeof(wide));

@@ -18,6 +18,18 @@ tutti_library(
     deps = ["//internal/ops/cuda/device:kernel"],
 )
 
+tutti_library(
+    name = "large_grids",
+    testonly = True,
+    hdrs = ["large_grids.h"],
+    torch = False,
+    visibility = [
+        "//audio/tests:__pkg__",
+        "//internal/ops/cuda:__subpackages__",
+    ],
+    deps = [":executor"],
+)
+
 tutti_test(
     name = "executor_test",
     torch = False,

@@ -36,7 +36,9 @@ tutti_test(
     deps = [
         ":kernels",
         "//internal/ops:layers",
+        "//internal/ops/cuda/executor:large_grids",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:kernel_switch",
     ],
 )

@@ -2,23 +2,23 @@
 
 #include <ATen/autocast_mode.h>
 #include <gtest/gtest.h>
-#include <sys/mman.h>
 #include <torch/torch.h>
 
 #include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <functional>
 #include <random>
 
+#include "tutti/internal/ops/cuda/executor/large_grids.h"
 #include "tutti/internal/ops/cuda/images/filter_kernels.h"
 #include "tutti/internal/ops/cuda/images/mix_kernels.h"
 #include "tutti/internal/ops/cuda/images/moment_kernels.h"
 #include "tutti/internal/ops/mix.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/kernel_switch.h"
 
 namespace tutti::ops::cuda {
 namespace {
@@ -77,7 +77,6 @@ class ImageKernels : public testing::OnDevices {
  protected:
   void SetUp() override {
     OnDevices::SetUp();
-    ::setenv("TUTTI_CUDA_KERNELS", "1", /*overwrite=*/1);
     // Otherwise the tests would compare the reference with itself.
     const Tensor x = torch::ones({1}, first_device()).to(torch::kHalf);
     ASSERT_TRUE(Backend<FusedKernel<ImageFilter>>::choose({x}));
@@ -114,6 +113,8 @@ class ImageKernels : public testing::OnDevices {
       }
     }
   }
+
+  const testing::KernelSwitch kernels_{"1"};
 };
 TUTTI_ON_DEVICES(ImageKernels, testing::Hardware::kSim, testing::Hardware::kCuda);
 
@@ -182,32 +183,13 @@ TEST_P(ImageKernels, PassNaNOnAndMeasureFarFromZero) {
   EXPECT_EQ(nans(separable_conv(x, {}, {}, {{}, torch::ones({1, 3}, x.options()), {}}, false)), 1);
 }
 
-// Zeros that take memory only where they are written.
-class SparseFloats {
- public:
-  explicit SparseFloats(int64_t count)
-      : bytes_(count * sizeof(float)),
-        floats{::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)} {
-    TORCH_CHECK(floats.data != MAP_FAILED, "mmap failed");
-  }
-  SparseFloats(const SparseFloats&) = delete;
-  ~SparseFloats() { ::munmap(floats.data, bytes_); }
-
- private:
-  size_t bytes_;
-
- public:
-  const Floats floats;
-};
-
 // The whole grid would take hours, so only the thread of the last element runs.
 TEST(LargeImages, AreIndexedPast32Bits) {
   constexpr SlidingWindow kWindow{(1 << 20) + 1, 32, 32, 4, 32, 32, 3, 1, 1, 0};
   const int64_t pixels = kWindow.input_pixels(), last = 4 * pixels - 1;
   const Thread thread{last / kBlock, static_cast<int>(last % kBlock), kBlock, nullptr};
-  const SparseFloats input(last + 1), output(last + 1);
-  const Floats x = input.floats, out = output.floats;
+  const Sparse<float> input(last + 1), output(last + 1);
+  const Floats x = input.floats(), out = output.floats();
   x.set(last, 1);
   x.set(last - 4, 7);
   const DepthwiseInputs in{kWindow, x, {}, {}, {}};
