@@ -47,7 +47,7 @@ tutti_library(
 tutti_test(
     name = "search_test",
     srcs = [
-        "launches_test.cc",
+        "kernels_test.cc",
         "search_test.cc",
     ],
     gpu = True,
@@ -56,7 +56,9 @@ tutti_test(
         ":search",
         "//device:sim",
         "//internal/io:tensors",
+        "//nas/internal/data",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:kernel_switch",
     ],
 )
