@@ -176,7 +176,6 @@ tutti_script_test(
     name = "kernels_test",
     src = "testing/kernels_test.sh",
     data = [
-        ":search",
         ":train",
         "//tests/support:programs.sh",
     ],

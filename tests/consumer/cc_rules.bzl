@@ -17,7 +17,7 @@ def _library(ctx):
     headers = ctx.files.hdrs + ctx.files.textual_hdrs
     flag = "-isystem" if "system_include_paths" in ctx.features else "-I"
     package = "/".join([part for part in [ctx.label.workspace_root, ctx.label.package] if part])
-    options = ["%s%s/%s" % (flag, package, folder) for folder in attr.includes]
+    options = ["%s%s/%s" % (flag, package, folder) for folder in attr.includes] + ["-D" + name for name in attr.defines]
     if attr.include_prefix and ctx.files.hdrs:
         folder = "_includes/" + ctx.label.name
         options.append("-I%s/%s/%s" % (ctx.bin_dir.path, package, folder))
@@ -62,7 +62,7 @@ _ATTRS = {
     for name in ["additional_compiler_inputs", "data", "deps", "hdrs", "implementation_deps", "srcs", "textual_hdrs"]
 } | {
     name: attr.string_list()
-    for name in ["copts", "includes", "linkopts"]
+    for name in ["copts", "defines", "includes", "linkopts"]
 } | {"alwayslink": attr.bool(), "include_prefix": attr.string()}
 
 cc_library = rule(_library, attrs = _ATTRS, fragments = ["cpp"])

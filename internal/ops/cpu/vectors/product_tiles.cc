@@ -117,7 +117,7 @@ Blocks compact(const Matrix& a, int64_t rows, int64_t depth, float* to) {
     }
     return {{to, kDepth, 1}, kRows * kDepth};
   }
-  if (a.row_stride != 1 || a.column_stride < 64) return {a, kRows * a.row_stride};
+  if (a.row_stride != 1 || a.column_stride < 128) return {a, kRows * a.row_stride};
   constexpr int64_t kAhead = 8;
   const int64_t whole = rows / kRows * kRows;
   for (int64_t first = 0; first < depth; first += kAhead) {
@@ -155,7 +155,6 @@ HWY_INLINE void multiply_block(const Matrix a, const float* panel, int64_t depth
     for (int64_t v = 0; v < kUsed; ++v) {
       const float* from = start.values + row * start.row_stride + v * kLanes;
       sums[i][v] = load(from, left(v));
-      if (v % 2 == 0) hwy::Prefetch(out + (i + kHeight) * stride + v * kLanes);
     }
   }
   HWY_UNROLL(2)
@@ -183,6 +182,9 @@ template <int64_t kUsed>
 void multiply_rows(const Blocks& blocks, const float* panel, int64_t depth, int64_t rows,
                    int64_t columns, Matrix start, float* out, int64_t stride) {
   for (Matrix a = blocks.first; rows > 0; rows -= kRows) {
+    // The hardware does not foresee the next block's rows if they lie far apart.
+    for (int64_t i = kRows; stride >= 256 && depth >= 64 && i < 2 * kRows; ++i)
+      hwy::Prefetch(out + i * stride);
     const bool whole = rows >= kRows && columns == kUsed * kLanes;
     // A stride that the compiler knows saves an addition for each row.
     if (whole && a.row_stride == 1) {
