@@ -28,6 +28,8 @@ ABSL_FLAG(std::optional<double>, fmax, std::nullopt, "The highest frequency: hal
 ABSL_FLAG(bool, normalize, false, "Give each band of log_mel a mean of 0 and a deviation of 1.");
 ABSL_FLAG(double, offset, 0, "Seconds to skip in each file.");
 ABSL_FLAG(std::optional<double>, duration, std::nullopt, "Seconds to read from each file: all.");
+ABSL_FLAG(std::optional<int64_t>, channel, std::nullopt,
+          "The channel to read, counted from 0: the average of all.");
 
 namespace tutti::audio::tool {
 namespace {
@@ -43,7 +45,8 @@ Settings settings_from_flags() {
   return {.feature = absl::GetFlag(FLAGS_feature),
           .reading = {.sample_rate = absl::GetFlag(FLAGS_sample_rate),
                       .offset_seconds = absl::GetFlag(FLAGS_offset),
-                      .duration_seconds = absl::GetFlag(FLAGS_duration)},
+                      .duration_seconds = absl::GetFlag(FLAGS_duration),
+                      .channel = absl::GetFlag(FLAGS_channel)},
           .n_fft = absl::GetFlag(FLAGS_n_fft),
           .hop_length = absl::GetFlag(FLAGS_hop_length),
           .bands = absl::GetFlag(FLAGS_bands),

@@ -1,5 +1,6 @@
 #include "tutti/audio/read.h"
 
+#include <c10/util/Exception.h>
 #include <c10/util/FunctionRef.h>
 
 #include <cstdlib>
@@ -22,10 +23,14 @@ torch::Tensor to_tensor(decoding::Samples samples) {
   return torch::from_blob(samples.values.release(), {samples.size}, std::free, torch::kFloat);
 }
 
-Audio decode_range(const File& file, const ReadOptions& options) {
+Audio decode_range(const std::string& name, const File& file, const ReadOptions& options) {
   decoding::BlockReader reader(file, options.sample_rate, options.offset_seconds,
-                               options.duration_seconds);
-  return {.samples = to_tensor(reader.rest()), .sample_rate = reader.sample_rate()};
+                               options.duration_seconds, options.channel);
+  Audio audio{.samples = to_tensor(reader.rest()), .sample_rate = reader.sample_rate()};
+  if (const auto warning = reader.warning()) {
+    TORCH_WARN(name, ": ", *warning);
+  }
+  return audio;
 }
 
 Audio read_named(const std::string& name, c10::function_ref<File()> open,
@@ -36,8 +41,10 @@ Audio read_named(const std::string& name, c10::function_ref<File()> open,
           "; it must be at least 0");
   require(options.duration_seconds.value_or(0) >= 0, name, ": duration_seconds is ",
           options.duration_seconds.value_or(0), "; it must be at least 0");
+  require(options.channel.value_or(0) >= 0, name, ": channel is ", options.channel.value_or(0),
+          "; channels count from 0");
   try {
-    return decode_range(open(), options);
+    return decode_range(name, open(), options);
   } catch (const std::exception& error) {
     throw std::runtime_error(name + ": " + error.what());
   }

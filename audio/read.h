@@ -17,19 +17,25 @@ struct Audio {
 };
 
 struct ReadOptions {
-  // The rate to resample to. Zero keeps the file's.
+  // The rate to resample to. Zero keeps the one that the file starts with.
   int64_t sample_rate = 0;
   double offset_seconds = 0;
   // By default, and at most, up to the end.
   std::optional<double> duration_seconds = std::nullopt;
+  // The channel to read, counted from 0. By default, the average of all.
+  std::optional<int64_t> channel = std::nullopt;
 };
 
-// Decodes a file or a pipe, which is recognised by its content, and averages its channels. What
-// libsndfile cannot open goes through `ffmpeg` if that is on the PATH. Thread-safe.
+// Decodes a file or a pipe, which is recognised by its content. A file that was joined from several
+// is read to its end. What libsndfile and libmpg123 cannot open goes through `ffmpeg` if that is on
+// the PATH. Thread-safe.
+//
+// Channels that would cancel each other in the average are put in phase first, with a warning
+// through TORCH_WARN.
 //
 // Throws std::invalid_argument for impossible options. Throws std::runtime_error if the audio is
-// missing, unknown, truncated or not finite, or ends before the offset. Messages start with the
-// path.
+// missing, unknown, truncated or not finite, lacks the channel, or ends before the offset. Messages
+// start with the path.
 Audio read(const std::filesystem::path& path, const ReadOptions& options = {});
 
 // The same for the rest of a stream, such as std::cin.

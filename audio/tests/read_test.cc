@@ -1,5 +1,6 @@
 #include "tutti/audio/read.h"
 
+#include <c10/util/Exception.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sndfile.h>
@@ -13,6 +14,7 @@
 #include <span>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tutti/audio/tests/test_files.h"
@@ -30,7 +32,28 @@ constexpr int kLossless[] = {SF_FORMAT_WAV,  SF_FORMAT_WAV | SF_ENDIAN_BIG,
 constexpr int kLossy[] = {SF_FORMAT_OGG | SF_FORMAT_VORBIS, SF_FORMAT_OGG | SF_FORMAT_OPUS,
                           SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III};
 
-Audio decode_string(const std::string& bytes) { return decode(std::as_bytes(std::span(bytes))); }
+constexpr int kVorbis = kLossy[0], kOpus = kLossy[1], kMp3 = kLossy[2];
+
+Audio decode_string(const std::string& bytes, const ReadOptions& options = {}) {
+  return decode(std::as_bytes(std::span(bytes)), options);
+}
+
+std::string noise_bytes(int64_t count) {
+  const auto bytes = torch::randint(256, {count}, torch::kByte);
+  return {static_cast<const char*>(bytes.data_ptr()), bytes.nbytes()};
+}
+
+// Takes off the first frame, which states the length.
+std::string without_xing(const std::string& mp3) {
+  return mp3.substr(mp3.find(mp3.substr(0, 2), mp3.find("Xing") + 200));
+}
+
+struct Warnings : c10::WarningHandler {
+  void process(const c10::Warning& warning) override { messages.push_back(warning.msg()); }
+
+  std::vector<std::string> messages;
+  c10::WarningUtils::WarningHandlerGuard guard{this};
+};
 
 std::string little_endian(uint32_t value) { return {reinterpret_cast<const char*>(&value), 4}; }
 
@@ -38,6 +61,12 @@ class Read : public WithFolder {
  protected:
   std::string plain_wav() {
     return contents(encode("plain", tone(440, 8000, 1000), 8000, SF_FORMAT_WAV | SF_FORMAT_PCM_16));
+  }
+
+  // One second of a tone.
+  std::string second_of(double hertz, int rate, int channels, int format) {
+    return contents(
+        encode("second", tone(hertz, rate, rate).unsqueeze(1).repeat({1, channels}), rate, format));
   }
 
   void fake_ffmpeg(const std::string& script) {
@@ -120,12 +149,164 @@ TEST_F(Read, DecodesAllOfAnMp3WhoseLengthIsMissingOrTooShort) {
   torch::manual_seed(0);
   const auto wave = torch::cat({torch::rand({8000}) - 0.5, tone(440, 16000, 80000)});
   const auto mp3 = contents(encode("a", wave, 16000, SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III));
-  const auto untagged = mp3.substr(mp3.find(mp3.substr(0, 2), mp3.find("Xing") + 200));
+  const auto untagged = without_xing(mp3);
   // Without the tag, the encoder's delay and padding stay in.
   EXPECT_NEAR(decode_string(untagged).samples.size(0), 88000 + 1000, 1000);
-  EXPECT_NEAR(decode_string(mp3 + mp3).samples.size(0), 2 * (88000 + 1500), 3000);
+  EXPECT_EQ(decode_string(mp3 + mp3).samples.size(0), 2 * 88000);
+  auto second_frame_lost = untagged;
+  second_frame_lost[untagged.find(untagged.substr(0, 2), 2)] = 0;
+  EXPECT_GT(decode_string(second_frame_lost).samples.size(0), 87000);
   EXPECT_GT(decode_string(untagged.substr(0, untagged.size() - 9)).samples.size(0), 87000);
   EXPECT_THAT([&] { decode_string(mp3.substr(0, mp3.size() / 2)); }, Complains("is truncated"));
+}
+
+TEST_F(Read, JoinedFilesGiveEveryPartWhateverItsRateAndChannels) {
+  const int flac = SF_FORMAT_FLAC | SF_FORMAT_PCM_16, wav = SF_FORMAT_WAV | SF_FORMAT_PCM_16,
+            aiff = SF_FORMAT_AIFF | SF_FORMAT_PCM_16;
+  for (const auto& [format, other] : {std::pair{kVorbis, kVorbis},
+                                      {kOpus, kOpus},
+                                      {kVorbis, kOpus},
+                                      {kMp3, kMp3},
+                                      {flac, flac},
+                                      {wav, wav},
+                                      {aiff, aiff}}) {
+    SCOPED_TRACE(format);
+    // The first part comes twice, so two links have one serial number. The 6 kHz tone would not
+    // survive a detour through its rate.
+    const std::string first = second_of(300, 8000, 1, format);
+    const std::string joined =
+        first + first + second_of(6000, 48000, 2, other) + second_of(700, 48000, 1, format);
+    const auto whole = decode_string(joined, {.sample_rate = 16000}).samples;
+    ASSERT_EQ(whole.size(0), 4 * 16000);
+    const auto expected = torch::stack({tone(300, 16000, 16000), tone(300, 16000, 16000),
+                                        tone(6000, 16000, 16000), tone(700, 16000, 16000)});
+    // Opus shifts a high tone's phase, so the strongest frequency has to do.
+    EXPECT_TRUE(at::fft_rfft(whole.view({4, -1}))
+                    .abs()
+                    .argmax(1)
+                    .equal(torch::tensor({300, 300, 6000, 700})));
+    EXPECT_LE(error_to_peak(whole.view({4, -1}).std(1), expected.std(1)), 0.1);
+    const auto own_rate = decode_string(joined);
+    EXPECT_EQ(own_rate.sample_rate, 8000);
+    EXPECT_EQ(own_rate.samples.size(0), 4 * 8000);
+    for (const int64_t start : {8000, 16000, 24000, 40000}) {
+      const auto range = decode_string(joined, {16000, start / 16000.0, 1.25}).samples;
+      ASSERT_EQ(range.size(0), 20000);
+      EXPECT_LE(
+          error_to_peak(range.slice(0, 500, -500), whole.slice(0, start + 500, start + 19500)),
+          1e-3)
+          << start;
+    }
+    EXPECT_THAT([&] { decode_string(joined, {.offset_seconds = 5}); }, Complains("ends at 4 s"));
+  }
+}
+
+TEST_F(Read, ALongFileIsSearchedForJoinsAgainOnceItChanges) {
+  const auto flac =
+      contents(encode("a", torch::rand({400000}) - 0.5, 8000, SF_FORMAT_FLAC | SF_FORMAT_PCM_24));
+  for (const std::string& bytes : {flac + flac, flac + flac, flac + flac + flac}) {
+    const auto path = write("long", bytes);
+    for (int time = 0; time < 2; ++time) {
+      EXPECT_EQ(read(path).samples.size(0), 400000 * (bytes.size() / flac.size()));
+    }
+  }
+}
+
+TEST_F(Read, TagsAndPaddingAreNeitherAudioNorDamage) {
+  torch::manual_seed(0);
+  const std::string id3v1 = "TAG" + std::string(125, ' '), zeros(70000, '\0');
+  const std::string id3v2 = std::string("ID3\3\0\0\0\4\0\0", 10) + noise_bytes(1 << 16);
+  const std::string ape_with_picture = noise_bytes(100000) + "APETAGEX" + std::string(24, '\0');
+  const std::string mp3 = second_of(440, 16000, 1, kMp3), untagged = without_xing(mp3);
+  for (const std::string& file :
+       {mp3, untagged, second_of(440, 16000, 1, kVorbis), second_of(440, 16000, 1, kOpus),
+        second_of(440, 16000, 1, SF_FORMAT_FLAC | SF_FORMAT_PCM_16), plain_wav()}) {
+    const auto expected = decode_string(file).samples;
+    int trial = 0;
+    for (const std::string& tail :
+         {zeros, zeros.substr(0, 1500), std::string(5000, '\xff'), id3v1, id3v1 + zeros,
+          zeros + id3v1, id3v2, ape_with_picture + id3v1}) {
+      SCOPED_TRACE(c10::str(file.substr(0, 4), " with tail ", trial++));
+      EXPECT_NO_THROW(EXPECT_TRUE(decode_string(file + tail).samples.equal(expected)));
+    }
+  }
+  for (const std::string& part : {mp3, untagged}) {
+    const int64_t size = decode_string(part).samples.size(0);
+    for (const std::string& between : {id3v1, id3v2, id3v1 + id3v2, zeros}) {
+      EXPECT_EQ(decode_string(id3v2 + part + between + part).samples.size(0), 2 * size)
+          << between.size();
+    }
+  }
+  const std::string stereo = without_xing(second_of(440, 16000, 2, kMp3));
+  EXPECT_EQ(decode_string(untagged + stereo).samples.size(0),
+            decode_string(untagged).samples.size(0) + decode_string(stereo).samples.size(0));
+}
+
+TEST_F(Read, DamageIsNotTakenForAJoinOrForPadding) {
+  torch::manual_seed(0);
+  const auto wave = torch::rand({160000}) - 0.5;
+  const auto refused = [&](const std::string& bytes) {
+    const auto path = write("bad", bytes);
+    EXPECT_THAT([&] { read(path); }, AllOf(Complains(path.string() + ": "), Complains("damaged")));
+  };
+  const std::string mp3 = contents(encode("a", wave, 16000, kMp3));
+  for (const std::string& file :
+       {mp3, without_xing(mp3), contents(encode("a", wave, 16000, kVorbis)),
+        contents(encode("a", wave, 16000, kOpus))}) {
+    SCOPED_TRACE(file.size());
+    for (const std::string& hole : {noise_bytes(5000), std::string(5000, '\0')}) {
+      refused(std::string(file).replace(file.size() / 2, hole.size(), hole));
+    }
+  }
+  refused(without_xing(mp3).substr(0, 9000) + noise_bytes(9000));
+  refused(mp3.substr(0, 9000) + std::string(mp3.size(), '\0'));
+  refused(second_of(440, 44100, 2, kMp3) + mp3.substr(0, 9000));
+  EXPECT_THAT([&] { decode_string(plain_wav() + plain_wav().substr(0, 999)); },
+              Complains("part 2 of 2 is truncated"));
+}
+
+TEST_F(Read, TakesTheChannelThatIsAskedFor) {
+  const auto channels =
+      torch::stack({tone(300, 8000, 20000), tone(500, 8000, 20000), -tone(500, 8000, 20000)}, 1);
+  const auto path = encode("three.wav", channels, 8000);
+  const Warnings warnings;
+  for (const int64_t channel : {0, 1, 2}) {
+    EXPECT_TRUE(read(path, {.offset_seconds = 1, .channel = channel})
+                    .samples.equal(channels.select(1, channel).slice(0, 8000)));
+  }
+  EXPECT_THAT(warnings.messages, ::testing::IsEmpty());
+  EXPECT_THAT([&] { read(path, {.channel = 3}); },
+              Complains("three.wav: has no channel 3: it has 3"));
+  EXPECT_THAT([&] { read(path, {.channel = -1}); }, Complains("channel is -1"));
+}
+
+TEST_F(Read, PutsChannelsInPhaseOnlyWhereTheyWouldCancel) {
+  const auto a = tone(300, 8000, 24000), b = tone(710, 8000, 24000), silence = 0 * a;
+  const auto check = [&](const std::vector<torch::Tensor>& channels, const torch::Tensor& expected,
+                         const std::string& warning) {
+    const Warnings warnings;
+    const auto mono = read(encode("a.wav", torch::stack(channels, 1), 8000)).samples;
+    // Each change of polarity takes 5 ms.
+    const auto settled = [](const torch::Tensor& wave) { return wave.view({3, -1}).slice(1, 40); };
+    EXPECT_LE(error_to_peak(settled(mono), settled(expected)), 1e-6);
+    ASSERT_EQ(warnings.messages.size(), warning.empty() ? 0 : 1);
+    if (!warning.empty()) EXPECT_THAT(warnings.messages[0], ::testing::HasSubstr(warning));
+  };
+  const std::string from_start = "a.wav: has channels in opposite phase, first at 0 s";
+  check({a, -a}, a, from_start);
+  check({a, -0.6 * a}, 0.8 * a, from_start);
+  check({a + 0.3, 0.3 - a}, a, from_start);
+  check({a, a, -a, -a}, a, from_start);
+  check({a, -a / 3, -a / 3, -a / 3}, a / 2, from_start);
+  check({b, a, -a}, (b + 2 * a) / 3, from_start);
+  auto middle_inverted = a.clone();
+  middle_inverted.slice(0, 8000, 16000).neg_();
+  check({a, middle_inverted}, a, "first at 1 s");
+  check({a, a}, a, "");
+  check({a, b}, (a + b) / 2, "");
+  check({a, silence}, a / 2, "");
+  check({a, b - 0.3 * a}, (0.7 * a + b) / 2, "");
+  check({silence + 0.1, silence - 0.1}, silence, "");
 }
 
 TEST_F(Read, BelievesNoSizeOrRateInAHeader) {

@@ -2,36 +2,46 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <sstream>
 #include <stdexcept>
 
 namespace tutti::decoding {
 
 BlockReader::BlockReader(const File& file, int64_t sample_rate, double offset_seconds,
-                         std::optional<double> duration_seconds)
-    : decoder_(file),
+                         std::optional<double> duration_seconds, std::optional<int64_t> channel)
+    : decoder_(file, channel),
       rate_(sample_rate == 0 ? decoder_.sample_rate() : sample_rate),
       resampler_(decoder_.sample_rate(), rate_) {
-  const auto rate = static_cast<double>(decoder_.sample_rate());
-  const auto samples = [&](double seconds) {
-    return std::llround(std::min(seconds * rate, 0x1p61));
-  };
-  const int64_t first = samples(offset_seconds);
-  last_ = first + samples(duration_seconds.value_or(HUGE_VAL));
-  decoder_.skip_to(first);
-  if (decoder_.position() < first) {
+  for (;;) {
+    const int64_t first = samples_in(offset_seconds - decoder_.seconds());
+    decoder_.skip_to(first);
+    if (decoder_.position() >= first) break;
+    if (decoder_.next_track()) continue;
     std::ostringstream message;
-    message << "ends at " << decoder_.position() / rate << " s, before the offset of "
-            << offset_seconds << " s";
+    message << "ends at " << decoder_.seconds() << " s, before the offset of " << offset_seconds
+            << " s";
     throw std::runtime_error(message.str());
   }
+  resampler_.change_input_rate(decoder_.sample_rate());
+  left_ = samples_in(duration_seconds.value_or(HUGE_VAL));
+}
+
+int64_t BlockReader::samples_in(double seconds) const {
+  return std::llround(std::min(seconds * static_cast<double>(decoder_.sample_rate()), 0x1p61));
 }
 
 bool BlockReader::decode_block() {
-  const auto block = decoder_.next(last_ - decoder_.position());
+  const auto block = decoder_.next(left_);
   resampler_.push(block);
-  ended_ = block.empty();
-  return !ended_;
+  left_ -= std::ssize(block);
+  if (!block.empty()) return true;
+  const double seconds_left = static_cast<double>(left_) / decoder_.sample_rate();
+  ended_ = left_ == 0 || !decoder_.next_track();
+  if (ended_) return false;
+  resampler_.change_input_rate(decoder_.sample_rate());
+  left_ = samples_in(seconds_left);
+  return true;
 }
 
 Samples BlockReader::next() { return decode_block() ? resampler_.take() : resampler_.finish(); }
@@ -39,6 +49,14 @@ Samples BlockReader::next() { return decode_block() ? resampler_.take() : resamp
 Samples BlockReader::rest() {
   while (!ended_) decode_block();
   return resampler_.finish();
+}
+
+std::optional<std::string> BlockReader::warning() const {
+  if (!decoder_.inverted_at()) return std::nullopt;
+  std::ostringstream message;
+  message << "has channels in opposite phase, first at " << *decoder_.inverted_at()
+          << " s; they were put in phase before averaging. Choose a channel to read only that one";
+  return message.str();
 }
 
 }  // namespace tutti::decoding

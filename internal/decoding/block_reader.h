@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "tutti/internal/decoding/decoder.h"
 #include "tutti/internal/decoding/file.h"
@@ -13,9 +14,11 @@ namespace tutti::decoding {
 // caller likes. Throws as Decoder does.
 class BlockReader {
  public:
-  // A rate of zero keeps the file's. The file must outlive it.
+  // A rate of zero keeps the one that the file starts with. Channels count from 0, and without one
+  // all are mixed. The file must outlive it.
   BlockReader(const File& file, int64_t sample_rate, double offset_seconds,
-              std::optional<double> duration_seconds);
+              std::optional<double> duration_seconds,
+              std::optional<int64_t> channel = std::nullopt);
 
   int64_t sample_rate() const { return rate_; }
   bool ended() const { return ended_; }
@@ -24,14 +27,20 @@ class BlockReader {
   Samples next();
   Samples rest();
 
+  // What the user should hear about the samples so far, in words that follow the file's name. Ask
+  // once it has ended, and pass it on.
+  std::optional<std::string> warning() const;
+
  private:
+  // At the rate of the current track.
+  int64_t samples_in(double seconds) const;
   // False at the end.
   bool decode_block();
 
   Decoder decoder_;
   int64_t rate_;
   Resampler resampler_;
-  int64_t last_ = 0;
+  int64_t left_ = 0;
   bool ended_ = false;
 };
 

@@ -107,49 +107,6 @@ void check_sphere(const File& file) {
                   file.size() - static_cast<uint32_t>(field("NIST_1A")));
 }
 
-// Whether an MPEG audio frame starts here. AAC has the same sync word, with the layer 0.
-bool starts_mpeg_frame(const File& file, int64_t offset) {
-  const uint64_t word = number(file.read(offset, 2), /*big_endian=*/true);
-  return (word & 0xffe0) == 0xffe0 && (word & 6) != 0;
-}
-
-int64_t skip_id3_tags(const File& file, int64_t offset) {
-  constexpr int kMostTags = 16;
-  for (int tag = 0; tag < kMostTags; ++tag) {
-    const auto header = file.read(offset, 10);
-    if (header.size() < 10 || !(header.starts_with("ID3") || header.starts_with("TAG"))) break;
-    int64_t size = 0;
-    for (const char byte : header.substr(6)) size = size << 7 | (byte & 0x7f);
-    offset += header.starts_with("TAG") ? 128 : 10 + size;
-  }
-  return offset;
-}
-
-// An MP3 states its length, if at all, in a Xing tag within its first frame.
-Patch check_mpeg(const File& file) {
-  const int64_t start = skip_id3_tags(file, 0);
-  if (!starts_mpeg_frame(file, start)) return {.overstate_end = start > 0};
-  const auto head = file.read(start, 44);
-  const size_t found = std::min(head.find("Xing"), head.find("Info"));
-  if (found == std::string::npos) return {.overstate_end = true};
-  const int64_t tag = start + static_cast<int64_t>(found);
-  const auto field = [&](int index) {
-    return static_cast<int64_t>(number(file.read(tag + 4 * index, 4), /*big_endian=*/true));
-  };
-  const bool has_frames = (field(1) & 1) != 0 && field(2) > 0;
-  const bool has_bytes = (field(1) & 2) != 0;
-  if (!has_frames) return {.overstate_end = true};
-  if (!has_bytes) return {};
-  const int64_t declared = field(3);
-  // Encoders differ in whether they count tags, which may also have been edited since.
-  if (declared - declared / 100 > file.size()) require_present(declared, file.size() - start);
-  // Files that were joined keep the first one's tag, which has to be hidden.
-  if (starts_mpeg_frame(file, skip_id3_tags(file, start + declared))) {
-    return {.offset = tag, .bytes = std::string(4, '\0'), .overstate_end = true};
-  }
-  return {};
-}
-
 }  // namespace
 
 std::string format_name(const File& file) {
@@ -166,7 +123,6 @@ Patch check_declared_size(const File& file) {
   const auto format = format_name(file);
   if (format == "WAV") return check_chunks(file, "data", file.read(0, 4) == "RIFX");
   if (format == "AIFF") return check_chunks(file, "SSND", /*big_endian=*/true);
-  if (format.empty() || format == "MP3 or AAC") return check_mpeg(file);
   if (format == "SPHERE") check_sphere(file);
   if (format == "AU") {
     const uint64_t declared = number(file.read(8, 4), /*big_endian=*/true);
@@ -174,6 +130,22 @@ Patch check_declared_size(const File& file) {
     if (!is_placeholder(declared)) require_present(declared, file.size() - start);
   }
   return {};
+}
+
+int64_t next_chunked_file(const File& file, int64_t offset) {
+  const auto starts_file = [&](int64_t at) {
+    const auto head = file.read(at, 12);
+    return (head.starts_with("RIFF") && head.ends_with("WAVE")) ||
+           (head.starts_with("FORM") && (head.ends_with("AIFF") || head.ends_with("AIFC")));
+  };
+  if (!starts_file(offset)) return 0;
+  const bool big_endian = file.read(offset, 4) == "FORM";
+  const auto end = offset + 8 + static_cast<int64_t>(number(file.read(offset + 4, 4), big_endian));
+  // Programs differ in whether they write a byte of padding, and in whether they count it.
+  for (const int64_t next : {end, end + 1, end - 1}) {
+    if (starts_file(next)) return next;
+  }
+  return 0;
 }
 
 }  // namespace tutti::decoding

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
@@ -15,8 +16,16 @@
 namespace tutti::decoding {
 namespace {
 
+constexpr int64_t kCopyBytes = 1 << 16;
+
 [[noreturn]] void fail(const std::string& context = "") {
   throw std::runtime_error(context + std::generic_category().message(errno));
+}
+
+struct stat status_of(int descriptor) {
+  struct stat status{};
+  if (::fstat(descriptor, &status) != 0) fail();
+  return status;
 }
 
 }  // namespace
@@ -42,14 +51,18 @@ File File::open(const std::filesystem::path& path) {
   return File(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
 }
 
-File File::from_stream(std::istream& stream) {
-  if (!stream) throw std::runtime_error("cannot be read");
+File File::temporary() {
   std::string name = std::filesystem::temp_directory_path() / "tutti-audio-XXXXXX";
   const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
   if (descriptor < 0) fail("cannot create " + name + ": ");
   ::unlink(name.c_str());
-  File file(descriptor);
-  std::vector<char> block(1 << 16);
+  return File(descriptor);
+}
+
+File File::from_stream(std::istream& stream) {
+  if (!stream) throw std::runtime_error("cannot be read");
+  File file = temporary();
+  std::vector<char> block(kCopyBytes);
   // The buffer is read directly, since the stream may be set to throw at its end.
   while (const auto count = stream.rdbuf()->sgetn(block.data(), std::ssize(block))) {
     file.append(block.data(), count);
@@ -63,17 +76,37 @@ File File::from_bytes(std::span<const std::byte> bytes) {
   return file;
 }
 
-int64_t File::size() const {
-  struct stat status{};
-  if (::fstat(descriptor_, &status) != 0) fail();
-  return status.st_size;
+File File::slice(int64_t offset, int64_t size) const {
+  File file(::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0));
+  file.start_ = start_ + offset;
+  file.size_ = size;
+  return file;
+}
+
+File File::standalone() const {
+  if (size() == status_of(descriptor_).st_size) return slice(0, size());
+  File copy = temporary();
+  for (int64_t done = 0; done < size(); done += kCopyBytes) {
+    const std::string block = read(done, kCopyBytes);
+    copy.append(block.data(), block.size());
+  }
+  return copy;
+}
+
+int64_t File::size() const { return size_ ? *size_ : status_of(descriptor_).st_size; }
+
+File::Version File::version() const {
+  const struct stat status = status_of(descriptor_);
+  return {static_cast<int64_t>(status.st_dev), static_cast<int64_t>(status.st_ino), status.st_size,
+          status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
 }
 
 int64_t File::read(int64_t offset, void* to, int64_t count) const noexcept {
+  if (size_) count = std::min(count, *size_ - offset);
   int64_t done = 0;
   while (done < count) {
     const auto got =
-        ::pread(descriptor_, static_cast<char*>(to) + done, count - done, offset + done);
+        ::pread(descriptor_, static_cast<char*>(to) + done, count - done, start_ + offset + done);
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0) break;
     done += got;

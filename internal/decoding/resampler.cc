@@ -27,29 +27,50 @@ void resize(Samples& samples, int64_t capacity) {
   samples.values.reset(static_cast<float*>(moved));
 }
 
+int64_t at_other_rate(int64_t count, int64_t from_rate, int64_t to_rate) {
+  return static_cast<int64_t>((static_cast<__int128>(count) * to_rate + from_rate - 1) / from_rate);
+}
+
 }  // namespace
 
 Resampler::Resampler(int64_t from_rate, int64_t to_rate)
-    : from_rate_(from_rate), to_rate_(to_rate) {
-  const double ratio = static_cast<double>(to_rate) / static_cast<double>(from_rate);
-  if (from_rate <= 0 || to_rate <= 0 || ratio > kLargestRatio || ratio * kLargestRatio < 1) {
-    throw std::invalid_argument("cannot resample from " + std::to_string(from_rate) + " Hz to " +
-                                std::to_string(to_rate) +
+    : first_rate_(from_rate), from_rate_(from_rate), to_rate_(to_rate) {
+  make_converter();
+}
+
+void Resampler::make_converter() {
+  const double ratio = static_cast<double>(to_rate_) / static_cast<double>(from_rate_);
+  if (from_rate_ <= 0 || to_rate_ <= 0 || ratio > kLargestRatio || ratio * kLargestRatio < 1) {
+    throw std::invalid_argument("cannot resample from " + std::to_string(from_rate_) + " Hz to " +
+                                std::to_string(to_rate_) +
                                 " Hz; the rates must be positive and differ at most " +
                                 std::to_string(kLargestRatio) + "-fold");
   }
-  if (from_rate == to_rate) return;
+  converter_.reset();
+  if (from_rate_ == to_rate_) return;
   // soxr sets up its global tables without a lock.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   soxr_error_t error = nullptr;
-  converter_.reset(soxr_create(from_rate, to_rate, 1, &error, nullptr, nullptr, nullptr));
+  converter_.reset(soxr_create(from_rate_, to_rate_, 1, &error, nullptr, nullptr, nullptr));
   check(error);
 }
 
+void Resampler::change_input_rate(int64_t from_rate) {
+  if (from_rate == from_rate_) return;
+  drain();
+  received_earlier_ = received_at_first_rate();
+  received_ = 0;
+  from_rate_ = from_rate;
+  make_converter();
+}
+
 int64_t Resampler::resampled_size(int64_t count) const {
-  return static_cast<int64_t>((static_cast<__int128>(count) * to_rate_ + from_rate_ - 1) /
-                              from_rate_);
+  return at_other_rate(count, first_rate_, to_rate_);
+}
+
+int64_t Resampler::received_at_first_rate() const {
+  return received_earlier_ + at_other_rate(received_, from_rate_, first_rate_);
 }
 
 void Resampler::reserve(int64_t more) {
@@ -60,7 +81,7 @@ void Resampler::reserve(int64_t more) {
 
 void Resampler::convert(const float* block, int64_t count) {
   // Room for all that is still owed, so that soxr takes the whole block.
-  const int64_t room = resampled_size(received_) - taken_ - samples_.size + 16;
+  const int64_t room = resampled_size(received_at_first_rate()) - taken_ - samples_.size + 16;
   reserve(room);
   size_t written = 0;
   check(soxr_process(converter_.get(), block, count, nullptr, samples_.values.get() + samples_.size,
@@ -88,13 +109,18 @@ Samples Resampler::take() {
   return std::exchange(samples_, {});
 }
 
-Samples Resampler::finish() {
+void Resampler::drain() {
   if (converter_) convert(nullptr, 0);
-  const int64_t size = std::max<int64_t>(resampled_size(received_) - taken_, 0);
-  resize(samples_, size);
+  const int64_t size = std::max<int64_t>(resampled_size(received_at_first_rate()) - taken_, 0);
+  reserve(size - samples_.size);
   // soxr rounds the length to the nearest.
   for (int64_t i = samples_.size; i < size; ++i) samples_.values.get()[i] = 0;
   samples_.size = size;
+}
+
+Samples Resampler::finish() {
+  drain();
+  resize(samples_, samples_.size);
   return std::move(samples_);
 }
 

@@ -23,7 +23,11 @@ class Resampler {
 
   void push(std::span<const float> block);
 
-  // The samples that `count` give in all, rounded up.
+  // The following blocks have this rate. The result is as long as if they had first been resampled
+  // to the rate that the input started with. Throws as the constructor does.
+  void change_input_rate(int64_t from_rate);
+
+  // The samples that `count` at the first rate give in all, rounded up.
   int64_t resampled_size(int64_t count) const;
 
   // Hands over the samples that are ready.
@@ -33,15 +37,23 @@ class Resampler {
   Samples finish();
 
  private:
+  void make_converter();
+  // All that was pushed, in samples at the first rate.
+  int64_t received_at_first_rate() const;
+  // Makes ready all that the blocks so far give.
+  void drain();
   void reserve(int64_t more);
   // A null block drains the filter.
   void convert(const float* block, int64_t count);
 
+  int64_t first_rate_;
   int64_t from_rate_;
   int64_t to_rate_;
   std::unique_ptr<soxr, decltype(&soxr_delete)> converter_{nullptr, soxr_delete};
   Samples samples_;
   int64_t capacity_ = 0;
+  // Before the last change of rate, in samples at the first rate; and since.
+  int64_t received_earlier_ = 0;
   int64_t received_ = 0;
   int64_t taken_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "tutti/audio/internal/tool/convert.h"
 
+#include <c10/util/Exception.h>
+
 #include <algorithm>
 #include <atomic>
 #include <filesystem>
@@ -20,6 +22,11 @@
 namespace tutti::audio::tool {
 namespace {
 
+// Unlike LibTorch's own handler, the log escapes the file names in a message.
+struct LoggedWarnings final : c10::WarningHandler {
+  void process(const c10::Warning& warning) override { LOG(WARNING) << warning.msg(); }
+};
+
 // Returns why it failed, starting with the input's name.
 std::optional<std::string> attempt(const Job& job, const Extractor& extractor,
                                    const ReadOptions& reading, bool overwrite) {
@@ -30,6 +37,8 @@ std::optional<std::string> attempt(const Job& job, const Extractor& extractor,
   if (!overwrite && std::filesystem::exists(job.output, ignored)) {
     return name + job.output.string() + " exists; --overwrite replaces it";
   }
+  LoggedWarnings warnings;
+  const c10::WarningUtils::WarningHandlerGuard guard(&warnings);
   try {
     extractor.write((piped ? read(std::cin, reading) : read(job.input, reading)).samples,
                     job.output);

@@ -82,6 +82,16 @@ TEST_F(FeaturesProgram, PrintsAnOddNameOnOneLine) {
   expect_log_mel("a\n\x1b.npy");
 }
 
+TEST_F(FeaturesProgram, WarnsOfOppositePhaseAndTakesAChannel) {
+  encode("wired\n.wav", torch::stack({wave_, -wave_}, 1), 16000);
+  EXPECT_EQ(run({"wired\n.wav", "--out=mixed.npy"}), 0);
+  EXPECT_THAT(log(), HasSubstr("wired\\n.wav: has channels in opposite phase"));
+  expect_log_mel("mixed.npy");
+  encode("call.wav", torch::stack({tone(300, 16000, 16000), wave_}, 1), 16000);
+  EXPECT_EQ(run({"call.wav", "--channel=1", "--out=right.npy"}), 0);
+  expect_log_mel("right.npy");
+}
+
 TEST_F(FeaturesProgram, ReportsBadFilesAndConvertsTheRest) {
   encode("in/deep/no extension", wave_, 16000);
   encode("in/silent.wav", torch::zeros({0}), 16000);
