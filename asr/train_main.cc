@@ -14,10 +14,12 @@
 #include "tutti/internal/trainer/flags.h"
 
 ABSL_FLAG(std::string, train, "",
-          "The corpus to train on: JSON Lines, CSV or TSV, or a LibriSpeech or Kaldi folder. "
-          "Without it, digits are synthesised.");
+          "The corpus to train on: JSON Lines, CSV or TSV, or a LibriSpeech, LJSpeech or Kaldi "
+          "folder. Without it, digits are synthesised.");
 ABSL_FLAG(std::string, valid, "",
           "The corpus to measure the WER on. By default, 5% of --train is held out.");
+ABSL_FLAG(std::optional<int64_t>, channel, std::nullopt,
+          "The channel, counted from 0, of the clips that name none. By default, all are mixed.");
 ABSL_FLAG(std::string, init, "",
           "A model folder to fine-tune. The preset then gives only the recipe, at a tenth of its "
           "learning rate.");
@@ -121,6 +123,9 @@ asr::TrainJob job_from_flags(const char* argv0) {
                     .init = app::user_path(absl::GetFlag(FLAGS_init))};
   if (job.train.empty() && !job.valid.empty()) throw std::invalid_argument("--valid needs --train");
   if (job.train.empty()) job.flite = find_flite(argv0);
+  if (const auto channel = absl::GetFlag(FLAGS_channel)) {
+    job.channel = app::within("channel", *channel, 0, 1023);
+  }
   job.recipe = recipe_from_flags(job);
   choose_head_and_tokens(job);
   if (const auto rate = absl::GetFlag(FLAGS_sample_rate)) {

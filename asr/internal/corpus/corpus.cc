@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "tutti/asr/internal/corpus/formats.h"
 #include "tutti/asr/internal/corpus/listing.h"
@@ -19,8 +20,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kTranscriptSuffix = ".trans.txt";
 
-bool is_json_name(const fs::path& path) {
+// In lower case, and from before a ".gz".
+std::string list_extension(const fs::path& path) {
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  return extension == ".gz" ? list_extension(path.stem()) : extension;
+}
+
+bool is_json_name(const fs::path& path) {
+  const std::string extension = list_extension(path);
   return extension == ".jsonl" || extension == ".json";
 }
 
@@ -32,14 +39,20 @@ std::vector<Utterance> read_file(const fs::path& path) {
   const std::string_view text = absl::StripLeadingAsciiWhitespace(listing.text());
   if (text.empty()) return {};
   if (text.starts_with('{') || is_json_name(path)) return read_json_lines(listing);
-  return read_table(listing);
+  if (auto table = read_table(listing)) return std::move(*table);
+  if (is_ljspeech(listing)) return read_ljspeech(listing);
+  throw std::runtime_error(
+      path.string() +
+      " is neither JSON Lines nor a CSV or TSV table with a header that names the audio (path, "
+      "file_name, audio_filepath, ...) and the text (text, sentence, transcript, ...), nor "
+      "LJSpeech's NAME|TEXT beside a folder wavs");
 }
 
 std::vector<Utterance> read_folder(const fs::path& folder) {
   if (is_present(folder / "wav.scp")) return read_kaldi(folder);
   std::set<std::string> lists;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const fs::path extension = entry.path().extension();
+    const std::string extension = list_extension(entry);
     if (is_json_name(entry) || extension == ".csv" || extension == ".tsv") {
       lists.insert(entry.path().filename());
     }
@@ -65,11 +78,14 @@ std::vector<Utterance> read_folder(const fs::path& folder) {
 
 }  // namespace
 
-std::vector<Utterance> read_corpus(const fs::path& path) {
+std::vector<Utterance> read_corpus(const fs::path& path, std::optional<int64_t> channel) {
   std::error_code ignored;
   std::vector<Utterance> utterances =
       fs::is_directory(path, ignored) ? read_folder(path) : read_file(path);
   if (utterances.empty()) throw std::runtime_error(path.string() + " lists no clips");
+  for (Utterance& utterance : utterances) {
+    if (!utterance.channel) utterance.channel = channel;
+  }
   return utterances;
 }
 

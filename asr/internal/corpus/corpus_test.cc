@@ -4,8 +4,12 @@
 #include <absl/strings/str_replace.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <zlib.h>
 
+#include <cstdint>
+#include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -37,14 +41,16 @@ class Corpus : public ::testing::Test {
     io::write_file(folder_ / name, {bytes});
   }
 
-  // "path|text|offset|duration" for each clip, or else the error.
-  std::vector<std::string> read(const fs::path& name) const {
+  // "path|text|offset|duration" for each clip, with "|channel" if it has one; or else the error.
+  std::vector<std::string> read(const fs::path& name,
+                                std::optional<int64_t> channel = std::nullopt) const {
     std::vector<std::string> clips;
     try {
-      for (const Utterance& clip : read_corpus(folder_ / name)) {
+      for (const Utterance& clip : read_corpus(folder_ / name, channel)) {
         clips.push_back(absl::StrCat(
-            fs::path(clip.audio).lexically_normal().lexically_relative(folder_).string(), "|",
+            fs::absolute(clip.audio).lexically_normal().lexically_relative(folder_).string(), "|",
             clip.text, "|", clip.offset_seconds, "|", clip.duration_seconds.value_or(-1)));
+        if (clip.channel) absl::StrAppend(&clips.back(), "|", *clip.channel);
       }
     } catch (const std::runtime_error& error) {
       clips = {absl::StrCat("error: ", error.what())};
@@ -164,7 +170,117 @@ TEST_F(Corpus, KaldiJoinsItsFilesByName) {
                                        "line 4: 'u3' is already on line 3"));
 }
 
-TEST_F(Corpus, KaldisPipedCommandsAreRefusedByNameAndNeverRun) {
+TEST_F(Corpus, EachFormatCanChooseAChannel) {
+  const auto line = [](const std::string& field) {
+    return R"({"audio_filepath": "a", "text": "")" + field + "}\n";
+  };
+  write("list", line(R"(, "channel_selector": 1)") + line(R"(, "channel": [0])") +
+                    line(R"(, "channel": "B")") + line(R"(, "channel_selector": "average")") +
+                    line(""));
+  EXPECT_THAT(read("list"),
+              ElementsAre("a||0|-1|1", "a||0|-1|0", "a||0|-1|1", "a||0|-1", "a||0|-1"));
+  EXPECT_THAT(read_list(line(R"(, "channel_selector": [0, 1])") + line(R"(, "channel": -1)") +
+                        line(R"(, "channel": 0.5)")),
+              says("line 1: \"channel_selector\" is '[0,1]'", "line 2", "line 3"));
+  write("list", "path,Channel,text\na,0,b\na,1.0,b\na,,b\n");
+  EXPECT_THAT(read("list"), ElementsAre("a|b|0|-1|0", "a|b|0|-1|1", "a|b|0|-1"));
+  EXPECT_THAT(read("list", 2), ElementsAre("a|b|0|-1|0", "a|b|0|-1|1", "a|b|0|-1|2"));
+  EXPECT_THAT(read_list("path,channel,text\na,news,b"), says("line 2: channel is 'news'"));
+  write("wav.scp", "call a.wav\nright sph2pipe -f wav -p -c 2 a.sph |\n");
+  write("segments", "u1 call 0 -1 1\nu2 call 0 -1\nu3 right 0 -1\nu4 right 0 -1 0\n");
+  write("text", "u1\nu2\nu3\nu4\n");
+  EXPECT_THAT(read(""),
+              ElementsAre("a.wav||0|-1|1", "a.wav||0|-1", "a.sph||0|-1|1", "a.sph||0|-1|1"));
+  write("segments", "u1 right 0 -1 1\n");
+  EXPECT_THAT(read(""), says("segments, line 1", "only channel 0"));
+}
+
+TEST_F(Corpus, APathMayStartAtTheRootOrInTheWorkingFolderButMustFitOnlyOne) {
+  write("corpus/data/wav/a.wav");
+  write("work/b.wav");
+  write("corpus/data/m.json", R"({"audio_filepath": "data/wav/a.wav", "text": ""}
+                                 {"audio_filepath": "b.wav", "text": ""})");
+  write("corpus/data/m.csv", "path,text\ndata/wav/a.wav,\nb.wav,\n");
+  const auto both = ElementsAre("corpus/data/wav/a.wav||0|-1", "work/b.wav||0|-1");
+  setenv("BUILD_WORKING_DIRECTORY", (folder_ / "work").c_str(), 1);
+  EXPECT_THAT(read("corpus/data/m.json"), both);
+  unsetenv("BUILD_WORKING_DIRECTORY");
+  const fs::path before = fs::current_path();
+  fs::current_path(folder_ / "work");
+  // A link leads to the same file, so there is no doubt.
+  fs::create_directory_symlink(folder_ / "corpus/data", "data");
+  EXPECT_THAT(read("corpus/data/m.json"), both);
+  EXPECT_THAT(read("corpus/data/m.csv"), both);
+  write("corpus/data/b.wav");
+  EXPECT_THAT(read("corpus/data/m.json"), says("line 2: 'b.wav' may be", "data/b.wav or ./b.wav"));
+  fs::current_path(before);
+}
+
+TEST_F(Corpus, HuggingFacesAudioFolderLoads) {
+  write("metadata.jsonl", R"({"file_name": "data/0.wav", "transcription": "one"}
+                             {"audio": {"path": "data/1.wav"}, "sentence": "two"})");
+  EXPECT_THAT(read(""), ElementsAre("data/0.wav|one|0|-1", "data/1.wav|two|0|-1"));
+}
+
+TEST_F(Corpus, LjSpeechGivesItsNormalisedTextsWithTheirQuotes) {
+  write("wavs/LJ1.wav");
+  write("wavs/LJ2.wav");
+  write("metadata.csv",
+        "LJ1|\"In 1455, he said|\"In fourteen fifty-five, he said\r\nLJ2|no "
+        "more.\"\r\nwavs/LJ1.wav|three|\r\n");
+  EXPECT_THAT(read(""), ElementsAre("wavs/LJ1.wav|\"In fourteen fifty-five, he said|0|-1",
+                                    "wavs/LJ2.wav|no more.\"|0|-1", "wavs/LJ1.wav|three|0|-1"));
+  EXPECT_THAT(read_list("LJ1|one two three four|ann\n"), says("add a header"));
+  EXPECT_THAT(read_list("LJ1|a|b|c\nLJ2\n"), says("line 1: expected NAME|TEXT", "line 2"));
+}
+
+TEST_F(Corpus, AListMayBeGzipped) {
+  write("m.jsonl.gz");
+  for (int stream = 0; stream < 2; ++stream) {
+    gzFile file = gzopen((folder_ / "m.jsonl.gz").c_str(), "ab");
+    gzputs(file, (kLine + std::string(70000, ' ') + "\n").c_str());
+    gzclose(file);
+  }
+  EXPECT_THAT(read(""), ElementsAre("d/a.wav|one two|0|-1", "d/a.wav|one two|0|-1"));
+  fs::resize_file(folder_ / "m.jsonl.gz", fs::file_size(folder_ / "m.jsonl.gz") - 2);
+  EXPECT_THAT(read(""), says("m.jsonl.gz", "truncated"));
+}
+
+TEST_F(Corpus, NanIsAtFaultOnlyWhereItIsUsed) {
+  EXPECT_THAT(
+      read_list(
+          R"({"audio_filepath": "a", "duration": NaN, "snr": [-Infinity], "text": "\" NaN"})"),
+      ElementsAre("a|\" NaN|0|-1"));
+  EXPECT_THAT(read_list("path,text,start,end,duration\na,b,,,NaN\na,b,1,3,nan"),
+              ElementsAre("a|b|0|-1", "a|b|1|2"));
+  EXPECT_THAT(read_list(R"({"audio_filepath": "a", "text": "", "offset": 1, "duration": NaN}
+                           {"audio_filepath": "a", "text": NaN})"),
+              says("line 1: \"duration\" is 'NaN'", "line 2: \"text\" is not a string"));
+}
+
+TEST_F(Corpus, APipeThatOnlyDecodesIsReadAsItsFile) {
+  write("text", "u one\n");
+  const auto read_pipe = [&](const std::string& command) {
+    write("wav.scp", "u " + command + "\n");
+    return read("");
+  };
+  for (const char* command :
+       {"flac -c -d -s a |", "flac -cds 'a'|", "/kaldi/tools/sph2pipe -f wav -p a |",
+        "sox a -t wav - |", "sox  -t flac \"a\" -b 16 -t wav - |", "cat a |",
+        "ffmpeg -nostdin -i a -f wav pipe:1 |"}) {
+    EXPECT_THAT(read_pipe(command), ElementsAre("a|one|0|-1")) << command;
+  }
+  EXPECT_THAT(read_pipe("flac -c -d -s 'a (1).flac' |"), ElementsAre("a (1).flac|one|0|-1"));
+  for (const char* command :
+       {"sox a -t wav - speed 0.9 |", "sox a -t wav - reverse |", "sox a b -t wav - |",
+        "sox a -r 8000 -t wav - |", "flac -c -d --skip=9 a |", "sph2pipe -t 1:2 a |",
+        "cat a | rev |", "cat a;b |", "cat $HOME/a |", "cat *.wav |", "cat 'a |", "cat |", "|",
+        "| cat a"}) {
+    EXPECT_THAT(read_pipe(command), says("is the piped command")) << command;
+  }
+}
+
+TEST_F(Corpus, OtherPipesAreRefusedByNameAndNeverRun) {
   write("wav.scp", "first touch " + (folder_ / "ran").string() + " |\n");
   write("text", "first one\n");
   EXPECT_THAT(read(""), says("wav.scp, line 1: 'first' is the piped command 'touch"));

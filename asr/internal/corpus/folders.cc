@@ -8,12 +8,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "tutti/asr/internal/corpus/formats.h"
+#include "tutti/asr/internal/corpus/pipes.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -47,13 +49,15 @@ Clips read_items(const fs::path& path,
 }
 
 Clips read_recordings(const fs::path& folder) {
-  // Recipes run two levels above data/train, and write paths from there.
-  const std::vector<fs::path> folders = {folder, folder / "..", folder / "../..",
-                                         folder / "../../.."};
+  const std::vector<fs::path> folders = search_folders(folder);
   return read_items(folder / "wav.scp", [&](const std::string& name, std::string_view value) {
+    if (const std::optional<PipeSource> source = source_of_pipe(value)) {
+      return Utterance{.audio = locate(source->path, folders), .channel = source->channel};
+    }
     if (value.ends_with('|') || value.starts_with('|')) {
-      throw std::runtime_error(absl::StrCat(quote(name), " is the piped command ", quote(value),
-                                            ", and commands are never run: give a file's path"));
+      throw std::runtime_error(absl::StrCat(
+          quote(name), " is the piped command ", quote(value),
+          ", which may do more than decode one file. Commands are never run: give a file's path"));
     }
     if (value.find(".ark:") != std::string_view::npos) {
       throw std::runtime_error(quote(name) + " lies in a Kaldi archive: give a file's path");
@@ -72,10 +76,17 @@ Clips read_segments(const fs::path& path, const Clips& recordings) {
   return read_items(path, [&](const std::string&, std::string_view value) {
     const std::vector<std::string> fields =
         absl::StrSplit(value, absl::ByAnyChar(" \t"), absl::SkipEmpty());
-    if (fields.size() != 3)
-      throw std::runtime_error("expected a name, a recording, a start and an end");
-    Utterance clip{.audio = find(recordings, fields[0], "wav.scp").audio,
-                   .offset_seconds = parse_seconds(fields[1], "the start")};
+    if (fields.size() != 3 && fields.size() != 4) {
+      throw std::runtime_error("expected a name, a recording, a start, an end and maybe a channel");
+    }
+    const Utterance& recording = find(recordings, fields[0], "wav.scp");
+    Utterance clip{.audio = recording.audio,
+                   .offset_seconds = parse_seconds(fields[1], "the start"),
+                   .channel = parse_channel(fields.size() == 4 ? fields[3] : "", "the channel")};
+    if (recording.channel) {
+      if (clip.channel > 0) throw std::runtime_error("its command in wav.scp gives only channel 0");
+      clip.channel = recording.channel;
+    }
     double end = 0;
     const bool open_ended = absl::SimpleAtod(fields[2], &end) && end == -1;
     if (!open_ended) end_at(parse_seconds(fields[2], "the end"), clip);

@@ -1,10 +1,12 @@
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -24,7 +26,7 @@ constexpr int kMostRowsAboveHeader = 20;
 // Where the columns are, counted from 0.
 struct Header {
   std::vector<std::string> names;
-  std::optional<size_t> audio, text, start, end, duration;
+  std::optional<size_t> audio, text, channel, start, end, duration;
   // A column of times in another unit than seconds.
   std::string foreign_time;
 };
@@ -62,18 +64,18 @@ Header parse_header(const std::vector<std::string>& cells) {
     if (time && time->in_seconds) key = time->name;
     if (time && !time->in_seconds && time->name != "duration") foreign = cell;
   }
-  const auto find = [&](std::initializer_list<std::string_view> names) -> std::optional<size_t> {
+  const auto find_any = [&](std::span<const std::string_view> names) -> std::optional<size_t> {
     for (const std::string_view name : names) {
-      if (const auto key = std::ranges::find(keys, name); key != keys.end())
-        return key - keys.begin();
+      const auto key = std::ranges::find(keys, absl::StrReplaceAll(name, {{"_", ""}}));
+      if (key != keys.end()) return key - keys.begin();
     }
     return std::nullopt;
   };
+  const auto find = [&](std::initializer_list<std::string_view> names) { return find_any(names); };
   return {.names = cells,
-          .audio = find({"audiofilepath", "audiopath", "audiofile", "wavfilename", "wavpath",
-                         "filepath", "path", "filename", "wav", "audio", "file"}),
-          .text = find({"text", "sentence", "transcript", "transcription", "wrd", "words",
-                        "normalizedtext"}),
+          .audio = find_any(kAudioNames),
+          .text = find_any(kTextNames),
+          .channel = find_any(kChannelNames),
           .start = find({"offset", "start", "begin"}),
           .end = find({"end", "stop"}),
           .duration = find({"duration"}),
@@ -89,10 +91,8 @@ class Table {
         header_(parse_header(rows_.cells())),
         width_(rows_.width()),
         delimiter_(delimiter),
-        folders_({listing.path().parent_path()}) {
-    // Common Voice names its files without their folder.
-    if (is_present(folders_[0] / "clips")) folders_.push_back(folders_[0] / "clips");
-  }
+        // Common Voice names its files without their folder.
+        folders_(search_folders(listing.path().parent_path(), "clips")) {}
 
   std::vector<Utterance> read() {
     std::vector<Utterance> utterances;
@@ -161,13 +161,18 @@ class Table {
     Utterance utterance{.audio = locate(cell(*header_.audio), folders_),
                         .text = transcript(cell(*header_.text)),
                         .origin = listing_.origin(rows_.line())};
-    if (const std::optional<double> start = seconds(header_.start)) {
-      utterance.offset_seconds = *start;
+    if (header_.channel) {
+      utterance.channel = parse_channel(cell(*header_.channel), header_.names[*header_.channel]);
+    }
+    const std::optional<double> start = seconds(header_.start);
+    utterance.offset_seconds = start.value_or(0);
+    if (const std::optional<double> end = seconds(header_.end)) {
+      end_at(*end, utterance);
+    } else if (start) {
       // As in a manifest, a duration counts only where it ends a segment.
       if (const auto length = seconds(header_.duration); length > 0.0)
         utterance.duration_seconds = length;
     }
-    if (const std::optional<double> end = seconds(header_.end)) end_at(*end, utterance);
     return utterance;
   }
 
@@ -181,7 +186,7 @@ class Table {
 
 }  // namespace
 
-std::vector<Utterance> read_table(const Listing& listing) {
+std::optional<std::vector<Utterance>> read_table(const Listing& listing) {
   for (const char delimiter : {'\t', ',', ';', '|'}) {
     Rows rows(listing.text(), delimiter);
     for (int i = 0; i <= kMostRowsAboveHeader && rows.next(); ++i) {
@@ -189,10 +194,7 @@ std::vector<Utterance> read_table(const Listing& listing) {
       if (header.audio && header.text) return Table(listing, rows, delimiter).read();
     }
   }
-  throw std::runtime_error(
-      listing.path().string() +
-      " is neither JSON Lines nor a CSV or TSV table with a header that names the audio (path, "
-      "file_name, audio_filepath, ...) and the text (text, sentence, transcript, ...)");
+  return std::nullopt;
 }
 
 }  // namespace tutti::asr::internal

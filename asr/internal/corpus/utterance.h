@@ -34,6 +34,8 @@ struct Utterance {
   bool has_end = false;
   // Set by measure_clips, and shared by the clips of one file.
   std::shared_ptr<Fingerprint> fingerprint = nullptr;
+  // Counted from 0. Absent for the mix of all.
+  std::optional<int64_t> channel = std::nullopt;
 
   // Throws std::runtime_error if that end lies so far past the `seconds` of audio that it has that
   // the times must be in another unit.

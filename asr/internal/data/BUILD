@@ -24,8 +24,8 @@ tutti_library(
     ],
     deps = [
         "//asr/internal/corpus",
-        "//audio",
         "//internal/app:concurrently",
+        "//internal/app:program",
         "//internal/app:progress",
         "//internal/decoding",
         "//internal/io:files",

@@ -1,23 +1,26 @@
 #include "tutti/asr/internal/data/clips.h"
 
+#include <ATen/ops/from_blob.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdlib>
 #include <exception>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 
 #include "tutti/asr/internal/corpus/fingerprint.h"
-#include "tutti/audio/read.h"
 #include "tutti/internal/app/concurrently.h"
+#include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/progress.h"
 #include "tutti/internal/decoding/block_reader.h"
-#include "tutti/internal/io/files.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -31,9 +34,10 @@ void attach_fingerprints(std::vector<Utterance>& utterances) {
   }
 }
 
-ClipSize measure(const Utterance& utterance, bool limited) {
+ClipSize measure(const Utterance& utterance, bool limited, std::optional<std::string>& warning) {
   const auto file = decoding::File::open(utterance.audio);
-  decoding::BlockReader reader(file, 0, utterance.offset_seconds, utterance.duration_seconds);
+  decoding::BlockReader reader(file, 0, utterance.offset_seconds, utterance.duration_seconds,
+                               utterance.channel);
   ClipSize size{.sample_rate = reader.sample_rate()};
   while (!reader.ended()) {
     size.samples += reader.next().size;
@@ -44,6 +48,7 @@ ClipSize measure(const Utterance& utterance, bool limited) {
   }
   utterance.check_end(static_cast<double>(size.samples) / size.sample_rate);
   utterance.fingerprint->check(utterance.audio);
+  warning = reader.warning();
   return size;
 }
 
@@ -51,33 +56,45 @@ ClipSize measure(const Utterance& utterance, bool limited) {
 
 at::Tensor read_clip(const Utterance& utterance, int64_t sample_rate) {
   const double most = kMaxClipSeconds;
-  const audio::Audio clip =
-      audio::read(utterance.audio,
-                  {.sample_rate = sample_rate,
-                   .offset_seconds = utterance.offset_seconds,
-                   .duration_seconds = std::min(utterance.duration_seconds.value_or(most), most)});
-  io::about_file(utterance.audio, [&] { utterance.check_unchanged(); });
-  return clip.samples;
+  const double seconds = std::min(utterance.duration_seconds.value_or(most), most);
+  try {
+    // Not audio::read, which would repeat the warning of measure_clips in every epoch.
+    const auto file = decoding::File::open(utterance.audio);
+    decoding::BlockReader reader(file, sample_rate, utterance.offset_seconds, seconds,
+                                 utterance.channel);
+    decoding::Samples samples = reader.rest();
+    utterance.check_unchanged();
+    return at::from_blob(samples.values.release(), {samples.size}, std::free, at::kFloat);
+  } catch (const std::exception& error) {
+    throw std::runtime_error(utterance.audio + ": " + error.what());
+  }
 }
 
 std::vector<ClipSize> measure_clips(std::vector<Utterance>& utterances, bool limited) {
   attach_fingerprints(utterances);
   std::vector<ClipSize> sizes(utterances.size());
   BadLines bad;
+  std::map<size_t, std::string> warnings;
   app::Progress progress("Checking the audio", std::ssize(utterances));
   std::mutex mutex;
   app::concurrently(utterances.size(), [&](size_t i) {
-    std::optional<std::string> fault;
+    std::optional<std::string> fault, warning;
     try {
-      sizes[i] = measure(utterances[i], limited);
+      sizes[i] = measure(utterances[i], limited, warning);
     } catch (const std::exception& error) {
       fault = utterances[i].audio + ": " + error.what();
     }
     const std::scoped_lock lock(mutex);
     if (fault) bad.add(utterances[i].origin, *fault);
+    if (warning) warnings[i] = *warning;
     progress.advance();
   });
   bad.refuse();
+  if (!warnings.empty()) {
+    const auto& [first, warning] = *warnings.begin();
+    LOG(WARNING) << utterances[first].audio << ": " << warning << " (" << warnings.size() << " of "
+                 << utterances.size() << " clips are like that)";
+  }
   return sizes;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <set>
 #include <vector>
@@ -31,6 +32,21 @@ TEST(Clips, TheirSizesAreWhatReadingGives) {
   for (const int64_t rate : {7273, 8000, 16000}) {
     EXPECT_EQ(read_clip(clips[0], rate).size(0), sizes[0].at(rate));
   }
+}
+
+TEST(Clips, GiveTheirOwnChannel) {
+  const at::Tensor pairs = torch::rand({1000, 2});
+  std::vector<Utterance> clips = {record(torch::zeros(1))};
+  // AU's mark, header size, data size, code for floats, rate and channels.
+  const at::Tensor header = torch::tensor({0x2e736e64, 24, 8000, 6, 8000, 2}, torch::kInt);
+  const at::Tensor file = torch::cat({header, pairs.flatten().view(torch::kInt)});
+  std::ofstream(clips[0].audio).write(static_cast<const char*>(file.data_ptr()), 4 * file.numel());
+  clips[0].channel = 1;
+  EXPECT_EQ(measure_clips(clips, /*limited=*/true)[0].samples, 1000);
+  EXPECT_TRUE(read_clip(clips[0], 8000).equal(pairs.select(1, 1)));
+  clips[0].channel = 2;
+  EXPECT_THAT(error_of([&] { measure_clips(clips, /*limited=*/true); }),
+              says(clips[0].origin.name(), "has no channel 2"));
 }
 
 TEST(Clips, BadAudioIsReportedByLineAndPath) {

@@ -131,8 +131,8 @@ ModelConfig choose_model(const TrainJob& job, const Prepared& data) {
 }  // namespace
 
 void prepare(const TrainJob& job, Prepared& data) {
-  data.train.clips = read_corpus(job.train);
-  if (!job.valid.empty()) data.valid = read_corpus(job.valid);
+  data.train.clips = read_corpus(job.train, job.channel);
+  if (!job.valid.empty()) data.valid = read_corpus(job.valid, job.channel);
   data.train.sizes = measure_clips(data.train.clips, /*limited=*/true);
   measure_clips(data.valid, /*limited=*/false);
   data.config = choose_model(job, data);

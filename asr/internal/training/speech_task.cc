@@ -24,6 +24,7 @@ std::string audio_digest(const std::vector<Utterance>& clips) {
   for (const Utterance& clip : clips) {
     digest.add(absl::StrFormat("%08x %.6f %.6f", clip.fingerprint->checksum(), clip.offset_seconds,
                                clip.duration_seconds.value_or(-1)));
+    if (clip.channel) digest.add(absl::StrFormat("channel %d", *clip.channel));
   }
   return digest.of("clips");
 }

@@ -25,6 +25,8 @@ struct TrainJob {
   std::filesystem::path piece_model = {};
   // Chosen from the training clips if absent.
   std::optional<int64_t> sample_rate = std::nullopt;
+  // For the clips that name none. If absent, their channels are mixed.
+  std::optional<int64_t> channel = std::nullopt;
 };
 
 // Checks the inputs, trains, writes the model folder and prints the results. Every rank calls it,
