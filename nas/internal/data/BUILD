@@ -10,18 +10,22 @@ package(default_visibility = [
 tutti_library(
     name = "data",
     srcs = [
+        "bmp.cc",
         "cifar.cc",
         "class_folders.cc",
         "feed.cc",
         "idx.cc",
         "image_set.cc",
+        "levels.cc",
         "picture.cc",
         "shapes.cc",
     ],
     hdrs = [
+        "bmp.h",
         "feed.h",
         "formats.h",
         "image_set.h",
+        "levels.h",
         "picture.h",
     ],
     deps = [
@@ -40,6 +44,7 @@ tutti_library(
         "@tutti_abseil//:strings",
         "@tutti_libjpeg//:libjpeg",
         "@tutti_libpng//:libpng",
+        "@tutti_libwebp//:libwebp",
         "@tutti_zlib//:zlib",
     ],
 )
@@ -52,6 +57,7 @@ tutti_test(
         "//tests/support:checks",
         "@tutti_libjpeg//:libjpeg",
         "@tutti_libpng//:libpng",
+        "@tutti_libwebp//:libwebp",
         "@tutti_zlib//:zlib",
     ],
 )

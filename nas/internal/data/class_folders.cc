@@ -5,12 +5,19 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "tutti/internal/app/concurrently.h"
 #include "tutti/internal/app/logging.h"
+#include "tutti/internal/io/files.h"
+#include "tutti/internal/io/text.h"
 #include "tutti/nas/internal/data/formats.h"
+#include "tutti/nas/internal/data/levels.h"
 #include "tutti/nas/internal/data/picture.h"
 
 namespace tutti::nas::internal {
@@ -21,24 +28,61 @@ using Paths = std::vector<std::filesystem::path>;
 struct Listing {
   std::map<std::string, Paths> by_class;
   Paths stray;
+
+  Paths pictures() const {
+    Paths all;
+    for (const auto& [name, files] : by_class) all.insert(all.end(), files.begin(), files.end());
+    return all;
+  }
 };
+
+bool has_picture_name(const std::filesystem::path& file) {
+  static const std::set<std::string> kExtensions = {".bmp", ".jfif", ".jpeg",
+                                                    ".jpg", ".png",  ".webp"};
+  return kExtensions.contains(absl::AsciiStrToLower(file.extension().string()));
+}
 
 // The depth is limited because links may form a loop.
 void collect(const std::filesystem::path& folder, int depth, Paths& pictures, Paths& stray) {
   if (depth > 8)
     throw std::runtime_error(folder.string() + " is more than 8 folders deep in its class");
   for (const std::filesystem::path& entry : entries_of(folder)) {
-    const std::string kind = absl::AsciiStrToLower(entry.extension().string());
     if (std::filesystem::is_directory(entry)) {
       collect(entry, depth + 1, pictures, stray);
     } else {
-      (kind == ".png" || kind == ".jpg" || kind == ".jpeg" || kind == ".jfif" ? pictures : stray)
-          .push_back(entry);
+      (has_picture_name(entry) ? pictures : stray).push_back(entry);
     }
   }
 }
 
+// Tiny ImageNet keeps its validation pictures in one folder. Each line of this file starts with a
+// picture's name and its class.
+Listing list_annotated(const std::filesystem::path& file) {
+  Listing listing;
+  const std::string text = io::plain_text(io::read_file(file, 1 << 28));
+  int64_t number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    const std::vector<std::string> cells =
+        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+    if (cells.size() == 1) {
+      throw std::runtime_error(absl::StrCat(file.string(), ", line ", number,
+                                            ": expected a picture's name and its class"));
+    }
+    if (!cells.empty())
+      listing.by_class[cells[1]].push_back(file.parent_path() / "images" / cells[0]);
+  }
+  return listing;
+}
+
 Listing list_classes(const std::filesystem::path& folder) {
+  const std::filesystem::path annotations = folder / "val_annotations.txt";
+  // Many sort those pictures into class folders, and leave the file.
+  if (std::filesystem::exists(annotations)) {
+    Listing annotated = list_annotated(annotations);
+    const Paths pictures = annotated.pictures();
+    if (!pictures.empty() && std::filesystem::exists(pictures[0])) return annotated;
+  }
   Listing listing;
   for (const std::filesystem::path& entry : entries_of(folder)) {
     Paths pictures;
@@ -49,26 +93,39 @@ Listing list_classes(const std::filesystem::path& folder) {
   return listing;
 }
 
+// They come from the training set, so that both parts are stretched alike.
+std::optional<Levels> levels_for(const Paths& files, const Listing& training) {
+  if (with_16_bits(files).empty()) return std::nullopt;
+  const std::optional<Levels> levels = measure_levels(with_16_bits(training.pictures()));
+  if (levels) {
+    LOG(INFO) << "16-bit pictures are stretched, so that " << levels->black << " is black and "
+              << levels->white << " is white";
+  }
+  return levels;
+}
+
 ImageSet read_classes(const std::filesystem::path& folder, const Listing& listing,
-                      const std::vector<std::string>& classes, int64_t size) {
+                      const Listing& training, const std::vector<std::string>& classes,
+                      int64_t size) {
   if (!listing.stray.empty()) {
     LOG(WARNING) << "left out " << listing.stray.size()
-                 << " files that are no PNG or JPEG files of a class, such as "
+                 << " files that are no PNG, JPEG, WebP or BMP files of a class, such as "
                  << listing.stray[0].string();
   }
-  Paths files;
+  const Paths files = listing.pictures();
   std::vector<int64_t> labels;
   for (const auto& [name, pictures] : listing.by_class) {
     const auto label = std::ranges::find(classes, name);
     if (label == classes.end())
       throw std::runtime_error((folder / name).string() +
                                " is a class that the training set lacks");
-    files.insert(files.end(), pictures.begin(), pictures.end());
-    labels.resize(files.size(), label - classes.begin());
+    labels.insert(labels.end(), pictures.size(), label - classes.begin());
   }
   const at::Tensor pixels = allocate_pixels({std::ssize(files), size, size, 3}, folder);
-  app::concurrently(files.size(),
-                    [&](size_t i) { pixels[i].copy_(fit_square(read_picture(files[i]), size)); });
+  const std::optional<Levels> levels = levels_for(files, training);
+  app::concurrently(files.size(), [&](size_t i) {
+    pixels[i].copy_(fit_square(read_picture(files[i], levels), size));
+  });
   return {pixels, at::tensor(labels, at::kLong), classes};
 }
 
@@ -89,10 +146,18 @@ Paths folders_named(const std::filesystem::path& parent, const std::vector<std::
   return found;
 }
 
-// The first that has class folders, or an empty path. Competitions ship tests without labels.
-std::filesystem::path first_labelled(const Paths& folders) {
-  const auto found = std::ranges::find_if(
-      folders, [](const auto& folder) { return !list_classes(folder).by_class.empty(); });
+// The first that has class folders, or an empty path. Competitions ship tests without labels:
+// loose, or in one folder such as "images", which is no class of the training set.
+std::filesystem::path first_labelled(const Paths& folders, const Listing* training = nullptr) {
+  const auto found = std::ranges::find_if(folders, [&](const auto& folder) {
+    const auto classes = list_classes(folder).by_class;
+    if (training == nullptr || classes.size() != 1) return !classes.empty();
+    const std::string& name = classes.begin()->first;
+    if (training->by_class.contains(name)) return true;
+    LOG(WARNING) << "left out " << (folder / name).string()
+                 << ", which is no class of the training set";
+    return false;
+  });
   return found == folders.end() ? std::filesystem::path() : *found;
 }
 
@@ -101,14 +166,11 @@ std::filesystem::path first_labelled(const Paths& folders) {
 std::optional<Source> find_class_folders(const std::filesystem::path& folder, int64_t size) {
   const Paths trains = folders_named(folder, {"train", "training"}),
               tests = folders_named(folder, {"test", "testing", "val", "valid", "validation"});
-  std::filesystem::path train = first_labelled(trains), test;
-  if (train.empty()) {
-    // A class may be named "train" too.
-    train = folder;
-  } else {
-    test = first_labelled(tests);
-  }
+  std::filesystem::path train = first_labelled(trains);
+  // A class may be named "train" too.
+  if (train.empty()) train = folder;
   const Listing listing = list_classes(train);
+  const std::filesystem::path test = train == folder ? "" : first_labelled(tests, &listing);
   if (listing.by_class.empty()) return std::nullopt;
   if (train == folder && !trains.empty() && !tests.empty() &&
       listing.by_class.size() <= trains.size() + tests.size()) {
@@ -124,8 +186,8 @@ std::optional<Source> find_class_folders(const std::filesystem::path& folder, in
   for (const auto& entry : listing.by_class) classes.push_back(entry.first);
   return Source{!test.empty(), [=](Part part) {
                   return part == Part::kTrain
-                             ? read_classes(train, listing, classes, size)
-                             : read_classes(test, list_classes(test), classes, size);
+                             ? read_classes(train, listing, listing, classes, size)
+                             : read_classes(test, list_classes(test), listing, classes, size);
                 }};
 }
 

@@ -2,6 +2,7 @@
 #include <png.h>
 #include <torch/torch.h>
 #include <turbojpeg.h>
+#include <webp/encode.h>
 #include <zlib.h>
 
 #include <filesystem>
@@ -63,6 +64,39 @@ std::string jpeg_file(const Tensor& pixels, TJPF format = TJPF_RGB) {
   tj3Free(data);
   tj3Destroy(encoder);
   return file;
+}
+
+std::string little_endian(const std::vector<int64_t>& values) {
+  return bytes_of(torch::tensor(values, torch::kInt));
+}
+
+// Of RGBA, without loss.
+std::string webp_file(const Tensor& pixels) {
+  uint8_t* data = nullptr;
+  const size_t size = WebPEncodeLosslessRGBA(pixels.data_ptr<uint8_t>(), pixels.size(1),
+                                             pixels.size(0), 4 * pixels.size(1), &data);
+  std::string file(reinterpret_cast<char*>(data), size);
+  WebPFree(data);
+  return file;
+}
+
+// Of 3 by 2 pixels. `masks` lengthen the header, and `table` follows it.
+std::string bmp_file(int bits, int compression, const std::vector<int64_t>& table,
+                     const std::vector<int64_t>& data, int height = 2,
+                     const std::vector<int64_t>& masks = {}) {
+  const int64_t header = 40 + 4 * std::ssize(masks);
+  return "BM" +
+         little_endian({0, 0, 14 + header + 4 * std::ssize(table), header, 3, height,
+                        1 | bits << 16, compression, 0, 0, 0, 0, 0}) +
+         little_endian(masks) + little_endian(table) +
+         bytes_of(torch::tensor(data).to(torch::kByte));
+}
+
+// Of 8 by 8 pixels: the left half has one value, and the right half another.
+std::string deep_png_file(int left, int right) {
+  Tensor values = torch::full({8, 8}, left, torch::kInt);
+  values.slice(1, 4).fill_(right);
+  return png_file(values.to(torch::kShort), PNG_FORMAT_LINEAR_Y);
 }
 
 bool nearly(const Tensor& a, const Tensor& b) {
@@ -194,6 +228,96 @@ TEST_F(Data, TheFoldersOfASplitAreNotTakenForClasses) {
   fs::remove_all(folder);
   for (const char* name : {"bus", "test tube", "train"}) put(std::string(name) + "/a.png", picture);
   EXPECT_EQ(read().classes, (std::vector<std::string>{"bus", "test tube", "train"}));
+}
+
+TEST_F(Data, ATestFolderWithoutLabelsIsLeftOutAndAnnotationsAreUsed) {
+  const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
+  for (const char* name :
+       {"train/cat/images/a", "train/cat/images/b", "train/dog/images/a", "train/dog/images/b",
+        "test/images/a", "val/images/a", "val/images/b", "val/images/c"}) {
+    put(std::string(name) + ".png", picture);
+  }
+  EXPECT_EQ(read().size(), 2);
+  EXPECT_TRUE(read(Part::kTest).labels.equal(torch::tensor({0, 1})));
+  put("val/val_annotations.txt", "a.png\tdog\t0\t0\t1\t1\r\nb.png\tcat\r\nc.png\tdog\r\n");
+  EXPECT_EQ(read().size(), 4);
+  EXPECT_TRUE(read(Part::kTest).labels.equal(torch::tensor({0, 1, 1})));
+  put("val/val_annotations.txt", "a.png\tdog\nb.png\n");
+  EXPECT_THAT(error(), says("val_annotations.txt, line 2"));
+}
+
+TEST_F(Data, OneStretchGivesAllDim16BitPicturesTheirContrast) {
+  const auto halves = [&](Part part) {
+    return read(part).pixels.select(1, 0).select(2, 0).slice(1, 3, 5).flatten().to(torch::kLong);
+  };
+  put("train/bright/a.png", deep_png_file(0, 1020));
+  put("train/dark/a.png", deep_png_file(40, 200));
+  put("train/dark/b.png", png_file(torch::full({8, 8, 3}, 7, torch::kByte), PNG_FORMAT_RGB));
+  put("test/dark/a.png", deep_png_file(200, 4000));
+  EXPECT_TRUE(halves(Part::kTrain).equal(torch::tensor({0, 255, 10, 50, 7, 7})));
+  EXPECT_TRUE(halves(Part::kTest).equal(torch::tensor({50, 255})));
+
+  Tensor stuck = torch::full({8, 8}, 1020, torch::kShort);
+  stuck[7][7] = -1;
+  put("train/bright/a.png", png_file(stuck, PNG_FORMAT_LINEAR_Y));
+  EXPECT_TRUE(halves(Part::kTrain).equal(torch::tensor({255, 255, 10, 50, 7, 7})));
+
+  put("train/bright/a.png", deep_png_file(30200, 30255));
+  put("train/dark/a.png", deep_png_file(30000, 30020));
+  EXPECT_TRUE(halves(Part::kTrain).equal(torch::tensor({200, 255, 0, 20, 7, 7})));
+
+  const fs::path full_range = put("train/bright/a.png", deep_png_file(20000, 65535));
+  EXPECT_TRUE(read().pixels[0].equal(read_picture(full_range)));
+  put("train/dark/a.png", deep_png_file(40, 200).substr(0, 100));
+  EXPECT_THAT(error(), says("dark/a.png", "truncated"));
+}
+
+TEST_F(Data, WebpLoadsUnderAnyNameUprightAndOnWhite) {
+  Tensor rgba = random_bytes({8, 8, 4});
+  rgba.select(2, 3).fill_(255)[0].zero_();
+  Tensor rgb = rgba.slice(2, 0, 3).clone();
+  rgb[0].fill_(255);
+  const std::string file = webp_file(rgba);
+  // The extended format, with an Exif chunk that asks for a quarter turn clockwise.
+  const std::string chunks =
+      "WEBPVP8X" + little_endian({10, 0x18, 7 | 7 << 24}) + std::string(2, 0) + file.substr(12) +
+      "EXIF" + little_endian({22, 0x2a4949, 8, 1 | 0x112 << 16, 3 | 1 << 16, 6 << 16}) +
+      std::string(2, 0);
+  put("train/cat/a.webp", file);
+  put("train/dog/a.jpg", "RIFF" + little_endian({std::ssize(chunks)}) + chunks);
+  put("test/cat/a.webp", file.substr(0, file.size() / 2));
+  EXPECT_TRUE(read().pixels.equal(torch::stack({rgb, rgb.rot90(-1)})));
+  EXPECT_THAT(error(Part::kTest), says("test/cat/a.webp", "truncated"));
+}
+
+TEST_F(Data, EveryKindOfBmpGivesItsColours) {
+  // Red, white, red; and below that white, white, red.
+  const Tensor red = torch::tensor({255, 0, 0}, torch::kByte), white = torch::full_like(red, 255);
+  const Tensor expected = torch::stack({red, white, red, white, white, red}).view({2, 3, 3});
+  const std::vector<int64_t> palette = {0xffffff, 0xff0000};
+  int kind = 0;
+  for (const std::string& file :
+       {bmp_file(24, 0, {},
+                 {-1, -1, -1, -1, -1, -1, 0, 0, -1, 9, 9, 9, 0, 0, -1, -1, -1, -1, 0, 0, -1}),
+        bmp_file(16, 0, {}, {-1, 127, -1, 127, 0, 124, 9, 9, 0, 124, -1, 127, 0, 124}),
+        bmp_file(16, 3, {0xf800, 0x7e0, 0x1f},
+                 {-1, -1, -1, -1, 0, 248, 9, 9, 0, 248, -1, -1, 0, 248}),
+        bmp_file(32, 3, {},
+                 {0, 9, 9, 9, 0, 0, 0, 0, -1, -1, 0, 0, -1, -1, 0, 0, -1, -1, -1, -1, -1, -1, 0, 0},
+                 2, {0xff00, 0xff0000, 0xff000000 - (1L << 32), 0xff}),
+        bmp_file(8, 0, palette, {1, 0, 1, 0, 0, 0, 1}, /*height=*/-2),
+        bmp_file(4, 0, palette, {0x00, 0x10, 0, 0, 0x10, 0x10}),
+        bmp_file(1, 0, palette, {0x20, 0, 0, 0, 0xa0}),
+        bmp_file(8, 1, palette, {2, 0, 1, 1, 0, 0, 0, 3, 1, 0, 1, 0, 0, 1}),
+        bmp_file(4, 2, palette, {0, 2, 2, 0, 1, 0x10, 0, 0, 3, 0x10, 0, 1})}) {
+    SCOPED_TRACE(kind++);
+    EXPECT_TRUE(read_picture(put("train/cat/a.bmp", file)).equal(expected));
+    put("train/dog/cut.BMP", file.substr(0, file.size() - 1));
+    put("test/dog/a.bmp", file);
+    EXPECT_THAT(error(), says("cut.BMP", "truncated"));
+  }
+  put("train/dog/cut.BMP", bmp_file(0, 4, {}, {0}));
+  EXPECT_THAT(error(), says("cut.BMP", "convert it to PNG"));
 }
 
 TEST_F(Data, WithoutTestFilesEveryTenthImageIsHeldOut) {
