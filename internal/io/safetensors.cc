@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <exception>
 #include <fstream>
+#include <functional>
+#include <mutex>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -52,8 +54,9 @@ std::string_view type_name(const std::string& name, const at::Tensor& tensor) {
   throw std::invalid_argument("safetensors cannot hold '" + name + "', a " + tensor.toString());
 }
 
-// Of each name, type and contents, in the order of the names.
-std::string checksum_of(const NamedTensors& tensors) {
+// Of each name, type and contents, in the order of the names. `read` gives the contents, if given.
+std::string checksum_of(const NamedTensors& tensors,
+                        const std::function<at::Tensor(const std::string&)>& read = {}) {
   uLong crc = 0;
   const auto add = [&](const void* bytes, size_t size) {
     // zlib starts over at a null pointer.
@@ -62,7 +65,7 @@ std::string checksum_of(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     const std::string label = name + std::string(type_name(name, tensor));
     add(label.data(), label.size());
-    add(tensor.const_data_ptr(), tensor.nbytes());
+    add((read ? read(name) : tensor).const_data_ptr(), tensor.nbytes());
   }
   return std::to_string(crc);
 }
@@ -125,38 +128,80 @@ std::vector<Entry> parse_header(const Json& header, int64_t data_bytes) {
   return entries;
 }
 
-NamedTensors read_tensors(std::ifstream& file, uint64_t file_bytes, Checksum checksum) {
-  const auto read = [&](void* into, uint64_t bytes) {
-    if (!file.read(static_cast<char*>(into), static_cast<std::streamsize>(bytes))) {
+// Returns `work()`, and words any failure.
+template <class Work>
+auto unless_unusable(const std::filesystem::path& path, const Work& work) {
+  const std::string prefix = path.string() + " is not a usable safetensors file: ";
+  try {
+    return work();
+  } catch (const Json::exception& error) {
+    throw std::runtime_error(prefix + json_reason(error));
+  } catch (const std::exception& error) {
+    throw std::runtime_error(prefix + error.what());
+  }
+}
+
+class Reader {
+ public:
+  explicit Reader(std::filesystem::path path) : path_(std::move(path)), file_(open_file(path_)) {
+    unless_unusable(path_, [&] { read_header(std::filesystem::file_size(path_)); });
+  }
+
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+
+  at::Tensor read(const std::string& name) {
+    const Entry& entry = entries_.at(name);
+    at::Tensor tensor = at::empty(entry.shape, entry.type);
+    unless_unusable(path_,
+                    [&] { read(data_start_ + entry.begin, tensor.data_ptr(), tensor.nbytes()); });
+    // Operators assume that a bool is 0 or 1.
+    return entry.type == at::kBool ? tensor.view(at::kByte).ne(0) : tensor;
+  }
+
+  void check(Checksum checksum, const std::function<std::string()>& actual) const {
+    const bool wrong = metadata_.contains(kChecksumKey) ? metadata_[kChecksumKey] != actual()
+                                                        : checksum == Checksum::kRequired;
+    unless_unusable(path_, [&] {
+      if (wrong)
+        throw std::runtime_error("it is corrupt: the checksum does not match the contents");
+    });
+  }
+
+ private:
+  void read(uint64_t offset, void* into, uint64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    file_.seekg(static_cast<std::streamoff>(offset));
+    if (!file_.read(static_cast<char*>(into), static_cast<std::streamsize>(bytes))) {
       throw std::runtime_error("it is truncated");
     }
-  };
-  uint64_t header_bytes = 0;
-  read(&header_bytes, sizeof header_bytes);
-  const std::string_view start(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes);
-  if (start == "version ") throw std::runtime_error("it is a Git LFS pointer: run git lfs pull");
-  if (start.starts_with("PK\3\4"))
-    throw std::runtime_error("it is a zip archive, as from torch.save");
-  if (header_bytes > kMaxHeaderBytes) throw std::runtime_error("its header would exceed 16 MiB");
-  if (header_bytes > file_bytes) throw std::runtime_error("it is truncated");
-  std::string text(header_bytes, '\0');
-  read(text.data(), header_bytes);
-  const Json header = parse_json(text);
+  }
 
-  NamedTensors tensors;
-  for (const Entry& entry : parse_header(header, file_bytes - sizeof header_bytes - header_bytes)) {
-    const at::Tensor tensor = at::empty(entry.shape, entry.type);
-    read(tensor.data_ptr(), tensor.nbytes());
-    // Operators assume that a bool is 0 or 1.
-    tensors.emplace(entry.name, entry.type == at::kBool ? tensor.view(at::kByte).ne(0) : tensor);
+  void read_header(uint64_t file_bytes) {
+    uint64_t header_bytes = 0;
+    read(0, &header_bytes, sizeof header_bytes);
+    const std::string_view start(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes);
+    if (start == "version ") throw std::runtime_error("it is a Git LFS pointer: run git lfs pull");
+    if (start.starts_with("PK\3\4"))
+      throw std::runtime_error("it is a zip archive, as from torch.save");
+    if (header_bytes > kMaxHeaderBytes) throw std::runtime_error("its header would exceed 16 MiB");
+    if (header_bytes > file_bytes) throw std::runtime_error("it is truncated");
+    std::string text(header_bytes, '\0');
+    read(sizeof header_bytes, text.data(), header_bytes);
+    const Json header = parse_json(text);
+    data_start_ = sizeof header_bytes + header_bytes;
+    for (const Entry& entry : parse_header(header, file_bytes - data_start_)) {
+      entries_.emplace(entry.name, entry);
+    }
+    metadata_ = header.value("__metadata__", Json());
   }
-  const Json metadata = header.value("__metadata__", Json());
-  if (metadata.contains(kChecksumKey) ? metadata[kChecksumKey] != checksum_of(tensors)
-                                      : checksum == Checksum::kRequired) {
-    throw std::runtime_error("it is corrupt: the checksum does not match the contents");
-  }
-  return tensors;
-}
+
+  std::filesystem::path path_;
+  std::mutex mutex_;
+  std::ifstream file_;
+  uint64_t data_start_ = 0;
+  std::map<std::string, Entry> entries_;
+  Json metadata_;
+};
 
 }  // namespace
 
@@ -189,15 +234,32 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
 }
 
 NamedTensors read_safetensors(const std::filesystem::path& path, Checksum checksum) {
-  std::ifstream file = open_file(path);
-  const std::string prefix = path.string() + " is not a usable safetensors file: ";
-  try {
-    return read_tensors(file, std::filesystem::file_size(path), checksum);
-  } catch (const Json::exception& error) {
-    throw std::runtime_error(prefix + json_reason(error));
-  } catch (const std::exception& error) {
-    throw std::runtime_error(prefix + error.what());
-  }
+  Reader reader(path);
+  NamedTensors tensors;
+  for (const auto& [name, entry] : reader.entries()) tensors.emplace(name, reader.read(name));
+  reader.check(checksum, [&] { return checksum_of(tensors); });
+  return tensors;
 }
+
+struct SafetensorsFile::Opened : Reader {
+  using Reader::Reader;
+};
+
+SafetensorsFile::SafetensorsFile(std::filesystem::path path)
+    : opened_(std::make_shared<Opened>(std::move(path))) {
+  opened_->check(Checksum::kIfPresent, [&] {
+    return checksum_of(outline(), [&](const std::string& name) { return read(name); });
+  });
+}
+
+NamedTensors SafetensorsFile::outline() const {
+  NamedTensors tensors;
+  for (const auto& [name, entry] : opened_->entries()) {
+    tensors.emplace(name, at::empty(entry.shape, at::dtype(entry.type).device(at::kMeta)));
+  }
+  return tensors;
+}
+
+at::Tensor SafetensorsFile::read(const std::string& name) const { return opened_->read(name); }
 
 }  // namespace tutti::io

@@ -4,6 +4,7 @@ load("//bazel:defs.bzl", "tutti_library")
 
 package(default_visibility = [
     "//internal/ops/cpu:__pkg__",
+    "//internal/ops/packed:__subpackages__",
     "//internal/ops/stock:__subpackages__",
 ])
 

@@ -1,0 +1,54 @@
+#include "tutti/asr/internal/inference/chunks.h"
+
+#include <ATen/ops/empty.h>
+
+#include <exception>
+
+namespace tutti::asr::internal {
+
+ChunkReader::ChunkReader(std::span<const Utterance> recordings, int64_t sample_rate,
+                         int64_t window_seconds)
+    : recordings_(recordings), rate_(sample_rate), window_seconds_(window_seconds) {}
+
+Chunk ChunkReader::read(const Utterance& recording) {
+  if (!reader_) {
+    file_.emplace(decoding::File::open(recording.audio));
+    reader_.emplace(*file_, rate_, recording.offset_seconds,
+                    recording.duration_seconds /*CHANNEL*/);
+    cutter_.emplace(rate_, window_seconds_);
+  }
+  while (cutter_->hungry()) {
+    if (reader_->ended()) {
+      cutter_->finish();
+    } else {
+      const decoding::Samples block = reader_->next();
+      cutter_->push({block.values.get(), static_cast<size_t>(block.size)});
+    }
+  }
+  Chunk chunk{cutter_->next()};
+  if (chunk.last) {
+    recording.check_unchanged();
+    recording.check_end(static_cast<double>(chunk.start + chunk.wave.size(0)) / rate_);
+    /*WARNING*/
+  }
+  return chunk;
+}
+
+Chunk ChunkReader::next() {
+  Chunk chunk;
+  try {
+    chunk = read(recordings_[recording_]);
+  } catch (const std::exception& error) {
+    chunk = {{.wave = at::empty({0}), .last = true}};
+    chunk.error = recordings_[recording_].audio + ": " + error.what();
+  }
+  chunk.recording = recording_;
+  if (chunk.last) {
+    reader_.reset();
+    file_.reset();
+    ++recording_;
+  }
+  return chunk;
+}
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,53 @@
+#include "tutti/asr/internal/inference/listener.h"
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+
+#include "tutti/asr/internal/encoder/linear.h"
+#include "tutti/asr/internal/inference/packed_listener.h"
+#include "tutti/asr/internal/inference/recognizer.h"
+#include "tutti/asr/internal/model/model_files.h"
+#include "tutti/internal/trainer/hold.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+// Nothing changes its weights, so they go to the devices only once.
+class LoadedRecognizer : public Recognizer {
+ public:
+  LoadedRecognizer(const ModelFolder& files, const device::Placement& placement,
+                   trainer::Precision precision)
+      : Recognizer(files.config(), placement, {.precision = precision}) {
+    files.load(model());
+    held_ = trainer::hold_for_inference(parallel());
+  }
+
+ private:
+  std::optional<dp::WeightHold> held_;
+};
+
+}  // namespace
+
+std::unique_ptr<Listener> open_listener(const std::filesystem::path& folder,
+                                        const device::Placement& placement, Precision precision) {
+  const auto other = std::ranges::find_if_not(placement.devices, &c10::Device::is_cpu);
+  const bool on_cpu = other == placement.devices.end();
+  if (precision == Precision::kInt8 && !on_cpu) {
+    throw std::invalid_argument("int8 runs only on CPUs, not on " + other->str() +
+                                ": choose the devices 'cpu', or the precision bf16");
+  }
+  const ModelFolder files(folder);
+  if (on_cpu && precision != Precision::kBFloat16) {
+    return std::make_unique<PackedListener>(
+        files, placement,
+        precision == Precision::kInt8 ? ops::Packing::kInt8 : ops::Packing::kFloat32);
+  }
+  const WeightsWillBeLoaded lazily;
+  return std::make_unique<LoadedRecognizer>(files, placement,
+                                            precision == Precision::kBFloat16
+                                                ? trainer::Precision::kBFloat16
+                                                : trainer::Precision::kFloat32);
+}
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "tutti/asr/hypothesis.h"
+#include "tutti/asr/internal/model/model.h"
+#include "tutti/asr/transcriber.h"
+#include "tutti/device/policy.h"
+
+namespace tutti::asr::internal {
+
+// What transcribing needs of a model on its devices. Not thread-safe.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  virtual const ModelConfig& config() const = 0;
+  virtual const std::vector<c10::Device>& devices() const = 0;
+
+  // One result for each wave, [samples], in order. The waves fit the model's window.
+  virtual std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) = 0;
+};
+
+// Packs the weights for float32 or int8 on CPUs, and otherwise replicates the model. Throws as
+// Transcriber's constructor does.
+std::unique_ptr<Listener> open_listener(const std::filesystem::path& folder,
+                                        const device::Placement& placement, Precision precision);
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "tutti/asr/internal/frozen/frozen_model.h"
+#include "tutti/asr/internal/inference/listener.h"
+#include "tutti/dp/apply/workers.h"
+
+namespace tutti::asr::internal {
+
+// One frozen model for all CPU replicas. They share out the clips if that can be done evenly, and
+// otherwise all threads work on each clip. The results are the same either way.
+class PackedListener : public Listener {
+ public:
+  PackedListener(const ModelFolder& folder, const device::Placement& placement,
+                 ops::Packing packing);
+
+  const ModelConfig& config() const override { return model_.config(); }
+  const std::vector<c10::Device>& devices() const override { return workers_.devices(); }
+  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) override;
+
+ private:
+  // Fills in the results of the `chosen` waves, which go from the longest to the shortest.
+  void recognize_some(const std::vector<at::Tensor>& waves, std::span<const int64_t> chosen,
+                      int64_t beam, std::vector<Hypothesis>& results) const;
+
+  dp::Workers workers_;
+  FrozenModel model_;
+};
+
+}  // namespace tutti::asr::internal

@@ -1,0 +1,121 @@
+#include "tutti/asr/internal/inference/pipeline.h"
+
+#include <algorithm>
+#include <future>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "tutti/asr/internal/inference/chunks.h"
+
+namespace tutti::asr::internal {
+namespace {
+
+// What is read at once for each replica, so that chunks of similar length can share a batch.
+constexpr int64_t kSecondsInGroup = 120;
+constexpr int64_t kChunksInGroup = 128;
+
+// Gives the chunks in turn, and then nothing.
+using ChunkSource = std::function<std::optional<Chunk>()>;
+
+std::vector<Chunk> read_group(const ChunkSource& source, int64_t sample_rate, int64_t replicas) {
+  std::vector<Chunk> group;
+  int64_t room = kSecondsInGroup * sample_rate * replicas;
+  while (room > 0 && std::ssize(group) < kChunksInGroup * replicas) {
+    std::optional<Chunk> chunk = source();
+    if (!chunk) break;
+    room -= group.emplace_back(std::move(*chunk)).wave.size(0);
+  }
+  return group;
+}
+
+// One result for each chunk.
+std::vector<Hypothesis> recognize_group(Listener& listener, const std::vector<Chunk>& group,
+                                        int64_t beam) {
+  std::vector<size_t> audible;
+  std::vector<at::Tensor> waves;
+  for (size_t i = 0; i < group.size(); ++i) {
+    // Normalised, digital silence would look like any steady sound.
+    if (!group[i].wave.any().item<bool>()) continue;
+    audible.push_back(i);
+    waves.push_back(group[i].wave);
+  }
+  std::vector<Hypothesis> heard = listener.recognize(waves, beam);
+  std::vector<Hypothesis> results(group.size());
+  for (size_t i = 0; i < audible.size(); ++i) results[audible[i]] = std::move(heard[i]);
+  return results;
+}
+
+void append(const ModelConfig& config, const Chunk& chunk, const Hypothesis& heard,
+            Transcript& transcript) {
+  const auto rate = static_cast<double>(config.mel.sample_rate);
+  transcript.seconds = (chunk.start + chunk.wave.size(0)) / rate;
+  const auto time = [&](int64_t frame) {
+    return std::min(chunk.start / rate + frame * config.frame_seconds(), transcript.seconds);
+  };
+  for (SpeltWord& word : config.tokens.decode(heard.tokens)) {
+    const double start = time(heard.frames[word.first]);
+    // A transducer may emit two words in one frame.
+    if (!transcript.words.empty()) {
+      transcript.words.back().end = std::min(transcript.words.back().end, start);
+    }
+    const int64_t frames = heard.durations.empty() ? 1 : heard.durations[word.last];
+    const double end = time(heard.frames[word.last] + std::max<int64_t>(frames, 1));
+    transcript.words.push_back({std::move(word.text), start, end});
+  }
+  transcript.warning = chunk.warning;
+  if (!chunk.error.empty()) transcript = {.error = chunk.error};
+}
+
+void transcribe_chunks(Listener& listener, const ChunkSource& source, int64_t beam,
+                       const std::function<bool(size_t, const Transcript&)>& deliver) {
+  const ModelConfig& config = listener.config();
+  const auto read = [&] {
+    return read_group(source, config.mel.sample_rate, std::ssize(listener.devices()));
+  };
+  Transcript transcript;
+  for (std::vector<Chunk> group = read(); !group.empty();) {
+    auto next = std::async(std::launch::async, read);
+    const std::vector<Hypothesis> heard = recognize_group(listener, group, beam);
+    for (size_t i = 0; i < group.size(); ++i) {
+      append(config, group[i], heard[i], transcript);
+      if (group[i].last && !deliver(group[i].recording, std::exchange(transcript, {}))) return;
+    }
+    group = next.get();
+  }
+}
+
+}  // namespace
+
+void transcribe(Listener& listener, std::span<const Utterance> recordings, int64_t beam,
+                const std::function<bool(size_t, const Transcript&)>& deliver) {
+  const ModelConfig& config = listener.config();
+  ChunkReader reader(recordings, config.mel.sample_rate, config.window_seconds);
+  const auto source = [&] { return reader.ended() ? std::nullopt : std::optional(reader.next()); };
+  transcribe_chunks(listener, source, beam, deliver);
+}
+
+Transcript transcribe_samples(Listener& listener, std::span<const float> samples, int64_t beam) {
+  const int64_t rate = listener.config().mel.sample_rate;
+  WindowCutter cutter(rate, listener.config().window_seconds);
+  bool ended = false;
+  const auto source = [&]() -> std::optional<Chunk> {
+    if (ended) return std::nullopt;
+    while (cutter.hungry()) {
+      const std::span block = samples.first(std::min<size_t>(samples.size(), rate));
+      block.empty() ? cutter.finish() : cutter.push(block);
+      samples = samples.subspan(block.size());
+    }
+    Chunk chunk{cutter.next()};
+    ended = chunk.last;
+    return chunk;
+  };
+  Transcript result;
+  transcribe_chunks(listener, source, beam, [&](size_t, const Transcript& transcript) {
+    result = transcript;
+    return true;
+  });
+  return result;
+}
+
+}  // namespace tutti::asr::internal
