@@ -26,6 +26,31 @@ tutti_library(
     ],
 )
 
+tutti_library(
+    name = "transcriber",
+    srcs = ["transcriber.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":transcriber_declarations",
+        "//asr/internal/inference",
+        "//audio",
+    ],
+)
+
+tutti_library(
+    name = "transcript",
+    srcs = ["transcript.cc"],
+    hdrs = ["transcript.h"],
+    torch = False,
+    visibility = ["//asr:__subpackages__"],
+    deps = [
+        "//asr/internal/text:unicode",
+        "//internal/io:escape",
+        "//internal/io:json",
+        "@tutti_abseil//:strings",
+    ],
+)
+
 # Lets the internal packages name the public types without a cycle.
 tutti_library(
     name = "declarations",
@@ -35,6 +60,16 @@ tutti_library(
         "transducer.h",
     ],
     visibility = ["//asr:__subpackages__"],
+)
+
+tutti_library(
+    name = "transcriber_declarations",
+    hdrs = ["transcriber.h"],
+    visibility = ["//asr:__subpackages__"],
+    deps = [
+        ":transcript",
+        "//device",
+    ],
 )
 
 tutti_binary(
@@ -57,7 +92,7 @@ tutti_binary(
     srcs = ["transcribe_main.cc"],
     visibility = ["//visibility:public"],
     deps = [
-        "//asr/internal/inference",
+        ":transcriber",
         "//asr/internal/inference:decoding_flags",
         "//internal/app:program",
         "//internal/io:escape",
@@ -72,8 +107,8 @@ tutti_binary(
     visibility = ["//visibility:public"],
     deps = [
         "//asr/internal/corpus",
-        "//asr/internal/inference",
         "//asr/internal/inference:decoding_flags",
+        "//asr/internal/inference:evaluation",
         "//internal/app:program",
         "//internal/io:escape",
         "@tutti_abseil//:flags",
@@ -97,7 +132,7 @@ tutti_library(
 
 filegroup(
     name = "testdata",
-    srcs = glob(["testdata/parakeet/*"]) + ["testdata/rnnt_loss.safetensors"],
+    srcs = glob(["testdata/parakeet*/*"]) + ["testdata/rnnt_loss.safetensors"],
     visibility = ["//asr:__subpackages__"],
 )
 
@@ -120,6 +155,25 @@ tutti_test(
         "//tests/support:checks",
         "//tests/support:devices",
         "//tests/support:kernel_switch",
+    ],
+)
+
+tutti_test(
+    name = "transcriber_test",
+    data = [":testdata"],
+    gpu = True,
+    multi_gpu = True,
+    deps = [
+        ":tones",
+        ":transcriber",
+        "//asr/internal/inference",
+        "//audio",
+        "//device:sim",
+        "//internal/io:json",
+        "//internal/io:tensors",
+        "//tests/support:checks",
+        "//tests/support:devices",
+        "//train:autocast",
     ],
 )
 

@@ -8,7 +8,8 @@
 
 #include "tutti/asr/internal/corpus/corpus.h"
 #include "tutti/asr/internal/inference/decoding_flags.h"
-#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/asr/internal/inference/evaluation.h"
+#include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/io/escape.h"
 
@@ -39,12 +40,15 @@ int main(int argc, char** argv) {
     app::refuse_arguments(arguments);
     const std::filesystem::path data = app::user_path(absl::GetFlag(FLAGS_data));
     if (data.empty()) throw std::invalid_argument("give --data=CORPUS: see --help");
-    asr::EvaluateOptions options{.beam = asr::beam_from_flags(),
-                                 .exact = absl::GetFlag(FLAGS_exact)};
+    const asr::DecodingFlags flags = asr::decoding_flags();
+    asr::EvaluateOptions options{
+        .beam = flags.options.beam,
+        .exact = absl::GetFlag(FLAGS_exact),
+        .on_warning = [](const std::string& text) { LOG(WARNING) << text; }};
     if (absl::GetFlag(FLAGS_errors)) options.on_error = list_errors;
-    const std::vector<asr::Utterance> clips = asr::read_corpus(data);
-    asr::Recognizer recognizer = asr::recognizer_from_flags();
-    const asr::Score score = asr::evaluate(recognizer, clips, options);
+    const std::vector<asr::Utterance> clips = asr::read_corpus(data, flags.options.channel);
+    const auto listener = asr::open_listener(flags.model, flags.placement, flags.options.precision);
+    const asr::Score score = asr::evaluate(*listener, clips, options);
     if (score.words == 0) throw std::runtime_error(data.string() + ": the texts have no words");
     std::cout << score.summary();
   });

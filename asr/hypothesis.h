@@ -12,6 +12,8 @@ struct Hypothesis {
   std::vector<int64_t> frames;
   // Of the alignments of these tokens that the search kept.
   double log_probability = 0;
+  // The frames that each token lasts. Empty unless the model predicts them.
+  std::vector<int64_t> durations = {};
 };
 
 }  // namespace tutti::asr

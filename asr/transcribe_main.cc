@@ -1,7 +1,6 @@
 #include <absl/flags/flag.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <iostream>
 #include <stdexcept>
@@ -9,7 +8,7 @@
 #include <vector>
 
 #include "tutti/asr/internal/inference/decoding_flags.h"
-#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/asr/transcriber.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/io/escape.h"
@@ -23,7 +22,7 @@ ABSL_FLAG(std::string, out, "",
 
 namespace {
 
-namespace asr = tutti::asr::internal;
+namespace asr = tutti::asr;
 namespace fs = std::filesystem;
 namespace app = tutti::app;
 namespace io = tutti::io;
@@ -49,6 +48,7 @@ struct Output {
 
   void write(const std::string& name, const asr::Transcript& transcript) const {
     if (!transcript.error.empty()) throw std::runtime_error(transcript.error);
+    if (!transcript.warning.empty()) LOG(WARNING) << transcript.warning;
     if (format == "text") {
       std::cout << io::escape(name) << '\t' << transcript.text() << '\n';
     } else if (format == "json") {
@@ -71,13 +71,13 @@ int main(int argc, char** argv) {
   return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& names) {
     const Output output;
     output.check(names.size());
-    const int64_t beam = asr::beam_from_flags();
-    asr::Recognizer recognizer = asr::recognizer_from_flags();
+    const auto [model, placement, options] = asr::internal::decoding_flags();
+    asr::Transcriber transcriber(model, placement, options);
     if (!output.folder.empty()) io::create_folder(output.folder);
-    std::vector<asr::Utterance> files;
-    for (const std::string& name : names) files.push_back({.audio = app::user_path(name)});
+    std::vector<fs::path> files;
+    for (const std::string& name : names) files.push_back(app::user_path(name));
     size_t failed = 0;
-    asr::transcribe(recognizer, files, beam, [&](size_t i, const asr::Transcript& transcript) {
+    transcriber.transcribe_all(files, [&](size_t i, const asr::Transcript& transcript) {
       try {
         output.write(names[i], transcript);
       } catch (const std::runtime_error& error) {

@@ -71,7 +71,7 @@ void Transcriber::transcribe_all(const std::vector<std::filesystem::path>& files
                                  const std::function<bool(size_t, const Transcript&)>& deliver) {
   std::vector<internal::Utterance> recordings;
   for (const std::filesystem::path& file : files) {
-    recordings.push_back({.audio = file /*CHANNEL*/});
+    recordings.push_back({.audio = file, .channel = state_->options.channel});
   }
   const std::scoped_lock lock(state_->turn);
   internal::transcribe(*state_->listener, recordings, state_->options.beam, deliver);

@@ -57,7 +57,7 @@ tutti_binary(
     name = "transcribe_timer",
     srcs = ["transcribe_timer.cc"],
     deps = [
-        "//asr/internal/inference",
+        "//asr:transcriber",
         "//asr/internal/inference:decoding_flags",
         "//internal/app:program",
         "@tutti_abseil//:strings",

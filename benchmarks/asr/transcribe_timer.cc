@@ -5,24 +5,26 @@
 
 #include <chrono>
 #include <cstddef>
+#include <filesystem>
 #include <iostream>
 #include <string>
 #include <vector>
 
 #include "tutti/asr/internal/inference/decoding_flags.h"
-#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/asr/transcriber.h"
 #include "tutti/internal/app/program.h"
 
 int main(int argc, char** argv) {
-  namespace asr = tutti::asr::internal;
+  namespace asr = tutti::asr;
   return tutti::app::run_main(argc, argv, "Usage: transcribe_timer --model=DIR", [](const auto&) {
-    asr::Recognizer recognizer = asr::recognizer_from_flags();
+    const auto [model, placement, options] = asr::internal::decoding_flags();
+    asr::Transcriber transcriber(model, placement, options);
     for (std::string line; std::getline(std::cin, line);) {
-      std::vector<asr::Utterance> files;
-      for (const auto path : absl::StrSplit(line, '\t')) files.push_back({std::string(path)});
+      std::vector<std::filesystem::path> files;
+      for (const auto path : absl::StrSplit(line, '\t')) files.emplace_back(path);
       std::string texts;
       const auto start = std::chrono::steady_clock::now();
-      asr::transcribe(recognizer, files, asr::beam_from_flags(), [&](size_t, const auto& heard) {
+      transcriber.transcribe_all(files, [&](size_t, const asr::Transcript& heard) {
         texts += "\t" + heard.text();
         return true;
       });

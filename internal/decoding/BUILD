@@ -4,6 +4,7 @@ load("//bazel:defs.bzl", "tutti_library")
 
 package(default_visibility = [
     "//asr/internal/data:__pkg__",
+    "//asr/internal/inference:__pkg__",
     "//audio:__pkg__",
     "//audio/internal/tool:__pkg__",
 ])

@@ -4,6 +4,7 @@ load("//bazel:defs.bzl", "tutti_script", "tutti_script_test")
 # benchmarks/compare. The tests of the kind "kernels" also run under compute-sanitizer.
 PROGRAMS = {
     "//asr:conformer_test": "kernels",
+    "//asr:transcriber_test": "gtest",
     "//asr/internal/heads:heads_test": "gtest",
     "//asr/internal/model:model_test": "gtest",
     "//asr/internal/training:training_test": "gtest",

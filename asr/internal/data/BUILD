@@ -1,4 +1,4 @@
-# Clips, chunks and batches of audio.
+# Clips and batches of audio.
 
 load("//bazel:defs.bzl", "tutti_library")
 
@@ -9,20 +9,23 @@ package(default_visibility = [
 ])
 
 tutti_library(
+    name = "batches",
+    srcs = ["batches.cc"],
+    hdrs = ["batches.h"],
+)
+
+tutti_library(
     name = "data",
     srcs = [
-        "batches.cc",
-        "chunks.cc",
         "clips.cc",
         "synthetic.cc",
     ],
     hdrs = [
-        "batches.h",
-        "chunks.h",
         "clips.h",
         "synthetic.h",
     ],
     deps = [
+        ":batches",
         "//asr/internal/corpus",
         "//internal/app:concurrently",
         "//internal/app:program",

@@ -8,7 +8,7 @@
 #include "tutti/asr/internal/corpus/utterance.h"
 
 // Reads the audio of a corpus's clips for training, and pads clips into one tensor. A clip is read
-// whole; chunks.h serves long recordings.
+// whole; inference/chunks.h serves long recordings.
 namespace tutti::asr::internal {
 
 // In training, attention's memory grows with the square of a clip's length.

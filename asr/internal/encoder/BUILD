@@ -28,5 +28,6 @@ tutti_library(
         "//dp",
         "//dp/models:shared_moments",
         "//internal/ops:layers",
+        "//internal/ops/packed:linear",
     ],
 )

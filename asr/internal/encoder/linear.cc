@@ -26,7 +26,12 @@ LinearImpl::LinearImpl(int64_t inputs, int64_t outputs, bool with_bias) {
 }
 
 at::Tensor LinearImpl::forward(const at::Tensor& x) const {
-  return ops::tiled_linear(x, weight, bias);
+  return packed_ ? (*packed_)(x) : ops::tiled_linear(x, weight, bias);
+}
+
+void LinearImpl::freeze(ops::Packing packing) {
+  packed_.emplace(weight, bias, packing);
+  weight.set_data(at::empty({0}));
 }
 
 }  // namespace tutti::asr::internal

@@ -5,10 +5,13 @@
 #include <torch/nn/pimpl.h>
 
 #include <cstdint>
+#include <optional>
+
+#include "tutti/internal/ops/packed/linear.h"
 
 namespace tutti::asr::internal {
 
-// torch::nn::Linear, but for WeightsWillBeLoaded.
+// torch::nn::Linear, but for freeze() and WeightsWillBeLoaded.
 class LinearImpl : public torch::nn::Module {
  public:
   LinearImpl(int64_t inputs, int64_t outputs, bool with_bias = true);
@@ -16,8 +19,14 @@ class LinearImpl : public torch::nn::Module {
   // [..., inputs] -> [..., outputs]
   at::Tensor forward(const at::Tensor& x) const;
 
+  // Trades the weight for a packed one, for inference on the CPU.
+  void freeze(ops::Packing packing);
+
   at::Tensor weight;  // [outputs, inputs]
   at::Tensor bias;
+
+ private:
+  std::optional<ops::PackedLinear> packed_;
 };
 TORCH_MODULE(Linear);
 

@@ -4,6 +4,7 @@ load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = [
     "//asr:__pkg__",
+    "//asr/internal/frozen:__pkg__",
     "//asr/internal/model:__pkg__",
     "//benchmarks/asr:__pkg__",
 ])
@@ -21,6 +22,7 @@ tutti_library(
         "head.h",
         "joint.h",
         "search_paths.h",
+        "transducer_design.h",
         "transducer_head.h",
         "transducer_search.h",
     ],
@@ -31,6 +33,7 @@ tutti_library(
         "//internal/base:numbers",
         "//internal/ops:layers",
         "//internal/ops:transducer",
+        "//internal/ops/packed:linear",
     ],
 )
 

@@ -43,7 +43,7 @@ Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes, i
   std::vector<Prefix> kept = {{.in_blank = 0}};
   for (int64_t t = 0; t < frames; ++t) {
     const std::span row(scores + t * classes, classes);
-    const std::vector<int64_t> tokens = likeliest_tokens(row, beam);
+    const std::vector<int64_t> tokens = top_classes(row.first(classes - 1), beam);
     std::map<SearchPaths::Spelling, Prefix> next;
     const auto offer = [&](SearchPaths::Id path, int64_t token, double in_blank, double in_token) {
       const double way = base_internal::log_add(in_blank, in_token);

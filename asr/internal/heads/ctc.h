@@ -31,6 +31,8 @@ class CtcHeadImpl : public Head {
                   at::IntArrayRef target_lengths) override;
   std::vector<Hypothesis> decode(const at::Tensor& encoded, at::IntArrayRef frames,
                                  int64_t beam) override;
+  // So small a layer gains nothing from 8 bits.
+  void freeze(ops::Packing) override { output->freeze(ops::Packing::kFloat32); }
 
   Linear output{nullptr};
 };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tutti/asr/hypothesis.h"
+#include "tutti/internal/ops/packed/linear.h"
 
 namespace tutti::asr::internal {
 
@@ -22,6 +23,9 @@ class Head : public torch::nn::Module {
   // Greedy for a beam of 1. Call it without gradients.
   virtual std::vector<Hypothesis> decode(const at::Tensor& encoded, at::IntArrayRef frames,
                                          int64_t beam) = 0;
+
+  // Trades the weights for packed ones. Then only decode() works, on the CPU, from any threads.
+  virtual void freeze(ops::Packing packing) = 0;
 };
 
 }  // namespace tutti::asr::internal

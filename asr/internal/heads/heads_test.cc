@@ -152,7 +152,7 @@ TEST_P(TransducerHead, BatchedGreedySearchFollowsTheLogits) {
       const Tensor logits =
           reference->logits(encoded.narrow(0, row, 1), as_row(expected.tokens), {u});
       const auto best = logits[0][t][u].argmax().item<int64_t>();
-      if (best == 3 || std::ranges::count(expected.frames, t) == kMostTokensInFrame) {
+      if (best == 3 || std::ranges::count(expected.frames, t) == MoveRules().most_tokens_in_frame) {
         ++t;
       } else {
         expected.tokens.push_back(best);
@@ -184,6 +184,26 @@ TEST(TransducerSearch, AWideBeamFindsTheLikeliestText) {
     EXPECT_EQ(heard[row].tokens, tokens) << row;
     EXPECT_NEAR(heard[row].log_probability, log_probability, 1e-4) << row;
   }
+}
+
+TEST(TransducerSearch, WithDurationsAWideBeamBeatsAGreedyJump) {
+  // Columns: one token, the blank, and the durations 0 and 2. Greedy search jumps over frame 1,
+  // where the token is certain, and lands where every move is a toss-up.
+  const Tensor by_frame =
+      torch::tensor(
+          {{0.01F, 0.99F, 0.45F, 0.55F}, {0.99F, 0.01F, 0.01F, 0.99F}, {0.4F, 0.6F, 0.5F, 0.5F}})
+          .log();
+  const auto score = [&](const std::vector<SearchMove>& moves) {
+    Ids frames;
+    for (const SearchMove& move : moves) frames.push_back(move.frame);
+    return by_frame.index_select(0, torch::tensor(frames));
+  };
+  const MoveRules rules{.durations = {0, 2}};
+  EXPECT_EQ(transducer_search({3}, 1, 1, score, rules)[0].tokens, Ids{});
+  const Hypothesis heard = transducer_search({3}, 1, 16, score, rules)[0];
+  EXPECT_EQ(heard.tokens, Ids{0});
+  EXPECT_EQ(heard.frames, Ids{1});
+  EXPECT_EQ(heard.durations, Ids{2});
 }
 
 TEST(TransducerLoss, MatchesTorchaudio) {

@@ -20,9 +20,9 @@ namespace tutti::asr::internal {
 // Makes log-probabilities finite, since sorting needs an order even from a broken model.
 inline at::Tensor orderable(const at::Tensor& scores) { return scores.nan_to_num(-1e9, 0, -1e9); }
 
-// Up to `count` classes other than the last, the likeliest first.
-inline std::vector<int64_t> likeliest_tokens(std::span<const float> scores, int64_t count) {
-  std::vector<int64_t> tokens(scores.size() - 1);
+// Up to `count` classes, the likeliest first.
+inline std::vector<int64_t> top_classes(std::span<const float> scores, int64_t count) {
+  std::vector<int64_t> tokens(scores.size());
   std::iota(tokens.begin(), tokens.end(), 0);
   const auto end = tokens.begin() + std::min<int64_t>(count, std::ssize(tokens));
   std::ranges::partial_sort(tokens.begin(), end, tokens.end(), std::greater(),
@@ -44,10 +44,12 @@ class SearchPaths {
   // -1 for the empty path.
   int64_t last_token(Id path) const { return spelling(path).second; }
 
-  Id extend(Id path, int64_t token, int64_t frame) {
+  // A duration of -1 is unknown.
+  Id extend(Id path, int64_t token, int64_t frame, int64_t duration = -1) {
     const Spelling key = spelling(path, token);
     const int64_t text = texts_.try_emplace(key, std::ssize(texts_) + 1).first->second;
-    paths_.push_back({.before = path, .spelling = key, .text = text, .frame = frame});
+    paths_.push_back(
+        {.before = path, .spelling = key, .text = text, .frame = frame, .duration = duration});
     return std::ssize(paths_) - 1;
   }
 
@@ -56,9 +58,11 @@ class SearchPaths {
     for (; path != 0; path = paths_[path].before) {
       result.tokens.push_back(last_token(path));
       result.frames.push_back(paths_[path].frame);
+      if (paths_[path].duration >= 0) result.durations.push_back(paths_[path].duration);
     }
     std::ranges::reverse(result.tokens);
     std::ranges::reverse(result.frames);
+    std::ranges::reverse(result.durations);
     return result;
   }
 
@@ -69,6 +73,7 @@ class SearchPaths {
     // A number for each distinct token sequence.
     int64_t text;
     int64_t frame;
+    int64_t duration = -1;
   };
 
   std::vector<Path> paths_ = {{.before = 0, .spelling = {-1, -1}, .text = 0, .frame = 0}};
@@ -76,11 +81,11 @@ class SearchPaths {
 };
 
 // The values of `candidates` with the `count` highest `score`s, the best first.
-template <class Candidate, class Score>
-std::vector<Candidate> best_of(const std::map<SearchPaths::Spelling, Candidate>& candidates,
-                               int64_t count, const Score& score) {
+template <class Key, class Candidate, class Score>
+std::vector<Candidate> best_of(const std::map<Key, Candidate>& candidates, int64_t count,
+                               const Score& score) {
   std::vector<Candidate> best;
-  for (const auto& [spelling, candidate] : candidates) best.push_back(candidate);
+  for (const auto& [key, candidate] : candidates) best.push_back(candidate);
   std::stable_sort(best.begin(), best.end(),
                    [&](const Candidate& a, const Candidate& b) { return score(a) > score(b); });
   best.resize(std::min<int64_t>(count, std::ssize(best)));

@@ -1,9 +1,11 @@
 #include "tutti/asr/internal/heads/transducer_head.h"
 
 #include <ATen/Functions.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <utility>
 
 #include "tutti/asr/internal/encoder/padding.h"
@@ -24,16 +26,33 @@ constexpr int64_t kWidestEmbedding = 320;
 
 }  // namespace
 
-TransducerHeadImpl::TransducerHeadImpl(const TransducerOptions& options)
-    : blank_(options.classes - 1) {
+TransducerHeadImpl::TransducerHeadImpl(const TransducerOptions& options, TransducerDesign design)
+    : blank_(options.classes - 1), design_(std::move(design)) {
   const int64_t width = options.decoder_width;
-  const int64_t embedded = std::min(width, kWidestEmbedding);
+  const int64_t embedded = design_.full_embedding ? width : std::min(width, kWidestEmbedding);
   embedding_ = register_module("embedding", nn::Embedding(options.classes, embedded));
-  lstm_ = register_module("lstm", nn::LSTM(nn::LSTMOptions(embedded, width).batch_first(true)));
+  lstm_ = register_module(
+      "lstm",
+      nn::LSTM(nn::LSTMOptions(embedded, width).num_layers(design_.layers).batch_first(true)));
   dropout_ = options.encoder.dropout;
   from_encoder_ = register_module("from_encoder", Linear(options.encoder.width, width));
   from_predictor_ = register_module("from_predictor", Linear(width, width, /*with_bias=*/false));
-  output_ = register_module("output", Linear(width, options.classes));
+  output_ = register_module("output",
+                            Linear(width, options.classes + std::ssize(design_.moves.durations)));
+}
+
+void TransducerHeadImpl::freeze(ops::Packing packing) {
+  const c10::AutoGradMode no_grad(false);
+  const std::vector<at::Tensor> weights = lstm_->all_weights();
+  for (size_t i = 0; i < weights.size(); i += 4) {
+    gates_.emplace_back(at::cat({weights[i], weights[i + 1]}, 1), weights[i + 2] + weights[i + 3],
+                        packing);
+  }
+  for (const at::Tensor& weight : weights) weight.set_data(at::empty({0}));
+  // This one runs once for all frames, and so costs little.
+  from_encoder_->freeze(ops::Packing::kFloat32);
+  from_predictor_->freeze(packing);
+  output_->freeze(packing);
 }
 
 at::Tensor TransducerHeadImpl::labels_of(const at::Tensor& targets, at::IntArrayRef lengths) const {
@@ -54,15 +73,39 @@ std::tuple<at::Tensor, TransducerHeadImpl::State> TransducerHeadImpl::predict(
           std::move(after)};
 }
 
+std::tuple<at::Tensor, TransducerHeadImpl::State> TransducerHeadImpl::predict_next(
+    const at::Tensor& tokens, const State& state) {
+  if (gates_.empty()) {
+    const auto [predicted, after] = predict(tokens.unsqueeze(1), state);
+    return {predicted.squeeze(1), after};
+  }
+  at::Tensor x = embedding_(tokens);
+  std::vector<at::Tensor> outputs, cells;
+  for (int64_t layer = 0; layer < std::ssize(gates_); ++layer) {
+    // Input, forget, candidate and output.
+    const auto gate = gates_[layer](at::cat({x, std::get<0>(state)[layer]}, 1)).chunk(4, 1);
+    cells.push_back(gate[1].sigmoid() * std::get<1>(state)[layer] +
+                    gate[0].sigmoid() * gate[2].tanh());
+    x = outputs.emplace_back(gate[3].sigmoid() * cells.back().tanh());
+  }
+  return {from_predictor_(x), {at::stack(outputs), at::stack(cells)}};
+}
+
+at::Tensor TransducerHeadImpl::join(const at::Tensor& heard, const at::Tensor& predicted) {
+  at::Tensor hidden = heard + predicted;
+  return output_(design_.relu ? hidden.relu_() : hidden.tanh_());
+}
+
 at::Tensor TransducerHeadImpl::logits(const at::Tensor& encoded, const at::Tensor& targets,
                                       at::IntArrayRef target_lengths) {
   // The last label is always the blank, which also stands for the start.
   const at::Tensor predicted = std::get<0>(predict(labels_of(targets, target_lengths).roll(1, 1)));
-  return output_((from_encoder_(encoded).unsqueeze(2) + predicted.unsqueeze(1)).tanh_());
+  return join(from_encoder_(encoded).unsqueeze(2), predicted.unsqueeze(1));
 }
 
 at::Tensor TransducerHeadImpl::loss(const at::Tensor& encoded, at::IntArrayRef frames,
                                     const at::Tensor& targets, at::IntArrayRef target_lengths) {
+  TORCH_CHECK(design_ == TransducerDesign(), "there is no loss for this design of transducer");
   const at::Tensor labels = labels_of(targets, target_lengths);
   TORCH_CHECK_VALUE(
       !labels.is_cpu() || labels.ne(blank_).sum(1).equal(indices_on(at::kCPU, target_lengths)),
@@ -80,8 +123,10 @@ std::vector<Hypothesis> TransducerHeadImpl::decode(const at::Tensor& encoded,
                                                    at::IntArrayRef frames, int64_t beam) {
   const c10::Device device = encoded.device();
   const at::Tensor heard = from_encoder_(encoded).flatten(0, 1);
+  const at::Tensor rest =
+      at::zeros({design_.layers, 1, heard.size(1)}, embedding_->weight.options());
   // One entry for each hypothesis of the last round; before the first, the start.
-  auto [predicted, state] = predict(indices_on(device, {blank_}).unsqueeze(1));
+  auto [predicted, state] = predict_next(indices_on(device, {blank_}), {rest, rest});
   const auto score = [&](const std::vector<SearchMove>& moves) {
     std::vector<int64_t> parents, places, emitters, tokens;
     for (const SearchMove& move : moves) {
@@ -101,16 +146,18 @@ std::vector<Hypothesis> TransducerHeadImpl::decode(const at::Tensor& encoded,
     state = pick(state, kept);
     if (!emitters.empty()) {
       const at::Tensor changed = indices_on(device, emitters);
-      const auto [next, after] =
-          predict(indices_on(device, tokens).unsqueeze(1), pick(state, changed));
+      const auto [next, after] = predict_next(indices_on(device, tokens), pick(state, changed));
       predicted.index_copy_(0, changed, next);
       std::get<0>(state).index_copy_(1, changed, std::get<0>(after));
       std::get<1>(state).index_copy_(1, changed, std::get<1>(after));
     }
-    const at::Tensor now = heard.index_select(0, indices_on(device, places));
-    return output_((now + predicted.squeeze(1)).tanh_()).log_softmax(1, at::kFloat).cpu();
+    const at::Tensor scores = join(heard.index_select(0, indices_on(device, places)), predicted);
+    return at::cat({scores.slice(1, 0, blank_ + 1).log_softmax(1, at::kFloat),
+                    scores.slice(1, blank_ + 1).log_softmax(1, at::kFloat)},
+                   1)
+        .cpu();
   };
-  return transducer_search(frames, blank_, beam, score);
+  return transducer_search(frames, blank_, beam, score, design_.moves);
 }
 
 }  // namespace tutti::asr::internal

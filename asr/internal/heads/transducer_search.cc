@@ -1,9 +1,11 @@
 #include "tutti/asr/internal/heads/transducer_search.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <map>
 #include <span>
+#include <utility>
 
 #include "tutti/asr/internal/heads/search_paths.h"
 #include "tutti/internal/base/log_add.h"
@@ -16,11 +18,17 @@ struct Candidate {
   SearchPaths::Id path = 0;
   double score = 0;
   int64_t tokens_in_frame = 0;
+  // The frames that its move went on by.
+  int64_t advance = 0;
 };
+
+// Candidates with the same tokens and frame have the same future.
+using Candidates = std::map<std::pair<SearchPaths::Spelling, int64_t>, Candidate>;
 
 class RowSearch {
  public:
-  RowSearch(int64_t row, int64_t frames, int64_t blank) : frames_(frames), blank_(blank) {
+  RowSearch(int64_t row, int64_t frames, int64_t blank, const MoveRules& rules)
+      : frames_(frames), blank_(blank), rules_(&rules) {
     if (frames > 0) open_.push_back({.move = {.token = blank, .row = row}});
   }
 
@@ -35,8 +43,10 @@ class RowSearch {
     double open_mass = -HUGE_VAL;
     for (Candidate candidate : kept) {
       const SearchMove& move = candidate.move;
-      if (move.token != blank_)
-        candidate.path = paths_.extend(candidate.path, move.token, move.frame);
+      if (move.token != blank_) {
+        candidate.path = paths_.extend(candidate.path, move.token, move.frame - candidate.advance,
+                                       rules_->durations.empty() ? -1 : candidate.advance);
+      }
       if (move.frame < frames_) {
         open_.push_back(candidate);
         open_mass = base_internal::log_add(open_mass, candidate.score);
@@ -51,35 +61,51 @@ class RowSearch {
 
  private:
   // Their paths are still their parents'.
-  std::map<SearchPaths::Spelling, Candidate> expand(const float* scores, int64_t first,
-                                                    int64_t beam) const {
-    std::map<SearchPaths::Spelling, Candidate> next;
+  Candidates expand(const float* scores, int64_t first, int64_t beam) const {
+    const std::vector<int64_t>& durations = rules_->durations;
+    const int64_t columns = blank_ + 1 + std::ssize(durations);
+    Candidates next;
     for (int64_t i = 0; i < std::ssize(open_); ++i) {
       const Candidate& parent = open_[i];
-      const std::span row(scores + (first + i) * (blank_ + 1), blank_ + 1);
-      const auto offer = [&](int64_t token) {
+      const std::span row(scores + (first + i) * columns, columns);
+      const auto offer = [&](int64_t token, int64_t advance, double score) {
         const bool waits = token == blank_;
+        if (waits) advance = std::max<int64_t>(advance, 1);
         const Candidate child{
-            .move = {first + i, token, parent.move.row, parent.move.frame + (waits ? 1 : 0)},
+            .move = {first + i, token, parent.move.row, parent.move.frame + advance},
             .path = parent.path,
-            .score = parent.score + row[token],
-            .tokens_in_frame = waits ? 0 : parent.tokens_in_frame + 1};
+            .score = parent.score + score,
+            .tokens_in_frame = advance > 0 ? 0 : parent.tokens_in_frame + 1,
+            .advance = advance};
         const auto [slot, fresh] = next.try_emplace(
-            waits ? paths_.spelling(parent.path) : paths_.spelling(parent.path, token), child);
+            {waits ? paths_.spelling(parent.path) : paths_.spelling(parent.path, token),
+             child.move.frame},
+            child);
         if (fresh) return;
         const double both = base_internal::log_add(slot->second.score, child.score);
         if (child.score > slot->second.score) slot->second = child;
         slot->second.score = both;
       };
-      offer(blank_);
-      if (parent.tokens_in_frame == kMostTokensInFrame) continue;
-      for (const int64_t token : likeliest_tokens(row, beam)) offer(token);
+      if (parent.tokens_in_frame == rules_->most_tokens_in_frame) {
+        offer(blank_, 1, row[blank_]);
+        continue;
+      }
+      std::vector<int64_t> tokens = top_classes(row.first(blank_), beam);
+      tokens.push_back(blank_);
+      const std::span by_duration = row.last(durations.size());
+      const std::vector<int64_t> choices = top_classes(by_duration, beam);
+      for (const int64_t token : tokens) {
+        if (durations.empty()) offer(token, 0, row[token]);
+        for (const int64_t d : choices)
+          offer(token, durations[d], double{row[token]} + by_duration[d]);
+      }
     }
     return next;
   }
 
   int64_t frames_;
   int64_t blank_;
+  const MoveRules* rules_;
   SearchPaths paths_;
   std::vector<Candidate> open_;
   Candidate best_;
@@ -89,9 +115,9 @@ class RowSearch {
 }  // namespace
 
 std::vector<Hypothesis> transducer_search(at::IntArrayRef frames, int64_t blank, int64_t beam,
-                                          const MoveScorer& score) {
+                                          const MoveScorer& score, const MoveRules& rules) {
   std::vector<RowSearch> rows;
-  for (const int64_t count : frames) rows.emplace_back(std::ssize(rows), count, blank);
+  for (const int64_t count : frames) rows.emplace_back(std::ssize(rows), count, blank, rules);
   while (true) {
     std::vector<SearchMove> moves;
     for (const RowSearch& row : rows) {

@@ -11,28 +11,51 @@ package(default_visibility = [
 tutti_library(
     name = "inference",
     srcs = [
+        "chunks.cc",
+        "listener.cc",
+        "packed_listener.cc",
+        "pauses.cc",
+        "pipeline.cc",
         "recognizer.cc",
-        "transcriber.cc",
+        "windows.cc",
     ],
     hdrs = [
+        "chunks.h",
+        "listener.h",
+        "packed_listener.h",
+        "pauses.h",
+        "pipeline.h",
         "recognizer.h",
-        "transcriber.h",
+        "windows.h",
     ],
     deps = [
         "//asr:conformer",
+        "//asr:transcriber_declarations",
         "//asr/internal/corpus",
-        "//asr/internal/data",
+        "//asr/internal/data:batches",
         "//asr/internal/encoder",
+        "//asr/internal/frozen",
         "//asr/internal/model",
-        "//asr/internal/text:transcript",
         "//device",
         "//dp",
+        "//dp/apply",
         "//dp/collective",
-        "//internal/app:progress",
-        "//internal/app:signals",
+        "//internal/decoding",
         "//internal/trainer:hold",
         "//internal/trainer:precision",
         "//kernels:row_random",
+    ],
+)
+
+tutti_library(
+    name = "evaluation",
+    srcs = ["evaluation.cc"],
+    hdrs = ["evaluation.h"],
+    deps = [
+        ":inference",
+        "//asr/internal/text:scoring",
+        "//internal/app:progress",
+        "//internal/app:signals",
     ],
 )
 
@@ -41,11 +64,10 @@ tutti_library(
     srcs = ["decoding_flags.cc"],
     hdrs = ["decoding_flags.h"],
     deps = [
-        ":inference",
+        "//asr:transcriber",
         "//device",
         "//device:sim",
         "//internal/app:program",
-        "//internal/trainer:precision",
         "@tutti_abseil//:flags",
     ],
 )

@@ -13,8 +13,8 @@ ChunkReader::ChunkReader(std::span<const Utterance> recordings, int64_t sample_r
 Chunk ChunkReader::read(const Utterance& recording) {
   if (!reader_) {
     file_.emplace(decoding::File::open(recording.audio));
-    reader_.emplace(*file_, rate_, recording.offset_seconds,
-                    recording.duration_seconds /*CHANNEL*/);
+    reader_.emplace(*file_, rate_, recording.offset_seconds, recording.duration_seconds,
+                    recording.channel);
     cutter_.emplace(rate_, window_seconds_);
   }
   while (cutter_->hungry()) {
@@ -29,7 +29,7 @@ Chunk ChunkReader::read(const Utterance& recording) {
   if (chunk.last) {
     recording.check_unchanged();
     recording.check_end(static_cast<double>(chunk.start + chunk.wave.size(0)) / rate_);
-    /*WARNING*/
+    if (const auto warning = reader_->warning()) chunk.warning = recording.audio + ": " + *warning;
   }
   return chunk;
 }

@@ -2,29 +2,44 @@
 
 #include <absl/flags/flag.h>
 
-#include <filesystem>
+#include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
-#include "tutti/device/policy.h"
 #include "tutti/internal/app/program.h"
-#include "tutti/internal/trainer/precision.h"
 
 ABSL_FLAG(std::string, model, "",
-          "A folder that //asr:train wrote, or one of Hugging Face's ParakeetForCTC.");
+          "A folder that //asr:train wrote, or a Parakeet from Hugging Face: CTC, TDT or RNN-T.");
 ABSL_FLAG(std::string, devices, "auto", tutti::app::kDevicesHelp);
-ABSL_FLAG(std::string, precision, "fp32", "fp32, or bf16 for autocast.");
+ABSL_FLAG(std::string, precision, "fp32",
+          "fp32; int8, which is the fastest and smallest on CPUs; or bf16 for autocast.");
 ABSL_FLAG(int64_t, beam, 1, "The hypotheses that the search keeps; 1 is greedy.");
+ABSL_FLAG(std::optional<int64_t>, channel, std::nullopt,
+          "The channel to listen to, from 0, unless a corpus names one. By default all are mixed.");
 
 namespace tutti::asr::internal {
+namespace {
 
-int64_t beam_from_flags() { return app::within("beam", absl::GetFlag(FLAGS_beam), 1, 128); }
+Precision precision_named(const std::string& name) {
+  if (name == "fp32") return Precision::kFloat32;
+  if (name == "bf16") return Precision::kBFloat16;
+  if (name == "int8") return Precision::kInt8;
+  throw std::invalid_argument("unknown precision '" + name + "': use fp32, int8 or bf16");
+}
 
-Recognizer recognizer_from_flags() {
-  const std::filesystem::path folder = app::user_path(absl::GetFlag(FLAGS_model));
-  if (folder.empty()) throw std::invalid_argument("give --model=DIR: see --help");
-  return Recognizer::load(folder, device::select(absl::GetFlag(FLAGS_devices)),
-                          trainer::parse_precision(absl::GetFlag(FLAGS_precision)));
+}  // namespace
+
+DecodingFlags decoding_flags() {
+  DecodingFlags flags{.model = app::user_path(absl::GetFlag(FLAGS_model)),
+                      .placement = device::select(absl::GetFlag(FLAGS_devices)),
+                      .options = {.precision = precision_named(absl::GetFlag(FLAGS_precision)),
+                                  .beam = app::within("beam", absl::GetFlag(FLAGS_beam), 1, 128)}};
+  if (flags.model.empty()) throw std::invalid_argument("give --model=DIR: see --help");
+  if (const auto channel = absl::GetFlag(FLAGS_channel)) {
+    flags.options.channel = app::within("channel", *channel, 0, 1023);
+  }
+  return flags;
 }
 
 }  // namespace tutti::asr::internal

@@ -1,14 +1,20 @@
 #pragma once
 
-#include <cstdint>
+#include <filesystem>
 
-#include "tutti/asr/internal/inference/recognizer.h"
+#include "tutti/asr/transcriber.h"
+#include "tutti/device/policy.h"
 
-// Linking this gives a program --model, --devices, --precision and --beam. Functions throw for bad
-// values and unusable models.
+// Linking this gives a program --model, --devices, --precision, --beam and --channel.
 namespace tutti::asr::internal {
 
-int64_t beam_from_flags();
-Recognizer recognizer_from_flags();
+struct DecodingFlags {
+  std::filesystem::path model;
+  device::Placement placement;
+  TranscriberOptions options;
+};
+
+// Throws std::invalid_argument for a bad value.
+DecodingFlags decoding_flags();
 
 }  // namespace tutti::asr::internal

@@ -7,8 +7,6 @@
 #include <cstddef>
 #include <utility>
 
-#include "tutti/asr/internal/encoder/linear.h"
-#include "tutti/asr/internal/model/model_files.h"
 #include "tutti/kernels/row_random.h"
 
 namespace tutti::asr::internal {
@@ -44,15 +42,6 @@ Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
       shards_(options.shards),
       parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
                 {.group = options.group, .shard_gradients = shards_ == 0, .shards = shards_}) {}
-
-Recognizer Recognizer::load(const std::filesystem::path& folder, const device::Placement& placement,
-                            trainer::Precision precision) {
-  const ModelFolder files(folder);
-  const WeightsWillBeLoaded lazily;
-  Recognizer recognizer(files.config(), placement, {.precision = precision});
-  files.load(recognizer.model());
-  return recognizer;
-}
 
 std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
     SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths) const {

@@ -1,20 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <vector>
 
 #include "tutti/asr/hypothesis.h"
 #include "tutti/asr/internal/data/batches.h"
+#include "tutti/asr/internal/inference/listener.h"
 #include "tutti/asr/internal/model/model.h"
 #include "tutti/device/policy.h"
 #include "tutti/dp/collective/process_group.h"
 #include "tutti/dp/data_parallel.h"
 #include "tutti/internal/trainer/precision.h"
 
-// The speech programs' only wrapper. Training, validation and transcribing all go through a
-// Recognizer.
+// The speech programs' only wrapper. Training and validation go through a Recognizer, and so does
+// transcribing where the weights cannot be packed.
 namespace tutti::asr::internal {
 
 struct RecognizerOptions {
@@ -34,15 +34,11 @@ struct Examples {
 
 // A model on its replicas: all that training and transcribing need of dp. Shards are balanced by
 // their clips' lengths, except in training with RecognizerOptions::shards. Not thread-safe.
-class Recognizer {
+class Recognizer : public Listener {
  public:
   // The weights start at random.
   Recognizer(ModelConfig config, const device::Placement& placement,
              const RecognizerOptions& options = {});
-
-  // From a model folder. Throws as ModelFolder does.
-  static Recognizer load(const std::filesystem::path& folder, const device::Placement& placement,
-                         trainer::Precision precision = trainer::Precision::kFloat32);
 
   // Adds the gradient of the batches' loss to model()'s, and returns that loss, for each token,
   // over all ranks; an empty transcript counts as one token. A batch may be empty. Only LibTorch's
@@ -52,14 +48,14 @@ class Recognizer {
   // With RecognizerOptions::shards the gradients stay whole, and a rank must pass whole shards.
   at::Tensor backward(const std::vector<Examples>& batches);
 
-  // One result for each wave, [samples], in order. Involves no other rank.
-  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam = 1);
+  // Involves no other rank.
+  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) override;
 
-  const ModelConfig& config() const { return config_; }
+  const ModelConfig& config() const override { return config_; }
   int64_t shards() const { return shards_; }
   dp::DataParallel<SpeechModel>& parallel() { return parallel_; }
   SpeechModel& model() { return parallel_.module(); }
-  const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
+  const std::vector<c10::Device>& devices() const override { return parallel_.devices(); }
 
  private:
   // Runs the encoder on a shard, without the padding that only other shards need. Also returns the

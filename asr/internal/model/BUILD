@@ -4,6 +4,7 @@ load("//bazel:defs.bzl", "tutti_fuzzer", "tutti_library", "tutti_test")
 
 package(default_visibility = [
     "//asr:__pkg__",
+    "//asr/internal/frozen:__pkg__",
     "//asr/internal/inference:__pkg__",
     "//asr/internal/training:__pkg__",
 ])
@@ -15,12 +16,14 @@ tutti_library(
         "model_files.cc",
         "parakeet_config.cc",
         "parakeet_weights.cc",
+        "stored_weights.cc",
     ],
     hdrs = [
         "model.h",
         "model_files.h",
         "model_limits.h",
         "parakeet.h",
+        "stored_weights.h",
     ],
     deps = [
         "//asr:conformer",
@@ -46,8 +49,10 @@ tutti_test(
         "//asr:transducer",
         "//asr/internal/data",
         "//asr/internal/encoder",
+        "//asr/internal/frozen",
         "//asr/internal/heads",
         "//asr/internal/training",
+        "//dp/apply",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",

@@ -8,7 +8,6 @@
 #include "tutti/asr/internal/encoder/padding.h"
 #include "tutti/asr/internal/heads/ctc.h"
 #include "tutti/asr/internal/heads/transducer_head.h"
-#include "tutti/asr/internal/heads/transducer_search.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -31,8 +30,9 @@ double ModelConfig::frame_seconds() const {
 
 bool ModelConfig::fits(std::span<const int64_t> target, int64_t samples) const {
   const int64_t have = frames(samples);
-  return have > 0 && (head == HeadKind::kCtc ? ctc_min_frames(target) <= have
-                                             : std::ssize(target) <= have * kMostTokensInFrame);
+  return have > 0 &&
+         (head == HeadKind::kCtc ? ctc_min_frames(target) <= have
+                                 : std::ssize(target) <= have * design.moves.most_tokens_in_frame);
 }
 
 audio::MelOptions speech_mel(int64_t sample_rate, int64_t bands) {
@@ -45,33 +45,41 @@ audio::MelOptions speech_mel(int64_t sample_rate, int64_t bands) {
           .pad_mode = audio::PadMode::kZeros};
 }
 
-SpeechModelImpl::SpeechModelImpl(const ModelConfig& config,
-                                 const std::optional<audio::SpecAugmentOptions>& masks) {
-  const bool by_band = config.normalization == Normalization::kBands;
-  log_mel_ = register_module(
-      "features", audio::LogMel(audio::LogMelOptions{.mel = config.mel, .normalize = by_band}));
-  if (masks) augment_ = register_module("augment", audio::SpecAugment(*masks));
-  encoder = register_module("encoder", ConformerEncoder(config.encoder));
-  const int64_t classes = config.tokens.classes();
-  if (config.head == HeadKind::kCtc) {
-    head = register_module("ctc", std::make_shared<CtcHeadImpl>(config.encoder.width, classes));
-  } else {
-    head = register_module("transducer", std::make_shared<TransducerHeadImpl>(TransducerOptions{
-                                             config.encoder, classes, config.decoder_width}));
-  }
+audio::LogMel make_log_mel(const ModelConfig& config) {
+  return audio::LogMel(audio::LogMelOptions{
+      .mel = config.mel, .normalize = config.normalization == Normalization::kBands});
 }
 
-std::tuple<at::Tensor, at::Tensor> SpeechModelImpl::features(at::Tensor waves,
-                                                             const at::Tensor& lengths) {
+std::tuple<at::Tensor, at::Tensor> speech_features(audio::LogMelImpl& log_mel, at::Tensor waves,
+                                                   const at::Tensor& lengths) {
   // The mel layer refuses a batch that has no frame at all.
-  const int64_t missing = log_mel_->options().mel.hop_length - waves.size(1);
+  const int64_t missing = log_mel.options().mel.hop_length - waves.size(1);
   if (missing > 0) waves = at::constant_pad_nd(waves, {0, missing});
-  const auto [values, frames] = log_mel_->forward(waves, lengths);
-  return {log_mel_->options().normalize ? values : below_peak(values, frames), frames};
+  const auto [values, frames] = log_mel.forward(waves, lengths);
+  return {log_mel.options().normalize ? values : below_peak(values, frames), frames};
+}
+
+std::pair<std::string, std::shared_ptr<Head>> make_head(const ModelConfig& config) {
+  const int64_t classes = config.tokens.classes();
+  if (config.head == HeadKind::kCtc) {
+    return {"ctc", std::make_shared<CtcHeadImpl>(config.encoder.width, classes)};
+  }
+  return {"transducer",
+          std::make_shared<TransducerHeadImpl>(
+              TransducerOptions{config.encoder, classes, config.decoder_width}, config.design)};
+}
+
+SpeechModelImpl::SpeechModelImpl(const ModelConfig& config,
+                                 const std::optional<audio::SpecAugmentOptions>& masks) {
+  log_mel_ = register_module("features", make_log_mel(config));
+  if (masks) augment_ = register_module("augment", audio::SpecAugment(*masks));
+  encoder = register_module("encoder", ConformerEncoder(config.encoder));
+  const auto [name, module] = make_head(config);
+  head = register_module(name, module);
 }
 
 at::Tensor SpeechModelImpl::forward(const at::Tensor& waves, const at::Tensor& lengths) {
-  auto [values, frames] = features(waves, lengths);
+  auto [values, frames] = speech_features(*log_mel_, waves, lengths);
   if (augment_) values = augment_->forward(values, frames);
   return std::get<0>(encoder(values.transpose(1, 2), frames));
 }

@@ -8,10 +8,13 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <tuple>
+#include <utility>
 
 #include "tutti/asr/conformer.h"
 #include "tutti/asr/internal/heads/head.h"
+#include "tutti/asr/internal/heads/transducer_design.h"
 #include "tutti/asr/internal/text/tokens.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_spectrogram.h"
@@ -25,8 +28,7 @@ enum class HeadKind { kCtc, kTransducer };
 
 enum class Normalization {
   // Maps the 70 dB below each clip's loudest bin to [-2, 2]. Unlike the other, it keeps the
-  // spectrum
-  // of a clip that holds a single short word.
+  // spectrum of a clip that holds a single short word.
   kPeak,
   // Gives each band of a clip zero mean and unit deviation.
   kBands,
@@ -40,6 +42,8 @@ struct ModelConfig {
   ConformerOptions encoder = {};
   HeadKind head = HeadKind::kCtc;
   int64_t decoder_width = 320;
+  // Only a Parakeet has another than the default, and it is never saved.
+  TransducerDesign design = {};
   Tokens tokens = {};
   // Longer recordings are transcribed in parts.
   int64_t window_seconds = 30;
@@ -54,6 +58,16 @@ struct ModelConfig {
 // Windows of 25 ms, every 10 ms, centred and padded with zeros.
 audio::MelOptions speech_mel(int64_t sample_rate, int64_t bands);
 
+audio::LogMel make_log_mel(const ModelConfig& config);
+
+// waves [B, samples] and their int64 lengths [B], on the layer's device -> [B, bands, frames] and
+// the rows' frames.
+std::tuple<at::Tensor, at::Tensor> speech_features(audio::LogMelImpl& log_mel, at::Tensor waves,
+                                                   const at::Tensor& lengths);
+
+// With the name that it has in the model.
+std::pair<std::string, std::shared_ptr<Head>> make_head(const ModelConfig& config);
+
 // From waves to what the head takes. The mel layer is part of it, so it runs on the replicas too.
 class SpeechModelImpl : public torch::nn::Module {
  public:
@@ -61,11 +75,7 @@ class SpeechModelImpl : public torch::nn::Module {
   explicit SpeechModelImpl(const ModelConfig& config,
                            const std::optional<audio::SpecAugmentOptions>& masks = std::nullopt);
 
-  // waves [B, samples] and their int64 lengths [B], on the model's device -> [B, bands, frames] and
-  // the rows' frames.
-  std::tuple<at::Tensor, at::Tensor> features(at::Tensor waves, const at::Tensor& lengths);
-
-  // The same -> [B, T, width].
+  // waves [B, samples] and their int64 lengths [B], on the model's device -> [B, T, width].
   at::Tensor forward(const at::Tensor& waves, const at::Tensor& lengths);
 
   ConformerEncoder encoder{nullptr};

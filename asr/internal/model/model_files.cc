@@ -141,19 +141,23 @@ ModelFolder::ModelFolder(fs::path folder) : folder_(std::move(folder)) {
   });
 }
 
-void ModelFolder::load(SpeechModel& model, bool with_head) const {
+StoredWeights ModelFolder::weights() const {
   const fs::path path = folder_ / io::kWeightsFile;
-  io::NamedTensors saved = io::read_safetensors(path);
-  if (parakeet_) {
-    saved = io::about_file(path, [&] { return import_parakeet(std::move(saved), config_); });
+  const io::SafetensorsFile file(path);
+  if (parakeet_)
+    return {path, io::about_file(path, [&] { return import_parakeet(file, config_); })};
+  LazyTensors tensors;
+  for (const auto& item : file.outline()) {
+    tensors[item.first] = [file, name = item.first] { return file.read(name); };
   }
+  return {path, std::move(tensors)};
+}
+
+void ModelFolder::load(SpeechModel& model, bool with_head) const {
+  const std::string prefix = with_head ? "" : "encoder.";
   io::NamedTensors state = stored_state(model);
-  for (io::NamedTensors* tensors : {&saved, &state}) {
-    std::erase_if(*tensors, [&](const auto& item) {
-      return !with_head && !item.first.starts_with("encoder.");
-    });
-  }
-  io::restore(std::move(saved), state, path);
+  std::erase_if(state, [&](const auto& item) { return !item.first.starts_with(prefix); });
+  weights().restore(prefix, state);
 }
 
 }  // namespace tutti::asr::internal

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "tutti/asr/internal/model/model.h"
+#include "tutti/asr/internal/model/stored_weights.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/safetensors.h"
 
@@ -19,12 +20,15 @@ io::NamedTensors stored_state(const SpeechModel& model);
 void save_model(const std::filesystem::path& folder, const ModelConfig& config,
                 const SpeechModel& model);
 
-// A folder of ours, or one of Hugging Face's ParakeetForCTC.
+// A folder of ours, or a Parakeet of Hugging Face's.
 class ModelFolder {
  public:
   explicit ModelFolder(std::filesystem::path folder);
 
   const ModelConfig& config() const { return config_; }
+
+  // Under the names that SpeechModel gives them.
+  StoredWeights weights() const;
 
   // Fills a model that was built from config() or, without the head, from its encoder's options.
   void load(SpeechModel& model, bool with_head = true) const;

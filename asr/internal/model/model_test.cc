@@ -13,11 +13,13 @@
 
 #include "tutti/asr/internal/data/batches.h"
 #include "tutti/asr/internal/encoder/linear.h"
+#include "tutti/asr/internal/frozen/frozen_model.h"
 #include "tutti/asr/internal/heads/ctc.h"
 #include "tutti/asr/internal/model/model_files.h"
 #include "tutti/asr/internal/training/recipe.h"
 #include "tutti/asr/testing/tones.h"
 #include "tutti/asr/transducer.h"
+#include "tutti/dp/apply/workers.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/safetensors.h"
@@ -48,6 +50,9 @@ std::string refusal(const char* file, const std::string& field, const io::Json& 
     SpeechModel model(files.config());
     files.load(model);
   });
+  // The packing loader has checks of its own.
+  EXPECT_NE(error_of([] { FrozenModel(ModelFolder(test_folder()), ops::Packing::kInt8); }), "")
+      << field;
   io::write_file(path, {original.dump()});
   return message;
 }
@@ -63,6 +68,43 @@ TEST(SpeechModel, AClipsFramesIgnoreItsGainItsPaddingAndItsBatchMates) {
   waves[0].mul_(3).slice(0, 1300).fill_(1000);
   waves[1].mul_(100);
   EXPECT_LT(distance(model(waves, lengths)[0].slice(0, 0, expected.size(0)), expected), 1e-3);
+}
+
+TEST(FrozenModel, GivesTheModelsFramesWhateverTheBatchAndTheThreads) {
+  torch::manual_seed(0);
+  const torch::NoGradGuard no_grad;
+  for (const Subsampling kind :
+       {Subsampling::kPadded, Subsampling::kUnpadded, Subsampling::kDepthwise}) {
+    ModelConfig config = small_config();
+    config.window_seconds = 20;
+    config.encoder.subsampling = kind;
+    config.encoder.subsampling_channels = 11;
+    config.encoder.kernel_size = kind == Subsampling::kPadded ? 4 : 5;
+    SpeechModel model(config);
+    for (const auto& [name, tensor] : stored_state(model)) {
+      if (tensor.is_floating_point()) tensor.add_(0.1 * torch::rand_like(tensor));
+    }
+    model->eval();
+    save_model(test_folder(), config, model);
+    const std::vector<at::Tensor> waves = {torch::randn(160000), torch::randn(0),
+                                           torch::randn(4321), torch::randn(90)};
+    for (const auto& [packing, tolerance] :
+         {std::pair(ops::Packing::kFloat32, 1e-5), {ops::Packing::kInt8, 0.03}}) {
+      const FrozenModel frozen(ModelFolder(test_folder()), packing);
+      const std::vector<at::Tensor> encoded = frozen.encode(waves);
+      for (size_t i = 0; i < waves.size(); ++i) {
+        const Padded alone = pad({waves[i]}, torch::kFloat);
+        const at::Tensor expected =
+            model(alone.values, alone.lengths)[0].slice(0, 0, config.frames(waves[i].size(0)));
+        ASSERT_EQ(encoded[i].sizes(), expected.sizes());
+        EXPECT_LE((encoded[i] - expected).norm().item<double>(),
+                  tolerance * expected.norm().item<double>());
+        dp::Workers(device::select("2xcpu")).run([&](size_t) {
+          EXPECT_TRUE(frozen.encode({waves[i]})[0].equal(encoded[i]));
+        });
+      }
+    }
+  }
 }
 
 TEST(Presets, AreWithinFivePercentOfThePapersSizes) {
@@ -101,7 +143,8 @@ TEST(Parakeet, FeaturesLogitsAndTextMatchTransformers) {
   SpeechModel model(files.config());
   files.load(model);
   model->eval();
-  const auto [features, frames] = model->features(golden["waves"], golden["lengths"]);
+  const auto [features, frames] =
+      speech_features(*make_log_mel(files.config()), golden["waves"], golden["lengths"]);
   const at::Tensor encoded = model(golden["waves"], golden["lengths"]);
   const at::Tensor logits = dynamic_cast<CtcHeadImpl&>(*model->head).output(encoded);
   const io::Json texts = io::read_json(kParakeet / "expected.json");
@@ -126,7 +169,7 @@ TEST(Parakeet, WhatCannotBeReadIsRefusedByName) {
   for (const auto& entry : fs::directory_iterator(kParakeet)) {
     io::write_file(test_folder() / entry.path().filename(), {io::read_file(entry, 1 << 20)});
   }
-  EXPECT_THAT(refusal("config.json", "/model_type", "parakeet_tdt"), says("must be parakeet_ctc"));
+  EXPECT_THAT(refusal("config.json", "/model_type", "parakeet_x"), says("must be parakeet_ctc"));
   EXPECT_THAT(refusal("config.json", "/encoder_config/hidden_act", "gelu"), says("hidden_act"));
   EXPECT_THAT(refusal("config.json", "/encoder_config/num_hidden_layers", 3),
               says("model.safetensors", "layers.2", "missing"));

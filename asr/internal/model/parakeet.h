@@ -3,10 +3,12 @@
 #include <filesystem>
 
 #include "tutti/asr/internal/model/model.h"
+#include "tutti/asr/internal/model/stored_weights.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/safetensors.h"
 
-// Hugging Face's ParakeetForCTC, as one of our models. Functions throw std::runtime_error.
+// Hugging Face's ParakeetForCTC, ParakeetForRNNT and ParakeetForTDT, as our models. Functions throw
+// std::runtime_error.
 namespace tutti::asr::internal {
 
 // Whether config.json is of any Parakeet model, also one that cannot be read.
@@ -16,6 +18,6 @@ bool is_parakeet(const io::Json& config);
 ModelConfig read_parakeet_config(const std::filesystem::path& folder, const io::Json& config);
 
 // The same weights under our names and in our shapes.
-io::NamedTensors import_parakeet(io::NamedTensors theirs, const ModelConfig& config);
+LazyTensors import_parakeet(const io::SafetensorsFile& file, const ModelConfig& config);
 
 }  // namespace tutti::asr::internal

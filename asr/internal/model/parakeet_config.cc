@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
@@ -55,6 +56,40 @@ ConformerOptions parse_encoder(const JsonFields& config) {
   return encoder;
 }
 
+int64_t parse_blank(const JsonFields& fields, const std::string& key) {
+  const int64_t last = fields.integer("vocab_size", 2, Tokens::kMaxSymbols) - 1;
+  return fields.integer(key, last, last);
+}
+
+std::vector<int64_t> parse_durations(const JsonFields& fields) {
+  const Json list = fields["durations"];
+  const auto is_duration = [](const Json& v) { return v.is_number_integer() && v >= 0 && v <= 64; };
+  fields.require(list.is_array() && !list.empty() && list.size() <= 64 &&
+                     std::all_of(list.begin(), list.end(), is_duration),
+                 "durations", "a list of 1 to 64 integers from 0 to 64");
+  return list.get<std::vector<int64_t>>();
+}
+
+// Fills in the model's head, and returns the blank.
+int64_t parse_transducer(const Json& config, bool with_durations, ModelConfig& model) {
+  const JsonFields fields(config, {{"vocab_size", 8193},
+                                   {"blank_token_id", 8192},
+                                   {"decoder_hidden_size", 640},
+                                   {"num_decoder_layers", 2},
+                                   {"hidden_act", "relu"},
+                                   {"max_symbols_per_step", 10},
+                                   {"durations", {0, 1, 2, 3, 4}}});
+  model.head = HeadKind::kTransducer;
+  model.decoder_width = fields.integer("decoder_hidden_size", 1, kMaxWidth);
+  model.design = {
+      .layers = fields.integer("num_decoder_layers", 1, 8),
+      .full_embedding = true,
+      .relu = fields.choice("hidden_act", {"relu", "tanh"}) == "relu",
+      .moves = {.most_tokens_in_frame = fields.integer("max_symbols_per_step", 1, 100)}};
+  if (with_durations) model.design.moves.durations = parse_durations(fields);
+  return parse_blank(fields, "blank_token_id");
+}
+
 audio::MelOptions parse_front_end(const Json& json, int64_t bands) {
   // Newer versions of transformers nest it in the processor's file.
   const JsonFields fields(json.contains("feature_extractor") ? json["feature_extractor"] : json,
@@ -108,11 +143,13 @@ ModelConfig read_parakeet_config(const fs::path& folder, const Json& config) {
   ModelConfig model{.normalization = Normalization::kBands};
   int64_t blank = 0;
   io::about_file(folder / io::kConfigFile, [&] {
-    const JsonFields fields(config, {{"vocab_size", 1025}, {"pad_token_id", 1024}});
-    fields.choice("model_type", {"parakeet_ctc"});
-    model.encoder = parse_encoder(fields);
-    blank = fields.integer("vocab_size", 2, Tokens::kMaxSymbols) - 1;
-    fields.integer("pad_token_id", blank, blank);
+    const std::string type =
+        JsonFields(config).choice("model_type", {"parakeet_ctc", "parakeet_rnnt", "parakeet_tdt"});
+    model.encoder = parse_encoder(JsonFields(config));
+    blank = type == "parakeet_ctc"
+                ? parse_blank(JsonFields(config, {{"vocab_size", 1025}, {"pad_token_id", 1024}}),
+                              "pad_token_id")
+                : parse_transducer(config, type == "parakeet_tdt", model);
   });
   const auto read = [](const fs::path& path, const auto& parse) {
     const Json json = io::read_json(path);

@@ -1,4 +1,4 @@
-# Unicode, tokens, transcripts and their scores.
+# Unicode, tokens and error rates.
 
 load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
@@ -34,20 +34,13 @@ tutti_library(
 )
 
 tutti_library(
-    name = "transcript",
-    srcs = [
-        "scoring.cc",
-        "transcript.cc",
-    ],
-    hdrs = [
-        "scoring.h",
-        "transcript.h",
-    ],
+    name = "scoring",
+    srcs = ["scoring.cc"],
+    hdrs = ["scoring.h"],
     torch = False,
     deps = [
         ":unicode",
         "//internal/io:escape",
-        "//internal/io:json",
         "@tutti_abseil//:strings",
     ],
 )
@@ -56,9 +49,10 @@ tutti_test(
     name = "text_test",
     torch = False,
     deps = [
+        ":scoring",
         ":tokens",
-        ":transcript",
         ":unicode",
+        "//asr:transcript",
         "@tutti_abseil//:strings",
     ],
 )

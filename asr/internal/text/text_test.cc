@@ -14,7 +14,7 @@
 
 #include "tutti/asr/internal/text/scoring.h"
 #include "tutti/asr/internal/text/tokens.h"
-#include "tutti/asr/internal/text/transcript.h"
+#include "tutti/asr/transcript.h"
 
 namespace tutti::asr::internal {
 namespace {

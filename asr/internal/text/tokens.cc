@@ -25,6 +25,8 @@ std::vector<std::string> split(TokenKind kind, std::string_view text) {
 
 std::string bytes_of_piece(const std::string& piece) {
   if (piece == "<unk>" || piece == "<s>" || piece == "</s>" || piece == "<pad>") return "";
+  // Such as <|nospeech|>.
+  if (piece.starts_with("<|") && piece.ends_with("|>")) return "";
   int byte = 0;
   if (piece.size() == 6 && piece.starts_with("<0x") &&
       absl::SimpleHexAtoi(piece.substr(3, 2), &byte)) {
@@ -123,6 +125,7 @@ std::vector<SpeltWord> Tokens::decode(std::span<const int64_t> ids) const {
   bool within_word = false;
   for (size_t i = 0; i < ids.size(); ++i) {
     const std::string& symbol = symbols_.at(ids[i]);
+    const bool is_mark = fold_nfkc(symbol).empty();
     if (kind_ == TokenKind::kWords) within_word = false;
     for (const char byte : kind_ == TokenKind::kPieces ? bytes_of_piece(symbol) : symbol) {
       // A line break or tab in a symbol would break the output's lines.
@@ -130,7 +133,7 @@ std::vector<SpeltWord> Tokens::decode(std::span<const int64_t> ids) const {
       if (!within_word) continue;
       if (!begun) words.push_back({.text = "", .first = i});
       words.back().text += byte;
-      words.back().last = i;
+      if (!begun || !is_mark) words.back().last = i;
     }
   }
   for (SpeltWord& word : words) word.text = repair_utf8(word.text);

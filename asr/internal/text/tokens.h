@@ -26,7 +26,8 @@ std::optional<TokenKind> parse_token_kind(std::string_view name);
 // vocabulary is closed, and whole words are learnt faster. Otherwise characters.
 TokenKind suitable_token_kind(const std::vector<std::string>& texts);
 
-// A word, and where its first and last tokens stand among those decoded.
+// A word, and where its first and last tokens stand among those decoded. Punctuation at its end
+// does not count as the last, since a model may emit that long after the word.
 struct SpeltWord {
   std::string text;
   size_t first = 0;

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "tutti/asr/internal/data/batches.h"
-#include "tutti/asr/internal/data/chunks.h"
 #include "tutti/asr/internal/data/clips.h"
+#include "tutti/asr/internal/inference/chunks.h"
 #include "tutti/asr/internal/training/loader.h"
 #include "tutti/asr/testing/tones.h"
 #include "tutti/audio/read.h"

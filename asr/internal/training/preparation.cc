@@ -119,6 +119,8 @@ ModelConfig choose_model(const TrainJob& job, const Prepared& data) {
                                                .window_seconds = 2};
   config.encoder.dropout = recipe.encoder.dropout;
   config.head = job.head.value_or(config.head);
+  // Our loss knows only our own transducer.
+  config.design = {};
   config.tokens = choose_tokens(job, data);
   // A model is poor on audio that is much longer than any it has heard.
   for (const ClipSize& size : data.train.sizes) {
@@ -142,7 +144,8 @@ void prepare(const TrainJob& job, Prepared& data) {
 
   if (data.init) {
     const ModelConfig& old = data.init->config();
-    data.keeps_head = old.head == config.head && old.tokens.symbols() == config.tokens.symbols();
+    data.keeps_head = old.head == config.head && old.design == config.design &&
+                      old.tokens.symbols() == config.tokens.symbols();
     LOG(INFO) << "Starting from " << job.init.string()
               << (data.keeps_head ? "" : ", with a new head");
   }

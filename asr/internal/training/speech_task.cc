@@ -7,13 +7,14 @@
 #include <cstring>
 #include <string>
 
-#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/asr/internal/inference/evaluation.h"
 #include "tutti/asr/internal/model/model_files.h"
 #include "tutti/internal/app/chart.h"
 #include "tutti/internal/io/digest.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/job/ranks.h"
+#include "tutti/internal/trainer/hold.h"
 #include "tutti/internal/trainer/schedule.h"
 
 namespace tutti::asr::internal {
@@ -101,6 +102,7 @@ Score SpeechTask::score() {
   std::vector<Utterance> share;
   for (size_t i = group.rank(); i < valid_.size(); i += group.size()) share.push_back(valid_[i]);
   Score part;
+  const auto held = trainer::hold_for_inference(recognizer_.parallel());
   job::on_every_rank(
       group, [&] { part = evaluate(recognizer_, share, {.show_progress = group.rank() == 0}); });
   score_.emplace();

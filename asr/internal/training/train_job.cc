@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "tutti/asr/internal/data/synthetic.h"
+#include "tutti/asr/internal/inference/pipeline.h"
 #include "tutti/asr/internal/inference/recognizer.h"
-#include "tutti/asr/internal/inference/transcriber.h"
 #include "tutti/asr/internal/training/preparation.h"
 #include "tutti/asr/internal/training/speech_task.h"
 #include "tutti/internal/app/logging.h"

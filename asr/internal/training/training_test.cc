@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "tutti/asr/internal/inference/transcriber.h"
+#include "tutti/asr/internal/inference/evaluation.h"
+#include "tutti/asr/internal/inference/pipeline.h"
 #include "tutti/asr/internal/model/model_files.h"
 #include "tutti/asr/internal/training/speech_task.h"
 #include "tutti/asr/testing/tones.h"
@@ -104,8 +105,10 @@ TEST_P(Training, EitherHeadLearnsInEitherPrecisionAndItsFolderReadsBack) {
       EXPECT_EQ(score.word_errors(), 0);
 
       save_model(test_folder(), trained.config(), trained.model());
-      Recognizer loaded = Recognizer::load(test_folder(), device::select("cpu"));
-      EXPECT_EQ(evaluate(loaded, set.clips, {.beam = 16}).word_errors(), 0);
+      for (const Precision stored : {Precision::kFloat32, Precision::kInt8}) {
+        const auto loaded = open_listener(test_folder(), device::select("cpu"), stored);
+        EXPECT_EQ(evaluate(*loaded, set.clips, {.beam = 16}).word_errors(), 0);
+      }
     }
   }
 }
