@@ -108,6 +108,7 @@ tutti_script_test(
         "same_bits.cc",
         "several_processes.cc",
         "train_test.cc",
+        "transcribe.cc",
         "//:README.md",
         "//docs:pages",
     ],
@@ -154,4 +155,10 @@ tutti_script_test(
         "//dp:launch",
         "//tests/support:programs.sh",
     ],
+)
+
+tutti_binary(
+    name = "transcribe",
+    srcs = ["transcribe.cc"],
+    deps = ["//asr:transcriber"],
 )

@@ -37,6 +37,7 @@ done
 for page in README.md docs/*.md; do
   case $page in
     docs/tutorial.md) ;;
+    docs/transcribing.md) check "$page" examples/transcribe.cc < <(cat "$page") ;;
     docs/same_bits.md) check "$page" examples/same_bits.cc < <(cat "$page") ;;
     docs/stock_layers.md) check "$page" examples/gpt2.cc < <(cat "$page") ;;
     docs/train.md) check "$page" examples/train_test.cc < <(cat "$page") ;;

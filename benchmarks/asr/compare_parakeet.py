@@ -1,81 +1,101 @@
-"""Times a ParakeetForCTC folder in Tutti and in transformers, from file to text, in float32.
+"""Times a Parakeet in Tutti and in ONNX Runtime, from file to text.
 
     ./bazelw build //benchmarks/asr:transcribe_timer
-    benchmarks/peer_python --wheels benchmarks/asr/compare_parakeet.py MODEL FILE...
+    benchmarks/peer_python --onnx benchmarks/asr/compare_parakeet.py MODEL FILE...
 
-Each round takes the next two files by length, which must be at 16 kHz. transformers gets them as a
-batch and one by one, and the faster counts. The control is Tutti against itself.
+The files must be at 16 kHz. The rounds take one file each, and then a folder of six each. For a
+folder, ONNX Runtime runs with all threads on one file and with a file on each thread, and the faster
+counts. The control is Tutti against itself. The exported model is kept in MODEL/onnx.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import time
-from functools import partial
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import soundfile
 import torch
-import transformers
+
+from benchmarks.asr import onnx_parakeet
 
 TIMER = Path(__file__).resolve().parents[2] / "bazel-bin/benchmarks/asr/transcribe_timer"
 # For the last contender's idle threads to stop spinning.
-PAUSE_SECONDS = 0.25
+PAUSE_SECONDS = 0.1
+FILES_IN_FOLDER = 6
 
-Result = tuple[float, list[str]]
-
-
-def run_tutti(timer: subprocess.Popen[str], files: list[str]) -> Result:
-    assert timer.stdin and timer.stdout
-    print(*files, sep="\t", file=timer.stdin, flush=True)
-    seconds, *texts = timer.stdout.readline().rstrip("\n").split("\t")
-    return float(seconds), texts
+Contender = Callable[[list[str]], list[str]]
 
 
-def run_peer(model: Any, processor: Any, together: bool, files: list[str]) -> Result:
-    start = time.perf_counter()
-    texts = []
-    for batch in [files] if together else [[file] for file in files]:
-        waves = [soundfile.read(file, dtype="float32")[0] for file in batch]
-        ids = model.generate(**processor(waves, sampling_rate=16000))
-        texts += processor.batch_decode(ids, skip_special_tokens=True)
-    return time.perf_counter() - start, [" ".join(text.split()) for text in texts]
+def compare(title: str, tutti: Contender, peers: list[Contender], rounds: list[list[str]]) -> None:
+    contenders = [tutti, tutti, *peers]
+    times: list[list[float]] = [[] for _ in contenders]
+    same = 0
+    for number, files in enumerate(rounds):
+        texts = {}
+        for turn in range(len(contenders)):
+            index = (turn + number) % len(contenders)
+            time.sleep(PAUSE_SECONDS)
+            start = time.perf_counter()
+            texts[index] = contenders[index](files)
+            times[index].append(time.perf_counter() - start)
+        same += sum(a == b for a, b in zip(texts[0], texts[2], strict=True))
+    audio = sum(soundfile.info(file).duration for files in rounds for file in files)
+    print(f"{title}: the same text for {same} of {sum(map(len, rounds))} files")
+    print(f"  Tutti: {audio / sum(times[0]):.1f}x real time")
+    for name, theirs in [("control", times[1]), ("ONNX Runtime", min(times[2:], key=sum))]:
+        ratios = [their / our for their, our in zip(theirs, times[0], strict=True)]
+        low, middle, high = statistics.quantiles(ratios, method="inclusive")
+        print(
+            f"  {name}: {audio / sum(theirs):.1f}x real time,"
+            f" ratio {middle:.2f} ({low:.2f} to {high:.2f})",
+            flush=True,
+        )
+
+
+def compare_in(precision: str, model: Path, files: list[str]) -> None:
+    cores = len(os.sched_getaffinity(0))
+    wide, narrow = (onnx_parakeet.Peer(model, model / "onnx", precision, n) for n in (cores, 1))
+    command = [str(TIMER), f"--model={model}", f"--precision={precision}"]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as timer,
+        ThreadPoolExecutor(cores) as pool,
+    ):
+
+        def tutti(files: list[str]) -> list[str]:
+            assert timer.stdin and timer.stdout
+            print(*files, sep="\t", file=timer.stdin, flush=True)
+            return list(timer.stdout.readline().rstrip("\n").split("\t")[1:])
+
+        peers: list[Contender] = [
+            lambda files: list(map(wide, files)),
+            lambda files: list(pool.map(narrow, files)),
+        ]
+        for contender in [tutti, *peers]:
+            contender(files[:1])
+        compare(f"{precision}, one clip", tutti, peers[:1], [[file] for file in files])
+        count = max(len(files) // FILES_IN_FOLDER, 2)
+        compare(f"{precision}, a folder", tutti, peers, [files[i::count] for i in range(count)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
+    parser.add_argument("--precision", choices=["fp32", "int8"], help="by default, both")
+    parser.add_argument("model", type=Path)
     parser.add_argument("files", nargs="+")
     arguments = parser.parse_args()
-    files = sorted(arguments.files, key=lambda file: soundfile.info(file).duration)
-    model = transformers.ParakeetForCTC.from_pretrained(arguments.model, dtype=torch.float32)
-    peer = partial(run_peer, model, transformers.AutoProcessor.from_pretrained(arguments.model))
-    command = [str(TIMER), f"--model={arguments.model}"]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as timer:
-        tutti = partial(run_tutti, timer)
-        contenders = [tutti, tutti, partial(peer, True), partial(peer, False)]
-        for contender in contenders[1:3]:
-            contender(files[:2])
-        rounds: list[tuple[float, float, float]] = []
-        same = 0
-        for first in range(0, len(files), 2):
-            results = {}
-            for turn in range(4):
-                index = (turn + len(rounds)) % 4
-                time.sleep(PAUSE_SECONDS)
-                results[index] = contenders[index](files[first : first + 2])
-            rounds.append((results[0][0], results[1][0], min(results[2][0], results[3][0])))
-            same += sum(a == b for a, b in zip(results[0][1], results[3][1], strict=True))
-    audio = sum(soundfile.info(file).duration for file in files)
-    print(f"{audio:.0f} s of audio; the same text for {same} of {len(files)} files")
-    print(f"Tutti: {sum(times[0] for times in rounds):.1f} s")
-    for column, name in [(1, "control"), (2, "transformers")]:
-        low, middle, high = statistics.quantiles(times[column] / times[0] for times in rounds)
-        total = sum(times[column] for times in rounds)
-        print(f"{name}: {total:.1f} s, {middle:.2f}x ({low:.2f} to {high:.2f})")
+    if len(arguments.files) < 2:
+        parser.error("give at least two files")
+    onnx_parakeet.export(arguments.model, arguments.model / "onnx")
+    # The peer's features are too small for more, and idle threads would spin beside it.
+    torch.set_num_threads(1)
+    # The longest first, so that the peer's threads end together.
+    files = sorted(arguments.files, key=lambda file: -soundfile.info(file).duration)
+    for precision in [arguments.precision] if arguments.precision else ["fp32", "int8"]:
+        compare_in(precision, arguments.model, files)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 // For compare_parakeet.py. Each line of input lists files, between tabs. The answer is a line with
-// the seconds that they took, and then their texts.
+// a tab before each of their texts.
 
 #include <absl/strings/str_split.h>
 
-#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <iostream>
@@ -23,13 +22,11 @@ int main(int argc, char** argv) {
       std::vector<std::filesystem::path> files;
       for (const auto path : absl::StrSplit(line, '\t')) files.emplace_back(path);
       std::string texts;
-      const auto start = std::chrono::steady_clock::now();
       transcriber.transcribe_all(files, [&](size_t, const asr::Transcript& heard) {
         texts += "\t" + heard.text();
         return true;
       });
-      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      std::cout << taken.count() << texts << '\n' << std::flush;
+      std::cout << texts << '\n' << std::flush;
     }
   });
 }

@@ -93,7 +93,7 @@ write_project() (
   git="remote = \"file://$1/tutti\", commit = \"$(git -C "$1/tutti" rev-parse HEAD)\""
   cd "$1/project" || exit
   rm -f WORKSPACE MODULE.bazel
-  cp "$root"/tests/consumer/{train,resume,faster}.cc .
+  cp "$root"/tests/consumer/{train,resume,faster}.cc "$root/examples/transcribe.cc" .
   cp "$root/tests/consumer/consumer.BUILD" BUILD
   if [[ $3 == workspace ]]; then
     write_workspace "$1" "$2" "$4" >WORKSPACE
@@ -120,6 +120,16 @@ check_bazel_messages() {
   for target in "${targets[@]}"; do
     grep -q "${target#@tutti}$" "$work/log" || die "the released $target is no longer public"
   done
+}
+
+# A model with random weights finds words in any noise.
+transcribes() {
+  local model=$root/asr/testdata/parakeet_tdt
+  # The header of an AU file with 16-bit samples at 16 kHz.
+  printf '.snd\0\0\0\030\377\377\377\377\0\0\0\3\0\0\076\200\0\0\0\1' >"$work/noise.au"
+  head -c 32000 "$model/model.safetensors" >>"$work/noise.au"
+  bazel run "${options[@]}" //:transcribe -- "$model" "$work/noise.au" >"$work/log"
+  grep -qE '^[0-9.]+\s[0-9.]+\s[a-z]+$' "$work/log" || die "the example printed no word"
 }
 
 declare -A checked_bazel
@@ -158,8 +168,9 @@ with_bazel() {
   $with_train || return 0
   bazel run "${options[@]}" //:resume -- "$(mktemp -dp "$work")" >&2
   bazel run "${options[@]}" //:faster >&2
+  [[ $source,$system,$4 != git,bzlmod,pinned ]] || transcribes
   # So that the next combination sees what //dp alone fetches.
   external=$(bazel info "${options[@]}" output_base)/external
   bazel shutdown
-  rm -rf "$external"/*tutti_{highway,mimalloc,nlohmann_json,zlib}{,.marker}
+  rm -rf "$external"/*tutti_[a-z]*
 }

@@ -25,3 +25,10 @@ cc_binary(
     copts = ["-std=c++20"],
     deps = ["@tutti//kernels:stock"],
 )
+
+cc_binary(
+    name = "transcribe",
+    srcs = ["transcribe.cc"],
+    copts = ["-std=c++20"],
+    deps = ["@tutti//asr:transcriber"],
+)

@@ -27,7 +27,12 @@ FrozenBlock::FrozenBlock(const ConformerOptions& options, StoredWeights& weights
   };
   const int64_t hidden = options.feed_forward_width > 0 ? options.feed_forward_width : 4 * width;
   const auto feed_forward = [&](const std::string& name) {
-    return Part{norm(name + ".norm"), linear(name + ".expand", width, hidden),
+    // These norms' biases are many times larger than what varies, and would use up an input's 8
+    // bits. So they join the layer's own bias, before anything is rounded.
+    const at::Tensor weight = weights.take(prefix + name + ".expand.weight", {hidden, width});
+    const at::Tensor bias = weights.take(prefix + name + ".expand.bias", {hidden});
+    return Part{{vector(name + ".norm.weight"), {}},
+                {weight, bias.addmv(weight, vector(name + ".norm.bias")), packing},
                 linear(name + ".contract", hidden, width)};
   };
   first_half_ = feed_forward("feed_forward1");

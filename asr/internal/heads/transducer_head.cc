@@ -52,6 +52,10 @@ void TransducerHeadImpl::freeze(ops::Packing packing) {
   // This one runs once for all frames, and so costs little.
   from_encoder_->freeze(ops::Packing::kFloat32);
   from_predictor_->freeze(packing);
+  // What all classes share does not change their probabilities, but would make the rounding
+  // coarser.
+  const at::Tensor of_classes = output_->weight.slice(0, 0, blank_ + 1);
+  of_classes.sub_(of_classes.mean(0));
   output_->freeze(packing);
 }
 
