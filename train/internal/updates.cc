@@ -5,7 +5,6 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -89,11 +88,10 @@ void run_on_cpu(std::vector<Update>& updates, const at::Tensor& skip, Kernel ker
     in_turn += size_of(update);
   }
   if (!large.parameter.empty()) kernel(large, {});
-  std::atomic<size_t> next = 0;
-  ops::cpu::on_threads(std::ssize(turns), [&] {
+  ops::cpu::for_each_part(std::ssize(turns), [&](int64_t turn) {
     // The intra-op threads do not inherit the caller's modes.
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    for (size_t turn = next++; turn < turns.size(); turn = next++) kernel(turns[turn], {});
+    kernel(turns[turn], {});
   });
 }
 

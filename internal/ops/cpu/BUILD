@@ -20,6 +20,7 @@ tutti_library(
     visibility = ["//internal/ops:__pkg__"],
     deps = [
         ":floats",
+        ":product",
         ":threads",
         "//internal/ops:backends",
         "//internal/ops:layer_references",
@@ -50,6 +51,16 @@ tutti_library(
     srcs = ["threads.cc"],
     hdrs = ["threads.h"],
     visibility = ["//:__subpackages__"],
+)
+
+tutti_library(
+    name = "product",
+    srcs = ["product.cc"],
+    hdrs = ["product.h"],
+    deps = [
+        ":threads",
+        "//internal/ops/cpu/vectors:basics",
+    ],
 )
 
 tutti_library(

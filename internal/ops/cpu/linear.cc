@@ -1,10 +1,8 @@
 #include <ATen/Functions.h>
-#include <ATen/Parallel.h>
 
 #include "tutti/internal/ops/backends.h"
 #include "tutti/internal/ops/cpu/floats.h"
-#include "tutti/internal/ops/cpu/threads.h"
-#include "tutti/internal/ops/cpu/vectors/product_tiles.h"
+#include "tutti/internal/ops/cpu/product.h"
 #include "tutti/internal/ops/linear.h"
 
 namespace tutti::ops::cpu {
@@ -12,19 +10,13 @@ namespace {
 
 at::Tensor linear_forward(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   at::Tensor result = at::empty({x.size(0), weight.size(0)}, x.options());
-  const Product product{.rows = x.size(0),
-                        .columns = weight.size(0),
-                        .depth = x.size(1),
-                        .a = {x.data_ptr<float>(), x.stride(0), x.stride(1)},
-                        .b = {weight.data_ptr<float>(), weight.stride(1), weight.stride(0)},
-                        .bias = floats(bias),
-                        .out = result.data_ptr<float>(),
-                        .threads = at::get_num_threads()};
-  const int64_t tiles = tile_count(product);
-  // Many multiplications take as long as streaming one number.
-  for_ranges(tiles, result.numel() / tiles * product.depth / 32, [&](int64_t begin, int64_t end) {
-    for (int64_t tile = begin; tile < end; ++tile) multiply_tile(product, tile);
-  });
+  multiply_on_threads({.rows = x.size(0),
+                       .columns = weight.size(0),
+                       .depth = x.size(1),
+                       .a = {x.data_ptr<float>(), x.stride(0), x.stride(1)},
+                       .b = {weight.data_ptr<float>(), weight.stride(1), weight.stride(0)},
+                       .bias = floats(bias),
+                       .out = result.data_ptr<float>()});
   return result;
 }
 

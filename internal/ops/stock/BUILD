@@ -17,13 +17,13 @@ tutti_library(
     hdrs = [
         "kernels.h",
         "overrides.h",
-        "products.h",
         "unfolded.h",
     ],
     visibility = ["//kernels:__pkg__"],
     deps = [
         "//internal/base:numbers",
         "//internal/ops/cpu:floats",
+        "//internal/ops/cpu:product",
         "//internal/ops/cpu:threads",
         "//internal/ops/cpu/vectors:basics",
         "//internal/ops/stock/vectors",

@@ -12,9 +12,9 @@
 #include <cstdint>
 #include <tuple>
 
+#include "tutti/internal/ops/cpu/product.h"
 #include "tutti/internal/ops/cpu/threads.h"
 #include "tutti/internal/ops/stock/kernels.h"
-#include "tutti/internal/ops/stock/products.h"
 #include "tutti/internal/ops/stock/vectors/lstm_cells.h"
 #include "tutti/internal/ops/stock/vectors/scratch.h"
 
@@ -87,13 +87,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> fast_lstm(
   const Tensor y = at::empty({r.steps, r.rows, width}, x.options());
   const Tensor workspace = at::empty({r.all_rows() * 5 * width}, x.options());
   const Tensor bias = biased ? b_x.add(b_h) : Tensor();
-  multiply_on_threads({.rows = r.all_rows(),
-                       .columns = 4 * width,
-                       .depth = r.inputs,
-                       .a = {floats(x), r.inputs, 1},
-                       .b = {floats(w_x), 1, r.inputs},
-                       .bias = floats(bias),
-                       .out = floats(workspace)});
+  cpu::multiply_on_threads({.rows = r.all_rows(),
+                            .columns = 4 * width,
+                            .depth = r.inputs,
+                            .a = {floats(x), r.inputs, 1},
+                            .b = {floats(w_x), 1, r.inputs},
+                            .bias = floats(bias),
+                            .out = floats(workspace)});
   const cpu::Scratch weights = packed({floats(w_h), 1, width}, width, 4 * width);
   r.share_rows([&](int64_t row, int64_t count) {
     const float* h = floats(h0) + row * width;
@@ -145,13 +145,13 @@ Tensor run_steps_back(const Recurrence& r, const Tensor& workspace, const Tensor
 // `dweight` [gates, columns] gets the product of so many rows of the gates' gradient and of `in`.
 void weight_product(const float* dgates, const float* in, int64_t rows, const Tensor& dweight,
                     bool accumulate) {
-  multiply_on_threads({.rows = dweight.size(0),
-                       .columns = dweight.size(1),
-                       .depth = rows,
-                       .a = {dgates, 1, dweight.size(0)},
-                       .b = {in, dweight.size(1), 1},
-                       .out = floats(dweight),
-                       .accumulate = accumulate});
+  cpu::multiply_on_threads({.rows = dweight.size(0),
+                            .columns = dweight.size(1),
+                            .depth = rows,
+                            .a = {dgates, 1, dweight.size(0)},
+                            .b = {in, dweight.size(1), 1},
+                            .out = floats(dweight),
+                            .accumulate = accumulate});
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> fast_lstm_backward(
@@ -190,12 +190,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor> fast_lstm_bac
   // one.
   const Tensor dx = x.requires_grad() ? at::empty(x.sizes(), x.options()) : Tensor();
   if (dx.defined()) {
-    multiply_on_threads({.rows = r.all_rows(),
-                         .columns = r.inputs,
-                         .depth = 4 * width,
-                         .a = {gates_at(0), 4 * width, 1},
-                         .b = {floats(w_x), w_x.stride(0), w_x.stride(1)},
-                         .out = floats(dx)});
+    cpu::multiply_on_threads({.rows = r.all_rows(),
+                              .columns = r.inputs,
+                              .depth = 4 * width,
+                              .a = {gates_at(0), 4 * width, 1},
+                              .b = {floats(w_x), w_x.stride(0), w_x.stride(1)},
+                              .out = floats(dx)});
   }
   const Tensor dbias = dgates.sum(0);
   return {dx, dw_x, dw_h, dbias, dbias.clone(), dh, dc};

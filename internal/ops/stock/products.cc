@@ -1,13 +1,10 @@
-#include "tutti/internal/ops/stock/products.h"
-
 #include <ATen/Parallel.h>
 #include <ATen/ops/addmm_cpu_dispatch.h>
 #include <ATen/ops/bmm_cpu_dispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm_cpu_dispatch.h>
 
-#include <algorithm>
-
+#include "tutti/internal/ops/cpu/product.h"
 #include "tutti/internal/ops/cpu/threads.h"
 #include "tutti/internal/ops/stock/kernels.h"
 
@@ -34,7 +31,7 @@ at::Tensor biased_product(const at::Tensor& a, const at::Tensor& b, const float*
   at::Tensor out = at::empty({a.size(0), b.size(1)}, a.options());
   cpu::Product product = product_of(a, b, out);
   product.bias = bias;
-  multiply_on_threads(product);
+  cpu::multiply_on_threads(product);
   return out;
 }
 
@@ -65,7 +62,7 @@ at::Tensor fast_bmm(const at::Tensor& a, const at::Tensor& b) {
     }
   };
   if (a.size(0) < at::get_num_threads()) {
-    run(0, a.size(0), multiply_on_threads);
+    run(0, a.size(0), cpu::multiply_on_threads);
   } else {
     cpu::for_ranges(a.size(0), first.rows * first.columns * first.depth / 32,
                     [&](int64_t begin, int64_t end) { run(begin, end, cpu::multiply); });
@@ -74,16 +71,6 @@ at::Tensor fast_bmm(const at::Tensor& a, const at::Tensor& b) {
 }
 
 }  // namespace
-
-void multiply_on_threads(const cpu::Product& whole) {
-  constexpr int64_t kWorkForThread = 1 << 20;
-  cpu::Product product = whole;
-  product.threads = std::clamp<int64_t>(whole.rows * whole.columns * whole.depth / kWorkForThread,
-                                        1, at::get_num_threads());
-  if (product.threads == 1) return cpu::multiply(product);
-  cpu::for_each_part(cpu::tile_count(product),
-                     [&](int64_t tile) { cpu::multiply_tile(product, tile); });
-}
 
 void override_products(torch::Library& cpu) {
   cpu.impl("mm", TORCH_FN(fast_mm));

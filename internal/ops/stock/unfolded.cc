@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "tutti/internal/ops/cpu/product.h"
 #include "tutti/internal/ops/cpu/threads.h"
-#include "tutti/internal/ops/stock/products.h"
 #include "tutti/internal/ops/stock/vectors/scratch.h"
 
 namespace tutti::ops::stock {
@@ -88,7 +88,7 @@ class ImageParts {
   int64_t count() const { return count_; }
   int64_t first_image(int64_t part) const { return part * s_.images / count_; }
   void multiply(const cpu::Product& product) const {
-    count_ > 1 ? cpu::multiply(product) : multiply_on_threads(product);
+    count_ > 1 ? cpu::multiply(product) : cpu::multiply_on_threads(product);
   }
 
   void run(c10::function_ref<void(const Windows&, int64_t part, int64_t image)> work) const {
