@@ -71,6 +71,16 @@ has stdout '^  heard: two three$'
 succeeds asr/evaluate --model=learnt --data='my data/table.csv' --exact
 has stdout '^WER: 66.67%'
 
+echo 'int8 gives the same words, and a TDT Parakeet transcribes and starts a new head'
+succeeds asr/evaluate --model=learnt --data='my data/table.csv' --precision=int8 --channel=0
+has stdout '^WER: 33.33%'
+refuses 'one.wav: .*channel' asr/transcribe --model=learnt --channel=1 'my data/one.wav'
+tdt=$programs/asr/testdata/parakeet_tdt
+succeeds asr/transcribe --model="$tdt" --precision=bf16 --beam=2 'my data/one.wav'
+succeeds asr/train --train='my data/clips.jsonl' --init="$tdt" --epochs=1 --out=from-tdt
+has stderr '^Starting from .*, with a new head'
+succeeds asr/transcribe --model=from-tdt --precision=int8 'my data/one.wav'
+
 echo 'Tabs, line breaks and escapes in a name stay in its field'
 odd=$'a\tb\nc\e[2J\\n.wav'
 shown='a\\tb\\nc\\x1b\[2J\\\\n'

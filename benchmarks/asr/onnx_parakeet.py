@@ -67,6 +67,8 @@ def export(folder: Path, out: Path) -> None:
             out / name / "int8.onnx",
             op_types_to_quantize=["MatMul", "LSTM"],
             per_channel=True,
+            # Without VNNI its sums would saturate, and the texts be empty. The speed is the same.
+            reduce_range=True,
         )
     (out / "done").touch()
 

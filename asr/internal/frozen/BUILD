@@ -22,6 +22,7 @@ tutti_library(
         "//asr/internal/encoder",
         "//asr/internal/model",
         "//internal/base:libtorch",
+        "//internal/io:tensors",
         "//internal/ops:layers",
         "//internal/ops/cpu:threads",
         "//internal/ops/packed:linear",

@@ -11,6 +11,7 @@
 #include "tutti/asr/internal/encoder/linear.h"
 #include "tutti/asr/internal/encoder/padding.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/io/module_state.h"
 #include "tutti/internal/ops/cpu/threads.h"
 
 namespace tutti::asr::internal {
@@ -35,10 +36,12 @@ FrozenModel::FrozenModel(const ModelFolder& folder, ops::Packing packing)
   // The head comes first, since the blocks can then use the memory that it needed meanwhile.
   const auto [name, head] = make_head(config_);
   head_ = head;
-  weights.restore(name + ".", *head_);
+  io::NamedTensors state;
+  for (const auto& [key, tensor] : io::state_of(*head_)) state.emplace(name + "." + key, tensor);
+  weights.restore(name + ".", state);
   head_->eval();
   head_->freeze(packing);
-  front_ = freeze_front(config_.encoder, weights);
+  front_ = {config_.encoder, weights};
 
   const int64_t longest = config_.frames(config_.window_seconds * config_.mel.sample_rate);
   const at::Tensor positions =
@@ -62,7 +65,7 @@ std::vector<at::Tensor> FrozenModel::encode(const std::vector<at::Tensor>& waves
     if (frames.emplace_back(config_.frames(wave.size(0))) == 0) continue;
     const auto [features, count] =
         speech_features(*log_mel_, wave.unsqueeze(0), indices_on(at::kCPU, {wave.size(0)}));
-    clips.push_back(front_(features[0].narrow(1, 0, count.item<int64_t>()).t()));
+    clips.push_back(front_.forward(features[0].narrow(1, 0, count.item<int64_t>()).t()));
   }
   std::vector<int64_t> filled = frames;
   std::erase(filled, 0);

@@ -1,33 +1,14 @@
 #include "tutti/asr/internal/inference/listener.h"
 
 #include <algorithm>
-#include <optional>
 #include <stdexcept>
 
 #include "tutti/asr/internal/encoder/linear.h"
 #include "tutti/asr/internal/inference/packed_listener.h"
 #include "tutti/asr/internal/inference/recognizer.h"
 #include "tutti/asr/internal/model/model_files.h"
-#include "tutti/internal/trainer/hold.h"
 
 namespace tutti::asr::internal {
-namespace {
-
-// Nothing changes its weights, so they go to the devices only once.
-class LoadedRecognizer : public Recognizer {
- public:
-  LoadedRecognizer(const ModelFolder& files, const device::Placement& placement,
-                   trainer::Precision precision)
-      : Recognizer(files.config(), placement, {.precision = precision}) {
-    files.load(model());
-    held_ = trainer::hold_for_inference(parallel());
-  }
-
- private:
-  std::optional<dp::WeightHold> held_;
-};
-
-}  // namespace
 
 std::unique_ptr<Listener> open_listener(const std::filesystem::path& folder,
                                         const device::Placement& placement, Precision precision) {
@@ -44,10 +25,11 @@ std::unique_ptr<Listener> open_listener(const std::filesystem::path& folder,
         precision == Precision::kInt8 ? ops::Packing::kInt8 : ops::Packing::kFloat32);
   }
   const WeightsWillBeLoaded lazily;
-  return std::make_unique<LoadedRecognizer>(files, placement,
-                                            precision == Precision::kBFloat16
-                                                ? trainer::Precision::kBFloat16
-                                                : trainer::Precision::kFloat32);
+  RecognizerOptions options;
+  if (precision == Precision::kBFloat16) options.precision = trainer::Precision::kBFloat16;
+  auto recognizer = std::make_unique<Recognizer>(files.config(), placement, options);
+  files.load(recognizer->model());
+  return recognizer;
 }
 
 }  // namespace tutti::asr::internal

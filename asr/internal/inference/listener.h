@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "tutti/asr/hypothesis.h"
 #include "tutti/asr/internal/model/model.h"
 #include "tutti/asr/transcriber.h"
 #include "tutti/device/policy.h"
+#include "tutti/dp/data_parallel.h"
 
 namespace tutti::asr::internal {
 
@@ -21,6 +23,9 @@ class Listener {
 
   virtual const ModelConfig& config() const = 0;
   virtual const std::vector<c10::Device>& devices() const = 0;
+
+  // While the result lives, the weights go to the devices only once.
+  virtual std::optional<dp::WeightHold> hold_weights() { return std::nullopt; }
 
   // One result for each wave, [samples], in order. The waves fit the model's window.
   virtual std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) = 0;

@@ -73,6 +73,7 @@ void transcribe_chunks(Listener& listener, const ChunkSource& source, int64_t be
   const auto read = [&] {
     return read_group(source, config.mel.sample_rate, std::ssize(listener.devices()));
   };
+  const auto held = listener.hold_weights();
   Transcript transcript;
   for (std::vector<Chunk> group = read(); !group.empty();) {
     auto next = std::async(std::launch::async, read);

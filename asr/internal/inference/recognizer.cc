@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "tutti/internal/trainer/hold.h"
 #include "tutti/kernels/row_random.h"
 
 namespace tutti::asr::internal {
@@ -81,6 +82,10 @@ at::Tensor Recognizer::backward(const std::vector<Examples>& batches) {
   auto window = parallel_.accumulate();
   for (const Examples& batch : batches) add(window, batch);
   return window.finish();
+}
+
+std::optional<dp::WeightHold> Recognizer::hold_weights() {
+  return trainer::hold_for_inference(parallel_);
 }
 
 std::vector<Hypothesis> Recognizer::recognize(const std::vector<at::Tensor>& waves, int64_t beam) {

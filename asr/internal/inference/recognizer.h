@@ -48,6 +48,7 @@ class Recognizer : public Listener {
   // With RecognizerOptions::shards the gradients stay whole, and a rank must pass whole shards.
   at::Tensor backward(const std::vector<Examples>& batches);
 
+  std::optional<dp::WeightHold> hold_weights() override;
   // Involves no other rank.
   std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) override;
 

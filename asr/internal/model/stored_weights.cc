@@ -37,12 +37,6 @@ void StoredWeights::restore(const std::string& prefix, const io::NamedTensors& s
   io::restore(std::move(saved), state, path_);
 }
 
-void StoredWeights::restore(const std::string& prefix, const torch::nn::Module& module) {
-  io::NamedTensors state;
-  for (const auto& [name, tensor] : io::state_of(module)) state.emplace(prefix + name, tensor);
-  restore(prefix, state);
-}
-
 void StoredWeights::skip(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   left_.erase(name);

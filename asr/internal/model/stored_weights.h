@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <torch/nn/module.h>
 
 #include <filesystem>
 #include <functional>
@@ -25,7 +24,6 @@ class StoredWeights {
   at::Tensor take(const std::string& name, at::IntArrayRef shape);
   // Gives `state` the tensors whose names start with `prefix`, which must be just those.
   void restore(const std::string& prefix, const std::map<std::string, at::Tensor>& state);
-  void restore(const std::string& prefix, const torch::nn::Module& module);
   void skip(const std::string& name);
   void check_all_taken() const;
 

@@ -42,7 +42,6 @@ tutti_library(
         "//internal/io:tensors",
         "//internal/job",
         "//internal/trainer",
-        "//internal/trainer:hold",
         "//internal/trainer:random",
         "//internal/trainer:schedule",
         "//train:loader",

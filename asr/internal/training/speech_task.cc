@@ -14,7 +14,6 @@
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/job/ranks.h"
-#include "tutti/internal/trainer/hold.h"
 #include "tutti/internal/trainer/schedule.h"
 
 namespace tutti::asr::internal {
@@ -102,7 +101,6 @@ Score SpeechTask::score() {
   std::vector<Utterance> share;
   for (size_t i = group.rank(); i < valid_.size(); i += group.size()) share.push_back(valid_[i]);
   Score part;
-  const auto held = trainer::hold_for_inference(recognizer_.parallel());
   job::on_every_rank(
       group, [&] { part = evaluate(recognizer_, share, {.show_progress = group.rank() == 0}); });
   score_.emplace();

@@ -216,8 +216,8 @@ TEST_P(Simulated, TranscribingSendsTheModelOnceAndWaitsForNoCheck) {
     return device::sim::Counters{.peer_bytes = after.peer_bytes - before.peer_bytes,
                                  .host_waits = after.host_waits - before.host_waits};
   };
-  recognizer.recognize(waves);
-  const auto checked = cost_of([&] { recognizer.recognize(waves); });
+  recognizer.recognize(waves, 1);
+  const auto checked = cost_of([&] { recognizer.recognize(waves, 1); });
   const auto held = cost_of([&] { evaluate(recognizer, clips, {}); });
   EXPECT_EQ(held.host_waits, checked.host_waits - 3);
   EXPECT_LE(held.peer_bytes,
