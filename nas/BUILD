@@ -15,15 +15,33 @@ tutti_library(
     ],
 )
 
+# nas::search, for a space of your own.
+tutti_library(
+    name = "searching",
+    srcs = ["search.cc"],
+    hdrs = ["search.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":nas",
+        "//dp/collective",
+        "//internal/app:program",
+        "//nas/internal/jobs",
+    ],
+)
+
 tutti_library(
     name = "models",
     srcs = [
         "architecture.cc",
+        "cell_space.cc",
+        "macro.cc",
         "network.cc",
         "supernet.cc",
     ],
     hdrs = [
         "architecture.h",
+        "cell_space.h",
+        "macro.h",
         "network.h",
         "supernet.h",
     ],
@@ -31,11 +49,11 @@ tutti_library(
     deps = [
         ":space",
         "//device",
-        "//dp/models",
         "//internal/ops:layers",
         "//internal/ops:row_keys",
         "//nas/internal/model",
         "//nas/internal/model:sampling",
+        "@tutti_abseil//:strings",
     ],
 )
 
@@ -44,11 +62,15 @@ tutti_library(
     srcs = [
         "genotype.cc",
         "search_space.cc",
+        "space.cc",
     ],
     hdrs = [
+        "budget.h",
+        "candidate.h",
         "genotype.h",
         "search_space.h",
         "shape.h",
+        "space.h",
     ],
     visibility = ["//nas:__subpackages__"],
     deps = ["@tutti_abseil//:strings"],
@@ -62,6 +84,7 @@ tutti_binary(
         "//device:sim",
         "//internal/app:program",
         "//internal/trainer:flags",
+        "//kernels:stock",
         "//nas/internal/jobs",
         "//nas/internal/jobs:flags",
         "@tutti_abseil//:flags",
@@ -76,7 +99,10 @@ tutti_binary(
     deps = [
         "//device:sim",
         "//internal/app:program",
+        "//internal/io:files",
         "//internal/trainer:flags",
+        "//kernels:stock",
+        "//nas/internal/formats:networks",
         "//nas/internal/jobs",
         "//nas/internal/jobs:flags",
         "@tutti_abseil//:flags",
@@ -101,6 +127,7 @@ tutti_test(
     name = "nas_test",
     srcs = [
         "genotype_test.cc",
+        "space_test.cc",
         "supernet_test.cc",
     ],
     data = glob(["testdata/**"]),
@@ -115,6 +142,7 @@ tutti_test(
         "//internal/io:tensors",
         "//kernels:row_random",
         "//nas/internal/data",
+        "//nas/internal/formats:networks",
         "//tests/support:checks",
         "//tests/support:devices",
         "@tutti_abseil//:strings",
@@ -171,6 +199,19 @@ tutti_library(
         "train",
     ]
 ]
+
+tutti_script_test(
+    name = "budget_test",
+    src = "testing/budget_test.sh",
+    data = [
+        ":search",
+        ":train",
+        "//dp:launch",
+        "//tests/support:programs.sh",
+        "//tests/support:shards.sh",
+    ],
+    tags = ["cpu:2"],
+)
 
 tutti_script_test(
     name = "kernels_test",

@@ -1,6 +1,8 @@
 #include <absl/flags/flag.h>
 #include <absl/strings/ascii.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <iostream>
 #include <optional>
@@ -10,13 +12,17 @@
 
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/trainer/flags.h"
+#include "tutti/kernels/stock.h"
+#include "tutti/nas/internal/jobs/candidate_files.h"
 #include "tutti/nas/internal/jobs/flags.h"
 #include "tutti/nas/internal/jobs/search_job.h"
 
-ABSL_FLAG(std::string, method, "darts",
-          "darts (first order), darts2 (second order), pcdarts, gumbel, or single-path training "
-          "followed by random or evolution.");
-ABSL_FLAG(int64_t, nodes, 4, "The nodes of a cell.");
+ABSL_FLAG(
+    std::string, method, "",
+    "halving, the default with --space=macro or a cap. For DARTS's space also darts (first order, "
+    "otherwise the default), darts2 (second order), pcdarts, gumbel, or single-path training "
+    "followed by random or evolution.");
+ABSL_FLAG(std::optional<int64_t>, nodes, std::nullopt, "The nodes of a cell, 4 by default.");
 ABSL_FLAG(std::vector<std::string>, ops, {},
           "The operations to choose from, with commas. By default none, max_pool_3x3, "
           "avg_pool_3x3, skip_connect, sep_conv_3x3, sep_conv_5x5, dil_conv_3x3 and dil_conv_5x5.");
@@ -37,9 +43,11 @@ ABSL_FLAG(std::optional<int64_t>, rollout, std::nullopt,
 ABSL_FLAG(std::optional<double>, temperature, std::nullopt,
           "For gumbel: it starts at this, 2 by default, and falls to a tenth.");
 ABSL_FLAG(std::optional<int64_t>, candidates, std::nullopt,
-          "For random and evolution: overrides how many genotypes are scored.");
+          "For halving, random and evolution: overrides how many genotypes are scored.");
 ABSL_FLAG(std::optional<int64_t>, population, std::nullopt,
           "For random and evolution: overrides the genotypes in a generation.");
+ABSL_FLAG(std::optional<int64_t>, finalists, std::nullopt,
+          "For halving: overrides how many of the candidates are trained.");
 
 namespace {
 
@@ -47,12 +55,15 @@ namespace nas = tutti::nas::internal;
 namespace app = tutti::app;
 namespace trainer = tutti::trainer;
 
+constexpr size_t kRunnersUp = 4;
 constexpr const char* kUsage =
-    "Searches for a normal and a reduction cell, on any number of devices and processes.\n\n"
-    "Usage: search [--data=FOLDER] [--method=NAME] [--out=DIR [--resume]] [--devices=SPEC]";
+    "Searches for an image classifier that fits a budget, on any number of devices and "
+    "processes.\n\n"
+    "Usage: search [--data=FOLDER] [--space=macro] [--max_flops=N] [--max_latency_ms=MS]\n"
+    "              [--method=NAME] [--out=DIR [--resume]] [--devices=SPEC]";
 
 void read_space(tutti::nas::SearchSpace& space) {
-  space.nodes = app::within("nodes", absl::GetFlag(FLAGS_nodes), 1, tutti::nas::kMostNodes);
+  trainer::override_with(FLAGS_nodes, 1, tutti::nas::kMostNodes, space.nodes);
   if (absl::GetFlag(FLAGS_ops).empty()) return;
   space.ops.clear();
   try {
@@ -64,27 +75,37 @@ void read_space(tutti::nas::SearchSpace& space) {
   }
 }
 
-void refuse_unused_flags(const nas::SearchRecipe& r) {
-  const auto only_if = [](bool used, const auto&... flags) {
-    const auto check = [&](const auto& flag) {
-      if (used || !absl::GetFlag(flag)) return;
-      throw std::invalid_argument(absl::StrCat("--method=", absl::GetFlag(FLAGS_method),
-                                               " has no use for --",
-                                               absl::GetFlagReflectionHandle(flag).Name()));
-    };
-    (check(flags), ...);
-  };
-  only_if(r.method == nas::Method::kGumbel, FLAGS_rollout, FLAGS_temperature);
-  only_if(r.is_single_path(), FLAGS_candidates, FLAGS_population);
-  only_if(!r.is_single_path(), FLAGS_edge_norms, FLAGS_arch_learning_rate, FLAGS_warmup_epochs);
+void refuse_unused_flags(const nas::SearchRecipe& r, const std::string& method,
+                         nas::SpaceName space) {
+  using nas::refuse_unless;
+  const bool halving = r.method == nas::Method::kHalving;
+  if (space == nas::SpaceName::kMacro) {
+    if (!halving) throw std::invalid_argument("--space=macro has only --method=halving");
+    if (!absl::GetFlag(FLAGS_ops).empty())
+      throw std::invalid_argument("--space=macro has no use for --ops");
+    refuse_unless(false, "--space=macro", FLAGS_nodes, FLAGS_partial_channels);
+  }
+  const std::string user = "--method=" + method;
+  refuse_unless(r.method == nas::Method::kGumbel, user, FLAGS_rollout, FLAGS_temperature);
+  refuse_unless(r.is_single_path() || halving, user, FLAGS_candidates);
+  refuse_unless(r.is_single_path(), user, FLAGS_population);
+  refuse_unless(halving, user, FLAGS_finalists);
+  refuse_unless(!r.is_single_path() && !halving, user, FLAGS_edge_norms, FLAGS_arch_learning_rate,
+                FLAGS_warmup_epochs);
+  if (halving && absl::GetFlag(FLAGS_flops_penalty) != 0)
+    throw std::invalid_argument(user + " has no use for --flops_penalty: give --max_flops");
 }
 
-nas::SearchRecipe recipe_from_flags() {
+nas::SearchRecipe recipe_from_flags(nas::SpaceName space) {
   using trainer::override_with;
-  nas::SearchRecipe r =
-      nas::search_preset(nas::preset_from_flags(), nas::parse_method(absl::GetFlag(FLAGS_method)));
-  refuse_unused_flags(r);
-  nas::override_from_flags(r.weights);
+  const tutti::nas::Budget budget = nas::budget_from_flags();
+  std::string method = absl::GetFlag(FLAGS_method);
+  if (method.empty())
+    method = space == nas::SpaceName::kMacro || budget.is_capped() ? "halving" : "darts";
+  nas::SearchRecipe r = nas::search_preset(nas::preset_from_flags(), nas::parse_method(method));
+  refuse_unused_flags(r, method, space);
+  r.budget = budget;
+  nas::override_from_flags(r.weights, space);
   read_space(r.space);
   r.edge_norms = absl::GetFlag(FLAGS_edge_norms).value_or(r.edge_norms);
   r.flops_penalty = app::within("flops_penalty", absl::GetFlag(FLAGS_flops_penalty), 0, 1000);
@@ -97,7 +118,34 @@ nas::SearchRecipe recipe_from_flags() {
   override_with(FLAGS_temperature, 0.01, 1000, r.temperature);
   override_with(FLAGS_candidates, 1, 1000000, r.candidates);
   override_with(FLAGS_population, 1, 10000, r.population);
+  override_with(FLAGS_finalists, 1, 10000, r.finalists);
   return r;
+}
+
+nas::SearchJob job_from_flags() {
+  const nas::SpaceName space = nas::space_from_flags().value_or(nas::SpaceName::kDarts);
+  nas::SearchJob job{nas::data_from_flags(),
+                     nas::image_size_from_flags(),
+                     recipe_from_flags(space),
+                     absl::GetFlag(FLAGS_warmup_epochs).has_value(),
+                     space,
+                     nas::train_preset(nas::preset_from_flags()).weights.shape};
+  if (job.recipe.budget.is_capped()) nas::override_shape_from_flags(job.network, space);
+  return job;
+}
+
+void print(const nas::SearchResult& result) {
+  const auto& [ranked, folder] = result;
+  std::cout << ranked[0].genotype << "\nIt takes " << nas::cost_of(ranked[0]).describe()
+            << " for an image.\n";
+  for (size_t i = 1; i < std::min(ranked.size(), kRunnersUp + 1) && ranked[i].epochs > 0; ++i) {
+    // As comments, because //nas:train takes the last other genotype of a log.
+    std::cout << (i == 1 ? "# Runners-up:\n" : "") << "#   " << ranked[i].genotype << "  "
+              << nas::cost_of(ranked[i]).describe() << '\n';
+  }
+  std::cout << "To train it:\n  " << app::command_for("nas", "train")
+            << " --genotype=" << app::shell_word(folder / "genotype.json")
+            << nas::flags_for_training() << '\n';
 }
 
 }  // namespace
@@ -105,13 +153,10 @@ nas::SearchRecipe recipe_from_flags() {
 int main(int argc, char** argv) {
   return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
     app::refuse_arguments(arguments);
-    const nas::SearchJob job{nas::data_from_flags(), nas::image_size_from_flags(),
-                             recipe_from_flags(), absl::GetFlag(FLAGS_warmup_epochs).has_value()};
+    const nas::SearchJob job = job_from_flags();
+    if (job.space == nas::SpaceName::kMacro) tutti::kernels::accelerate_stock_layers();
     const trainer::RunOptions options = trainer::run_options_from_flags();
-    const auto [genotype, folder] = nas::run_search(job, options);
-    if (options.group.rank() != 0) return;
-    std::cout << to_darts_text(genotype) << "\nTo train it:\n  " << app::command_for("nas", "train")
-              << " --genotype=" << app::shell_word(folder / "genotype.json")
-              << nas::flags_for_training() << '\n';
+    const nas::SearchResult result = nas::run_search(job, options);
+    if (options.group.rank() == 0) print(result);
   });
 }

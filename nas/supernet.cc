@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "tutti/device/to_device.h"
-#include "tutti/dp/models/joint_moments.h"
 #include "tutti/nas/internal/model/backbone.h"
 #include "tutti/nas/internal/model/mixed_cell.h"
+#include "tutti/nas/internal/model/rollout.h"
 
 namespace tutti::nas {
 namespace {
@@ -28,25 +28,6 @@ std::vector<NodeChoice> choices_of(const CellGenotype& cell) {
   return nodes;
 }
 
-// [edges, ops] or [edges, R, ops] -> [B or 1, edges, ops]
-at::Tensor by_sample(const at::Tensor& weights, at::Tensor rows, int64_t batch) {
-  if (weights.dim() == 2) return weights.unsqueeze(0);
-  const int64_t rollout = weights.size(1);
-  if (rollout == 1) return weights.transpose(0, 1);
-  if (!rows.defined() && dp::models::is_divided()) {
-    throw std::invalid_argument(
-        "a rollout batch needs each image's place in the whole batch: pass torch::arange(B) after "
-        "the architecture");
-  }
-  if (!rows.defined()) rows = at::arange(batch, weights.options().dtype(at::kLong));
-  if (rows.sizes() != at::IntArrayRef{batch} || rows.scalar_type() != at::kLong) {
-    throw std::invalid_argument(
-        c10::str("rows must be int64 [", batch, "], not ", rows.scalar_type(), " ", rows.sizes()));
-  }
-  return weights.transpose(0, 1).index_select(
-      0, device::to_device(rows, weights.device()).remainder(rollout));
-}
-
 std::vector<NodeChoice> choices_of(const SearchSpace& space, const CellWeights& cell,
                                    const at::Tensor& images, const at::Tensor& rows, bool detach) {
   const auto prepared = [&](const at::Tensor& tensor) {
@@ -54,7 +35,7 @@ std::vector<NodeChoice> choices_of(const SearchSpace& space, const CellWeights& 
         .to(at::promote_types(images.scalar_type(), at::kFloat));
   };
   const at::Tensor norms = cell.edge_norms ? prepared(*cell.edge_norms) : at::Tensor();
-  at::Tensor weights = by_sample(prepared(cell.op_weights), rows, images.size(0));
+  at::Tensor weights = internal::by_sample(prepared(cell.op_weights), rows, images.size(0));
   if (norms.defined()) weights = weights * norms.unsqueeze(1);
   std::vector<at::Tensor> columns;
   for (int64_t op = 0; op < std::ssize(space.ops); ++op) {

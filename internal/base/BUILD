@@ -9,6 +9,7 @@ package(default_visibility = [
     "//dp:__subpackages__",
     "//internal:__subpackages__",
     "//kernels:__subpackages__",
+    "//nas:__subpackages__",
     "//train:__subpackages__",
 ])
 

@@ -29,14 +29,22 @@ tutti_library(
 
 tutti_library(
     name = "networks",
-    srcs = ["network_files.cc"],
-    hdrs = ["network_files.h"],
+    srcs = [
+        "macro_files.cc",
+        "network_files.cc",
+    ],
+    hdrs = [
+        "macro_files.h",
+        "network_files.h",
+    ],
     deps = [
         ":genotypes",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",
+        "//internal/io:text",
         "//nas:models",
         "//train:weights",
+        "@tutti_abseil//:strings",
     ],
 )

@@ -7,21 +7,30 @@ package(default_visibility = ["//nas:__pkg__"])
 tutti_library(
     name = "jobs",
     srcs = [
+        "candidate_files.cc",
+        "halving_job.cc",
         "pictures.cc",
         "search_job.cc",
         "train_job.cc",
     ],
     hdrs = [
+        "candidate_files.h",
+        "halving_job.h",
         "pictures.h",
         "search_job.h",
+        "time_left.h",
         "train_job.h",
     ],
     deps = [
         "//dp",
         "//internal/app:chart",
         "//internal/app:program",
+        "//internal/app:progress",
+        "//internal/app:signals",
+        "//internal/app:ticks",
         "//internal/io:files",
         "//internal/io:json",
+        "//internal/io:tensors",
         "//internal/job",
         "//internal/trainer",
         "//internal/trainer:hold",
@@ -44,5 +53,6 @@ tutti_library(
         "//internal/trainer:flags",
         "//nas/internal/search",
         "@tutti_abseil//:flags",
+        "@tutti_abseil//:strings",
     ],
 )

@@ -17,6 +17,14 @@ ABSL_FLAG(int64_t, image_size, kImageSize,
 ABSL_FLAG(std::string, preset, "",
           "The size and recipe: small (the default with --data), demo (without), or cifar10, the "
           "paper's.");
+ABSL_FLAG(std::string, space, "",
+          "darts, for its cells, or macro, for the eight layers of NAS-Bench-Macro. By default "
+          "darts, or the space of --genotype.");
+ABSL_FLAG(std::optional<double>, max_flops, std::nullopt,
+          "A hard cap on the network's multiply-adds for one image, such as 4e7.");
+ABSL_FLAG(
+    std::optional<double>, max_latency_ms, std::nullopt,
+    "A hard cap on the network's time for one image on the first device. A CPU uses one thread.");
 ABSL_FLAG(std::optional<int64_t>, cells, std::nullopt, "Overrides the preset's depth.");
 ABSL_FLAG(std::optional<int64_t>, channels, std::nullopt,
           "Overrides the channels of the first cell.");
@@ -48,8 +56,39 @@ std::string preset_from_flags() {
   return !name.empty() ? name : data_from_flags().empty() ? "demo" : "small";
 }
 
+std::optional<SpaceName> space_from_flags() {
+  const std::string name = absl::GetFlag(FLAGS_space);
+  if (name.empty()) return std::nullopt;
+  if (name == "darts") return SpaceName::kDarts;
+  if (name == "macro") return SpaceName::kMacro;
+  throw std::invalid_argument("--space is '" + name + "'; it must be darts or macro");
+}
+
+Budget budget_from_flags() {
+  Budget budget;
+  if (const auto cap = absl::GetFlag(FLAGS_max_flops))
+    budget.max_flops = app::within("max_flops", *cap, 1, 1e18);
+  if (const auto cap = absl::GetFlag(FLAGS_max_latency_ms))
+    budget.max_latency_ms = app::within("max_latency_ms", *cap, 1e-6, 1e9);
+  return budget;
+}
+
+void override_shape_from_flags(Shape& shape, SpaceName space) {
+  using trainer::override_with;
+  refuse_unless(space == SpaceName::kDarts, "--space=macro", FLAGS_cells, FLAGS_channels,
+                FLAGS_stem_stride);
+  override_with(FLAGS_cells, 3, 100, shape.cells);
+  override_with(FLAGS_channels, 1, 512, shape.channels);
+  override_with(FLAGS_stem_stride, 1, 2, shape.stem_stride);
+}
+
 std::string flags_for_training() {
   std::string words;
+  // The budget holds only for the shape that it was counted for.
+  for (const auto* flag : {&FLAGS_cells, &FLAGS_channels, &FLAGS_stem_stride}) {
+    if (const auto value = absl::GetFlag(*flag); value && budget_from_flags().is_capped())
+      absl::StrAppend(&words, " --", absl::GetFlagReflectionHandle(*flag).Name(), "=", *value);
+  }
   if (!data_from_flags().empty()) words += " --data=" + app::shell_word(data_from_flags());
   if (image_size_from_flags() != kImageSize)
     words += " --image_size=" + std::to_string(image_size_from_flags());
@@ -58,13 +97,11 @@ std::string flags_for_training() {
   return absl::GetFlag(FLAGS_flip) ? words : words + " --noflip";
 }
 
-void override_from_flags(WeightRecipe& r) {
+void override_from_flags(WeightRecipe& r, SpaceName space) {
   using trainer::override_with;
-  override_with(FLAGS_cells, 3, 100, r.shape.cells);
-  override_with(FLAGS_channels, 1, 512, r.shape.channels);
-  override_with(FLAGS_stem_stride, 1, 2, r.shape.stem_stride);
+  override_shape_from_flags(r.shape, space);
   override_with(FLAGS_epochs, 1, 100000, r.epochs);
-  override_with(FLAGS_batch_size, 1, 100000, r.batch_size);
+  override_with(FLAGS_batch_size, space == SpaceName::kMacro ? 2 : 1, 100000, r.batch_size);
   override_with(FLAGS_train_size, 2, kAllImages, r.train_size);
   override_with(FLAGS_learning_rate, 0, 10, r.schedule.peak);
   override_with(FLAGS_weight_decay, 0, 1, r.optimizer.weight_decay);

@@ -1,9 +1,16 @@
 #pragma once
 
+#include <absl/flags/flag.h>
+#include <absl/flags/reflection.h>
+#include <absl/strings/str_cat.h>
+
 #include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <stdexcept>
 #include <string>
 
+#include "tutti/nas/budget.h"
 #include "tutti/nas/internal/search/recipes.h"
 
 // The flags that //nas:search and //nas:train share. Bad values throw std::invalid_argument.
@@ -12,8 +19,23 @@ namespace tutti::nas::internal {
 std::filesystem::path data_from_flags();
 int64_t image_size_from_flags();
 std::string preset_from_flags();
+std::optional<SpaceName> space_from_flags();
+Budget budget_from_flags();
 // Those of the given flags that //nas:train needs after this search, each after a space.
 std::string flags_for_training();
-void override_from_flags(WeightRecipe& recipe);
+void override_shape_from_flags(Shape& shape, SpaceName space);
+void override_from_flags(WeightRecipe& recipe, SpaceName space);
+
+// Unless they are `used`, none of these optional flags may be given. `user` is as in
+// "--space=macro".
+template <class... Flags>
+void refuse_unless(bool used, const std::string& user, const Flags&... flags) {
+  const auto check = [&](const auto& flag) {
+    if (used || !absl::GetFlag(flag)) return;
+    throw std::invalid_argument(
+        absl::StrCat(user, " has no use for --", absl::GetFlagReflectionHandle(flag).Name()));
+  };
+  (check(flags), ...);
+}
 
 }  // namespace tutti::nas::internal

@@ -10,6 +10,7 @@
 #include "tutti/internal/app/chart.h"
 #include "tutti/internal/app/svg.h"
 #include "tutti/internal/io/files.h"
+#include "tutti/nas/internal/formats/macro_files.h"
 
 namespace tutti::nas::internal {
 namespace {
@@ -74,6 +75,10 @@ std::string draw_cells(const Genotype& genotype) {
 void save_genotype(const std::filesystem::path& folder, const Genotype& genotype) {
   io::write_file(folder / "genotype.json", {to_json_text(genotype)});
   io::write_file(folder / "cells.svg", {draw_cells(genotype)});
+}
+
+void save_genotype(const std::filesystem::path& folder, const Choices& layers) {
+  io::write_file(folder / "genotype.json", {macro_json_text(layers)});
 }
 
 std::string draw_op_weights(const SearchSpace& space, const io::Json& records,

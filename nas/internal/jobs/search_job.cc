@@ -3,7 +3,9 @@
 #include <ATen/Functions.h>
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <stdexcept>
@@ -15,11 +17,16 @@
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/random.h"
+#include "tutti/nas/cell_space.h"
 #include "tutti/nas/internal/formats/network_files.h"
+#include "tutti/nas/internal/jobs/candidate_files.h"
+#include "tutti/nas/internal/jobs/halving_job.h"
 #include "tutti/nas/internal/jobs/pictures.h"
+#include "tutti/nas/internal/search/cell_budget.h"
 #include "tutti/nas/internal/search/classification.h"
 #include "tutti/nas/internal/search/searcher.h"
 #include "tutti/nas/internal/search/selection.h"
+#include "tutti/nas/macro.h"
 
 namespace tutti::nas::internal {
 namespace {
@@ -62,15 +69,28 @@ void keep_recorded_warmup(SearchJob& job, const trainer::Run& run,
   });
 }
 
+const char* introduce_images(const SearchJob& job) {
+  return job.data.empty() ? "No --data was given, so the images are generated shapes: "
+                          : "Images: ";
+}
+
+CellSpaceOptions cell_space_of(const SearchJob& job, const ImageTask& task) {
+  return {{job.recipe.space, job.recipe.weights.shape, job.recipe.partial_channels},
+          job.network,
+          task.height,
+          task.width};
+}
+
 class SearchTask : public trainer::Task {
  public:
   SearchTask(Searcher& searcher, const Feed& training, const Feed& valid,
-             const SearchRecipe& recipe, const trainer::RunOptions& options)
+             const SearchRecipe& recipe, const trainer::RunOptions& options, CellBudget& budget)
       : searcher_(searcher),
         training_(training),
         valid_(valid),
         recipe_(recipe),
-        options_(options) {}
+        options_(options),
+        budget_(budget) {}
 
   io::Json plan() const override {
     io::Json plan = recipe_.plan();
@@ -131,7 +151,8 @@ class SearchTask : public trainer::Task {
     if (history.empty()) return;
     io::write_file(folder / "curves.svg", {draw_curves(history, "Validation accuracy (%)")});
     if (recipe_.is_single_path()) return;
-    save_genotype(folder, derived());
+    // Fitting it to a budget involves every rank, so that is left to finish().
+    if (!recipe_.budget.is_capped()) save_genotype(folder, derived());
     io::write_file(folder / "op_weights.svg", {draw_op_weights(recipe_.space, history, "Epoch")});
   }
 
@@ -139,22 +160,32 @@ class SearchTask : public trainer::Task {
     return derive(recipe_.space, searcher_.model()->controller->forward());
   }
 
+  // After differentiable training.
+  Genotype finish(const std::filesystem::path& folder) const {
+    if (!recipe_.budget.is_capped()) return derived();
+    const Genotype fitting = budget_.fit(searcher_.model()->controller->forward());
+    job::on_first_rank(options_.group, [&] { save_genotype(folder, fitting); });
+    return fitting;
+  }
+
   // After single-path training.
   Genotype select(const std::filesystem::path& folder) const {
-    const auto generations =
-        select_genotype(recipe_, options_.seed, [&](const std::vector<Genotype>& candidates) {
-          std::vector<double> scores = score(candidates);
-          const at::Tensor image = valid_.first(1).images;
-          for (size_t i = 0; i < scores.size(); ++i) {
-            scores[i] -=
-                100 * recipe_.flops_penalty *
-                searcher_.cost(one_hot(recipe_.space, candidates[i]), image, /*discrete=*/true)
-                    .item<double>();
-          }
-          LOG(INFO) << absl::StrFormat("Scored %d candidates; the best of them has %.2f",
-                                       scores.size(), std::ranges::max(scores));
-          return scores;
-        });
+    std::function<Genotype(const Genotype&)> repair;
+    if (recipe_.budget.is_capped())
+      repair = [&](const Genotype& wanted) { return budget_.fit(one_hot(recipe_.space, wanted)); };
+    const auto fitness = [&](const std::vector<Genotype>& candidates) {
+      std::vector<double> scores = score(candidates);
+      const at::Tensor image = valid_.first(1).images;
+      for (size_t i = 0; i < scores.size(); ++i) {
+        scores[i] -= 100 * recipe_.flops_penalty *
+                     searcher_.cost(one_hot(recipe_.space, candidates[i]), image, /*discrete=*/true)
+                         .item<double>();
+      }
+      LOG(INFO) << absl::StrFormat("Scored %d candidates; the best of them has %.2f", scores.size(),
+                                   std::ranges::max(scores));
+      return scores;
+    };
+    const auto generations = select_genotype(recipe_, options_.seed, fitness, repair);
     io::Json records;
     for (const std::vector<Scored>& best : generations)
       records.push_back({{"op_weights", op_weights_of(shares(best))}});
@@ -194,23 +225,38 @@ class SearchTask : public trainer::Task {
   const Feed& valid_;
   const SearchRecipe& recipe_;
   const trainer::RunOptions& options_;
+  CellBudget& budget_;
   std::vector<std::vector<int64_t>> batches_;
   std::vector<std::vector<int64_t>> valid_batches_;
 };
 
-}  // namespace
+std::vector<Candidate> halve(const SearchJob& job, const ImageSet& set, trainer::Run& run) {
+  const ImageTask task = task_of(set);
+  if (job.space == SpaceName::kMacro) {
+    const MacroSpace space(task);
+    const auto save = [](const auto& folder, const Choices& pick) { save_genotype(folder, pick); };
+    return run_halving({.space = &space, .name = "macro", .save_pick = save}, set, job.recipe, run,
+                       introduce_images(job));
+  }
+  const CellSpace space(cell_space_of(job, task));
+  const auto save = [&](const auto& folder, const Choices& pick) {
+    save_genotype(folder, space.cells(pick));
+  };
+  const io::Json flags = job.recipe.plan();
+  const io::Json plan = {{"--nodes", flags["--nodes"]},
+                         {"--ops", flags["--ops"]},
+                         {"--partial_channels", flags["--partial_channels"]},
+                         {"supernet", shape_to_json(job.recipe.weights.shape)},
+                         {"network", shape_to_json(job.network)}};
+  return run_halving({&space, "darts", plan, save}, set, job.recipe, run, introduce_images(job));
+}
 
-SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
-  trainer::Run run("nas-search", options);
-  keep_recorded_warmup(job, run, options);
-  WeightRecipe& weights = job.recipe.weights;
-  ImageSet set;
-  job::on_every_rank(run.group(), [&] {
-    set = shuffled(read_images(job.data, Part::kTrain, job.image_size), options.seed,
-                   weights.train_size);
-  });
-  weights.shape.classes = std::ssize(set.classes);
-  weights.shape.input_channels = set.pixels.size(3);
+// Half of the training images train the weights, and the others judge the architecture.
+Candidate search_cells(const SearchJob& job, const ImageSet& set, trainer::Run& run) {
+  const trainer::RunOptions& options = run.options();
+  const c10::Device device = run.placement().devices[0];
+  CellBudget budget(cell_space_of(job, task_of(set)), job.recipe.budget,
+                    stopwatch_on(device, run.group()));
   const Scaling scaling = Scaling::of(set);
   const auto half = [&](int64_t which) {
     return Feed({set.pixels.tensor_split(2)[which], set.labels.tensor_split(2)[which], set.classes},
@@ -221,16 +267,38 @@ SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
   Searcher searcher(
       job.recipe, run.placement(),
       {.parallel = {.group = run.group(), .shards = run.shards()}, .precision = options.precision});
-  LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
-                                 : "Images: ")
-            << training.set().size() << " for the weights and " << valid.set().size()
-            << " for the architecture, in " << set.describe_classes();
+  LOG(INFO) << introduce_images(job) << training.set().size() << " for the weights and "
+            << valid.set().size() << " for the architecture, in " << set.describe_classes();
   run.log_devices(searcher.devices());
   LOG(INFO) << "Model: a supernet with " << io::count_parameters(*searcher.model()->supernet)
             << " parameters";
-  SearchTask task(searcher, training, valid, job.recipe, options);
-  run.train(task, weights.epochs);
-  return {job.recipe.is_single_path() ? task.select(run.folder()) : task.derived(), run.folder()};
+  SearchTask task(searcher, training, valid, job.recipe, options, budget);
+  run.train(task, job.recipe.weights.epochs);
+  const std::filesystem::path& folder = run.folder();
+  const Genotype pick = job.recipe.is_single_path() ? task.select(folder) : task.finish(folder);
+  const Choices choices = budget.space().choices(pick);
+  const Cost cost = budget.meter().measure(choices);
+  job::on_first_rank(run.group(), [&] { save_latencies(folder, budget.meter(), device); });
+  return {choices, to_darts_text(pick), static_cast<int64_t>(cost.flops), cost.latency_ms};
+}
+
+}  // namespace
+
+SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
+  const bool halving = job.recipe.method == Method::kHalving;
+  trainer::Run run("nas-search", halving ? with_default_shards(options) : options);
+  if (!halving) keep_recorded_warmup(job, run, options);
+  ImageSet set;
+  job::on_every_rank(run.group(),
+                     [&] { set = read_images(job.data, Part::kTrain, job.image_size); });
+  for (Shape* shape : {&job.recipe.weights.shape, &job.network}) {
+    shape->classes = std::ssize(set.classes);
+    shape->input_channels = set.pixels.size(3);
+  }
+  set = shuffled(set, options.seed, job.recipe.weights.train_size);
+  const std::vector<Candidate> ranked =
+      halving ? halve(job, set, run) : std::vector{search_cells(job, set, run)};
+  return {ranked, run.folder()};
 }
 
 }  // namespace tutti::nas::internal

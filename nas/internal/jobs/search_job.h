@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <vector>
 
 #include "tutti/internal/trainer/run.h"
-#include "tutti/nas/genotype.h"
+#include "tutti/nas/candidate.h"
 #include "tutti/nas/internal/search/recipes.h"
 
 namespace tutti::nas::internal {
@@ -16,15 +17,19 @@ struct SearchJob {
   SearchRecipe recipe = {};
   // Otherwise a resumed search keeps its checkpoint's warm-up.
   bool is_warmup_given = false;
+  // The macro space has only Method::kHalving.
+  SpaceName space = SpaceName::kDarts;
+  // For DARTS's space: the network that must fit the budget.
+  Shape network = {};
 };
 
 struct SearchResult {
-  Genotype genotype;
+  // The pick first. Methods other than halving give only the pick's genotype and cost.
+  std::vector<Candidate> ranked;
   std::filesystem::path folder;
 };
 
-// What //nas:search does. Half of the training images train the weights, and the others judge the
-// architecture. Every rank gets the same result.
+// What //nas:search does. Every rank gets the same result.
 SearchResult run_search(SearchJob job, const trainer::RunOptions& options);
 
 }  // namespace tutti::nas::internal

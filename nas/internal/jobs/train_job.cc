@@ -1,9 +1,15 @@
 #include "tutti/nas/internal/jobs/train_job.h"
 
 #include <ATen/TensorOperators.h>
+#include <absl/strings/str_format.h>
 
+#include <functional>
 #include <optional>
 #include <stdexcept>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <variant>
 #include <vector>
 
 #include "tutti/dp/data_parallel.h"
@@ -12,18 +18,38 @@
 #include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/hold.h"
 #include "tutti/kernels/row_random.h"
+#include "tutti/nas/cell_space.h"
+#include "tutti/nas/internal/formats/macro_files.h"
 #include "tutti/nas/internal/formats/network_files.h"
 #include "tutti/nas/internal/jobs/pictures.h"
 #include "tutti/nas/internal/search/classification.h"
+#include "tutti/nas/internal/search/fitting.h"
+#include "tutti/nas/macro.h"
 #include "tutti/nas/network.h"
 #include "tutti/train/prefetcher.h"
 
 namespace tutti::nas::internal {
 namespace {
 
+// What differs between the networks of the two spaces.
+std::tuple<at::Tensor, at::Tensor> logits_of(Network& net, const at::Tensor& images,
+                                             double drop_path) {
+  return net->forward_training(images, drop_path);
+}
+std::tuple<at::Tensor, at::Tensor> logits_of(MacroNetwork& net, const at::Tensor& images, double) {
+  return {net->forward(images), {}};
+}
+const Genotype& genotype_of(const Network& net) { return net->genotype(); }
+const Choices& genotype_of(const MacroNetwork& net) { return net->choices(); }
+std::string text_of(const Genotype& genotype) { return to_darts_text(genotype); }
+std::string text_of(const Choices& choices) { return MacroSpace().genotype(choices); }
+io::Format format_of(const Network&) { return kNetworkFormat; }
+io::Format format_of(const MacroNetwork&) { return kMacroNetworkFormat; }
+
+template <class Net>
 class TrainTask : public trainer::Task {
  public:
-  TrainTask(dp::DataParallel<Network>& parallel, const Feed& training, const Feed& test,
+  TrainTask(dp::DataParallel<Net>& parallel, const Feed& training, const Feed& test,
             const TrainRecipe& recipe, const trainer::RunOptions& options)
       : parallel_(parallel),
         training_(training),
@@ -35,7 +61,7 @@ class TrainTask : public trainer::Task {
   io::Json plan() const override {
     io::Json plan = recipe_.weights.plan();
     plan.update({{"--data", training_.checksum() + " and " + test_.checksum()},
-                 {"--genotype", to_darts_text(parallel_.module()->genotype())},
+                 {"--genotype", text_of(genotype_of(parallel_.module()))},
                  {"--drop_path", recipe_.drop_path},
                  {"--auxiliary_weight", recipe_.auxiliary_weight}});
     return plan;
@@ -52,15 +78,17 @@ class TrainTask : public trainer::Task {
     if (!held_) held_ = parallel_.hold_weights();
     parallel_.module()->train();
     batches_ = training_.batches(recipe_.weights.batch_size, options_.seed, epoch);
+    // Stored runs of the cells count on that batch.
+    if constexpr (std::is_same_v<Net, MacroNetwork>) drop_lone_image(batches_);
     return std::ssize(batches_);
   }
 
   trainer::StepResult step(const trainer::Step& step) override {
-    const auto loss_of = [&](Network& net, const at::Tensor& images, const at::Tensor& labels,
+    const auto loss_of = [&](Net& net, const at::Tensor& images, const at::Tensor& labels,
                              const at::Tensor& rows) {
       const kernels::RowRandom random(options_.seed, step.number, rows);
       const trainer::Autocast autocast(options_.precision, images.device().type());
-      const auto [logits, side] = net->forward_training(images, recipe_.drop_path * step.progress);
+      const auto [logits, side] = logits_of(net, images, recipe_.drop_path * step.progress);
       const at::Tensor sum = cross_entropy_sum(logits, labels);
       return dp::Loss{.sum = side.defined()
                                  ? sum + recipe_.auxiliary_weight * cross_entropy_sum(side, labels)
@@ -83,7 +111,7 @@ class TrainTask : public trainer::Task {
   io::Json validate() override {
     parallel_.module()->eval();
     const auto held = trainer::hold_for_inference(parallel_);
-    const auto classify = [&](Network& net, const at::Tensor& images) {
+    const auto classify = [&](Net& net, const at::Tensor& images) {
       const trainer::Autocast autocast(options_.precision, images.device().type());
       return net->forward(images);
     };
@@ -96,14 +124,15 @@ class TrainTask : public trainer::Task {
   void save(const std::filesystem::path& folder, const io::Json& history) override {
     io::Json config = network_config(*parallel_.module());
     config["images"] = training_.describe();
-    io::save_model(folder, kNetworkFormat, config, io::state_of(*parallel_.module()));
-    save_genotype(folder, parallel_.module()->genotype());
+    io::save_model(folder, format_of(parallel_.module()), config,
+                   io::state_of(*parallel_.module()));
+    save_genotype(folder, genotype_of(parallel_.module()));
     if (!history.empty())
       io::write_file(folder / "curves.svg", {draw_curves(history, "Test accuracy (%)")});
   }
 
  private:
-  dp::DataParallel<Network>& parallel_;
+  dp::DataParallel<Net>& parallel_;
   const Feed& training_;
   const Feed& test_;
   const TrainRecipe& recipe_;
@@ -129,6 +158,55 @@ void check_alike(const ImageSet& training, const ImageSet& test,
   }
 }
 
+// Refuses a network that exceeds the budget.
+Cost cost_within(const Budget& budget, const std::vector<Layer>& layers,
+                 const std::function<double()>& time) {
+  const Cost cost{.flops = static_cast<double>(multiply_adds(layers)),
+                  .latency_ms = budget.max_latency_ms ? time() : 0};
+  if (budget.max_flops && cost.flops > *budget.max_flops) {
+    throw std::invalid_argument(
+        absl::StrFormat("the network has %.0f multiply-adds, which exceeds --max_flops=%.10g",
+                        cost.flops, *budget.max_flops));
+  }
+  if (cost.share_of(budget) <= 1) return cost;
+  throw std::invalid_argument(
+      absl::StrFormat("the network takes %.3g ms, which exceeds --max_latency_ms=%g",
+                      cost.latency_ms, budget.max_latency_ms.value_or(0)));
+}
+
+// Draws the job's genotype if it is to be random, and returns its network's cost.
+Cost settle_genotype(TrainJob& job, const ImageTask& task, const Stopwatch& stopwatch) {
+  const std::vector<int64_t> image = {task.channels, task.height, task.width};
+  const Shape& shape = job.recipe.weights.shape;
+  Cost cost;
+  const auto draw = [&](const Space& space, uint64_t seed) {
+    CostMeter meter(space, job.budget, image, stopwatch);
+    const Choices drawn = draw_fitting(meter, 1, seed)[0];
+    const Choices fitting = shrink_to_fit(meter, drawn);
+    cost = meter.measure(fitting);
+    return fitting;
+  };
+  if (Choices* layers = std::get_if<Choices>(&job.genotype)) {
+    const MacroSpace space(task);
+    if (job.random_seed) {
+      *layers = draw(space, *job.random_seed);
+      return cost;
+    }
+    return cost_within(job.budget, space.layers(*layers),
+                       [&] { return stopwatch([&] { return space.network(*layers); }, image); });
+  }
+  auto& cells = std::get<Genotype>(job.genotype);
+  if (job.random_seed && job.budget.is_capped()) {
+    const CellSpace space({.network = shape, .height = task.height, .width = task.width});
+    cells = space.cells(draw(space, *job.random_seed));
+    return cost;
+  }
+  if (job.random_seed) cells = random_genotype({}, *job.random_seed);
+  const auto make = [&] { return torch::nn::Sequential(Network(cells, NetworkOptions{shape})); };
+  return cost_within(job.budget, layers_of(cells, shape, task.height, task.width),
+                     [&] { return stopwatch(make, image); });
+}
+
 }  // namespace
 
 double run_training(TrainJob job, const trainer::RunOptions& options) {
@@ -147,21 +225,31 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   const Feed training(set, scaling, run.group(), run.shards());
   const Feed test(test_set, scaling, run.group(), run.shards());
 
-  const NetworkOptions network{.shape = weights.shape,
-                               .auxiliary = job.recipe.auxiliary_weight > 0};
-  dp::DataParallel parallel(
-      [&] { return Network(job.genotype, network); }, run.placement(),
-      {.group = run.group(), .shard_gradients = run.shards() == 0, .shards = run.shards()});
-  LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
-                                 : "Images: ")
-            << set.size() << " to train on and " << test_set.size() << " to test on, in "
-            << set.describe_classes();
-  run.log_devices(parallel.devices());
-  LOG(INFO) << "Model: " << weights.shape.cells << " cells with "
-            << io::count_parameters(*parallel.module()) << " parameters"
-            << (network.auxiliary ? ", the auxiliary head's included" : "");
-  TrainTask task(parallel, training, test, job.recipe, options);
-  return run.train(task, weights.epochs).back().at("valid_accuracy").get<double>();
+  const ImageTask images = task_of(set);
+  const Cost cost =
+      settle_genotype(job, images, stopwatch_on(run.placement().devices[0], run.group()));
+  const bool auxiliary = job.recipe.auxiliary_weight > 0;
+  const auto train = [&](const auto& make_network, const std::string& name) {
+    dp::DataParallel parallel(
+        make_network, run.placement(),
+        {.group = run.group(), .shard_gradients = run.shards() == 0, .shards = run.shards()});
+    LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
+                                   : "Images: ")
+              << set.size() << " to train on and " << test_set.size() << " to test on, in "
+              << set.describe_classes();
+    run.log_devices(parallel.devices());
+    LOG(INFO) << "Model: " << name << " with " << io::count_parameters(*parallel.module())
+              << " parameters" << (auxiliary ? ", the auxiliary head's included" : "");
+    LOG(INFO) << "Cost: " << cost.describe() << " for an image";
+    TrainTask task(parallel, training, test, job.recipe, options);
+    const io::Json history = run.train(task, weights.epochs);
+    return history.back().at("valid_accuracy").get<double>();
+  };
+  if (const Choices* layers = std::get_if<Choices>(&job.genotype))
+    return train([&] { return MacroNetwork(*layers, images); }, text_of(*layers));
+  const NetworkOptions network{.shape = weights.shape, .auxiliary = auxiliary};
+  return train([&] { return Network(std::get<Genotype>(job.genotype), network); },
+               std::to_string(weights.shape.cells) + " cells");
 }
 
 }  // namespace tutti::nas::internal

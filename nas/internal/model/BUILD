@@ -1,4 +1,4 @@
-# The cells' layers, and random genotypes.
+# The networks' layers, and random genotypes.
 
 load("//bazel:defs.bzl", "tutti_library")
 
@@ -11,17 +11,22 @@ tutti_library(
     name = "model",
     srcs = [
         "backbone.cc",
+        "macro_block.cc",
         "mixed_cell.cc",
         "norm.cc",
         "operation.cc",
+        "rollout.cc",
     ],
     hdrs = [
         "backbone.h",
+        "macro_block.h",
         "mixed_cell.h",
         "norm.h",
         "operation.h",
+        "rollout.h",
     ],
     deps = [
+        "//device",
         "//dp/models",
         "//internal/ops:layers",
         "//nas:space",

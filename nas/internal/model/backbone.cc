@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kStemFactor = 3;
 
-Shape checked(const Shape& shape) {
+void check_shape(const Shape& shape) {
   const auto require = [](const char* name, int64_t value, int64_t least, int64_t most) {
     if (value >= least && value <= most) return;
     throw std::invalid_argument(
@@ -23,34 +23,50 @@ Shape checked(const Shape& shape) {
   require("classes", shape.classes, 1, 100000);
   require("input_channels", shape.input_channels, 1, 1024);
   require("stem_stride", shape.stem_stride, 1, 2);
-  return shape;
 }
 
 }  // namespace
 
-Backbone::Backbone(const Shape& shape, int64_t normal_outputs, int64_t reduce_outputs, Role role)
-    : shape_(checked(shape)),
-      stem_(register_parameter(
-          "stem", initial_weight({kStemFactor * shape.channels, shape.input_channels, 3, 3}))),
-      stem_norm_(*this, "stem_norm", stem_.size(0), /*affine=*/true) {
-  int64_t older = stem_.size(0), newer = older;
-  CellPlan plan{.channels = shape.channels, .reduces = false, .reductions = 0};
+std::vector<CellPlan> plan_cells(const Shape& shape, int64_t normal_outputs,
+                                 int64_t reduce_outputs) {
+  check_shape(shape);
+  const int64_t stem = kStemFactor * shape.channels;
+  CellPlan plan{.channels = shape.channels,
+                .reduces = false,
+                .reductions = 0,
+                .inputs = {stem, stem},
+                .outputs = stem,
+                .older_stride = 1};
+  std::vector<CellPlan> plans;
   for (int64_t cell = 0; cell < shape.cells; ++cell) {
-    // After a reduction the older input is still twice as large.
-    const int64_t older_stride = plan.reduces ? 2 : 1;
+    plan.inputs = {plan.inputs[1], plan.outputs};
+    plan.older_stride = plan.reduces ? 2 : 1;
     plan.reduces = cell == shape.cells / 3 || cell == 2 * shape.cells / 3;
     plan.channels *= plan.reduces ? 2 : 1;
     plan.reductions += plan.reduces ? 1 : 0;
-    plans_.push_back(plan);
+    plan.outputs = plan.channels * (plan.reduces ? reduce_outputs : normal_outputs);
+    plans.push_back(plan);
+  }
+  return plans;
+}
+
+Backbone::Backbone(const Shape& shape, int64_t normal_outputs, int64_t reduce_outputs, Role role)
+    : shape_(shape),
+      plans_(plan_cells(shape, normal_outputs, reduce_outputs)),
+      stem_(register_parameter("stem",
+                               initial_weight({plans_[0].inputs[0], shape.input_channels, 3, 3}))),
+      stem_norm_(*this, "stem_norm", stem_.size(0), /*affine=*/true) {
+  for (int64_t cell = 0; cell < shape.cells; ++cell) {
+    const CellPlan& plan = plans_[cell];
     const std::string name = "cell" + std::to_string(cell) + "_input";
     adapters_.push_back(register_module(
-        name + "0", std::make_shared<Operation>(older, plan.channels, older_stride, role)));
-    adapters_.push_back(
-        register_module(name + "1", std::make_shared<Operation>(newer, plan.channels, 1, role)));
-    older = std::exchange(newer, plan.channels * (plan.reduces ? reduce_outputs : normal_outputs));
+        name + "0",
+        std::make_shared<Operation>(plan.inputs[0], plan.channels, plan.older_stride, role)));
+    adapters_.push_back(register_module(
+        name + "1", std::make_shared<Operation>(plan.inputs[1], plan.channels, 1, role)));
   }
-  classifier_weight_ =
-      register_parameter("classifier_weight", initial_weight({shape.classes, newer}));
+  classifier_weight_ = register_parameter("classifier_weight",
+                                          initial_weight({shape.classes, plans_.back().outputs}));
   classifier_bias_ = register_parameter("classifier_bias", at::zeros({shape.classes}));
 }
 

@@ -2,6 +2,7 @@
 
 #include <torch/nn/module.h>
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -19,9 +20,19 @@ struct CellPlan {
   bool reduces;
   // How often the image has been halved at its output, apart from the stem.
   int64_t reductions;
+  // The channels of its older and its newer input, and of its output.
+  std::array<int64_t, 2> inputs;
+  int64_t outputs;
+  // After a reduction the older input is still twice as large.
+  int64_t older_stride;
 
   int64_t stride_from(int64_t source) const { return reduces && source < 2 ? 2 : 1; }
 };
+
+// A normal and a reduction cell output that many nodes. Throws std::invalid_argument for a bad
+// shape.
+std::vector<CellPlan> plan_cells(const Shape& shape, int64_t normal_outputs,
+                                 int64_t reduce_outputs);
 
 // What a supernet and a final network share: the stem, the adapters of each cell's inputs, and the
 // classifier. Its owner has the cells' insides.
@@ -30,8 +41,7 @@ class Backbone : public torch::nn::Module {
   // From a cell's number and its two inputs to its output. Images are [B, H, W, C].
   using RunCell = std::function<at::Tensor(int64_t, std::vector<at::Tensor>)>;
 
-  // A normal and a reduction cell output that many nodes. Throws std::invalid_argument for a bad
-  // shape.
+  // The first three are as for plan_cells.
   Backbone(const Shape& shape, int64_t normal_outputs, int64_t reduce_outputs, Role role);
 
   const std::vector<CellPlan>& plans() const { return plans_; }
@@ -42,9 +52,9 @@ class Backbone : public torch::nn::Module {
 
  private:
   Shape shape_;
+  std::vector<CellPlan> plans_;
   at::Tensor stem_;
   Norm stem_norm_;
-  std::vector<CellPlan> plans_;
   std::vector<std::shared_ptr<Operation>> adapters_;
   at::Tensor classifier_weight_;
   at::Tensor classifier_bias_;

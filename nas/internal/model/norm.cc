@@ -9,10 +9,6 @@
 namespace tutti::nas::internal {
 namespace {
 
-// As in torch::nn::BatchNorm2d.
-constexpr double kEpsilon = 1e-5;
-constexpr double kMomentum = 0.1;
-
 at::Tensor stacked(const std::vector<Pending>& layers, at::Tensor Norm::* field) {
   std::vector<at::Tensor> rows;
   for (const Pending& layer : layers) rows.push_back(layer.norm->*field);
@@ -56,7 +52,7 @@ std::pair<at::Tensor, at::Tensor> Normalizer::statistics(const std::vector<Pendi
   const at::Tensor& values = layers[0].measured.values;
   const int64_t count = values.numel() / values.size(-1);
   if (mode_ == Mode::kRecord) return {own[0], own[1] / count};
-  const auto joint = dp::models::joint_moments(count, own[0], own[1], running, kMomentum);
+  const auto joint = dp::models::joint_moments(count, own[0], own[1], running, Norm::kMomentum);
   return {joint.mean.view(own[0].sizes()), joint.variance.view(own[0].sizes())};
 }
 
@@ -64,7 +60,7 @@ Affine Normalizer::fit(const std::vector<Pending>& layers) {
   if (mode_ == Mode::kReplay) return replayed_->at(next_++);
   const auto [mean, variance] = statistics(layers);
   const bool affine = layers[0].norm->weight.defined();
-  at::Tensor scale = (variance + kEpsilon).rsqrt();
+  at::Tensor scale = (variance + Norm::kEpsilon).rsqrt();
   if (affine) scale = scale * stacked(layers, &Norm::weight);
   const Affine result{scale, affine ? stacked(layers, &Norm::bias) - mean * scale : -mean * scale};
   if (mode_ == Mode::kRecord) recorded_->push_back(result);

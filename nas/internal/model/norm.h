@@ -15,6 +15,10 @@ namespace tutti::nas::internal {
 
 // A layer's tensors, which it registers on its owner as <name>_weight and so on.
 struct Norm {
+  // As in torch::nn::BatchNorm2d.
+  static constexpr double kEpsilon = 1e-5;
+  static constexpr double kMomentum = 0.1;
+
   Norm(torch::nn::Module& owner, const std::string& name, int64_t channels, bool affine);
 
   at::Tensor weight;  // Undefined, with the bias, if it is not affine.

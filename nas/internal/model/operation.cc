@@ -2,6 +2,7 @@
 
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/record_function.h>
 #include <c10/util/accumulate.h>
 
 #include <cmath>
@@ -74,6 +75,7 @@ Pending Operation::begin(const at::Tensor& x, bool measure) const {
     const Filter filter = op_ == Op::kMaxPool3x3 ? Filter::kMaximum : Filter::kAverage;
     return {ops::pool_3x3(x, filter, stride_, measure && norm != nullptr), norm};
   }
+  RECORD_FUNCTION(kFusedRelu, std::vector<c10::IValue>{x});
   const Measured first = separable_conv(x, {}, {}, layers_[0], measure);
   if (layers_.size() == norms_.size()) return {first, norm};
   const Measured second = separable_conv(x, {}, {}, layers_[1], measure);
@@ -84,6 +86,7 @@ Pending Operation::begin(const at::Tensor& x, bool measure) const {
 
 Pending Operation::finish(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift,
                           bool measure) const {
+  RECORD_FUNCTION(kFusedRelu, std::vector<c10::IValue>{x * scale + shift});
   return {separable_conv(x, scale, shift, layers_[1], measure), &norms_[1]};
 }
 

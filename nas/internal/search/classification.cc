@@ -10,6 +10,25 @@
 
 namespace tutti::nas::internal {
 
+ImageTask task_of(const ImageSet& set) {
+  return {.channels = set.pixels.size(3),
+          .height = set.pixels.size(1),
+          .width = set.pixels.size(2),
+          .classes = std::ssize(set.classes)};
+}
+
+void drop_lone_image(std::vector<std::vector<int64_t>>& batches) {
+  if (batches.size() > 1 && batches.back().size() == 1) batches.pop_back();
+}
+
+void set_dropout(torch::nn::Module& net, bool on) {
+  for (const auto& module : net.modules(/*include_self=*/false)) {
+    const std::string& type = module->name();
+    if (type.starts_with("torch::nn::") && type.find("Dropout") != std::string::npos)
+      module->train(on);
+  }
+}
+
 at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& labels) {
   return at::cross_entropy_loss(logits.to(at::promote_types(logits.scalar_type(), at::kFloat)),
                                 labels, /*weight=*/{}, at::Reduction::Sum);

@@ -4,12 +4,22 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "tutti/dp/collective/process_group.h"
 #include "tutti/nas/internal/data/feed.h"
+#include "tutti/nas/space.h"
 
 // The loss and the accuracy of an image classifier. Searching and training share them.
 namespace tutti::nas::internal {
+
+ImageTask task_of(const ImageSet& set);
+
+// Leaves out a last batch of one image. Once that has shrunk to a pixel, BatchNorm has no variance.
+void drop_lone_image(std::vector<std::vector<int64_t>>& batches);
+
+// Switches the stock dropout layers, and leaves the others in their mode.
+void set_dropout(torch::nn::Module& net, bool on);
 
 // Summed over the rows, in at least float32.
 at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& labels);

@@ -10,15 +10,50 @@
 namespace tutti::nas::internal {
 namespace {
 
-constexpr std::array<std::string_view, 6> kMethods = {"darts",  "darts2", "pcdarts",
-                                                      "gumbel", "random", "evolution"};
+constexpr std::array<std::string_view, 7> kMethods = {"darts",  "darts2",    "pcdarts", "gumbel",
+                                                      "random", "evolution", "halving"};
 
 constexpr trainer::OptimizerOptions kPaperSgd{
     .rule = trainer::Rule::kSgd, .weight_decay = 3e-4, .max_gradient_norm = 5};
 
+constexpr trainer::OptimizerOptions kQuickAdamW{
+    .weight_decay = 0.05, .beta2 = 0.99, .max_gradient_norm = 5};
+
 [[noreturn]] void refuse_preset(std::string_view name) {
   throw std::invalid_argument(
       absl::StrCat("--preset is '", name, "'; it must be demo, small or cifar10"));
+}
+
+WeightRecipe macro_training(std::string_view name) {
+  if (name == "cifar10") {
+    return {.epochs = 50,
+            .batch_size = 256,
+            .schedule = {.peak = 0.1},
+            .optimizer = kPaperSgd,
+            .augmentation = {.shift = 4, .flip = true}};
+  }
+  if (name != "small" && name != "demo") refuse_preset(name);
+  return {.epochs = name == "demo" ? 2 : 4,
+          .batch_size = name == "demo" ? 32 : 64,
+          .schedule = {.peak = 5e-3, .warmup = 0.1},
+          .optimizer = kQuickAdamW,
+          .augmentation = {.shift = 2, .flip = true}};
+}
+
+SearchRecipe halving_preset(std::string_view name) {
+  // It shares the supernet's shape with the other methods.
+  const Shape shape = search_preset(name, Method::kDarts).weights.shape;
+  const bool demo = name == "demo";
+  return {.method = Method::kHalving,
+          .weights = {.shape = shape,
+                      .epochs = name == "cifar10" ? 4 : 2,
+                      .batch_size = demo ? 32 : 64,
+                      .train_size = name == "small" ? 11000 : kAllImages,
+                      .schedule = {.peak = 5e-3, .warmup = 0.05},
+                      .optimizer = kQuickAdamW,
+                      .augmentation = {.flip = true}},
+          .candidates = demo ? 200 : 3000,
+          .finalists = name == "cifar10" ? 16 : 4};
 }
 
 }  // namespace
@@ -44,7 +79,14 @@ io::Json SearchRecipe::plan() const {
                {"--ops", absl::StrJoin(space.ops, ",",
                                        [](std::string* out, Op op) { out->append(op_name(op)); })},
                {"--partial_channels", partial_channels}});
-  // A finished single-path run may choose again, with other candidates or another penalty.
+  if (method == Method::kHalving) {
+    plan.update({{"--candidates", candidates},
+                 {"--finalists", finalists},
+                 {"--max_flops", budget.max_flops.value_or(0)},
+                 {"--max_latency_ms", budget.max_latency_ms.value_or(0)}});
+    return plan;
+  }
+  // A finished single-path run may choose again, with other candidates, penalty or budget.
   if (is_single_path()) {
     plan["--method"] = "random or evolution";
     return plan;
@@ -66,6 +108,7 @@ Method parse_method(std::string_view name) {
 }
 
 SearchRecipe search_preset(std::string_view name, Method method) {
+  if (method == Method::kHalving) return halving_preset(name);
   const bool partial = method == Method::kPcDarts;
   SearchRecipe r{.method = method, .partial_channels = partial ? 4 : 1, .edge_norms = partial};
   if (name == "cifar10") {
@@ -96,7 +139,8 @@ SearchRecipe search_preset(std::string_view name, Method method) {
   return r;
 }
 
-TrainRecipe train_preset(std::string_view name) {
+TrainRecipe train_preset(std::string_view name, SpaceName space) {
+  if (space == SpaceName::kMacro) return {.weights = macro_training(name)};
   if (name == "cifar10") {
     return {.weights = {.shape = {.channels = 36, .cells = 20},
                         .epochs = 600,
@@ -112,7 +156,7 @@ TrainRecipe train_preset(std::string_view name) {
                       .epochs = 3,
                       .batch_size = name == "demo" ? 32 : 96,
                       .schedule = {.peak = 5e-3, .warmup = 0.1},
-                      .optimizer = {.weight_decay = 0.05, .beta2 = 0.99, .max_gradient_norm = 5},
+                      .optimizer = kQuickAdamW,
                       .augmentation = {.shift = 1, .flip = true, .cutout = 4}},
           .drop_path = 0.05,
           .auxiliary_weight = 0.4};

@@ -6,6 +6,7 @@
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/trainer/optimizer.h"
 #include "tutti/internal/trainer/schedule.h"
+#include "tutti/nas/budget.h"
 #include "tutti/nas/internal/data/feed.h"
 #include "tutti/nas/search_space.h"
 #include "tutti/nas/shape.h"
@@ -14,6 +15,8 @@
 namespace tutti::nas::internal {
 
 inline constexpr int64_t kAllImages = 1'000'000'000;
+
+enum class SpaceName { kDarts, kMacro };
 
 // How weights are trained, in a search or afterwards.
 struct WeightRecipe {
@@ -39,7 +42,7 @@ struct TrainRecipe {
   double auxiliary_weight = 0;
 };
 
-enum class Method { kDarts, kDarts2, kPcDarts, kGumbel, kRandom, kEvolution };
+enum class Method { kDarts, kDarts2, kPcDarts, kGumbel, kRandom, kEvolution, kHalving };
 
 struct SearchRecipe {
   Method method = Method::kDarts;
@@ -55,9 +58,12 @@ struct SearchRecipe {
   // For Gumbel-softmax. The temperature falls from this to a tenth of it.
   int64_t rollout = 4;
   double temperature = 2;
-  // After single-path training: how many are scored, and how many in one generation.
+  // How many architectures are scored, and for evolution how many in one generation.
   int64_t candidates = 100;
   int64_t population = 20;
+  // For halving: how many of the candidates are trained.
+  int64_t finalists = 4;
+  Budget budget = {};
 
   bool is_single_path() const { return method == Method::kRandom || method == Method::kEvolution; }
   io::Json plan() const;
@@ -66,6 +72,6 @@ struct SearchRecipe {
 // These throw std::invalid_argument for an unknown name.
 Method parse_method(std::string_view name);
 SearchRecipe search_preset(std::string_view name, Method method);
-TrainRecipe train_preset(std::string_view name);
+TrainRecipe train_preset(std::string_view name, SpaceName space = SpaceName::kDarts);
 
 }  // namespace tutti::nas::internal

@@ -12,7 +12,8 @@ namespace tutti::nas::internal {
 
 std::vector<std::vector<Scored>> select_genotype(
     const SearchRecipe& recipe, uint64_t seed,
-    const std::function<std::vector<double>(const std::vector<Genotype>&)>& fitness) {
+    const std::function<std::vector<double>(const std::vector<Genotype>&)>& fitness,
+    const std::function<Genotype(const Genotype&)>& repair) {
   std::mt19937_64 random = trainer::random_stream(seed, trainer::Purpose::kSearch, UINT64_MAX);
   std::vector<Scored> best;
   const auto propose = [&] {
@@ -29,9 +30,10 @@ std::vector<std::vector<Scored>> select_genotype(
   while (std::ssize(seen) < recipe.candidates) {
     const int64_t wanted = std::min(recipe.population, recipe.candidates - std::ssize(seen));
     std::vector<Genotype> fresh;
-    // A small space may have no more.
-    for (int64_t tries = 0; std::ssize(fresh) < wanted && tries < 100 * wanted; ++tries) {
-      Genotype genotype = propose();
+    // A small space may have no more. Repairs are slow.
+    const int64_t most_tries = (repair ? 3 : 100) * wanted;
+    for (int64_t tries = 0; std::ssize(fresh) < wanted && tries < most_tries; ++tries) {
+      Genotype genotype = repair ? repair(propose()) : propose();
       if (seen.insert(to_darts_text(genotype)).second) fresh.push_back(std::move(genotype));
     }
     if (fresh.empty()) break;

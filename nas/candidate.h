@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tutti/nas/space.h"
+
+namespace tutti::nas {
+
+// An architecture that fits the budget, and what a search learnt of it.
+struct Candidate {
+  Choices choices;
+  // As Space::genotype spells it.
+  std::string genotype;
+  int64_t multiply_adds = 0;
+  // Zero without a cap on it. A finalist's was timed whole, and any other's comes from its layers.
+  double latency_ms = 0;
+  // Its mean rank among the candidates by two scores that need no training, from 0 to 1.
+  double score = 0;
+  // The epochs that it was trained in. Only finalists have any.
+  int64_t epochs = 0;
+  // On held-out images after the last of those, with shared weights. The accuracy is in percent.
+  double loss = 0;
+  double accuracy = 0;
+};
+
+}  // namespace tutti::nas
