@@ -6,6 +6,7 @@ EXAMPLES = {
         "//device:sim",
         "//dp",
     ],
+    "own_space": ["//nas:searching"],
     "plain_loop": [],
     "port_a_loop": ["//dp"],
     "ragged_outputs": ["//dp"],

@@ -34,3 +34,8 @@ prints_the_same examples/port_a_loop
 prints_the_same examples/port_a_loop 3xcpu
 prints_the_same examples/several_processes
 prints_the_same dp/launcher/launch --nproc=2 -- "$programs/examples/several_processes" 2xcpu
+
+succeeds examples/own_space on_one cpu
+awk '{ exit !($3 <= 150000 && $7 + 0 > 90) }' stdout || fail "the pick is too costly, or did not learn"
+succeeds examples/own_space on_three 3xcpu
+cmp on_{one,three}/candidates.json || fail "three replicas rank the candidates otherwise"
