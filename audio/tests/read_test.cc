@@ -162,14 +162,18 @@ TEST_F(Read, DecodesAllOfAnMp3WhoseLengthIsMissingOrTooShort) {
 
 TEST_F(Read, JoinedFilesGiveEveryPartWhateverItsRateAndChannels) {
   const int flac = SF_FORMAT_FLAC | SF_FORMAT_PCM_16, wav = SF_FORMAT_WAV | SF_FORMAT_PCM_16,
-            aiff = SF_FORMAT_AIFF | SF_FORMAT_PCM_16;
+            aiff = SF_FORMAT_AIFF | SF_FORMAT_PCM_16, au = SF_FORMAT_AU | SF_FORMAT_PCM_16,
+            caf = SF_FORMAT_CAF | SF_FORMAT_PCM_16, rf64 = SF_FORMAT_RF64 | SF_FORMAT_PCM_16,
+            sphere = SF_FORMAT_NIST | SF_FORMAT_PCM_16;
   for (const auto& [format, other] : {std::pair{kVorbis, kVorbis},
                                       {kOpus, kOpus},
                                       {kVorbis, kOpus},
                                       {kMp3, kMp3},
                                       {flac, flac},
                                       {wav, wav},
-                                      {aiff, aiff}}) {
+                                      {aiff, aiff},
+                                      {au, caf},
+                                      {rf64, sphere}}) {
     SCOPED_TRACE(format);
     // The first part comes twice, so two links have one serial number. The 6 kHz tone would not
     // survive a detour through its rate.
@@ -198,6 +202,16 @@ TEST_F(Read, JoinedFilesGiveEveryPartWhateverItsRateAndChannels) {
           << start;
     }
     EXPECT_THAT([&] { decode_string(joined, {.offset_seconds = 5}); }, Complains("ends at 4 s"));
+  }
+}
+
+TEST_F(Read, ATagOrPaddingMayLieBetweenJoinedFiles) {
+  for (const int format : {SF_FORMAT_WAV, SF_FORMAT_AIFF}) {
+    const std::string part = second_of(300, 8000, 1, format | SF_FORMAT_PCM_16);
+    for (const std::string& between : {"TAG" + std::string(125, ' '), std::string(70000, 0)}) {
+      EXPECT_EQ(decode_string(std::string(part).append(between).append(part)).samples.size(0),
+                16000);
+    }
   }
 }
 

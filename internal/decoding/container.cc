@@ -132,20 +132,10 @@ Patch check_declared_size(const File& file) {
   return {};
 }
 
-int64_t next_chunked_file(const File& file, int64_t offset) {
-  const auto starts_file = [&](int64_t at) {
-    const auto head = file.read(at, 12);
-    return (head.starts_with("RIFF") && head.ends_with("WAVE")) ||
-           (head.starts_with("FORM") && (head.ends_with("AIFF") || head.ends_with("AIFC")));
-  };
-  if (!starts_file(offset)) return 0;
-  const bool big_endian = file.read(offset, 4) == "FORM";
-  const auto end = offset + 8 + static_cast<int64_t>(number(file.read(offset + 4, 4), big_endian));
-  // Programs differ in whether they write a byte of padding, and in whether they count it.
-  for (const int64_t next : {end, end + 1, end - 1}) {
-    if (starts_file(next)) return next;
-  }
-  return 0;
+int64_t declared_file_size(const File& file, int64_t offset) {
+  const auto tag = file.read(offset, 4);
+  if (tag != "RIFF" && tag != "RIFX" && tag != "FORM") return 0;
+  return 8 + static_cast<int64_t>(number(file.read(offset + 4, 4), /*big_endian=*/tag != "RIFF"));
 }
 
 }  // namespace tutti::decoding

@@ -22,7 +22,7 @@ struct Patch {
 // the size, and declares a placeholder or nothing; the patch corrects that.
 Patch check_declared_size(const File& file);
 
-// Where another WAV or AIFF file follows the one that starts at `offset`, or 0 if none does.
-int64_t next_chunked_file(const File& file, int64_t offset);
+// The size that a WAV or AIFF file at `offset` declares for itself, or else 0.
+int64_t declared_file_size(const File& file, int64_t offset);
 
 }  // namespace tutti::decoding

@@ -2,10 +2,13 @@
 
 #include <ogg/ogg.h>
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -74,21 +77,54 @@ Parts ogg_links(const File& file) {
   return links.empty() ? Parts{{.end = file.size()}} : links;
 }
 
-// A FLAC file states its length only in samples, so the next one is known by its first eight bytes.
-Parts flac_parts(const File& file) {
-  constexpr std::string_view kStarts[] = {{"fLaC\x00\0\0\x22", 8}, {"fLaC\x80\0\0\x22", 8}};
-  Parts parts = {{.end = file.size()}};
-  // The first may follow an ID3 tag.
-  bool started = false;
-  for (int64_t offset = 0, size = file.size(); offset < size; offset += kScanBytes) {
-    const std::string block = file.read(offset, kScanBytes + 7);
-    for (size_t at = block.find("fLaC"); at != std::string::npos; at = block.find("fLaC", at + 1)) {
-      const std::string_view head = std::string_view(block).substr(at, 8);
-      if (head != kStarts[0] && head != kStarts[1]) continue;
-      if (std::exchange(started, true)) split_last(parts, offset + static_cast<int64_t>(at));
+// How a file starts. A question mark stands for any byte.
+using Start = std::string_view;
+using std::string_view_literals::operator""sv;
+
+constexpr std::array kFlacStarts{"fLaC\x00\0\0\x22"sv, "fLaC\x80\0\0\x22"sv};
+constexpr std::array kUncompressedStarts{
+    "RIFF????WAVE"sv, "RIFX????WAVE"sv, "RF64????WAVE"sv,   "riff\x2e\x91\xcf\x11"sv,
+    "FORM????AIF"sv,  ".snd\0\0\0"sv,   "caff\0\x01\0\0"sv, "NIST_1A\n"sv};
+
+bool starts_like(std::string_view bytes, Start start) {
+  return std::ranges::equal(bytes.substr(0, start.size()), start,
+                            [](char byte, char wanted) { return wanted == '?' || byte == wanted; });
+}
+
+// The first offset from `from` on with one of the `starts`, or else the file's size.
+int64_t find_start(const File& file, int64_t from, std::span<const Start> starts) {
+  for (const int64_t size = file.size(); from < size; from += kScanBytes) {
+    const std::string bytes = file.read(from, kScanBytes + 16);
+    const std::string_view block = bytes;
+    size_t first = block.size();
+    for (const Start start : starts) {
+      const std::string_view tag = start.substr(0, 4);
+      for (size_t at = block.find(tag); at < first; at = block.find(tag, at + 1)) {
+        if (starts_like(block.substr(at), start)) first = at;
+      }
     }
+    if (first < block.size()) return from + static_cast<int64_t>(first);
   }
-  return parts;
+  return file.size();
+}
+
+// Tags or padding may lie between the files, and many state no size in bytes. So the next is known
+// by its start. The first may follow an ID3 tag.
+Parts parts_starting_with(const File& file, std::span<const Start> starts) {
+  Parts parts = {{.end = file.size()}};
+  for (int64_t offset = find_start(file, 0, starts);;) {
+    // Some programs count a byte of padding that they do not write.
+    const int64_t skipped = std::max<int64_t>(declared_file_size(file, offset) - 1, 1);
+    offset = find_start(file, offset + skipped, starts);
+    if (offset == file.size()) return parts;
+    split_last(parts, offset);
+  }
+}
+
+Parts flac_parts(const File& file) { return parts_starting_with(file, kFlacStarts); }
+
+Parts uncompressed_parts(const File& file) {
+  return parts_starting_with(file, kUncompressedStarts);
 }
 
 // A corpus may list thousands of segments of one long recording, which is searched only once.
@@ -115,11 +151,10 @@ std::vector<Part> find_parts(const File& file) {
   const std::string format = format_name(file);
   if (format == "Ogg") return remembered(file, ogg_links);
   if (format == "FLAC" || file.read(0, 3) == "ID3") return remembered(file, flac_parts);
-  Parts parts = {{.end = file.size()}};
-  for (int64_t offset = 0; (offset = next_chunked_file(file, offset)) != 0;) {
-    split_last(parts, offset);
-  }
-  return parts;
+  const std::string head = file.read(0, 16);
+  const auto is_it = [&](Start start) { return starts_like(head, start); };
+  if (std::ranges::any_of(kUncompressedStarts, is_it)) return remembered(file, uncompressed_parts);
+  return {{.end = file.size()}};
 }
 
 }  // namespace tutti::decoding
