@@ -118,6 +118,18 @@ TEST(Transcriber, SaysWhatIsWrongWithAnArgument) {
               says("int8 runs only on CPUs"));
 }
 
+TEST(Transcriber, AWeightThatIsNotFiniteIsAnError) {
+  fs::copy(kModels / "parakeet_tdt", internal::test_folder());
+  const fs::path path = internal::test_folder() / "model.safetensors";
+  io::NamedTensors weights = io::read_safetensors(path);
+  weights["encoder.layers.0.feed_forward1.linear2.weight"][1][2] = NAN;
+  io::write_safetensors(path, weights);
+  Transcriber transcriber(internal::test_folder(), device::select("cpu"),
+                          {.precision = Precision::kInt8});
+  EXPECT_THAT(error_of([&] { transcriber.transcribe(golden_waves()[0], 16000); }),
+              says("not finite"));
+}
+
 constexpr int64_t kRate = 8000;
 
 at::Tensor hiss(double seconds, double level) {
@@ -130,23 +142,27 @@ at::Tensor syllables(double seconds, double level) {
   return (level * (time * 4000).sin() * (time * 4 * M_PI).sin().square()).to(torch::kFloat);
 }
 
-// The seconds at which the windows start and end, in turn.
+// The seconds at which the windows' pieces start and end, in turn.
 std::vector<double> edges_of(const at::Tensor& wave) {
   internal::WindowCutter cutter(kRate, 30);
   std::span rest(wave.data_ptr<float>(), wave.numel());
   std::vector<double> edges;
-  for (internal::Window window; !window.last;) {
+  for (internal::Window window; !window.total;) {
     while (cutter.hungry()) {
       const std::span block = rest.first(std::min<size_t>(rest.size(), 3333));
       block.empty() ? cutter.finish() : cutter.push(block);
       rest = rest.subspan(block.size());
     }
     window = cutter.next();
-    const int64_t end = window.start + window.wave.size(0);
-    EXPECT_TRUE(window.wave.equal(wave.slice(0, window.start, end)));
-    EXPECT_TRUE(!window.last || end == wave.numel());
-    if (end > window.start)
-      edges.insert(edges.end(), {1.0 * window.start / kRate, 1.0 * end / kRate});
+    EXPECT_LE(window.wave.size(0), 30 * kRate);
+    EXPECT_EQ(window.total.value_or(wave.numel()), wave.numel());
+    for (const internal::Piece& piece : window.pieces) {
+      // A range that sticks out on both sides.
+      const auto [begin, end] =
+          window.in_recording(piece.place - 99 * kRate, piece.place + 99 * kRate);
+      EXPECT_TRUE(window.wave.narrow(0, piece.place, end - begin).equal(wave.slice(0, begin, end)));
+      edges.insert(edges.end(), {1.0 * begin / kRate, 1.0 * end / kRate});
+    }
   }
   return edges;
 }
@@ -167,16 +183,32 @@ TEST(Windows, LeaveOutLongPausesOfAnyKindAtAnyGain) {
                   ElementsAre(at_second(39.7), at_second(45.3), at_second(84.7), at_second(85.55)));
     }
   }
-  EXPECT_THAT(edges_of(hiss(1.2, 0.003)), IsEmpty());
+  EXPECT_THAT(edges_of(hiss(0.7, 0.003)), IsEmpty());
 }
 
 TEST(Windows, KeepShortPausesLoudNoiseAndFaintSpeechInNoise) {
   torch::manual_seed(0);
   const at::Tensor speech = syllables(5, 0.1);
-  for (const at::Tensor& wave : {torch::cat({speech, hiss(1.5, 0), speech}), hiss(11.5, 0.2),
-                                 syllables(11.5, 0.002) + hiss(11.5, 0.001)}) {
+  const at::Tensor whistle =
+      0.003 * (2 * torch::arange(11.5 * kRate, torch::kDouble)).sin().to(torch::kFloat);
+  for (const at::Tensor& wave :
+       {torch::cat({speech, hiss(1.5, 0), speech}), hiss(11.5, 0.2),
+        syllables(11.5, 0.002) + hiss(11.5, 0.001), syllables(11.5, 0.002) + whistle}) {
     EXPECT_THAT(edges_of(wave), ElementsAre(0, 11.5));
   }
+}
+
+TEST(Windows, GatherWhatLiesBetweenPausesAndEndAtOne) {
+  torch::manual_seed(0);
+  const at::Tensor wave = torch::cat({syllables(2, 0.5), hiss(8, 0.001)}).repeat(20);
+  internal::WindowCutter cutter(kRate, 30);
+  cutter.push(std::span(wave.data_ptr<float>(), wave.numel()));
+  cutter.finish();
+  EXPECT_EQ(cutter.next().pieces.size(), 11);
+  const internal::Window second = cutter.next();
+  EXPECT_EQ(second.pieces.size(), 9);
+  EXPECT_NEAR(second.in_recording(4 * kRate, 5 * kRate).first, 121.1 * kRate, 0.2 * kRate);
+  EXPECT_EQ(second.total, wave.numel());
 }
 
 TEST(Windows, CutLongSpeechWhereItIsQuietAndLeaveNoScrap) {

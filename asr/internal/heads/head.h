@@ -11,6 +11,9 @@
 
 namespace tutti::asr::internal {
 
+// What the searches make of a log-probability that is not finite.
+inline constexpr double kBrokenScore = -1e9;
+
 // What turns the encoder's frames, [B, T, width], into tokens. The blank is the last class. Lengths
 // are on the host, because reading them from a device would wait for it.
 class Head : public torch::nn::Module {

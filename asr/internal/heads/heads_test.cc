@@ -186,24 +186,24 @@ TEST(TransducerSearch, AWideBeamFindsTheLikeliestText) {
   }
 }
 
-TEST(TransducerSearch, WithDurationsAWideBeamBeatsAGreedyJump) {
-  // Columns: one token, the blank, and the durations 0 and 2. Greedy search jumps over frame 1,
-  // where the token is certain, and lands where every move is a toss-up.
-  const Tensor by_frame =
-      torch::tensor(
-          {{0.01F, 0.99F, 0.45F, 0.55F}, {0.99F, 0.01F, 0.01F, 0.99F}, {0.4F, 0.6F, 0.5F, 0.5F}})
-          .log();
+TEST(TransducerSearch, MovesJumpByTheirLikeliestDurationAndABlankByAtLeastOne) {
+  // Columns: one token, the blank, and the durations 0 and 2.
+  const Tensor by_frame = torch::tensor({{0.1F, 0.9F, 0.6F, 0.4F},
+                                         {0.9F, 0.1F, 0.4F, 0.6F},
+                                         {0.9F, 0.1F, 0.4F, 0.6F},
+                                         {0.1F, 0.9F, 0.4F, 0.6F}})
+                              .log();
   const auto score = [&](const std::vector<SearchMove>& moves) {
     Ids frames;
     for (const SearchMove& move : moves) frames.push_back(move.frame);
     return by_frame.index_select(0, torch::tensor(frames));
   };
-  const MoveRules rules{.durations = {0, 2}};
-  EXPECT_EQ(transducer_search({3}, 1, 1, score, rules)[0].tokens, Ids{});
-  const Hypothesis heard = transducer_search({3}, 1, 16, score, rules)[0];
-  EXPECT_EQ(heard.tokens, Ids{0});
-  EXPECT_EQ(heard.frames, Ids{1});
-  EXPECT_EQ(heard.durations, Ids{2});
+  for (const int64_t beam : {1, 16}) {
+    const Hypothesis heard = transducer_search({4}, 1, beam, score, {.durations = {0, 2}})[0];
+    EXPECT_EQ(heard.tokens, Ids{0});
+    EXPECT_EQ(heard.frames, Ids{1});
+    EXPECT_EQ(heard.durations, Ids{2});
+  }
 }
 
 TEST(TransducerLoss, MatchesTorchaudio) {

@@ -13,12 +13,15 @@
 #include <vector>
 
 #include "tutti/asr/hypothesis.h"
+#include "tutti/asr/internal/heads/head.h"
 
 // What the searches of both heads share.
 namespace tutti::asr::internal {
 
 // Makes log-probabilities finite, since sorting needs an order even from a broken model.
-inline at::Tensor orderable(const at::Tensor& scores) { return scores.nan_to_num(-1e9, 0, -1e9); }
+inline at::Tensor orderable(const at::Tensor& scores) {
+  return scores.nan_to_num(kBrokenScore, 0, kBrokenScore);
+}
 
 // Up to `count` classes, the likeliest first.
 inline std::vector<int64_t> top_classes(std::span<const float> scores, int64_t count) {

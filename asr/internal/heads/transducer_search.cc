@@ -68,13 +68,13 @@ class RowSearch {
     for (int64_t i = 0; i < std::ssize(open_); ++i) {
       const Candidate& parent = open_[i];
       const std::span row(scores + (first + i) * columns, columns);
-      const auto offer = [&](int64_t token, int64_t advance, double score) {
+      const auto offer = [&](int64_t token, int64_t advance) {
         const bool waits = token == blank_;
         if (waits) advance = std::max<int64_t>(advance, 1);
         const Candidate child{
             .move = {first + i, token, parent.move.row, parent.move.frame + advance},
             .path = parent.path,
-            .score = parent.score + score,
+            .score = parent.score + row[token],
             .tokens_in_frame = advance > 0 ? 0 : parent.tokens_in_frame + 1,
             .advance = advance};
         const auto [slot, fresh] = next.try_emplace(
@@ -87,18 +87,14 @@ class RowSearch {
         slot->second.score = both;
       };
       if (parent.tokens_in_frame == rules_->most_tokens_in_frame) {
-        offer(blank_, 1, row[blank_]);
+        offer(blank_, 1);
         continue;
       }
-      std::vector<int64_t> tokens = top_classes(row.first(blank_), beam);
-      tokens.push_back(blank_);
-      const std::span by_duration = row.last(durations.size());
-      const std::vector<int64_t> choices = top_classes(by_duration, beam);
-      for (const int64_t token : tokens) {
-        if (durations.empty()) offer(token, 0, row[token]);
-        for (const int64_t d : choices)
-          offer(token, durations[d], double{row[token]} + by_duration[d]);
-      }
+      // Scoring the durations too would charge each token twice, and so favour texts with fewer.
+      const int64_t advance =
+          durations.empty() ? 0 : durations[top_classes(row.last(durations.size()), 1)[0]];
+      offer(blank_, advance);
+      for (const int64_t token : top_classes(row.first(blank_), beam)) offer(token, advance);
     }
     return next;
   }

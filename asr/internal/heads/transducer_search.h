@@ -27,8 +27,8 @@ struct SearchMove {
 using MoveScorer = std::function<at::Tensor(const std::vector<SearchMove>&)>;
 
 // Alignment-length synchronous decoding (Saon et al. 2020), for all rows at once: in each round
-// every hypothesis takes one move, and those with the same tokens and frame merge. A beam of 1 is
-// greedy.
+// every hypothesis takes one move, and those with the same tokens and frame merge. A move always
+// takes its likeliest duration. A beam of 1 is greedy.
 std::vector<Hypothesis> transducer_search(at::IntArrayRef frames, int64_t blank, int64_t beam,
                                           const MoveScorer& score, const MoveRules& rules = {});
 

@@ -26,10 +26,10 @@ Chunk ChunkReader::read(const Utterance& recording) {
     }
   }
   Chunk chunk{cutter_->next()};
-  if (chunk.last) {
+  if (chunk.total) {
     recording.check_unchanged();
-    recording.check_end(static_cast<double>(chunk.start + chunk.wave.size(0)) / rate_);
-    if (const auto warning = reader_->warning()) chunk.warning = recording.audio + ": " + *warning;
+    recording.check_end(static_cast<double>(*chunk.total) / rate_);
+    chunk.warning = reader_->warning().value_or("");
   }
   return chunk;
 }
@@ -39,11 +39,11 @@ Chunk ChunkReader::next() {
   try {
     chunk = read(recordings_[recording_]);
   } catch (const std::exception& error) {
-    chunk = {{.wave = at::empty({0}), .last = true}};
-    chunk.error = recordings_[recording_].audio + ": " + error.what();
+    chunk = {{.wave = at::empty({0}), .total = 0}};
+    chunk.error = error.what();
   }
   chunk.recording = recording_;
-  if (chunk.last) {
+  if (chunk.total) {
     reader_.reset();
     file_.reset();
     ++recording_;

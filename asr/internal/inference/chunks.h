@@ -15,7 +15,7 @@ namespace tutti::asr::internal {
 // A window of one of several recordings.
 struct Chunk : Window {
   size_t recording = 0;
-  // Both start with the path. With an error, the recording cannot be read further.
+  // Both are words that follow the recording's name. With an error, it cannot be read further.
   std::string error = {};
   std::string warning = {};
 };

@@ -4,64 +4,94 @@
 #include <cmath>
 #include <iterator>
 #include <numbers>
-#include <vector>
+#include <utility>
 
 namespace tutti::asr::internal {
 namespace {
 
 constexpr int64_t kFramesInSecond = 20;
-constexpr int64_t kFramesInPause = PauseFinder::kSeconds * kFramesInSecond;
+constexpr int64_t kFramesInPause = 2 * kFramesInSecond;
+// A shorter recording may be nothing but a pause.
+constexpr int64_t kFewestFrames = kFramesInSecond / 2;
 constexpr double kMarginSeconds = 0.3;
 
-// Levels are in dB. Speech that is as loud as the noise around it still rises by more than kSteady.
-constexpr double kSteady = 5;
-constexpr double kFaint = -40;
+// Each octave's middle in Hz, and the dB by which steady noise may rise there. Noise wavers most in
+// the narrow ones.
+constexpr std::pair<double, double> kOctaves[] = {{350, 5.5}, {700, 4.5}, {1400, 4}, {2800, 4}};
+// In the loudest octave, in dB.
+constexpr double kFaint = -42;
 constexpr double kFaintBelowLoudest = 10;
 constexpr double kSilence = -100;
 // Up to this many loud frames are a click, and no word.
 constexpr int64_t kFramesInClick = 2;
 
-double share_for(double hertz, int64_t rate) {
-  return 1 - std::exp(-2 * std::numbers::pi * hertz / static_cast<double>(rate));
+}  // namespace
+
+PauseFinder::Octave::Octave(double hertz, double steady, int64_t sample_rate) : steady(steady) {
+  const double angle = 2 * std::numbers::pi * hertz / static_cast<double>(sample_rate);
+  const double width = std::sin(angle) / 2;
+  gain = width / (1 + width);
+  feedback1 = 2 * std::cos(angle) / (1 + width);
+  feedback2 = (width - 1) / (1 + width);
 }
 
-}  // namespace
+void PauseFinder::Octave::add(double sample) {
+  for (auto& [last, before] : states) {
+    // The offset keeps the state from decaying into denormals, which are slow.
+    const double next = sample + 1e-20 + feedback1 * last + feedback2 * before;
+    sample = gain * (next - before);
+    before = std::exchange(last, next);
+  }
+  energy += sample * sample;
+}
 
 PauseFinder::PauseFinder(int64_t sample_rate)
     : frame_size_(sample_rate / kFramesInSecond),
       margin_(std::llround(kMarginSeconds * sample_rate)),
-      high_share_(share_for(3000, sample_rate)),
-      low_share_(share_for(250, sample_rate)),
-      loudest_(kSilence) {}
-
-void PauseFinder::push(std::span<const float> samples) {
-  for (const float sample : samples) {
-    // The offset keeps the filters from decaying into denormals, which are slow.
-    double x = sample + 1e-20;
-    for (const int i : {0, 1}) x = filters_[i] += high_share_ * (x - filters_[i]);
-    for (const int i : {2, 3}) x += 1e-20 - (filters_[i] += low_share_ * (x - filters_[i]));
-    energy_ += x * x;
-    if (++samples_ % frame_size_ != 0) continue;
-    recent_.push_back(std::max(10 * std::log10(energy_ / frame_size_), kSilence));
-    energy_ = 0;
-    if (std::ssize(recent_) > kFramesInPause) recent_.pop_front();
-    if (std::ssize(recent_) == kFramesInPause) judge_recent_frames();
+      loudest_(kSilence) {
+  for (const auto& [hertz, steady] : kOctaves) {
+    if (hertz < 0.4 * sample_rate) octaves_.emplace_back(hertz, steady, sample_rate);
   }
 }
 
+void PauseFinder::push(std::span<const float> samples) {
+  for (const float sample : samples) {
+    for (Octave& octave : octaves_) octave.add(sample);
+    if (++samples_ % frame_size_ == 0) end_frame();
+  }
+}
+
+void PauseFinder::end_frame() {
+  for (Octave& octave : octaves_) {
+    const double power = std::exchange(octave.energy, 0) / frame_size_;
+    octave.recent.push_back(std::max(10 * std::log10(power), kSilence));
+    if (std::ssize(octave.recent) > kFramesInPause) octave.recent.pop_front();
+  }
+  if (samples_ >= kFramesInPause * frame_size_) judge_recent_frames();
+}
+
 void PauseFinder::judge_recent_frames() {
-  const int64_t count = std::ssize(recent_);
-  std::vector<double> sorted(recent_.begin(), recent_.end());
-  std::ranges::sort(sorted);
-  const double top = sorted[count - 1 - kFramesInClick];
-  const double limit = sorted[count / 10] + kSteady;
+  const int64_t count = std::ssize(octaves_[0].recent);
+  std::vector<bool> loud(count);
+  double top = kSilence;
+  for (const Octave& octave : octaves_) {
+    std::vector<double> sorted(octave.recent.begin(), octave.recent.end());
+    std::ranges::sort(sorted);
+    top = std::max(top, sorted[count - 1 - kFramesInClick]);
+    for (int64_t i = 0; i < count; ++i) {
+      if (octave.recent[i] > sorted[count / 10] + octave.steady) loud[i] = true;
+    }
+  }
   loudest_ = std::max(loudest_, top);
-  if (top > limit || top > std::max(kFaint, loudest_ - kFaintBelowLoudest)) return;
+  if (std::ranges::count(loud, true) > kFramesInClick ||
+      top > std::max(kFaint, loudest_ - kFaintBelowLoudest)) {
+    return;
+  }
   // A loud frame near either end may belong to a word outside.
   int64_t first = 0, end = count;
   for (int64_t i = 0; i < count / 4; ++i) {
-    if (recent_[i] > limit) first = i + 1;
-    if (recent_[count - 1 - i] > limit) end = count - 1 - i;
+    if (loud[i]) first = i + 1;
+    if (loud[count - 1 - i]) end = count - 1 - i;
   }
   const int64_t offset = samples_ / frame_size_ - count;
   const Gap pause{(offset + first) * frame_size_, (offset + end) * frame_size_};
@@ -71,9 +101,8 @@ void PauseFinder::judge_recent_frames() {
 
 void PauseFinder::finish() {
   finished_ = true;
-  // A shorter recording may be nothing but a pause.
-  const int64_t frames = std::ssize(recent_);
-  if (frames >= kFramesInPause / 2 && frames < kFramesInPause) judge_recent_frames();
+  const int64_t frames = samples_ / frame_size_;
+  if (frames >= kFewestFrames && frames < kFramesInPause) judge_recent_frames();
 }
 
 std::optional<PauseFinder::Gap> PauseFinder::gap_after(int64_t sample) {

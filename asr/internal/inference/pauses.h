@@ -5,15 +5,17 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <vector>
 
 namespace tutti::asr::internal {
 
-// Finds the long pauses of a recording while it is read. A pause is steady and faint in the band of
-// speech. It takes both, since speech may be recorded at any level, and may hide in loud noise.
+// Finds the long pauses of a recording while it is read. A pause is faint, and steady in every
+// octave of speech. It takes both, since speech may be recorded at any level, and may hide in loud
+// noise.
 class PauseFinder {
  public:
-  // A pause lasts at least this long, and is known this long after its start.
-  static constexpr int64_t kSeconds = 2;
+  // Whether a sample lies in a gap is settled this long after it.
+  static constexpr int64_t kSecondsToKnow = 3;
 
   // Samples that can be left out: a pause, less a margin beside the speech.
   struct Gap {
@@ -31,17 +33,26 @@ class PauseFinder {
   std::optional<Gap> gap_after(int64_t sample);
 
  private:
+  // Two equal band-pass filters in a row.
+  struct Octave {
+    Octave(double hertz, double steady, int64_t sample_rate);
+    void add(double sample);
+
+    double steady;
+    double gain, feedback1, feedback2;
+    std::array<std::array<double, 2>, 2> states = {};
+    double energy = 0;
+    std::deque<double> recent;  // The frames' levels, in dB of full scale.
+  };
+
+  void end_frame();
   void judge_recent_frames();
 
   int64_t frame_size_;
   int64_t margin_;
-  // One-pole filters: two low passes, and two more whose results are taken away.
-  double high_share_, low_share_;
-  std::array<double, 4> filters_ = {};
-  double energy_ = 0;
+  std::vector<Octave> octaves_;
   int64_t samples_ = 0;
   bool finished_ = false;
-  std::deque<double> recent_;  // The frames' levels, in dB below full scale.
   double loudest_;
   std::deque<Gap> pauses_;
 };

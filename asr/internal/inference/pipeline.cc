@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <future>
 #include <optional>
+#include <stdexcept>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -49,26 +51,32 @@ std::vector<Hypothesis> recognize_group(Listener& listener, const std::vector<Ch
 void append(const ModelConfig& config, const Chunk& chunk, const Hypothesis& heard,
             Transcript& transcript) {
   const auto rate = static_cast<double>(config.mel.sample_rate);
-  transcript.seconds = (chunk.start + chunk.wave.size(0)) / rate;
-  const auto time = [&](int64_t frame) {
-    return std::min(chunk.start / rate + frame * config.frame_seconds(), transcript.seconds);
-  };
+  const int64_t frame_size = config.mel.hop_length * config.encoder.subsampling_factor;
   for (SpeltWord& word : config.tokens.decode(heard.tokens)) {
-    const double start = time(heard.frames[word.first]);
-    // A transducer may emit two words in one frame.
-    if (!transcript.words.empty()) {
-      transcript.words.back().end = std::min(transcript.words.back().end, start);
-    }
     const int64_t frames = heard.durations.empty() ? 1 : heard.durations[word.last];
-    const double end = time(heard.frames[word.last] + std::max<int64_t>(frames, 1));
-    transcript.words.push_back({std::move(word.text), start, end});
+    const auto [start, end] =
+        chunk.in_recording(heard.frames[word.first] * frame_size,
+                           (heard.frames[word.last] + std::max<int64_t>(frames, 1)) * frame_size);
+    Word next{std::move(word.text), start / rate, end / rate};
+    if (!transcript.words.empty()) {
+      // A transducer may emit two words in one frame.
+      Word& before = transcript.words.back();
+      before.end = std::min(before.end, next.start);
+      before.start = std::min(before.start, before.end);
+    }
+    transcript.words.push_back(std::move(next));
   }
+  transcript.seconds = chunk.total.value_or(0) / rate;
   transcript.warning = chunk.warning;
-  if (!chunk.error.empty()) transcript = {.error = chunk.error};
+  if (heard.log_probability < kBrokenScore / 2) {
+    transcript.error = "the model's scores are not finite; its weights may be damaged";
+  }
+  if (!chunk.error.empty()) transcript.error = chunk.error;
+  if (!transcript.error.empty()) transcript = {.error = transcript.error};
 }
 
 void transcribe_chunks(Listener& listener, const ChunkSource& source, int64_t beam,
-                       const std::function<bool(size_t, const Transcript&)>& deliver) {
+                       const std::function<bool(size_t, Transcript)>& deliver) {
   const ModelConfig& config = listener.config();
   const auto read = [&] {
     return read_group(source, config.mel.sample_rate, std::ssize(listener.devices()));
@@ -80,7 +88,7 @@ void transcribe_chunks(Listener& listener, const ChunkSource& source, int64_t be
     const std::vector<Hypothesis> heard = recognize_group(listener, group, beam);
     for (size_t i = 0; i < group.size(); ++i) {
       append(config, group[i], heard[i], transcript);
-      if (group[i].last && !deliver(group[i].recording, std::exchange(transcript, {}))) return;
+      if (group[i].total && !deliver(group[i].recording, std::exchange(transcript, {}))) return;
     }
     group = next.get();
   }
@@ -93,7 +101,12 @@ void transcribe(Listener& listener, std::span<const Utterance> recordings, int64
   const ModelConfig& config = listener.config();
   ChunkReader reader(recordings, config.mel.sample_rate, config.window_seconds);
   const auto source = [&] { return reader.ended() ? std::nullopt : std::optional(reader.next()); };
-  transcribe_chunks(listener, source, beam, deliver);
+  transcribe_chunks(listener, source, beam, [&](size_t i, Transcript transcript) {
+    for (std::string* text : {&transcript.error, &transcript.warning}) {
+      if (!text->empty()) *text = recordings[i].audio + ": " + *text;
+    }
+    return deliver(i, transcript);
+  });
 }
 
 Transcript transcribe_samples(Listener& listener, std::span<const float> samples, int64_t beam) {
@@ -108,14 +121,15 @@ Transcript transcribe_samples(Listener& listener, std::span<const float> samples
       samples = samples.subspan(block.size());
     }
     Chunk chunk{cutter.next()};
-    ended = chunk.last;
+    ended = chunk.total.has_value();
     return chunk;
   };
   Transcript result;
-  transcribe_chunks(listener, source, beam, [&](size_t, const Transcript& transcript) {
-    result = transcript;
+  transcribe_chunks(listener, source, beam, [&](size_t, Transcript transcript) {
+    result = std::move(transcript);
     return true;
   });
+  if (!result.error.empty()) throw std::runtime_error(result.error);
   return result;
 }
 

@@ -28,50 +28,76 @@ int64_t quietest(std::span<const float> wave, int64_t span) {
 
 }  // namespace
 
+std::pair<int64_t, int64_t> Window::in_recording(int64_t begin, int64_t end) const {
+  const auto next = std::ranges::upper_bound(pieces, (begin + end) / 2, {}, &Piece::place);
+  const Piece& piece = *std::prev(next);
+  const int64_t size = (next == pieces.end() ? wave.size(0) : next->place) - piece.place;
+  const auto within = [&](int64_t place) {
+    return piece.start + std::clamp<int64_t>(place - piece.place, 0, size);
+  };
+  return {within(begin), within(end)};
+}
+
 WindowCutter::WindowCutter(int64_t sample_rate, int64_t window_seconds)
     : rate_(sample_rate), most_(window_seconds * sample_rate), pauses_(sample_rate) {}
 
-bool WindowCutter::hungry() const {
-  // Enough to know of any pause that starts soon after the window.
-  return !finished_ && std::ssize(pending_) <= most_ + 2 * PauseFinder::kSeconds * rate_;
-}
+bool WindowCutter::hungry() const { return !finished_ && std::ssize(kept_) <= most_ + rate_; }
 
 void WindowCutter::push(std::span<const float> samples) {
-  pending_.insert(pending_.end(), samples.begin(), samples.end());
+  unsettled_.insert(unsettled_.end(), samples.begin(), samples.end());
   pauses_.push(samples);
-  skip_gap();
+  keep_settled();
 }
 
 void WindowCutter::finish() {
   finished_ = true;
   pauses_.finish();
-  skip_gap();
+  keep_settled();
 }
 
-void WindowCutter::drop(int64_t count) {
-  pending_.erase(pending_.begin(), pending_.begin() + count);
-  start_ += count;
+void WindowCutter::keep_settled() {
+  const int64_t first = settled_;
+  const int64_t end =
+      first + std::ssize(unsettled_) - (finished_ ? 0 : PauseFinder::kSecondsToKnow * rate_);
+  while (settled_ < end) {
+    const auto gap = pauses_.gap_after(settled_);
+    if (gap && gap->begin <= settled_) {
+      settled_ = std::min(gap->end, end);
+      continue;
+    }
+    const Piece piece{.place = std::ssize(kept_), .start = settled_};
+    if (pieces_.empty() ||
+        pieces_.back().start - pieces_.back().place != piece.start - piece.place) {
+      pieces_.push_back(piece);
+    }
+    settled_ = gap ? std::min(gap->begin, end) : end;
+    kept_.insert(kept_.end(), unsettled_.begin() + (piece.start - first),
+                 unsettled_.begin() + (settled_ - first));
+  }
+  unsettled_.erase(unsettled_.begin(), unsettled_.begin() + (settled_ - first));
 }
 
-void WindowCutter::skip_gap() {
-  const auto gap = pauses_.gap_after(start_);
-  if (gap && gap->begin <= start_) drop(gap->end - start_);
+int64_t WindowCutter::size_of_next() const {
+  if (std::ssize(kept_) <= most_) return std::ssize(kept_);
+  // The rest must be more than a scrap of noise.
+  const int64_t longest = std::min(most_, std::ssize(kept_) - std::min(rate_, most_ / 8));
+  const int64_t join =
+      std::prev(std::ranges::upper_bound(pieces_, longest, {}, &Piece::place))->place;
+  // A pause between words is longer than the silence within one.
+  return join >= longest / 2 ? join : quietest(std::span(kept_).first(longest), rate_ / 4);
 }
 
 Window WindowCutter::next() {
-  const auto gap = pauses_.gap_after(start_);
-  int64_t size = gap ? gap->begin - start_ : std::ssize(pending_);
-  if (size > most_) {
-    // The rest must be more than a scrap of noise. A pause between words is longer than the silence
-    // within one.
-    const int64_t longest = std::min(most_, size - std::min(rate_, most_ / 8));
-    size = quietest(std::span(pending_).first(longest), rate_ / 4);
+  const int64_t size = size_of_next();
+  Window window{.wave = at::tensor(at::ArrayRef<float>(kept_).slice(0, size), at::kFloat)};
+  kept_.erase(kept_.begin(), kept_.begin() + size);
+  for (const Piece& piece : std::exchange(pieces_, {})) {
+    if (piece.place < size) window.pieces.push_back(piece);
+    if (piece.place <= size) pieces_.clear();
+    const int64_t taken = std::max<int64_t>(size - piece.place, 0);
+    pieces_.push_back({.place = piece.place + taken - size, .start = piece.start + taken});
   }
-  Window window{.start = start_,
-                .wave = at::tensor(at::ArrayRef<float>(pending_).slice(0, size), at::kFloat),
-                .last = finished_ && size == std::ssize(pending_)};
-  drop(size);
-  skip_gap();
+  if (finished_ && kept_.empty()) window.total = settled_;
   return window;
 }
 

@@ -3,24 +3,36 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "tutti/asr/internal/inference/pauses.h"
 
 namespace tutti::asr::internal {
 
-// A part of a recording that the model can take.
+// From this place in a window on, its samples are the recording's from `start` on.
+struct Piece {
+  int64_t place;
+  int64_t start;
+};
+
+// Pieces of a recording that the model can take at once.
 struct Window {
-  // In samples from the start of the recording. The last one ends where the recording does.
-  int64_t start = 0;
   at::Tensor wave = {};  // [samples], maybe none
-  bool last = false;
+  std::vector<Piece> pieces = {};
+  // In the last one, the samples of the whole recording.
+  std::optional<int64_t> total = std::nullopt;
+
+  // Where the samples from `begin` to `end` lie in the recording. They are kept within one piece.
+  std::pair<int64_t, int64_t> in_recording(int64_t begin, int64_t end) const;
 };
 
 // Cuts one recording of any length into windows, and never holds much more than one. Long pauses
-// are left out, because a model finds words in them. Speech that does not fit a window is cut where
-// the second half of that is quietest.
+// are left out, because a model finds words in them. What lies between them shares a window,
+// because a model mishears a word or two without others around. A window ends in its second half:
+// at a pause that was left out, or else where that half is quietest.
 class WindowCutter {
  public:
   WindowCutter(int64_t sample_rate, int64_t window_seconds);
@@ -33,14 +45,17 @@ class WindowCutter {
   Window next();
 
  private:
-  void drop(int64_t count);
-  void skip_gap();
+  void keep_settled();
+  int64_t size_of_next() const;
 
   int64_t rate_;
   int64_t most_;
   PauseFinder pauses_;
-  std::vector<float> pending_;
-  int64_t start_ = 0;
+  // The newest samples, which may still turn out to lie in a pause, and where they start.
+  std::vector<float> unsettled_;
+  int64_t settled_ = 0;
+  std::vector<float> kept_;
+  std::vector<Piece> pieces_;
   bool finished_ = false;
 };
 

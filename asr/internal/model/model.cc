@@ -24,10 +24,6 @@ int64_t ModelConfig::frames(int64_t samples) const {
   return encoded_length(encoder, audio::frame_count(mel, samples));
 }
 
-double ModelConfig::frame_seconds() const {
-  return static_cast<double>(mel.hop_length * encoder.subsampling_factor) / mel.sample_rate;
-}
-
 bool ModelConfig::fits(std::span<const int64_t> target, int64_t samples) const {
   const int64_t have = frames(samples);
   return have > 0 &&

@@ -50,7 +50,6 @@ struct ModelConfig {
 
   // The encoder's frames for a clip of that many samples.
   int64_t frames(int64_t samples) const;
-  double frame_seconds() const;
   // Whether the head can emit the tokens within such a clip.
   bool fits(std::span<const int64_t> target, int64_t samples) const;
 };

@@ -123,6 +123,8 @@ Tokens parse_tokens(const Json& json, int64_t count) {
       put(value, key);
     }
   }
+  model.require(model["vocab"].size() <= symbols.size() + 1, "vocab",
+                "no larger than the vocab_size of config.json");
   for (const Json& added : tokenizer["added_tokens"]) {
     put(JsonFields(added)["id"], JsonFields(added)["content"]);
   }

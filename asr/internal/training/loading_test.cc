@@ -68,7 +68,7 @@ TEST(Chunks, JoinToTheWholeRecordingAtAnyRate) {
     int64_t start = 0;
     for (ChunkReader reader(recordings, rate, 2); !reader.ended();) {
       const Chunk chunk = reader.next();
-      EXPECT_EQ(chunk.start, start);
+      EXPECT_EQ(chunk.pieces.at(0).start, start);
       EXPECT_LE(chunk.wave.size(0), 2 * rate);
       start += waves.emplace_back(chunk.wave).size(0);
     }
@@ -79,13 +79,13 @@ TEST(Chunks, JoinToTheWholeRecordingAtAnyRate) {
 TEST(Chunks, StartAfreshInEachRecording) {
   const std::vector<Utterance> recordings = {record(torch::rand(20000)), record(torch::rand(900))};
   ChunkReader reader(recordings, 8000, 1);
-  while (!reader.next().last) {
+  while (!reader.next().total) {
   }
   const Chunk second = reader.next();
   EXPECT_EQ(second.recording, 1);
-  EXPECT_EQ(second.start, 0);
+  EXPECT_EQ(second.pieces.at(0).start, 0);
   EXPECT_EQ(second.wave.size(0), 900);
-  EXPECT_TRUE(second.last && reader.ended());
+  EXPECT_TRUE(second.total == 900 && reader.ended());
 }
 
 TEST(Batches, HoldEachClipOnceWithinTheLimitsAndWithLittlePadding) {

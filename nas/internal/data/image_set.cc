@@ -45,7 +45,7 @@ Source find_source(const fs::path& path, int64_t size) {
   throw std::runtime_error(
       path.string() +
       " is no data set. Give an unpacked folder with IDX files (train-images-idx3-ubyte), "
-      "CIFAR's binary files (data_batch_1.bin), or a folder of PNG or JPEG files for each class");
+      "CIFAR's binary files (data_batch_1.bin), or a folder of pictures for each class");
 }
 
 ImageSet part_of(const ImageSet& all, Part part) {

@@ -10,7 +10,7 @@
 constexpr int64_t kImageSize = 32;
 
 ABSL_FLAG(std::string, data, "",
-          "A folder with IDX files, CIFAR's binary files, or a folder of PNG or JPEG files for "
+          "A folder with IDX files, CIFAR's binary files, or a folder of pictures for "
           "each class. Without it, shapes are generated.");
 ABSL_FLAG(int64_t, image_size, kImageSize,
           "The side that the pictures of class folders are scaled to.");
