@@ -4,6 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <iostream>
@@ -44,6 +45,10 @@ using nas::internal::SpaceName;
 using AnyGenotype = std::variant<nas::Genotype, nas::Choices>;
 
 AnyGenotype parse_any(const std::string& text) {
+  // What a search of the macro space prints starts with the pick.
+  const std::string first(absl::StripAsciiWhitespace(text.substr(0, text.find('\n'))));
+  if (first.size() == 8 && std::ranges::all_of(first, absl::ascii_isdigit))
+    return nas::parse_macro_genotype(first);
   if (nas::internal::is_macro_genotype(text)) return nas::parse_macro_genotype(text);
   return nas::parse_genotype(text);
 }

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <iostream>
 #include <map>
+#include <numeric>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -93,11 +94,14 @@ struct Search {
 void report(const io::Json& table, double cap, const std::vector<Search>& searches) {
   std::vector<std::pair<double, double>> by_cost;
   std::vector<double> all;
-  for (const io::Json& row : table) {
+  std::map<int64_t, std::vector<double>> by_identities;
+  for (const auto& [digits, row] : table.items()) {
     if (row.at("flops").get<double>() > cap) continue;
     all.push_back(row.at("mean_acc").get<double>());
     by_cost.emplace_back(row.at("flops").get<double>(), all.back());
+    by_identities[std::ranges::count(digits, '0')].push_back(all.back());
   }
+  const std::vector<double>& deepest = by_identities.begin()->second;
   std::ranges::sort(all);
   std::ranges::sort(by_cost, std::greater());
   by_cost.resize(std::min<size_t>(by_cost.size(), 10));
@@ -122,6 +126,7 @@ void report(const io::Json& table, double cap, const std::vector<Search>& search
   for (const auto& [name, accuracy] :
        {std::pair("Median", (all[(all.size() - 1) / 2] + all[all.size() / 2]) / 2),
         {"The ten costliest", costliest},
+        {"The deepest", std::reduce(deepest.begin(), deepest.end()) / std::ssize(deepest)},
         {"Best of ten at random", best_of_ten(all)},
         {"Mean of the picks", mean},
         {"The top 1% starts at", all[all.size() * 99 / 100]},

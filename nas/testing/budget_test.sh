@@ -23,12 +23,13 @@ for file in candidates.json genotype.json; do
 done
 has found/genotype.json "\"layers\": \"$(head -n 1 stdout)\""
 [[ $(grep -Ec '^#   [012]{8} ' stdout) == 3 ]] || fail "there are not three runners-up"
+mv stdout pick.txt
 has found/scores.svg '>cap<'
 at_most found/candidates.json multiply_adds 1e7
 if run "${macro[@]}" --max_flops=9e6 --epochs=3 --resume --out=found; then fail "another cap resumed it"; fi
 has stderr 'has --max_flops 10000000'
 
-succeeds nas/train "${few[@]}" --epochs=1 --genotype=found --max_flops=1e7 --out=model
+succeeds nas/train "${few[@]}" --epochs=1 --genotype=pick.txt --max_flops=1e7 --out=model
 has stdout '^Test accuracy: '
 cmp {found,model}/genotype.json || fail "another network was trained"
 refuses 'exceeds --max_flops=10000000' nas/train --genotype=22222222 --max_flops=1e7 --out=never
@@ -53,6 +54,8 @@ for method in '' darts evolution; do
   succeeds nas/train "${cells[@]}" --genotype=printed.txt --max_flops=$cap --out="trained$method"
   cmp {cells,trained}"$method"/genotype.json || fail "the printed pick is not the stored one"
 done
+if run nas/search "${cells[@]}" --nodes=2 --method=darts --resume --out=cellsdarts; then fail "it resumed without its cap"; fi
+has stderr 'has --max_flops'
 succeeds nas/train "${cells[@]}" --genotype=random:1 --max_flops=1e5 --out=drawn
 succeeds nas/train "${cells[@]}" --genotype=drawn --max_flops=1e5 --out=drawn_again
 

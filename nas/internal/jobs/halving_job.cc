@@ -40,11 +40,8 @@ constexpr int64_t kScreeningImages = 8;
 // A fifth of the images, up to this many, judge the finalists.
 constexpr int64_t kMostHeldOut = 1000;
 
-bool will_resume(const trainer::RunOptions& options) {
-  return !job::from_first_rank(options.group, [&] {
-            return options.resume && !io::list_checkpoints(options.out).empty() ? "yes" : "";
-          }).empty();
-}
+// With few images, an epoch goes through them again until each finalist has had this many steps.
+constexpr size_t kFewestTurns = 4;
 
 // Of even sizes, since BatchNorm would judge a last batch of a few images badly.
 std::vector<std::vector<int64_t>> even_batches(int64_t images, int64_t batch_size) {
@@ -101,8 +98,12 @@ class HalvingTask : public trainer::Task {
     if (!held_) held_ = parallel_.hold_weights();
     epoch_ = epoch;
     entrants_ = standings_.entrants(epoch);
-    batches_ = training_.batches(recipe_.weights.batch_size, options_.seed, epoch);
-    drop_lone_image(batches_);
+    batches_.clear();
+    for (uint64_t pass = 0; batches_.size() < kFewestTurns * entrants_.size(); ++pass) {
+      auto more = training_.batches(recipe_.weights.batch_size, options_.seed + pass, epoch);
+      drop_lone_image(more);
+      batches_.insert(batches_.end(), more.begin(), more.end());
+    }
     work_left_ =
         work_from(epoch, recipe_, std::ssize(standings_.entrants(1)), training_, held_out_);
     return std::ssize(batches_);
@@ -120,7 +121,7 @@ class HalvingTask : public trainer::Task {
         },
         batch.images, batch.labels);
     const double work = TimeLeft::kTrainingPass * weights.batch_size;
-    time_.set_left(work_left_ - work * step.index);
+    time_.set_left(std::max(work_left_ - work * step.index, work));
     time_.advance(work);
     // The rate falls to zero in every epoch. Otherwise the weights would favour whichever finalist
     // they trained last.
@@ -241,6 +242,12 @@ void check_answers(const Space& space, const Choices& choices, const Feed& feed)
 }
 
 }  // namespace
+
+bool will_resume(const trainer::RunOptions& options) {
+  return !job::from_first_rank(options.group, [&] {
+            return options.resume && !io::list_checkpoints(options.out).empty() ? "yes" : "";
+          }).empty();
+}
 
 trainer::RunOptions with_default_shards(trainer::RunOptions options) {
   if (!will_resume(options) && !options.shards) options.shards = kDefaultShards;

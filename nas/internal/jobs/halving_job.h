@@ -35,4 +35,7 @@ std::vector<Candidate> run_halving(const NamedSpace& space, const ImageSet& set,
                                    const SearchRecipe& recipe, trainer::Run& run,
                                    const char* introduction = "Images: ");
 
+// Whether the run will start from a checkpoint. Every rank must call it.
+bool will_resume(const trainer::RunOptions& options);
+
 }  // namespace tutti::nas::internal

@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <stdexcept>
@@ -21,6 +22,7 @@
 #include "tutti/nas/cell_space.h"
 #include "tutti/nas/internal/formats/macro_files.h"
 #include "tutti/nas/internal/formats/network_files.h"
+#include "tutti/nas/internal/jobs/halving_job.h"
 #include "tutti/nas/internal/jobs/pictures.h"
 #include "tutti/nas/internal/search/classification.h"
 #include "tutti/nas/internal/search/fitting.h"
@@ -161,13 +163,16 @@ void check_alike(const ImageSet& training, const ImageSet& test,
 // Refuses a network that exceeds the budget.
 Cost cost_within(const Budget& budget, const std::vector<Layer>& layers,
                  const std::function<double()>& time) {
-  const Cost cost{.flops = static_cast<double>(multiply_adds(layers)),
-                  .latency_ms = budget.max_latency_ms ? time() : 0};
+  Cost cost{.flops = static_cast<double>(multiply_adds(layers)),
+            .latency_ms = budget.max_latency_ms ? time() : 0};
   if (budget.max_flops && cost.flops > *budget.max_flops) {
     throw std::invalid_argument(
         absl::StrFormat("the network has %.0f multiply-adds, which exceeds --max_flops=%.10g",
                         cost.flops, *budget.max_flops));
   }
+  // Other work on the machine only ever adds time.
+  for (int tries = 0; tries < 10 && cost.share_of(budget) > 1; ++tries)
+    cost.latency_ms = std::min(cost.latency_ms, time());
   if (cost.share_of(budget) <= 1) return cost;
   throw std::invalid_argument(
       absl::StrFormat("the network takes %.3g ms, which exceeds --max_latency_ms=%g",
@@ -226,6 +231,8 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   const Feed test(test_set, scaling, run.group(), run.shards());
 
   const ImageTask images = task_of(set);
+  // The network has fitted once, and a busy moment must not strand its training.
+  if (will_resume(options) && !job.random_seed) job.budget.max_latency_ms.reset();
   const Cost cost =
       settle_genotype(job, images, stopwatch_on(run.placement().devices[0], run.group()));
   const bool auxiliary = job.recipe.auxiliary_weight > 0;

@@ -97,6 +97,9 @@ io::Json SearchRecipe::plan() const {
                {"--flops_penalty", flops_penalty},
                {"--rollout", rollout},
                {"--temperature", temperature}});
+  // Only if given, since checkpoints from before there were caps have neither.
+  if (budget.max_flops) plan["--max_flops"] = *budget.max_flops;
+  if (budget.max_latency_ms) plan["--max_latency_ms"] = *budget.max_latency_ms;
   return plan;
 }
 

@@ -20,6 +20,12 @@ enum Column : uint8_t { kUsed, kFlops, kLatency, kScore, kEpochs, kLoss, kAccura
 // How many networks may be timed whole for each place in the final.
 constexpr int64_t kTimingsForAPlace = 20;
 
+int64_t rows_for(const Space& space, int64_t most) {
+  int64_t count = 1;
+  for (const int64_t options : space.options()) count = std::min(count * options, most);
+  return count;
+}
+
 }  // namespace
 
 int64_t entrants_in(int64_t epoch, int64_t finalists) {
@@ -30,7 +36,8 @@ int64_t entrants_in(int64_t epoch, int64_t finalists) {
 Standings::Standings(const Space& space, int64_t most, int64_t finalists)
     : space_(space),
       finalists_(finalists),
-      table_(at::zeros({most, kChoices + std::ssize(space.options())}, at::kDouble)) {}
+      table_(at::zeros({rows_for(space, most), kChoices + std::ssize(space.options())},
+                       at::kDouble)) {}
 
 double* Standings::row(int64_t number) const {
   TORCH_CHECK_INDEX(number >= 0 && number < table_.size(0), "there is no candidate ", number);
