@@ -144,7 +144,7 @@ at::Tensor syllables(double seconds, double level) {
 
 // The seconds at which the windows' pieces start and end, in turn.
 std::vector<double> edges_of(const at::Tensor& wave) {
-  internal::WindowCutter cutter(kRate, 30);
+  internal::WindowCutter cutter(kRate, 30, 0);
   std::span rest(wave.data_ptr<float>(), wave.numel());
   std::vector<double> edges;
   for (internal::Window window; !window.total;) {
@@ -201,13 +201,14 @@ TEST(Windows, KeepShortPausesLoudNoiseAndFaintSpeechInNoise) {
 TEST(Windows, GatherWhatLiesBetweenPausesAndEndAtOne) {
   torch::manual_seed(0);
   const at::Tensor wave = torch::cat({syllables(2, 0.5), hiss(8, 0.001)}).repeat(20);
-  internal::WindowCutter cutter(kRate, 30);
+  internal::WindowCutter cutter(kRate, 30, 2);
   cutter.push(std::span(wave.data_ptr<float>(), wave.numel()));
   cutter.finish();
-  EXPECT_EQ(cutter.next().pieces.size(), 11);
-  const internal::Window second = cutter.next();
-  EXPECT_EQ(second.pieces.size(), 9);
-  EXPECT_NEAR(second.in_recording(4 * kRate, 5 * kRate).first, 121.1 * kRate, 0.2 * kRate);
+  const internal::Window first = cutter.next(), second = cutter.next();
+  EXPECT_EQ(first.own, first.pieces.at(10).place);
+  EXPECT_TRUE(first.wave.slice(0, first.own).equal(second.wave.slice(0, 0, 2 * kRate)));
+  EXPECT_EQ(second.pieces.size(), 10);
+  EXPECT_NEAR(second.in_recording(4 * kRate, 5 * kRate).first, 111.1 * kRate, 0.2 * kRate);
   EXPECT_EQ(second.total, wave.numel());
 }
 

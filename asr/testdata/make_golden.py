@@ -106,7 +106,10 @@ def write_transducer(folder: Path, model_class: Any) -> None:
     for wave, length in zip(golden["waves"], golden["lengths"], strict=True):
         inputs = extractor(wave[:length].numpy(), sampling_rate=16000, return_tensors="pt")
         result = model.generate(
-            **inputs, decoder_start_token_id=12, max_new_tokens=99, suppress_tokens=list(range(13, 18))
+            **inputs,
+            decoder_start_token_id=12,
+            max_new_tokens=99,
+            suppress_tokens=list(range(13, 18)),
         )
         tokens, durations = result.sequences[0], result.durations[0]
         spoken = tokens != 12

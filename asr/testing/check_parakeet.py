@@ -75,12 +75,16 @@ def equals_transformers(model: Path, clips: list[Path]) -> bool:
 
 
 def wer(model: Path, precision: str, corpus: Path) -> float:
-    return float(re.findall(r"[\d.]+", run("evaluate", model, precision, f"--data={corpus}").output)[0])
+    return float(
+        re.findall(r"[\d.]+", run("evaluate", model, precision, f"--data={corpus}").output)[0]
+    )
 
 
 def int8_is_accurate(model: Path, data: Path) -> bool:
     exact, rounded = (wer(model, p, data / "an4/test.jsonl") for p in ("fp32", "int8"))
-    holds = verdict(abs(rounded - exact) <= 0.5, f"WER on AN4: {exact}% in fp32, {rounded}% in int8")
+    holds = verdict(
+        abs(rounded - exact) <= 0.5, f"WER on AN4: {exact}% in fp32, {rounded}% in int8"
+    )
     # The chapter's texts have no digits, so only a model that spells numbers can match them.
     if json.loads((model / "config.json").read_text())["model_type"] == "parakeet_ctc":
         chapter = wer(model, "int8", data / "librispeech")
@@ -111,8 +115,12 @@ def spelling(text: str) -> list[str]:
 
 def long_recordings_hold(model: Path, clips: list[Path]) -> bool:
     alone = transcripts(run("transcribe", model, "int8", "--format=json", *clips))
-    start = run("transcribe", model, "int8", min(clips, key=lambda c: abs(soundfile.info(c).duration - 5)))
-    print(f"       a clip of about 5 s: {start.seconds:.1f} s from the start, {start.gigabytes:.2f} GB")
+    start = run(
+        "transcribe", model, "int8", min(clips, key=lambda c: abs(soundfile.info(c).duration - 5))
+    )
+    print(
+        f"       a clip of about 5 s: {start.seconds:.1f} s from the start, {start.gigabytes:.2f} GB"
+    )
     holds = True
     for repeats in (1, 10):
         with tempfile.TemporaryDirectory() as folder:

@@ -61,7 +61,9 @@ def compare_in(precision: str, model: Path, files: list[str]) -> None:
     wide, narrow = (onnx_parakeet.Peer(model, model / "onnx", precision, n) for n in (cores, 1))
     command = [str(TIMER), f"--model={model}", f"--precision={precision}"]
     with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as timer,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as timer,
         ThreadPoolExecutor(cores) as pool,
     ):
 

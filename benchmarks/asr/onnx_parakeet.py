@@ -49,7 +49,10 @@ def export(folder: Path, out: Path) -> None:
     if hasattr(model, "joint"):
         state = torch.zeros(model.config.num_decoder_layers, 1, model.config.decoder_hidden_size)
         token = torch.zeros(1, 1, dtype=torch.long)
-        parts["predictor"] = (Predictor(model), {"token": token, "hidden": state, "cell": state + 0})
+        parts["predictor"] = (
+            Predictor(model),
+            {"token": token, "hidden": state, "cell": state + 0},
+        )
         parts["joint"] = (model.joint, {"predicted": state[:1], "heard": state[:1] + 0})
     for name, (module, inputs) in parts.items():
         (out / name).mkdir(parents=True, exist_ok=True)
@@ -99,7 +102,9 @@ class Peer:
         tokens: list[int] = []
         frame = stayed = 0
         while frame < len(frames):
-            logits = self.run("joint", predicted=predicted, heard=frames[None, None, frame])[0][0, 0]
+            logits = self.run("joint", predicted=predicted, heard=frames[None, None, frame])[0][
+                0, 0
+            ]
             token, by_duration = int(logits[: blank + 1].argmax()), logits[blank + 1 :]
             advance = config.durations[by_duration.argmax()] if len(by_duration) else 0
             if token != blank:

@@ -7,15 +7,17 @@
 namespace tutti::asr::internal {
 
 ChunkReader::ChunkReader(std::span<const Utterance> recordings, int64_t sample_rate,
-                         int64_t window_seconds)
-    : recordings_(recordings), rate_(sample_rate), window_seconds_(window_seconds) {}
+                         int64_t window_seconds, int64_t context_seconds)
+    : recordings_(recordings),
+      rate_(sample_rate),
+      fresh_cutter_(sample_rate, window_seconds, context_seconds) {}
 
 Chunk ChunkReader::read(const Utterance& recording) {
   if (!reader_) {
     file_.emplace(decoding::File::open(recording.audio));
     reader_.emplace(*file_, rate_, recording.offset_seconds, recording.duration_seconds,
                     recording.channel);
-    cutter_.emplace(rate_, window_seconds_);
+    cutter_.emplace(fresh_cutter_);
   }
   while (cutter_->hungry()) {
     if (reader_->ended()) {

@@ -24,7 +24,8 @@ struct Chunk : Window {
 // length.
 class ChunkReader {
  public:
-  ChunkReader(std::span<const Utterance> recordings, int64_t sample_rate, int64_t window_seconds);
+  ChunkReader(std::span<const Utterance> recordings, int64_t sample_rate, int64_t window_seconds,
+              int64_t context_seconds = 0);
 
   bool ended() const { return recording_ == recordings_.size(); }
   Chunk next();
@@ -34,7 +35,7 @@ class ChunkReader {
 
   std::span<const Utterance> recordings_;
   int64_t rate_;
-  int64_t window_seconds_;
+  WindowCutter fresh_cutter_;
   size_t recording_ = 0;
   std::optional<decoding::File> file_;
   std::optional<decoding::BlockReader> reader_;

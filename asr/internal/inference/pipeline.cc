@@ -54,9 +54,10 @@ void append(const ModelConfig& config, const Chunk& chunk, const Hypothesis& hea
   const int64_t frame_size = config.mel.hop_length * config.encoder.subsampling_factor;
   for (SpeltWord& word : config.tokens.decode(heard.tokens)) {
     const int64_t frames = heard.durations.empty() ? 1 : heard.durations[word.last];
-    const auto [start, end] =
-        chunk.in_recording(heard.frames[word.first] * frame_size,
-                           (heard.frames[word.last] + std::max<int64_t>(frames, 1)) * frame_size);
+    const int64_t from = heard.frames[word.first] * frame_size;
+    const int64_t to = (heard.frames[word.last] + std::max<int64_t>(frames, 1)) * frame_size;
+    if (chunk.own < chunk.wave.size(0) && (from + to) / 2 >= chunk.own) break;
+    const auto [start, end] = chunk.in_recording(from, to);
     Word next{std::move(word.text), start / rate, end / rate};
     if (!transcript.words.empty()) {
       // A transducer may emit two words in one frame.
@@ -99,7 +100,8 @@ void transcribe_chunks(Listener& listener, const ChunkSource& source, int64_t be
 void transcribe(Listener& listener, std::span<const Utterance> recordings, int64_t beam,
                 const std::function<bool(size_t, const Transcript&)>& deliver) {
   const ModelConfig& config = listener.config();
-  ChunkReader reader(recordings, config.mel.sample_rate, config.window_seconds);
+  ChunkReader reader(recordings, config.mel.sample_rate, config.window_seconds,
+                     config.context_seconds);
   const auto source = [&] { return reader.ended() ? std::nullopt : std::optional(reader.next()); };
   transcribe_chunks(listener, source, beam, [&](size_t i, Transcript transcript) {
     for (std::string* text : {&transcript.error, &transcript.warning}) {
@@ -111,7 +113,7 @@ void transcribe(Listener& listener, std::span<const Utterance> recordings, int64
 
 Transcript transcribe_samples(Listener& listener, std::span<const float> samples, int64_t beam) {
   const int64_t rate = listener.config().mel.sample_rate;
-  WindowCutter cutter(rate, listener.config().window_seconds);
+  WindowCutter cutter(rate, listener.config().window_seconds, listener.config().context_seconds);
   bool ended = false;
   const auto source = [&]() -> std::optional<Chunk> {
     if (ended) return std::nullopt;

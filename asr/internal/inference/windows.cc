@@ -38,8 +38,11 @@ std::pair<int64_t, int64_t> Window::in_recording(int64_t begin, int64_t end) con
   return {within(begin), within(end)};
 }
 
-WindowCutter::WindowCutter(int64_t sample_rate, int64_t window_seconds)
-    : rate_(sample_rate), most_(window_seconds * sample_rate), pauses_(sample_rate) {}
+WindowCutter::WindowCutter(int64_t sample_rate, int64_t window_seconds, int64_t context_seconds)
+    : rate_(sample_rate),
+      most_(window_seconds * sample_rate),
+      context_(context_seconds * sample_rate),
+      pauses_(sample_rate) {}
 
 bool WindowCutter::hungry() const { return !finished_ && std::ssize(kept_) <= most_ + rate_; }
 
@@ -80,7 +83,8 @@ void WindowCutter::keep_settled() {
 int64_t WindowCutter::size_of_next() const {
   if (std::ssize(kept_) <= most_) return std::ssize(kept_);
   // The rest must be more than a scrap of noise.
-  const int64_t longest = std::min(most_, std::ssize(kept_) - std::min(rate_, most_ / 8));
+  const int64_t longest =
+      std::min(most_ - context_, std::ssize(kept_) - std::min(rate_, most_ / 8));
   const int64_t join =
       std::prev(std::ranges::upper_bound(pieces_, longest, {}, &Piece::place))->place;
   // A pause between words is longer than the silence within one.
@@ -89,10 +93,12 @@ int64_t WindowCutter::size_of_next() const {
 
 Window WindowCutter::next() {
   const int64_t size = size_of_next();
-  Window window{.wave = at::tensor(at::ArrayRef<float>(kept_).slice(0, size), at::kFloat)};
+  const int64_t heard = std::min(size + context_, std::ssize(kept_));
+  Window window{.wave = at::tensor(at::ArrayRef<float>(kept_).slice(0, heard), at::kFloat),
+                .own = size};
   kept_.erase(kept_.begin(), kept_.begin() + size);
   for (const Piece& piece : std::exchange(pieces_, {})) {
-    if (piece.place < size) window.pieces.push_back(piece);
+    if (piece.place < heard) window.pieces.push_back(piece);
     if (piece.place <= size) pieces_.clear();
     const int64_t taken = std::max<int64_t>(size - piece.place, 0);
     pieces_.push_back({.place = piece.place + taken - size, .start = piece.start + taken});

@@ -22,6 +22,8 @@ struct Piece {
 struct Window {
   at::Tensor wave = {};  // [samples], maybe none
   std::vector<Piece> pieces = {};
+  // The samples after this many are only context, and the next window starts with them.
+  int64_t own = 0;
   // In the last one, the samples of the whole recording.
   std::optional<int64_t> total = std::nullopt;
 
@@ -35,7 +37,7 @@ struct Window {
 // at a pause that was left out, or else where that half is quietest.
 class WindowCutter {
  public:
-  WindowCutter(int64_t sample_rate, int64_t window_seconds);
+  WindowCutter(int64_t sample_rate, int64_t window_seconds, int64_t context_seconds);
 
   // While it is hungry, give it more samples, or say that there are none.
   bool hungry() const;
@@ -50,6 +52,7 @@ class WindowCutter {
 
   int64_t rate_;
   int64_t most_;
+  int64_t context_;
   PauseFinder pauses_;
   // The newest samples, which may still turn out to lie in a pause, and where they start.
   std::vector<float> unsettled_;

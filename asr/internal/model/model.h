@@ -47,6 +47,10 @@ struct ModelConfig {
   Tokens tokens = {};
   // Longer recordings are transcribed in parts.
   int64_t window_seconds = 30;
+  // How much of the next part the model hears too, since it may add a word where the audio ends.
+  // Only a Parakeet's word times are good enough to tell the parts apart again, so this is never
+  // saved.
+  int64_t context_seconds = 0;
 
   // The encoder's frames for a clip of that many samples.
   int64_t frames(int64_t samples) const;

@@ -142,7 +142,7 @@ bool is_parakeet(const Json& config) {
 }
 
 ModelConfig read_parakeet_config(const fs::path& folder, const Json& config) {
-  ModelConfig model{.normalization = Normalization::kBands};
+  ModelConfig model{.normalization = Normalization::kBands, .context_seconds = 2};
   int64_t blank = 0;
   io::about_file(folder / io::kConfigFile, [&] {
     const std::string type =

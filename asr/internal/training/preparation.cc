@@ -121,6 +121,7 @@ ModelConfig choose_model(const TrainJob& job, const Prepared& data) {
   config.head = job.head.value_or(config.head);
   // Our loss knows only our own transducer.
   config.design = {};
+  config.context_seconds = 0;
   config.tokens = choose_tokens(job, data);
   // A model is poor on audio that is much longer than any it has heard.
   for (const ClipSize& size : data.train.sizes) {
