@@ -163,6 +163,7 @@ set(tutti_train_file_sources
 
 set(tutti_stock_sources
   internal/ops/cpu/allocator.cc
+  internal/ops/cpu/product.cc
   internal/ops/stock/batch_norm.cc
   internal/ops/stock/convolution.cc
   internal/ops/stock/dropout.cc
