@@ -4,6 +4,7 @@
 #include <ATen/Functions.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -34,15 +35,20 @@ namespace fs = std::filesystem;
 constexpr int64_t kStepsBetweenReadings = 25;
 constexpr int64_t kMostSteps = int64_t{1} << 52;
 
-// Throws for the first field of `theirs` that is otherwise in `ours`.
+// Throws if a field of `theirs` is otherwise in `ours`. The error has every such field, since one
+// flag may change the defaults of others.
 void check_same_plan(const io::Json& theirs, const io::Json& ours, const std::string& they,
                      const std::string& we) {
+  std::vector<std::string> differences;
   for (const auto& [key, value] : theirs.items()) {
     const io::Json own = ours.value(key, io::Json());
     if (own == value) continue;
-    throw std::runtime_error(absl::StrCat(they, " has ", key, " ", value.dump(), ", but ", we,
-                                          " has ", own.dump(), ": give the same flags and data"));
+    differences.push_back(absl::StrCat("has ", key, " ", value.dump(), ", but ", we, " has ",
+                                       own.is_null() ? "none" : own.dump()));
   }
+  if (differences.empty()) return;
+  throw std::runtime_error(absl::StrCat(they, " ", absl::StrJoin(differences, "; it "),
+                                        ": give the same flags and data"));
 }
 
 // With this, the seed and the step number are the whole random state.

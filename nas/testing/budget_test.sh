@@ -28,6 +28,8 @@ has found/scores.svg '>cap<'
 at_most found/candidates.json multiply_adds 1e7
 if run "${macro[@]}" --max_flops=9e6 --epochs=3 --resume --out=found; then fail "another cap resumed it"; fi
 has stderr 'has --max_flops 10000000'
+if run nas/search "${few[@]}" --resume --out=found; then fail "another space resumed it"; fi
+has stderr 'has --space "macro"'
 
 succeeds nas/train "${few[@]}" --epochs=1 --genotype=pick.txt --max_flops=1e7 --out=model
 has stdout '^Test accuracy: '
