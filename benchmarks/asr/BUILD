@@ -52,6 +52,16 @@ tutti_binary(
     ],
 )
 
+tutti_binary(
+    name = "products",
+    srcs = ["products_benchmark.cc"],
+    deps = [
+        "//benchmarks:paired",
+        "//internal/ops/packed:linear",
+        "@tutti_google_benchmark//:benchmark",
+    ],
+)
+
 # Started by compare_parakeet.py.
 tutti_binary(
     name = "transcribe_timer",
