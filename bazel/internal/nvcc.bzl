@@ -2,7 +2,10 @@
 
 load(":environment.bzl", "pinned_prefix")
 
+# nvcc names its scratch files after its process ID, which is the same in every sandbox, and the
+# sandboxes share /tmp. Bazel ignores a TMPDIR that an action asks for.
 _SCRIPT = """#!/bin/sh
+export TMPDIR="$PWD"
 PATH={prefix}/bin:/usr/bin:/bin exec {prefix}/bin/nvcc --compiler-bindir={prefix}/bin/x86_64-conda-linux-gnu-g++ "$@"
 """
 
