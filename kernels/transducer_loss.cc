@@ -1,5 +1,6 @@
 #include "tutti/kernels/transducer_loss.h"
 
+#include <ATen/TensorOperators.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/Exception.h>
 #include <torch/csrc/autograd/custom_function.h>

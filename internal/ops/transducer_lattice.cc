@@ -1,6 +1,7 @@
 #include "tutti/internal/ops/transducer_lattice.h"
 
 #include <ATen/Functions.h>
+#include <ATen/TensorOperators.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <cstdint>

@@ -1,6 +1,7 @@
 #include "tutti/internal/ops/transducer_moves.h"
 
 #include <ATen/Functions.h>
+#include <ATen/TensorOperators.h>
 
 #include "tutti/internal/ops/backends.h"
 

@@ -3,6 +3,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/TracerMode.h>
+#include <ATen/core/Tensor.h>
 #include <ATen/ops/convolution_backward_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/convolution_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/empty.h>
