@@ -21,4 +21,4 @@ with tempfile.TemporaryDirectory() as scratch:
     classes = len(config["tokens"]["symbols"]) + 1
     assert weights["ctc.output.weight"].shape == (classes, config["encoder"]["width"])
     assert all(torch.equal(tensor, checkpoint[name]) for name, tensor in weights.items())
-    assert json.loads(bytes(checkpoint["record.json"].tolist()))["format_version"] == 1
+    assert json.loads(bytes(checkpoint["record.json"].tolist()))["format_version"] == 3
