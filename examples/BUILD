@@ -140,6 +140,7 @@ tutti_library(
 tutti_binary(
     name = "gpt2",
     srcs = ["gpt2.cc"],
+    visibility = ["//tests/released:__pkg__"],
     deps = [
         ":gpt2_inputs",
         "//dp",
