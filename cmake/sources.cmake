@@ -47,6 +47,7 @@ set(tutti_dp_sources
   dp/internal/communicators/device_group.cc
   dp/internal/communicators/device_share.cc
   dp/internal/communicators/gloo_group.cc
+  dp/internal/communicators/job_identity.cc
   dp/internal/communicators/launch_environment.cc
   dp/internal/communicators/listen_address.cc
   dp/internal/communicators/open_groups.cc

@@ -1,5 +1,6 @@
 #include "tutti/dp/launcher/environment.h"
 
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -10,6 +11,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <random>
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
@@ -75,6 +77,9 @@ void describe_job(int ranks, int port) {
   set_variable("LOCAL_WORLD_SIZE", ranks);
   setenv("MASTER_ADDR", "127.0.0.1", 1);
   set_variable("MASTER_PORT", usable_port(port));
+  // Two launchers may find the same port free.
+  std::random_device random;
+  setenv("TUTTI_JOB_ID", absl::StrCat("launch-", getpid(), "-", random()).c_str(), 1);
   if (variable("OMP_NUM_THREADS").empty()) {
     set_variable("OMP_NUM_THREADS", std::max(1, base_internal::usable_cores() / ranks));
   }

@@ -6,16 +6,6 @@
 #include "tutti/internal/base/text.h"
 
 namespace tutti::base_internal {
-namespace {
-
-constexpr Launcher kTorchrun{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"};
-constexpr Launcher kOpenMpi{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-                            "OMPI_COMM_WORLD_LOCAL_SIZE"};
-constexpr Launcher kMpich{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"};
-// A batch script has SLURM_PROCID without being a rank, so only srun's size variable counts.
-constexpr Launcher kSrun{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"};
-
-}  // namespace
 
 std::string read_variable(const Lookup& lookup, const char* name) {
   const char* value = lookup(name);

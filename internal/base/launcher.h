@@ -18,10 +18,18 @@ struct Launcher {
   const char* local_size;
 };
 
+inline constexpr Launcher kTorchrun{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"};
+inline constexpr Launcher kOpenMpi{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                                   "OMPI_COMM_WORLD_LOCAL_SIZE"};
+inline constexpr Launcher kMpich{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"};
+// A batch script has SLURM_PROCID without being a rank, so only srun's size variable counts.
+inline constexpr Launcher kSrun{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+                                "SLURM_STEP_TASKS_PER_NODE"};
+
 // The variable's value without surrounding spaces. Empty if it is not set.
 std::string read_variable(const Lookup& lookup, const char* name);
 
-// The innermost launcher, or null.
+// The innermost of those launchers, or null.
 const Launcher* find_launcher(const Lookup& lookup);
 
 // True in a job of several ranks, unless the launcher says that this is its machine's only one.

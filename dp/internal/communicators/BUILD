@@ -80,6 +80,7 @@ tutti_library(
     implementation_deps = [":gloo_stand_in"],
     deps = [
         ":interface",
+        ":job_identity",
         ":launch_environment",
         ":roll_call",
         ":sockets",
@@ -110,6 +111,7 @@ tutti_library(
         "wait_log.h",
     ],
     deps = [
+        ":job_identity",
         "//internal/base:errors",
         "//internal/base:text",
     ],
@@ -150,6 +152,18 @@ tutti_library(
     includes = ["gloo_stand_in"],
     textual_hdrs = glob(["gloo_stand_in/**"]),
     torch = False,
+)
+
+tutti_library(
+    name = "job_identity",
+    srcs = ["job_identity.cc"],
+    hdrs = ["job_identity.h"],
+    torch = False,
+    deps = [
+        ":sockets",
+        "//internal/base:launcher",
+        "//internal/base:text",
+    ],
 )
 
 tutti_library(
@@ -200,6 +214,7 @@ tutti_test(
     name = "joining_test",
     deps = [
         ":device_share",
+        ":job_identity",
         ":roll_call",
         ":sockets",
         "//tests/support:checks",

@@ -3,13 +3,17 @@
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
 
 #include <chrono>
+#include <cstdint>
 #include <future>
+#include <map>
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tutti/dp/internal/communicators/device_share.h"
+#include "tutti/dp/internal/communicators/job_identity.h"
 #include "tutti/dp/internal/communicators/listen_address.h"
 #include "tutti/dp/internal/communicators/roll_call.h"
 #include "tutti/dp/internal/communicators/sockets.h"
@@ -30,8 +34,9 @@ class Attempts : public ::testing::Test {
  protected:
   std::future<Roll> start(int rank, int size, const std::string& note,
                           milliseconds life = milliseconds(60000)) {
+    const Attendee attendee{rank, size, job_, store_is_reused_, note};
     return std::async(std::launch::async, [=, this] {
-      return call_roll(store_, rank, size, note, std::chrono::steady_clock::now() + life);
+      return call_roll(store_, attendee, std::chrono::steady_clock::now() + life);
     });
   }
 
@@ -63,6 +68,9 @@ class Attempts : public ::testing::Test {
   }
 
   c10d::HashStore store_;
+  // Those of the next process to start.
+  JobIdentity job_{.name = "ours"};
+  bool store_is_reused_ = true;
   std::set<std::string> prefixes_;
 };
 
@@ -110,6 +118,75 @@ TEST_F(Attempts, TheErrorNamesWhoIsAbsentNowAndNotWhoWasBefore) {
   EXPECT_EQ(error_of([&] { first.get(); }), "ranks 2 to 3 did not come");
   EXPECT_EQ(error_of([&] { second.get(); }), "ranks 2 to 3 did not come");
   EXPECT_EQ(error_of([&] { start(2, 4, "", milliseconds(200)).get(); }), "rank 0 did not come");
+}
+
+TEST_F(Attempts, AStrangerIsRefusedWheneverItComesAndTakesNoPlace) {
+  store_is_reused_ = false;
+  const auto stranger = [&](int rank, int size) {
+    job_.name = "theirs";
+    auto started = start(rank, size, "stranger");
+    job_.name = "ours";
+    return started;
+  };
+  const auto expect_refused = [](std::future<Roll> started) {
+    EXPECT_EQ(error_of([&] { started.get(); }), "its job is theirs, and rank 0's is ours");
+  };
+  auto early = stranger(2, 3);
+  EXPECT_EQ(early.wait_for(milliseconds(60)), std::future_status::timeout);
+  auto second = start(1, 3, "b");
+  auto first = start(0, 3, "a");
+  expect_refused(std::move(early));
+  for (const int size : {2, 3}) expect_refused(stranger(1, size));
+  EXPECT_THAT(start(2, 3, "c").get().notes, ElementsAre("a", "b", "c"));
+  EXPECT_EQ(first.get().prefix, second.get().prefix);
+  const int64_t keys = store_.getNumKeys();
+  expect_refused(stranger(1, 2));
+  EXPECT_EQ(store_.getNumKeys(), keys);
+}
+
+TEST_F(Attempts, ProgramsTakeTurnsInAnAgentsStoreButDoNotMix) {
+  for (const char* program : {"train", "evaluate", "train"}) {
+    job_.name = program;
+    expect_new_attempt({1, 0});
+  }
+  job_.name = "ours";
+  auto first = start(0, 2, "a");
+  job_.name = "theirs";
+  EXPECT_THAT(error_of([&] { start(1, 2, "stranger").get(); }), says("rank 0's is ours"));
+  job_.name = "ours";
+  EXPECT_THAT(start(1, 2, "b").get().notes, ElementsAre("a", "b"));
+}
+
+using Variables = std::map<std::string, std::string>;
+
+// As another rank gets it.
+JobIdentity job_of(Variables variables, const Variables& otherwise = {}) {
+  variables.insert(otherwise.begin(), otherwise.end());
+  return parse_job(format_job(identify_job([&](const char* name) {
+    return variables.contains(name) ? variables.at(name).c_str() : nullptr;
+  })));
+}
+
+TEST(JobIdentity, ComesFromTheLauncherThatNumberedTheRanks) {
+  const Variables step = {
+      {"SLURM_STEP_NUM_TASKS", "4"}, {"SLURM_JOB_ID", "7"}, {"SLURM_STEP_ID", "1"}};
+  const std::string command = job_of({{"WORLD_SIZE", "4"}}).name;
+  EXPECT_THAT(command, says("joining_test with arguments"));
+  EXPECT_EQ(job_of(step).name, "Slurm's step 7.1");
+  EXPECT_EQ(job_of({{"WORLD_SIZE", "4"}}, step).name, "Slurm's step 7.1");
+  // Its machines may be steps of their own, as when one is replaced.
+  EXPECT_EQ(job_of({{"WORLD_SIZE", "8"}}, step).name, command);
+  EXPECT_EQ(job_of({{"WORLD_SIZE", "4"}, {"TORCHELASTIC_RUN_ID", "none"}}, step).name, command);
+  EXPECT_EQ(job_of({{"WORLD_SIZE", "4"}, {"TORCHELASTIC_RUN_ID", "a"}}, step).name,
+            "torchrun's run a");
+  EXPECT_EQ(job_of({{"OMPI_COMM_WORLD_SIZE", "4"}, {"PMIX_NAMESPACE", "a@1"}}, step).name,
+            "Open MPI's a@1");
+  EXPECT_EQ(job_of({{"TUTTI_JOB_ID", "two words"}}, step).name, "TUTTI_JOB_ID=two words");
+}
+
+TEST(JobIdentity, AFolderCountsOnlyOnOneMachine) {
+  EXPECT_TRUE(is_same_job({"train", "node0", "here"}, {"train", "node1", "there"}));
+  EXPECT_FALSE(is_same_job({"train", "node0", "here"}, {"train", "node0", "there"}));
 }
 
 TEST(NameAbsent, JoinsNeighboursAndStaysShort) {

@@ -16,6 +16,7 @@
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/text.h"
 
+// Rank 0 first names its job, and nobody else writes before they have found their own there.
 // The keys of a round, in the order in which they are written:
 //   cards      Each process appends its card: its rank, a random number and its note.
 //   roster     Rank 0's choice of a card for each rank.
@@ -28,6 +29,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+// The job of the newest rank 0, and the last one whose ranks have all met.
+constexpr const char* kCallingJob = "tutti/calling";
+constexpr const char* kMetJob = "tutti/met";
 constexpr const char* kNewestRound = "tutti/round";
 constexpr std::chrono::milliseconds kLongestPause(50);
 // A status that has not changed for this long was left by a rank 0 that is gone.
@@ -37,10 +41,14 @@ std::string after_space(const std::string& text) { return text.substr(text.find(
 
 class RollCall {
  public:
-  RollCall(c10d::Store& store, int rank, int size, const std::string& note)
-      : store_(store), rank_(rank), size_(size) {
+  RollCall(c10d::Store& store, const Attendee& attendee)
+      : store_(store),
+        rank_(attendee.rank),
+        size_(attendee.size),
+        job_(attendee.job),
+        store_is_reused_(attendee.store_is_reused) {
     std::random_device random;
-    card_ = c10::str(rank, " ", random(), "-", random(), " ", note);
+    card_ = c10::str(rank_, " ", random(), "-", random(), " ", attendee.note);
   }
 
   // Does what can be done without waiting, and returns the roll if it is complete.
@@ -93,6 +101,7 @@ class RollCall {
   bool lead() {
     // A card that differs from the roster's is that of a process that has replaced a dead one.
     if (round_ == 0 || (!roster_.empty() && read_cards("cards") != roster_)) {
+      store_.set(kCallingJob, format_job(job_));
       enter(store_.add(kNewestRound, 1));
     }
     if (roster_.empty()) {
@@ -103,11 +112,24 @@ class RollCall {
       append_line(store_, key("confirmed"), card_);
     }
     if (!are_all_there(read_cards("confirmed"))) return false;
+    store_.set(kMetJob, format_job(job_));
     store_.set(key("closed"), std::string("yes"));
     return true;
   }
 
+  // False until this job's rank 0 has come.
+  bool is_called() const {
+    const std::string calling = read_text(store_, kCallingJob);
+    if (calling.empty()) return false;
+    const JobIdentity theirs = parse_job(calling);
+    if (is_same_job(theirs, job_)) return true;
+    if (store_is_reused_ && read_text(store_, kMetJob) == calling) return false;
+    throw OtherJob(c10::str("its job is ", job_.name, ", and rank 0's is ",
+                            theirs.name == job_.name ? "the same in another folder" : theirs.name));
+  }
+
   bool follow() {
+    if (!is_called()) return false;
     if (const int64_t newest = store_.add(kNewestRound, 0); newest != round_) enter(newest);
     if (roster_.empty() && store_.check({key("roster")})) {
       roster_ = read_cards("roster");
@@ -125,10 +147,12 @@ class RollCall {
   c10d::Store& store_;
   int rank_;
   int size_;
+  JobIdentity job_;
+  bool store_is_reused_;
   std::string card_;
   int64_t round_ = 0;
   std::vector<std::string> roster_;
-  std::string absent_ = "the others";
+  std::string absent_ = "rank 0";
   int64_t beats_ = 0;
   std::string status_;
   std::optional<Clock::time_point> heard_;
@@ -136,20 +160,21 @@ class RollCall {
 
 }  // namespace
 
-Roll call_roll(c10d::Store& store, int rank, int size, const std::string& note,
-               Clock::time_point deadline) {
-  RollCall call(store, rank, size, note);
+Roll call_roll(c10d::Store& store, const Attendee& attendee, Clock::time_point deadline) {
+  RollCall call(store, attendee);
   Reminder reminder;
   for (std::chrono::milliseconds pause(1);; pause = std::min(2 * pause, kLongestPause)) {
     try {
       if (auto roll = call.advance()) return *roll;
+    } catch (const OtherJob&) {
+      throw;
     } catch (const std::exception& error) {
       throw std::runtime_error(c10::str("the store on rank 0's machine closed during the wait for ",
                                         call.absent(), " (", base_internal::message_of(error),
                                         ")"));
     }
     if (Clock::now() > deadline) throw std::runtime_error(call.absent() + " did not come");
-    if (reminder.is_due()) reminder.log(rank, call.absent(), kJoiningCall);
+    if (reminder.is_due()) reminder.log(attendee.rank, call.absent(), kJoiningCall);
     std::this_thread::sleep_for(pause);
   }
 }

@@ -3,8 +3,11 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include <chrono>
+#include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "tutti/dp/internal/communicators/job_identity.h"
 
 // Brings together the processes of one attempt at a job, in a store that may hold what earlier
 // attempts left. No number in the environment tells attempts apart: each of torchrun's agents
@@ -21,9 +24,24 @@ struct Roll {
   std::vector<std::string> notes;
 };
 
-// `note` is one line. Logs whom it is waiting for, and throws a std::runtime_error that names them
-// if the deadline passes or the store fails.
-Roll call_roll(c10d::Store& store, int rank, int size, const std::string& note,
+struct Attendee {
+  int rank = 0;
+  int size = 1;
+  JobIdentity job = {};
+  // The store outlives its rank 0, so the next program of a script may find the last one's job.
+  bool store_is_reused = false;
+  // One line.
+  std::string note = {};
+};
+
+// The store's rank 0 is of another job. The message names both.
+struct OtherJob : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Logs whom it is waiting for, and throws a std::runtime_error that names them if the deadline
+// passes or the store fails. A stranger throws OtherJob, and writes nothing to the store.
+Roll call_roll(c10d::Store& store, const Attendee& attendee,
                std::chrono::steady_clock::time_point deadline);
 
 }  // namespace tutti::dp::internal

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
 #include <future>
 #include <memory>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "tutti/dp/internal/communicators/background.h"
+#include "tutti/dp/internal/communicators/job_identity.h"
 #include "tutti/dp/internal/communicators/listen_address.h"
 #include "tutti/dp/internal/communicators/roll_call.h"
 #include "tutti/dp/internal/communicators/sockets.h"
@@ -33,6 +35,7 @@ class Joining {
  public:
   Joining(LaunchEnvironment environment, std::chrono::milliseconds timeout)
       : environment_(std::move(environment)),
+        job_(identify_job(std::getenv)),
         host_(environment_.address == "localhost" ? "127.0.0.1" : environment_.address),
         timeout_(timeout),
         deadline_(std::chrono::steady_clock::now() + timeout) {}
@@ -114,8 +117,18 @@ class Joining {
   }
 
   Roll meet(c10d::Store& store, const Route& route) const {
+    const Attendee attendee{.rank = environment_.rank,
+                            .size = environment_.size,
+                            .job = job_,
+                            .store_is_reused = environment_.agent_store,
+                            .note = format_route(route)};
     try {
-      return call_roll(store, environment_.rank, environment_.size, format_route(route), deadline_);
+      return call_roll(store, attendee, deadline_);
+    } catch (const OtherJob& error) {
+      throw std::runtime_error(c10::str(
+          "rank ", environment_.rank, " found another job at ", where(), ": ", error.what(),
+          ". Give each job its own MASTER_PORT. If they are one job, set TUTTI_JOB_ID to "
+          "the same text on all its ranks"));
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(
           c10::str("rank ", environment_.rank, " could not meet all ", environment_.size,
@@ -129,6 +142,7 @@ class Joining {
   }
 
   LaunchEnvironment environment_;
+  JobIdentity job_;
   std::string host_;
   std::chrono::milliseconds timeout_;
   std::chrono::steady_clock::time_point deadline_;

@@ -10,7 +10,8 @@
 namespace tutti::dp::internal {
 
 // Hosts or joins the job's TCPStore, and waits there for all ranks. Throws std::runtime_error with
-// the address that it cannot reach, or the ranks that did not come.
+// the address that it cannot reach, the other job that it found there, or the ranks that did not
+// come.
 Membership join_store(const LaunchEnvironment& environment, std::chrono::milliseconds timeout);
 
 }  // namespace tutti::dp::internal
