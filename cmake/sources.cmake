@@ -81,10 +81,13 @@ set(tutti_dp_sources
   dp/internal/gradients/shard_tree.cc
   dp/internal/gradients/sums.cc
   dp/internal/gradients/tree_reducer.cc
+  dp/internal/optimizer/fields.cc
   dp/internal/optimizer/group_links.cc
+  dp/internal/optimizer/optimizer_state.cc
   dp/internal/optimizer/options.cc
   dp/internal/optimizer/saved_state.cc
   dp/internal/optimizer/share.cc
+  dp/internal/optimizer/slots.cc
   dp/internal/optimizer/state_archive.cc
   dp/internal/optimizer/update.cc
   dp/internal/ranks/drift.cc
@@ -92,6 +95,7 @@ set(tutti_dp_sources
   dp/internal/ranks/results.cc
   dp/internal/ranks/totals.cc
   dp/internal/replicas/any_module.cc
+  dp/internal/replicas/buffer_journal.cc
   dp/internal/replicas/device_copies.cc
   dp/internal/replicas/fingerprint.cc
   dp/internal/replicas/holds.cc
@@ -139,6 +143,7 @@ set(tutti_train_sources
   train/autocast.cc
   train/internal/batches.cc
   train/internal/draws.cc
+  train/internal/epochs.cc
   train/internal/pipeline.cc
   train/internal/updates.cc
   train/loss_scaler.cc
@@ -155,9 +160,13 @@ set(tutti_train_file_sources
   internal/io/module_state.cc
   internal/io/safetensors.cc
   internal/job/ranks.cc
+  internal/job/settings.cc
   train/checkpoints.cc
+  train/internal/checkpoint_folder.cc
+  train/internal/formats.cc
+  train/internal/gathered_file.cc
+  train/internal/optimizer_record.cc
   train/internal/random_state.cc
-  train/internal/saved_optimizer.cc
   train/internal/weight_files.cc
   train/weights.cc
 )

@@ -41,6 +41,11 @@ std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
   return batches;
 }
 
+std::string Sampler::describe() const {
+  return std::to_string(items_) + " items in batches of " + std::to_string(options_.batch_size) +
+         (options_.shuffle ? ", shuffled with the seed " + std::to_string(options_.seed) : "");
+}
+
 std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group,
                                 const Split& split) {
   const auto sizes = split.resolve(static_cast<int64_t>(batch.size()), group.size());

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "tutti/dp/collective/process_group.h"
@@ -38,6 +39,9 @@ class Sampler {
 
   // This rank's items of each batch. The order depends only on the seed and the epoch.
   std::vector<std::vector<int64_t>> batches(int64_t epoch) const;
+
+  // What decides the batches, as in "100 items in batches of 32, shuffled with the seed 0".
+  std::string describe() const;
 
  private:
   int64_t items_;

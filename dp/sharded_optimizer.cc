@@ -4,14 +4,16 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 #include "tutti/dp/internal/engine/ranks.h"
-#include "tutti/dp/internal/optimizer/archive_bytes.h"
 #include "tutti/dp/internal/optimizer/group_links.h"
-#include "tutti/dp/internal/optimizer/saved_state.h"
+#include "tutti/dp/internal/optimizer/optimizer_state.h"
+#include "tutti/dp/internal/optimizer/options.h"
 #include "tutti/dp/internal/optimizer/share.h"
 #include "tutti/dp/internal/optimizer/state_archive.h"
 #include "tutti/dp/internal/optimizer/update.h"
@@ -86,6 +88,44 @@ std::string describe_coverage(const std::vector<std::string>& names) {
                   std::hash<std::string>()(c10::Join(" ", names)) % 1000000, ")");
 }
 
+// By the index of their group, for the groups of which this rank updates a tensor.
+internal::Fields options_in_use(const std::vector<internal::GroupLink>& links) {
+  internal::Fields texts;
+  for (const auto& link : links) {
+    const auto uses = [&](auto* optimizer) {
+      return !optimizer->param_groups().at(link.index).params().empty();
+    };
+    if (std::ranges::none_of(link.optimizers, uses)) continue;
+    texts.try_emplace(std::to_string(link.index), internal::describe_options(link.seen.options()));
+  }
+  return texts;
+}
+
+// Positive, and almost surely another number for other options.
+int64_t digest_of(const std::vector<internal::GroupLink>& links) {
+  std::string all;
+  for (const auto& link : links) all += internal::describe_options(link.seen.options()) + "\n";
+  return static_cast<int64_t>(std::hash<std::string>()(all) >> 2U) + 1;
+}
+
+// The weights would agree on all ranks, so the drift check cannot find this.
+void check_same_options(const std::vector<internal::GroupLink>& links, const ProcessGroup& group) {
+  const auto all = group.all_gather(internal::to_bytes(options_in_use(links)));
+  std::map<std::string, std::pair<size_t, std::string>> first;
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    for (const auto& [index, value] : internal::from_bytes(all[rank])) {
+      const auto& [other, text] = first.try_emplace(index, rank, value.toStringRef()).first->second;
+      if (text == value.toStringRef()) continue;
+      throw std::runtime_error(c10::str(
+          "the options of dp::ShardedOptimizer's group ", index, " differ between rank ", other,
+          " (", text, ") and rank ", rank, " (", value.toStringRef(),
+          "). Step the scheduler, or change the options, on every rank and with the same values"));
+    }
+  }
+}
+
+void copy_values(const at::Tensor& saved, const at::Tensor& target) { target.copy_(saved); }
+
 }  // namespace
 
 struct ShardedOptimizer::Parts {
@@ -133,18 +173,21 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
   }
   const auto held = engine_->lock_with_ranks();
   const int64_t bucket_bytes = engine_->options().bucket_bytes;
-  const auto step_shares = [&] {
+  const auto settle_options = [&] {
     if (!state_.empty()) {
       throw std::logic_error("dp::ShardedOptimizer does not use its state(); set that of shards()");
     }
     internal::push_options(param_groups_, parts_->links);
     internal::pull_options(param_groups_, parts_->links);
+  };
+  const auto step_shares = [&] {
     internal::update_shares(
         parts_->shares, engine_->replicas(), engine_->workers(),
         engine_->options().shard_gradients ? internal::Check::kIfWorthIt : internal::Check::kNever);
   };
   auto* peers = engine_->peers();
   if (!peers) {
+    settle_options();
     step_shares();
     return loss;
   }
@@ -159,8 +202,12 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
     for (const auto& parameter : by_rank[rank]) received.push_back({parameter, 0});
   }
   // The ranks meet first, so that a step which one of them skips changes nothing.
-  peers->begin(c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"), 0,
-               nullptr);
+  const auto failure = base_internal::attempt(settle_options);
+  const auto digests =
+      peers->begin(c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"),
+                   digest_of(parts_->links), failure);
+  if (std::ranges::adjacent_find(digests, std::not_equal_to()) != digests.end())
+    check_same_options(parts_->links, peers->group());
   peers->end(base_internal::attempt(step_shares));
   for (int rank = 0; rank < std::ssize(by_rank); ++rank)
     internal::broadcast_from(rank, *peers, by_rank[rank], bucket_bytes);
@@ -168,32 +215,46 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
   return loss;
 }
 
+internal::OptimizerState internal::OptimizerAccess::state_of(torch::optim::Optimizer& optimizer,
+                                                             const ParameterNames& names) {
+  auto* sharded = dynamic_cast<ShardedOptimizer*>(&optimizer);
+  if (!sharded) return {optimizer, names};
+  auto& parts = *sharded->parts_;
+  auto held = std::make_shared<Engine::Held>(sharded->engine_->lock());
+  return {parts.shares, parts.covered, optimizer.param_groups(),
+          parts.links,  names,         std::move(held)};
+}
+
 void ShardedOptimizer::save(torch::serialize::OutputArchive& archive) const {
   const auto held = engine_->lock_with_ranks();
-  const auto write_own = [&](torch::serialize::OutputArchive& output) {
-    // A scheduler may have set a rate since the last step.
-    internal::push_options(param_groups_, parts_->links);
-    internal::write_state(internal::save_shares(parts_->shares, parts_->covered), output);
+  const auto own_part = [&] {
+    // Saving only reads the groups.
+    auto& groups = const_cast<internal::ParamGroups&>(param_groups_);
+    return internal::write_state(
+        internal::OptimizerState(parts_->shares, parts_->covered, groups, parts_->links, {}, {})
+            .save());
   };
   auto* peers = engine_->peers();
-  if (!peers) return write_own(archive);
-
+  if (!peers) {
+    // The archive may be written after a later step.
+    const auto copy = [](const at::Tensor& own) {
+      return own.to(c10::kCPU, own.dtype(), false, true);
+    };
+    return internal::write_fields(internal::map_tensors(own_part(), copy), archive);
+  }
   std::string own;
   peers->begin("ShardedOptimizer::save()" + parts_->coverage, 0,
-               base_internal::attempt([&] { own = internal::archive_bytes(write_own); }));
+               base_internal::attempt([&] { own = internal::to_bytes(own_part()); }));
   internal::SavedState all;
-  for (auto& bytes : peers->group().all_gather(own)) {
-    auto part = internal::open_archive(std::exchange(bytes, {}));
-    // Every rank has the tensors from outside the master. Rank 0's are kept.
-    all.merge(internal::read_state(part));
-  }
-  internal::write_state(all, archive);
+  // Every rank has the tensors from outside the master. Rank 0's are kept.
+  for (auto& bytes : peers->group().all_gather(std::exchange(own, {})))
+    all.merge(internal::read_state(internal::from_bytes(std::exchange(bytes, {}))));
+  internal::write_fields(internal::write_state(all), archive);
 }
 
 void ShardedOptimizer::load(torch::serialize::InputArchive& archive) {
-  const auto held = engine_->lock();
-  internal::load_shares(internal::read_state(archive), parts_->shares, parts_->covered,
-                        param_groups_, parts_->links);
+  internal::OptimizerAccess::state_of(*this, {}).load(
+      internal::read_state(internal::fields_of(archive)), copy_values);
 }
 
 std::vector<torch::optim::Optimizer*> ShardedOptimizer::shards() const {

@@ -5,12 +5,23 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "tutti/dp/data_parallel.h"
 
 namespace tutti::dp {
+
+namespace internal {
+class OptimizerState;
+struct OptimizerAccess {
+  // Of a plain or a sharded optimizer. `names` has its tensors' names, by their TensorImpl.
+  static OptimizerState state_of(torch::optim::Optimizer& optimizer,
+                                 const std::unordered_map<void*, std::string>& names);
+};
+}  // namespace internal
 
 // Divides the parameters among the replicas of all ranks. Each replica updates its share, on its
 // own thread and device, and holds only that share of the optimizer's state.
@@ -53,7 +64,8 @@ class ShardedOptimizer : public torch::optim::Optimizer {
 
   // Updates the master from its gradients. A closure is called once, first, and its loss returned.
   // Throws std::logic_error if groups or parameters were added or removed. Throws ReplicaError if
-  // an optimizer throws; other shares may have been updated by then.
+  // an optimizer throws; other shares may have been updated by then. If a group's options differ
+  // between ranks, all throw std::runtime_error and nothing is updated.
   at::Tensor step(LossClosure closure = nullptr) override;
 
   // Writes the state and options by parameter name. Every rank must call it, and gets all of them.
@@ -67,6 +79,7 @@ class ShardedOptimizer : public torch::optim::Optimizer {
   std::vector<torch::optim::Optimizer*> shards() const;
 
  private:
+  friend internal::OptimizerAccess;
   struct Parts;
 
   ShardedOptimizer(std::shared_ptr<internal::Engine> engine,

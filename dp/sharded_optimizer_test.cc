@@ -471,7 +471,7 @@ TEST_P(Sharded, AnArchiveThatDoesNotFitIsRefusedAndChangesNothing) {
     return error_of([&] { load(ours, stream.str()); });
   };
   EXPECT_THAT(header_alone("other", 1), says("tutti_sharded_optimizer"));
-  EXPECT_THAT(header_alone("tutti_sharded_optimizer", 2), says("version 2", "up to version 1"));
+  EXPECT_THAT(header_alone("tutti_sharded_optimizer", 3), says("version 3", "up to version 2"));
   EXPECT_THAT(header_alone("tutti_sharded_optimizer", 1), says("'names'", "damaged"));
   expect_steps_match(parallel, ours, theirs);
 }

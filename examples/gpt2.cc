@@ -9,6 +9,7 @@
 #include <torch/torch.h>
 
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <iostream>
 
@@ -99,6 +100,9 @@ void fine_tune(const fs::path& model, const fs::path& text, const fs::path& out,
   check(length > 0 && length <= config.positions, "--length must be from 1 to ", config.positions);
   check(tokens.size(0) > length, text.string(), " needs more than --length=", length, " tokens");
   check(!fs::exists(out) || !fs::equivalent(out, model), "OUT must not be the model's own folder");
+  const fs::path logits = flags["logits"].get<std::string>();
+  check_new_file(logits);
+  const bool has_model = fs::exists(out / "config.json") || fs::exists(out / "model.safetensors");
 
   torch::manual_seed(0);
   const auto group = dp::ProcessGroup::from_environment();
@@ -116,14 +120,21 @@ void fine_tune(const fs::path& model, const fs::path& text, const fs::path& out,
   checkpoints.require_same("TOKENS",
                            c10::str(tokens.size(0), " ids, checksum ",
                                     tokens.cumsum(0).remainder(65521).sum().item<int64_t>()));
+  checkpoints.require_same(
+      "MODEL",
+      describe_model(config, flags["pretrained"] ? net->parameters() : std::vector<Tensor>()));
   train::Position at = checkpoints.resume();
+  check(at.step > 0 || !has_model, out.string(),
+        " has a model, but no run to resume: choose another OUT");
+  check(at.step <= steps, out.string(), " has reached step ", at.step,
+        ": give at least that as --steps");
 
   const auto precision = flags["bf16"] ? torch::kBFloat16 : torch::kFloat;
   const auto next_token_loss = [&](Gpt2& replica, const Tensor& windows) {
     const train::Autocast autocast(windows.device().type(), precision);
-    const Tensor logits = replica(windows.slice(1, 0, -1)).flatten(0, 1);
-    return dp::from_mean(nn::functional::cross_entropy(logits, windows.slice(1, 1).flatten()),
-                         logits.size(0));
+    const Tensor scores = replica(windows.slice(1, 0, -1)).flatten(0, 1);
+    return dp::from_mean(nn::functional::cross_entropy(scores, windows.slice(1, 1).flatten()),
+                         scores.size(0));
   };
   const auto window = [&](int64_t item) { return tokens.narrow(0, item * length, length + 1); };
   const dp::Sampler sampler(
@@ -138,10 +149,12 @@ void fine_tune(const fs::path& model, const fs::path& text, const fs::path& out,
       optimizer.zero_grad();
       const Tensor loss = parallel.backward(next_token_loss, windows);
       const Tensor norm = dp::clip_grad_norm(net->parameters(), 1.0);
-      optimizer.skip_next_step_if(~norm.isfinite());
-      optimizer.step();
-      ++at.batch, ++at.step;
       const auto value = loss.item<double>();
+      ++at.batch, ++at.step;
+      check(std::isfinite(value + norm.item<double>()),
+            "the loss or its gradient is not finite in step ", at.step,
+            ": check MODEL's weights, or try a lower --learning_rate");
+      optimizer.step();
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
       if (group.rank() == 0)
         std::cout << "Step " << at.step << ": loss " << value << " in " << time.count() << " s\n"
@@ -155,13 +168,13 @@ void fine_tune(const fs::path& model, const fs::path& text, const fs::path& out,
   train::save_weights(*net, out, as_published("transformer."));
   fs::remove(out / "config.json");
   fs::copy_file(model / "config.json", out / "config.json");
-  if (flags["logits"].get<std::string>().empty()) return;
+  if (logits.empty()) return;
   net->eval();
   const torch::NoGradGuard no_grad;
   nn::Module result;
   result.register_buffer("logits",
                          net(tokens.narrow(0, 0, length).unsqueeze(0).to(parallel.devices()[0])));
-  train::save_weights(result, flags["logits"].get<std::string>());
+  train::save_weights(result, logits);
 }
 
 int main(int argc, char** argv) try {

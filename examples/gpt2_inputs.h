@@ -67,6 +67,32 @@ inline torch::Tensor read_tokens(const std::filesystem::path& path, int64_t voca
   return torch::tensor(ids, torch::kLong);
 }
 
+// Tells one starting point from another, on any device.
+inline std::string describe_model(const Config& c, const std::vector<torch::Tensor>& weights) {
+  uint32_t checksum = 0;
+  for (const torch::Tensor& weight : weights)
+    checksum = 31 * checksum + weight.detach().view(torch::kInt).sum(torch::kInt).item<int32_t>();
+  return Json{c.vocabulary,
+              c.positions,
+              c.width,
+              c.layers,
+              c.heads,
+              c.epsilon,
+              c.embedding_dropout,
+              c.attention_dropout,
+              c.residual_dropout}
+             .dump() +
+         (weights.empty() ? " with random weights" : " with checksum " + std::to_string(checksum));
+}
+
+// Nothing may be there, and OUT's own files must not come there either.
+inline void check_new_file(const std::filesystem::path& path) {
+  const std::string name = path.filename();
+  check(path.empty() || (path.extension() == ".safetensors" && !std::filesystem::exists(path) &&
+                         !name.starts_with("model") && !name.starts_with("checkpoint-")),
+        "--logits must name a new file, such as logits.safetensors, not ", path.string());
+}
+
 // Each flag has the type of its default.
 inline Json read_flags(const std::vector<std::string>& words) {
   Json flags = {{"steps", 100U},         {"batch_size", 8U},   {"length", 128U},

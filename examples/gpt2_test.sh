@@ -32,7 +32,20 @@ succeeds examples/gpt2 whole tokens copy "${flags[@]}" --steps=0
 cmp {whole,copy}/model.safetensors || fail "loading and saving changed the weights"
 
 if run examples/gpt2 tiny tokens parts "${fresh[@]}" --batch_size=3; then fail "it resumed another run"; fi
-has stderr "'--batch_size' is \"4\" there"
+has stderr "has --batch_size 4, but this run has 3"
+
+# Nothing that is finished gets replaced.
+succeeds examples/gpt2 whole tokens tuned "${flags[@]}" --steps=2 --logits=logits.safetensors
+before=$(cksum {whole,copy,tuned}/* logits.safetensors)
+refuses "has a model, but no run to resume" examples/gpt2 whole tokens copy "${flags[@]}" --steps=2
+refuses "it has MODEL .*checksum" examples/gpt2 alone tokens tuned "${flags[@]}" --steps=4
+refuses "has reached step 2" examples/gpt2 whole tokens tuned "${flags[@]}" --steps=1
+for file in whole whole/model.safetensors logits.safetensors new/model.safetensors; do
+  refuses "logits must name a new file" examples/gpt2 whole tokens new "${flags[@]}" --logits=$file
+done
+refuses "not finite in step" examples/gpt2 whole tokens new "${flags[@]}" --learning_rate=1e30
+[[ $(cksum {whole,copy,tuned}/* logits.safetensors) == "$before" && ! -e new ]] || fail "a refused run wrote"
+
 refuses "has neither model.safetensors" examples/gpt2 tiny tokens none "${flags[@]}"
 echo 1 2 13 >large
 refuses "large: word 3 is no token id" examples/gpt2 tiny large none "${fresh[@]}"

@@ -58,7 +58,6 @@ TEST(TrainGuide, TheLoopLearnsAndResumes) {
 
     train::Checkpoints checkpoints(folder, group);
     checkpoints.add("model", *net).add("optimizer", optimizer).add("scaler", scaler);
-    checkpoints.require_same("batch size", "32");
     for (train::Position at = checkpoints.resume(); at.epoch < epochs; ++at.epoch, at.batch = 0) {
       for (const auto& [x, y] :
            train::load_batches(sampler, at.epoch, read, {.first_batch = at.batch})) {

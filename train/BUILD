@@ -30,12 +30,14 @@ tutti_library(
     deps = [
         ":loss_scaler",
         "//dp/collective",
+        "//dp/models:saving",
         "//internal/base:errors",
-        "//internal/io:files",
+        "//internal/base:libtorch",
         "//internal/io:json",
         "//internal/io:tensors",
         "//internal/job",
-        "//train/internal:saved_state",
+        "//train/internal:epochs",
+        "//train/internal:saving",
     ],
 )
 
@@ -47,6 +49,7 @@ tutti_library(
     ],
     deps = [
         "//dp",
+        "//train/internal:epochs",
         "//train/internal:loading",
     ],
 )
@@ -57,7 +60,7 @@ tutti_library(
     hdrs = ["loss_scaler.h"],
     deps = [
         "//dp/collective",
-        "//dp/models:gradients",
+        "//dp/models:steps",
         "//internal/base:errors",
         "//internal/base:libtorch",
     ],
@@ -81,21 +84,31 @@ tutti_library(
     deps = [
         "//internal/base:errors",
         "//internal/base:libtorch",
-        "//train/internal:listed_once",
+        "//internal/base:listed_once",
         "//train/internal:updates",
     ],
+)
+
+tutti_library(
+    name = "test_files",
+    testonly = True,
+    hdrs = ["test_files.h"],
+    visibility = ["//visibility:private"],
+    deps = ["@tutti_googletest//:gtest"],
 )
 
 tutti_test(
     name = "train_test",
     srcs = [
-        "files_test.cc",
+        "checkpoints_test.cc",
         "loop_parts_test.cc",
         "optimizers_test.cc",
+        "weights_test.cc",
     ],
     data = glob(["testdata/**"]),
     gpu = True,
     deps = [
+        ":test_files",
         ":train",
         "//dp",
         "//internal/io:files",

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "tutti/dp/collective/process_group.h"
@@ -40,6 +41,9 @@ struct Position {
 //   checkpoints.save(at);
 //
 // A checkpoint holds what was added, the position, and the state of LibTorch's default generators.
+// An optimizer's state is saved under its parameters' names, so a plain and a sharded one open each
+// other's. Tensors are written and read a few MB at a time.
+//
 // Every rank makes the same calls, between steps, and must see the same folder. Rank 0 writes. If
 // save() or resume() fails on one rank, all throw std::runtime_error.
 class Checkpoints {
@@ -53,20 +57,27 @@ class Checkpoints {
   // or is taken. Apart from a dp::ShardedOptimizer, rank 0's object stands for all.
   Checkpoints& add(const std::string& name, torch::nn::Module& module);
   Checkpoints& add(const std::string& name, const at::Tensor& tensor);
+  Checkpoints& add(const std::string& name, std::string& text);
   Checkpoints& add(const std::string& name, torch::optim::Optimizer& optimizer);
   Checkpoints& add(const std::string& name, torch::optim::LRScheduler& scheduler);
   Checkpoints& add(const std::string& name, LossScaler& scaler);
 
-  // A setting that gives the position its meaning, such as the batch size. resume() refuses a
-  // checkpoint that has another value.
+  // A setting that must not change, such as a corpus's name. resume() refuses a checkpoint or a
+  // rank that has another value.
   Checkpoints& require_same(const std::string& name, const std::string& value);
 
+  // The value of such a setting in the newest checkpoint, for what must be known before there is a
+  // model to resume.
+  std::optional<std::string> saved_setting(const std::string& name);
+
   // Writes checkpoint-<step>.safetensors atomically, and then deletes all but the newest two.
-  // Refuses a folder that has a later step, which would be another run's.
+  // Refuses parameters, running statistics or optimizer state that are not finite, and a folder
+  // that has a later step or that another job writes to.
   void save(const Position& position);
 
   // Restores the newest checkpoint and returns its position, or zeros if there is none. If it is
-  // damaged, of a newer format or does not fit what was added, nothing changes.
+  // damaged, of a newer format or does not fit what was added, nothing changes. A folder that
+  // cannot be read is an error.
   Position resume();
 
  private:

@@ -9,6 +9,7 @@
 #include "tutti/dp/sampler.h"
 #include "tutti/train/internal/batches.h"
 #include "tutti/train/internal/draws.h"
+#include "tutti/train/internal/epochs.h"
 #include "tutti/train/prefetcher.h"
 
 namespace tutti::train {
@@ -46,9 +47,12 @@ auto read_items(const Read& read, uint64_t seed, int64_t epoch,
 // are the same for any threads and ranks, and in a resumed run.
 //
 // If an item cannot be read or stacked, taking its batch throws std::runtime_error with its number.
+// Resuming within an epoch throws that at once if Checkpoints saved it with another kind of
+// sampler: another number of items, batch size or seed.
 template <class Read>
 auto load_batches(const dp::Sampler& sampler, int64_t epoch, Read read,
                   const LoaderOptions& options = {}) {
+  internal::begin_epoch(sampler, epoch, options.first_batch);
   auto batches = sampler.batches(epoch);
   const int64_t count = std::ssize(batches);
   auto make = [batches = std::move(batches), read = std::move(read), seed = options.seed,
@@ -68,6 +72,7 @@ template <class Read, class Collate>
   requires(!std::is_same_v<Collate, LoaderOptions>)
 auto load_batches(const dp::Sampler& sampler, int64_t epoch, Read read, Collate collate,
                   const LoaderOptions& options = {}) {
+  internal::begin_epoch(sampler, epoch, options.first_batch);
   auto batches = sampler.batches(epoch);
   const int64_t count = std::ssize(batches);
   auto make = [batches = std::move(batches), read = std::move(read), collate = std::move(collate),

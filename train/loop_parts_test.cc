@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <functional>
 #include <future>
 #include <stdexcept>
 #include <string>
@@ -71,6 +72,93 @@ TEST_P(PartsOn, TheScaleFallsOnOverflowAndGrowsAfterGoodSteps) {
   }
   EXPECT_THAT(scales, ElementsAre(8, 4, 4, 2, 2, 4, 4));
   EXPECT_THAT(error_of([] { LossScaler({.initial_scale = 0}); }), says("initial_scale"));
+}
+
+TEST_P(PartsOn, BFloat16GradientsAreUnscaledAndFloat16OnesRefused) {
+  const at::Tensor weight = torch::ones(2, at::device(first_device()).dtype(at::kBFloat16));
+  LossScaler scaler;
+  for (const float value : {0x1p-30F, NAN, -INFINITY}) {
+    weight.mutable_grad() = torch::ones_like(weight);
+    weight.grad()[1] = value * scaler.scale();
+    EXPECT_EQ(scaler.unscale({weight}), std::isfinite(value));
+    EXPECT_EQ(weight.grad()[1].item<float>() == 0x1p-30F, std::isfinite(value));
+  }
+  const at::Tensor half = weight.to(at::kHalf);
+  half.mutable_grad() = torch::ones_like(half);
+  EXPECT_THAT(error_of([&] { std::ignore = scaler.unscale({half}); }), says("weights in float32"));
+}
+
+TEST_P(PartsOn, AGradientIsNeverUnscaledTwice) {
+  dp::DataParallel parallel([] { return torch::nn::Linear(1, 1); }, place(2));
+  const std::vector<at::Tensor> parameters = parallel.module()->parameters();
+  torch::optim::SGD optimizer(parameters, 0.1);
+  LossScaler scaler;
+  const auto backward = [&] {
+    parallel.backward(
+        [&](torch::nn::Linear& net, const at::Tensor& x) {
+          return scaler.scale() * dp::Loss{net(x).sum(), x.size(0)};
+        },
+        torch::ones({4, 1}));
+  };
+  const auto unscale = [&] { return error_of([&] { EXPECT_TRUE(scaler.unscale(parameters)); }); };
+  const std::vector<std::function<void()>> ways_to_clear = {
+      [&] { optimizer.zero_grad(); }, [&] { optimizer.zero_grad(/*set_to_none=*/false); },
+      [&] { parallel.module()->zero_grad(/*set_to_none=*/false); },
+      [&] {
+        optimizer.step();
+        for (const at::Tensor& parameter : parameters) parameter.grad().zero_();
+      }};
+  for (const auto& clear : ways_to_clear) {
+    clear();
+    backward();
+    EXPECT_EQ(unscale(), "no exception");
+    EXPECT_THAT(unscale(), says("twice"));
+    EXPECT_EQ(parallel.module()->bias.grad().item<float>(), 1);
+    backward();
+    EXPECT_THAT(unscale(), says("twice", "after the last backward pass"));
+  }
+}
+
+// One batch overflows in the forward pass, and one only in the backward pass.
+TEST_P(PartsOn, ASkippedStepLeavesNoTraceInTheBuffers) {
+  namespace nn = torch::nn;
+  for (const int replicas : {0, 1, 3}) {
+    const auto run = [&](bool with_bad_steps) {
+      torch::manual_seed(0);
+      dp::DataParallel parallel(
+          [] { return nn::Sequential(nn::Linear(3, 4), nn::BatchNorm1d(4), nn::Linear(4, 1)); },
+          place(std::max(replicas, 1)));
+      nn::Sequential net = parallel.module();
+      torch::optim::SGD optimizer(net->parameters(), 0.01);
+      LossScaler scaler({.initial_scale = 1, .backoff_factor = 1});
+      const at::Tensor x = torch::randn({6, 3}).to(first_device());
+      const auto step = [&](double input_factor, double loss_factor) {
+        const auto loss = [&](nn::Sequential& own, const at::Tensor& rows) {
+          const Autocast autocast(rows.device().type(), at::kHalf);
+          return loss_factor *
+                 dp::Loss{own->forward(rows).to(at::kFloat).square().sum(), rows.size(0)};
+        };
+        optimizer.zero_grad();
+        for (const double factor : {input_factor, 2.0}) {
+          if (replicas > 0) parallel.backward(loss, factor * x);
+          if (replicas == 0) loss(net, factor * x).sum.backward();
+        }
+        const bool good = scaler.unscale(net->parameters());
+        if (good) optimizer.step();
+        return good;
+      };
+      for (int round = 0; round < 2; ++round) {
+        EXPECT_FALSE(with_bad_steps && (step(1e6, 1) || step(3, 1e12)));
+        EXPECT_TRUE(step(1, 1));
+      }
+      return net;
+    };
+    const nn::Sequential bumpy = run(true), smooth = run(false);
+    EXPECT_TRUE(testing::same_parameters(*bumpy, *smooth, 0));
+    // Without a wrapper, nothing sees the layer's counter.
+    for (size_t i = 0; i < (replicas == 0 ? 2 : 3); ++i)
+      EXPECT_TRUE(bumpy->buffers()[i].equal(smooth->buffers()[i])) << replicas << ", " << i;
+  }
 }
 
 TEST_P(PartsOn, BatchesArePinnedOnlyForAnAccelerator) {

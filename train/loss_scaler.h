@@ -3,9 +3,11 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "tutti/dp/collective/process_group.h"
+#include "tutti/dp/models/steps.h"
 
 namespace tutti::train {
 
@@ -33,18 +35,36 @@ class LossScaler {
   // It stays between 2^-24 and 2^64.
   double scale() const { return scale_; }
 
-  // Divides the parameters' gradients by the scale, and chooses the next scale. Returns false on
-  // every rank if a gradient on any is not finite: leave that step out. Call it once a step on
-  // every rank, before clipping, with the parameters of all optimizers. It waits for the devices.
+  // Divides the parameters' gradients by the scale, and chooses the next scale. Call it once a step
+  // on every rank, before clipping, with the parameters of all optimizers. It waits for the
+  // devices.
+  //
+  // Returns false on every rank if a gradient on any is not finite: leave that step out. What the
+  // step wrote to buffers has then been taken back: to any buffer of a dp::DataParallel's model,
+  // and to other models' running statistics under autocast.
+  //
+  // Throws std::logic_error for a second call in one step, and std::invalid_argument for float16
+  // weights.
   [[nodiscard]] bool unscale(const std::vector<at::Tensor>& parameters);
 
  private:
   friend class Checkpoints;
 
+  // The parameters as the last good unscale() left them.
+  struct Unscaled {
+    std::vector<at::Tensor> parameters;
+    int64_t version = 0;
+    at::Tensor sample;
+  };
+
+  bool would_unscale_twice(const std::vector<at::Tensor>& gradients) const;
+
   LossScalerOptions options_;
   dp::ProcessGroup group_;
   double scale_;
   int64_t good_steps_ = 0;
+  Unscaled last_;
+  std::shared_ptr<dp::models::BufferJournal> journal_;
 };
 
 }  // namespace tutti::train

@@ -20,7 +20,8 @@ namespace tutti::train {
 // depend on their number. Use it from one thread at a time.
 //
 // It follows Python where LibTorch does not: a tied weight that is listed twice is updated once, a
-// complex number counts as two real ones, and the state follows a parameter to another device.
+// complex number counts as two real ones, and the state follows a parameter to another device. A
+// float16 or bfloat16 weight gets a copy and a state in float32, and is that copy rounded.
 template <class Stock>
 class Fused : public Stock {
  public:

@@ -153,6 +153,36 @@ TEST(Fused, NarrowTypesStayWithinTheirRounding) {
   }
 }
 
+// The gradients' squares underflow in float16, and the steps are far below a weight's rounding.
+TEST_P(FusedOn, ANarrowWeightIsTheFloat32OneRounded) {
+  const auto check = [](const auto& make) {
+    for (const at::ScalarType type : {at::kHalf, at::kBFloat16}) {
+      const at::Tensor gradient = torch::tensor({1e-1, 1e-3, 1e-4}).to(first_device(), type);
+      const at::Tensor narrow = torch::ones_like(gradient), wide = narrow.to(at::kFloat);
+      auto ours = make(narrow), theirs = make(wide);
+      narrow.mutable_grad() = gradient;
+      wide.mutable_grad() = gradient.to(at::kFloat);
+      for (int step = 0; step < 150; ++step) {
+        if (step == 50) {
+          std::stringstream saved;
+          torch::save(*ours, saved);
+          torch::load(*(ours = make(narrow)), saved);
+        }
+        if (step == 100) {
+          narrow[1] = 0.5;
+          wide[1] = 0.5;
+        }
+        ours->step();
+        theirs->step();
+      }
+      EXPECT_LT(wide[0].item<float>(), 0.99);
+      EXPECT_TRUE(narrow.equal(wide.to(type))) << narrow << wide;
+    }
+  };
+  check([](const at::Tensor& weight) { return std::make_unique<AdamW>(Tensors{weight}, 1e-4); });
+  check([](const at::Tensor& weight) { return std::make_unique<SGD>(Tensors{weight}, 1e-3); });
+}
+
 TEST(Fused, TheBitsDoNotDependOnTheThreads) {
   const int before = at::get_num_threads();
   std::vector<Tensors> results;

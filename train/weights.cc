@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <string_view>
 #include <utility>
 
 #include "tutti/internal/base/require.h"
@@ -12,6 +13,8 @@
 
 namespace tutti::train {
 namespace {
+
+constexpr double kMostInHalf = 65504;
 
 bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
   return std::ranges::any_of(patterns, [&](const std::string& pattern) {
@@ -55,6 +58,37 @@ std::vector<StoredWeight> stored_weights(const torch::nn::Module& module,
   return weights;
 }
 
+// Python's DataParallel and DDP put "module." before every name, and torch.compile puts
+// "_orig_mod." before those of the compiled part. Removes them, unless the module has them too.
+void remove_wrappers(io::NamedTensors& saved, const std::vector<StoredWeight>& weights) {
+  const auto rename = [&](const auto& change) {
+    io::NamedTensors renamed;
+    for (const auto& [name, tensor] : saved) renamed.emplace(change(name), tensor);
+    if (renamed.size() == saved.size()) saved = std::move(renamed);
+  };
+  constexpr std::string_view kCompiled = "_orig_mod.", kWrapped = "module.";
+  const auto is_compiled = [&](const std::string& name) {
+    return name.find(kCompiled) != std::string::npos;
+  };
+  if (std::ranges::none_of(weights, is_compiled, &StoredWeight::name)) {
+    rename([&](std::string name) {
+      while (is_compiled(name)) name.erase(name.find(kCompiled), kCompiled.size());
+      return name;
+    });
+  }
+  const auto is_there = [&](const StoredWeight& weight) { return saved.contains(weight.name); };
+  const auto is_wrapped = [&](const auto& item) { return item.first.starts_with(kWrapped); };
+  while (!saved.empty() && std::ranges::all_of(saved, is_wrapped) &&
+         std::ranges::none_of(weights, is_there)) {
+    rename([&](const std::string& name) { return name.substr(kWrapped.size()); });
+  }
+}
+
+// Many files lack BatchNorm's counter, or have it in the weights' type, which may have overflowed.
+bool is_counter(const StoredWeight& weight) {
+  return ("." + weight.name).ends_with(".num_batches_tracked") && !weight.view.is_floating_point();
+}
+
 }  // namespace
 
 void save_weights(const torch::nn::Module& module, const std::filesystem::path& path,
@@ -69,10 +103,9 @@ void save_weights(const torch::nn::Module& module, const std::filesystem::path& 
     if (!seen.insert(io::identity_of(weight.view)).second) continue;
     at::Tensor values = weight.view.detach();
     if (options.dtype && values.is_floating_point()) {
+      base_internal::require(io::fits_in(values, *options.dtype), "'", weight.name,
+                             "' has values that are too large for ", *options.dtype);
       values = values.to(c10::kCPU, *options.dtype);
-      base_internal::require(
-          values.to(at::kFloat).isfinite().sum().equal(weight.view.isfinite().sum().cpu()), "'",
-          weight.name, "' has values that are too large for ", *options.dtype);
     }
     tensors[weight.name] = values;
   }
@@ -83,10 +116,18 @@ void load_weights(torch::nn::Module& module, const std::filesystem::path& path,
                   const WeightOptions& options) {
   const std::vector<StoredWeight> weights = stored_weights(module, options);
   io::NamedTensors saved = internal::read_weight_files(path);
-  std::erase_if(saved, [&](const auto& item) { return matches_any(options.ignore, item.first); });
+  const auto is_ignored = [&](const auto& item) { return matches_any(options.ignore, item.first); };
+  // A pattern may be for a name with or without its wrappers.
+  std::erase_if(saved, is_ignored);
+  remove_wrappers(saved, weights);
+  std::erase_if(saved, is_ignored);
   io::NamedTensors state;
   for (const StoredWeight& weight : weights) {
-    if (!weight.may_be_missing || saved.contains(weight.name)) state[weight.name] = weight.view;
+    const auto found = saved.find(weight.name);
+    if (found == saved.end() && (weight.may_be_missing || is_counter(weight))) continue;
+    if (is_counter(weight) && found->second.is_floating_point())
+      found->second = found->second.to(at::kDouble).nan_to_num(0, kMostInHalf, 0).to(at::kLong);
+    state[weight.name] = weight.view;
   }
   io::restore(std::move(saved), state, path);
 }

@@ -44,8 +44,9 @@ struct WeightOptions {
 void save_weights(const torch::nn::Module& module, const std::filesystem::path& path,
                   const WeightOptions& options = {});
 
-// Reads a file, or a folder with model.safetensors or model.safetensors.index.json. The module's
-// tensors keep their devices, types and ties. One name of a tied weight is enough.
+// Reads a file, or a folder as transformers or diffusers writes it. The module's tensors keep their
+// devices, types and ties. One name of a tied weight is enough, BatchNorm's counter may be absent,
+// and the names may have the "module." or "_orig_mod." of Python's wrappers.
 //
 // Throws std::runtime_error for a damaged file, or with a list of every tensor that is missing,
 // unexpected or misshapen. The module is then untouched.

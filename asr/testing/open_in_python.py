@@ -20,5 +20,5 @@ with tempfile.TemporaryDirectory() as scratch:
     config = json.loads((folder / "config.json").read_text())
     classes = len(config["tokens"]["symbols"]) + 1
     assert weights["ctc.output.weight"].shape == (classes, config["encoder"]["width"])
-    assert all(torch.equal(tensor, checkpoint[name]) for name, tensor in weights.items())
-    assert json.loads(bytes(checkpoint["record.json"].tolist()))["format_version"] == 3
+    assert all(torch.equal(tensor, checkpoint[f"model.{name}"]) for name, tensor in weights.items())
+    assert json.loads(bytes(checkpoint["record.json"].tolist()))["format_version"] == 2

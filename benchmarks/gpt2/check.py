@@ -29,6 +29,7 @@ def main(folder: Path) -> None:
 
     def run(start: str | Path, out: str, **flags: object) -> list[float]:
         flags.update(batch_size=BATCH_SIZE, length=LENGTH, dropout="false", logits=logits)
+        logits.unlink(missing_ok=True)
         lines = subprocess.check_output(peer.example(start, tokens, folder / out, **flags))
         return [float(line.split()[3]) for line in lines.splitlines()]
 

@@ -19,10 +19,28 @@ tutti_library(
 )
 
 tutti_library(
-    name = "gradients",
-    hdrs = ["gradients.h"],
+    name = "steps",
+    hdrs = ["steps.h"],
     visibility = ["//train:__pkg__"],
-    deps = ["//dp/internal/gradients"],
+    deps = [
+        "//dp/internal/gradients",
+        "//dp/internal/replicas:buffer_journal",
+    ],
+)
+
+tutti_library(
+    name = "saving",
+    hdrs = ["saving.h"],
+    visibility = [
+        "//tests/processes:__pkg__",
+        "//train:__subpackages__",
+    ],
+    deps = [
+        "//dp",
+        "//dp/internal/communicators:c10d",
+        "//dp/internal/communicators:control",
+        "//dp/internal/optimizer",
+    ],
 )
 
 tutti_library(

@@ -81,3 +81,8 @@ tutti_test(
     torch = False,
     deps = [":cores"],
 )
+
+tutti_library(
+    name = "listed_once",
+    hdrs = ["listed_once.h"],
+)

@@ -1,14 +1,11 @@
 #include "tutti/internal/io/checkpoint.h"
 
-#include <ATen/ops/from_blob.h>
+#include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstddef>
-#include <functional>
-#include <map>
 #include <stdexcept>
-#include <string>
 #include <string_view>
 #include <system_error>
 
@@ -21,15 +18,23 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "checkpoint-";
 constexpr std::string_view kSuffix = ".safetensors";
-// A tensor of bytes, so that the checksum covers it.
-constexpr const char* kRecord = "record.json";
-constexpr size_t kKept = 2;
 
-// By step, the newest first.
-std::map<int64_t, fs::path, std::greater<>> find_checkpoints(const fs::path& folder) {
-  std::map<int64_t, fs::path, std::greater<>> by_step;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+}  // namespace
+
+fs::path checkpoint_path(const fs::path& folder, int64_t step) {
+  std::string name = std::to_string(step);
+  name.insert(0, 8 - std::min<size_t>(name.size(), 8), '0');
+  return folder / name.insert(0, kPrefix).append(kSuffix);
+}
+
+std::map<int64_t, fs::path> list_checkpoints(const fs::path& folder) {
+  std::error_code error, ignored;
+  const fs::directory_iterator entries(folder, error);
+  // A link that leads nowhere may be to a disk that is not mounted.
+  if (error && (error != std::errc::no_such_file_or_directory || fs::is_symlink(folder, ignored)))
+    throw std::system_error(error, "cannot read the folder of checkpoints " + folder.string());
+  std::map<int64_t, fs::path> by_step;
+  for (const fs::directory_entry& entry : entries) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(kPrefix)) continue;
     int64_t step = 0;
@@ -39,48 +44,35 @@ std::map<int64_t, fs::path, std::greater<>> find_checkpoints(const fs::path& fol
   return by_step;
 }
 
-Checkpoint read_one(const fs::path& path, const Format& format) {
-  Checkpoint checkpoint{.record = {}, .tensors = read_safetensors(path, Checksum::kRequired)};
+at::Tensor as_bytes(std::string_view text) {
+  at::Tensor bytes = at::empty({std::ssize(text)}, at::kByte);
+  std::ranges::copy(text, static_cast<char*>(bytes.data_ptr()));
+  return bytes;
+}
+
+Checkpoint::Checkpoint(const fs::path& path) : file_(path, Checksum::kRequired) {
+  tensors = file_.outline();
+  for (const auto& [name, tensor] : tensors) names_[tensor.unsafeGetTensorImpl()] = {name, tensor};
   about_file(path, [&] {
-    const auto bytes = checkpoint.tensors.extract(kRecord);
-    if (!bytes) throw std::runtime_error("it is no checkpoint");
-    checkpoint.record = parse_json(
-        {static_cast<const char*>(bytes.mapped().const_data_ptr()), bytes.mapped().nbytes()});
-    format.check(checkpoint.record);
+    if (!tensors.contains(kCheckpointRecord)) throw std::runtime_error("it is no checkpoint");
+    record = parse_json(bytes_of(read(take(kCheckpointRecord))));
   });
-  return checkpoint;
 }
 
-}  // namespace
-
-std::vector<fs::path> list_checkpoints(const fs::path& folder) {
-  std::vector<fs::path> paths;
-  for (const auto& [step, path] : find_checkpoints(folder)) paths.push_back(path);
-  return paths;
+void Checkpoint::read_into(const at::Tensor& stored, const at::Tensor& target) const {
+  if (stored.is_meta())
+    return file_.read_into(names_.at(stored.unsafeGetTensorImpl()).first, target);
+  target.detach().copy_(stored);
 }
 
-void save_checkpoint(const fs::path& folder, int64_t step, Checkpoint checkpoint,
-                     const Format& format) {
-  if (const auto there = find_checkpoints(folder); !there.empty() && there.begin()->first > step) {
-    throw std::runtime_error(there.begin()->second.string() + " is of a later step than " +
-                             std::to_string(step) + ": resume from it, or save to another folder");
-  }
-  std::string text = format.stamp(checkpoint.record).dump();
-  checkpoint.tensors[kRecord] = at::from_blob(text.data(), {std::ssize(text)}, at::kByte);
-  std::string name = std::to_string(step);
-  name.insert(0, 8 - std::min<size_t>(name.size(), 8), '0');
-  write_safetensors(folder / name.insert(0, kPrefix).append(kSuffix), checkpoint.tensors);
-  const std::vector<fs::path> all = list_checkpoints(folder);
-  for (size_t i = kKept; i < all.size(); ++i) fs::remove(all[i]);
+at::Tensor Checkpoint::read(const at::Tensor& stored) const {
+  return stored.is_meta() ? file_.read(names_.at(stored.unsafeGetTensorImpl()).first) : stored;
 }
 
-Checkpoint read_checkpoint(const fs::path& path, const Format& format) try {
-  return read_one(path, format);
-} catch (const std::runtime_error& error) {
-  const std::vector<fs::path> saved = list_checkpoints(path.parent_path());
-  if (saved.size() < 2 || saved[0] != path) throw;
-  throw std::runtime_error(std::string(error.what()) + "; move it away to resume from " +
-                           saved[1].filename().string());
+at::Tensor Checkpoint::take(const std::string& name) {
+  const auto item = tensors.extract(name);
+  if (!item) throw std::runtime_error("it lacks '" + name + "'");
+  return item.mapped();
 }
 
 }  // namespace tutti::io

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <vector>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
 
-#include "tutti/internal/io/format.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/safetensors.h"
 
@@ -12,25 +14,37 @@
 // std::runtime_error with the path and the cause.
 namespace tutti::io {
 
-// That of the reference trainers.
-inline constexpr Format kTrainerCheckpoint{.type = "tutti_checkpoint", .version = 3};
+// A tensor of bytes, so that the checksum covers it.
+inline constexpr const char* kCheckpointRecord = "record.json";
 
-struct Checkpoint {
+std::filesystem::path checkpoint_path(const std::filesystem::path& folder, int64_t step);
+
+// The folder's checkpoints by step. It need not exist, but must be readable if it does.
+std::map<int64_t, std::filesystem::path> list_checkpoints(const std::filesystem::path& folder);
+
+at::Tensor as_bytes(std::string_view text);
+
+// An open checkpoint, whose tensors are read when they are needed.
+class Checkpoint {
+ public:
+  // Refuses a file that is truncated or altered.
+  explicit Checkpoint(const std::filesystem::path& path);
+
+  // For one of `tensors`, under whatever name it has by now.
+  void read_into(const at::Tensor& stored, const at::Tensor& target) const;
+  at::Tensor read(const at::Tensor& stored) const;
+
+  // Removes a tensor from `tensors`. The error has no path.
+  at::Tensor take(const std::string& name);
+
   Json record;
+  // Meta tensors stand for the file's. Any other is its own value.
   NamedTensors tensors;
+
+ private:
+  SafetensorsFile file_;
+  // The file's names, and what keeps the keys alive.
+  std::map<const void*, std::pair<std::string, at::Tensor>> names_;
 };
-
-// The folder's checkpoints, the newest first. It need not exist.
-std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path& folder);
-
-// Writes one atomically, and only then deletes all but the newest two. Refuses a folder that has a
-// later step.
-void save_checkpoint(const std::filesystem::path& folder, int64_t step, Checkpoint checkpoint,
-                     const Format& format = kTrainerCheckpoint);
-
-// Refuses a file that is truncated, altered or of a newer format. If the folder has an older
-// checkpoint, the message says how to resume from that.
-Checkpoint read_checkpoint(const std::filesystem::path& path,
-                           const Format& format = kTrainerCheckpoint);
 
 }  // namespace tutti::io

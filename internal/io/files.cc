@@ -1,12 +1,17 @@
 #include "tutti/internal/io/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <system_error>
 #include <utility>
@@ -21,14 +26,27 @@ namespace fs = std::filesystem;
                           std::string("cannot ") + action + " " + path.string());
 }
 
-// Returns false with errno set.
-bool write_and_sync(const fs::path& path, const std::vector<std::string_view>& parts) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wbe"), std::fclose);
-  if (!file) return false;
-  for (const std::string_view part : parts) {
-    if (!part.empty() && std::fwrite(part.data(), part.size(), 1, file.get()) != 1) return false;
+// A file's device and number.
+std::pair<dev_t, ino_t> identity_of_file(int descriptor) {
+  struct stat status{};
+  fstat(descriptor, &status);
+  return {status.st_dev, status.st_ino};
+}
+
+// Waits for another writer, which may then have given the file its final name.
+int open_alone(const fs::path& path) {
+  while (true) {
+    const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0) return descriptor;
+    // Other failures come from file systems that have no locks.
+    const bool interrupted = flock(descriptor, LOCK_EX) != 0 && errno == EINTR;
+    struct stat named{};
+    if (!interrupted && stat(path.c_str(), &named) == 0 &&
+        std::pair(named.st_dev, named.st_ino) == identity_of_file(descriptor)) {
+      return descriptor;
+    }
+    close(descriptor);
   }
-  return std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0;
 }
 
 // Makes a rename durable, on file systems that can.
@@ -69,14 +87,66 @@ std::string read_file(const fs::path& path, int64_t max_bytes) {
   return bytes;
 }
 
-void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {
-  const fs::path partial = path.string() + ".partial";
-  if (!write_and_sync(partial, parts) || std::rename(partial.c_str(), path.c_str()) != 0) {
-    const int code = errno;
-    unlink(partial.c_str());
-    fail("write", path, code);
+NewFile::NewFile(fs::path path)
+    : path_(std::move(path)),
+      partial_(path_.string() + kPartial),
+      descriptor_(open_alone(partial_)) {
+  if (descriptor_ < 0) fail("write", path_, errno);
+}
+
+NewFile::~NewFile() {
+  if (!partial_.empty()) unlink(partial_.c_str());
+  close(descriptor_);
+}
+
+void NewFile::write_at(uint64_t offset, std::string_view bytes) {
+  size_ = std::max<uint64_t>(size_, offset + bytes.size());
+  while (!bytes.empty()) {
+    const ssize_t count =
+        pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("write", path_, errno);
+    bytes.remove_prefix(count);
+    offset += count;
   }
-  sync_folder(path.parent_path());
+}
+
+void NewFile::commit() {
+  // A killed writer may have left a longer file.
+  if (ftruncate(descriptor_, static_cast<off_t>(size_)) != 0 || fsync(descriptor_) != 0 ||
+      std::rename(partial_.c_str(), path_.c_str()) != 0) {
+    fail("write", path_, errno);
+  }
+  partial_.clear();
+  sync_folder(path_.parent_path());
+}
+
+void write_file(const fs::path& path, const std::vector<std::string_view>& parts) {
+  NewFile file(path);
+  uint64_t offset = 0;
+  for (const std::string_view part : parts) {
+    file.write_at(offset, part);
+    offset += part.size();
+  }
+  file.commit();
+}
+
+std::shared_ptr<const void> lock_folder(const fs::path& folder) {
+  static std::mutex mutex;
+  static std::map<std::pair<dev_t, ino_t>, std::weak_ptr<const void>> held;
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail("write to", folder, errno);
+  std::shared_ptr<const void> lock(&held, [descriptor](const void*) { close(descriptor); });
+  const std::scoped_lock in_turn(mutex);
+  auto& earlier = held[identity_of_file(descriptor)];
+  if (auto own = earlier.lock()) return own;
+  // Other failures come from file systems that have no locks.
+  if (flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw std::runtime_error("another run is writing to " + folder.string() +
+                             ": stop it, or choose another folder");
+  }
+  earlier = lock;
+  return lock;
 }
 
 bool create_folder(const fs::path& folder) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -17,9 +18,34 @@ std::ifstream open_file(const std::filesystem::path& path);
 // The file's bytes. Stops reading and throws as soon as there are more than `max_bytes`.
 std::string read_file(const std::filesystem::path& path, int64_t max_bytes);
 
-// Replaces the file with the concatenated `parts`, and syncs it. After a failure or a crash, the
-// path holds its old contents or its new ones in full. One writer for each path at a time.
+// Ends the name of a file while it is written.
+inline constexpr const char* kPartial = ".partial";
+
+// Replaces a file in one step. After a failure or a crash, the path holds its old contents or its
+// new ones in full. A second writer of the path waits for the first.
+class NewFile {
+ public:
+  explicit NewFile(std::filesystem::path path);
+  NewFile(const NewFile&) = delete;
+  NewFile& operator=(const NewFile&) = delete;
+  ~NewFile();
+
+  void write_at(uint64_t offset, std::string_view bytes);
+  // Syncs it, and gives it its name.
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path partial_;
+  int descriptor_;
+  uint64_t size_ = 0;
+};
+
+// The same for the concatenated `parts`.
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& parts);
+
+// While the result lives, this throws in other processes.
+[[nodiscard]] std::shared_ptr<const void> lock_folder(const std::filesystem::path& folder);
 
 // With its parents. False if it was there already.
 bool create_folder(const std::filesystem::path& folder);

@@ -4,6 +4,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/StringUtil.h>
 
+#include <algorithm>
 #include <map>
 #include <stdexcept>
 
@@ -17,21 +18,15 @@ const char* kind_of(const at::Tensor& tensor) {
 }
 
 // Empty if `saved` can become `own`.
-std::string misfit_of(const at::Tensor& saved, const at::Tensor& own) {
+std::string misfit_of(const at::Tensor& saved, const at::Tensor& own,
+                      const std::function<at::Tensor(const at::Tensor&)>& values_of) {
   if (saved.sizes() != own.sizes())
     return c10::str("has shape ", saved.sizes(), ", not ", own.sizes());
   if (std::string(kind_of(saved)) != kind_of(own))
     return c10::str("holds ", kind_of(saved), ", not ", kind_of(own));
   if (own.layout() != at::kStrided) return "is sparse in the model";
-  const bool to_half = own.scalar_type() == at::kHalf;
-  if ((to_half || saved.scalar_type() == at::kDouble) && saved.element_size() > 1 &&
-      own.element_size() > 1 && saved.dtype() != own.dtype() &&
-      saved.to(own.scalar_type()).isinf().sum().item<int64_t>() >
-          saved.isinf().sum().item<int64_t>()) {
-    return c10::str("has values that are too large for ",
-                    to_half ? "float16" : c10::toString(own.scalar_type()));
-  }
-  return "";
+  if (saved.dtype() == own.dtype() || fits_in(values_of(saved), own.scalar_type())) return "";
+  return c10::str("has values that are too large for ", own.scalar_type());
 }
 
 bool same_values(const at::Tensor& a, const at::Tensor& b) {
@@ -65,6 +60,15 @@ NamedTensors state_of(const torch::nn::Module& module) {
   return {state.begin(), state.end()};
 }
 
+bool fits_in(const at::Tensor& tensor, at::ScalarType type) {
+  const bool is_integer = at::isIntegralType(type, /*includeBool=*/true);
+  const at::ScalarType wide = at::isComplexType(type) ? at::kComplexDouble : at::kDouble;
+  return std::ranges::all_of(pieces_of(tensor.detach()), [&](const at::Tensor& piece) {
+    const at::Tensor before = piece.cpu().to(wide), after = piece.cpu().to(type).to(wide);
+    return is_integer ? after.equal(before) : after.isfinite().equal(before.isfinite());
+  });
+}
+
 Identity identity_of(const at::Tensor& tensor) {
   if (tensor.layout() != at::kStrided)
     return {tensor.unsafeGetTensorImpl(), 0, tensor.scalar_type(), {}, {}};
@@ -73,7 +77,8 @@ Identity identity_of(const at::Tensor& tensor) {
 }
 
 void check_fit(const NamedTensors& saved, const NamedTensors& state,
-               const std::filesystem::path& origin) {
+               const std::filesystem::path& origin,
+               const std::function<at::Tensor(const at::Tensor&)>& values_of) {
   std::vector<std::string> faults;
   const auto fault = [&](const std::string& name, const std::string& text) {
     faults.push_back("'" + name + "' " + text);
@@ -84,9 +89,10 @@ void check_fit(const NamedTensors& saved, const NamedTensors& state,
     if (found == saved.end()) continue;
     const auto [first, is_new] = sources.emplace(identity_of(tensor), name);
     const at::Tensor& other = saved.at(first->second);
-    if (const std::string misfit = misfit_of(found->second, tensor); !misfit.empty()) {
+    if (const std::string misfit = misfit_of(found->second, tensor, values_of); !misfit.empty()) {
       fault(name, misfit);
-    } else if (!is_new && other.sizes() == tensor.sizes() && !same_values(other, found->second)) {
+    } else if (!is_new && other.sizes() == tensor.sizes() &&
+               !same_values(values_of(other), values_of(found->second))) {
       fault(name, "differs from '" + first->second + "', to which the model ties it");
     }
   }

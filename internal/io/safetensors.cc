@@ -10,7 +10,9 @@
 #include <exception>
 #include <fstream>
 #include <functional>
+#include <iterator>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -26,6 +28,7 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr size_t kMaxAxes = 16;
+constexpr size_t kPieceBytes = 4 << 20;
 constexpr const char* kChecksumKey = "tutti_crc32";
 
 constexpr auto kTypes = std::to_array<std::pair<std::string_view, at::ScalarType>>({
@@ -54,21 +57,23 @@ std::string_view type_name(const std::string& name, const at::Tensor& tensor) {
   throw std::invalid_argument("safetensors cannot hold '" + name + "', a " + tensor.toString());
 }
 
-// Of each name, type and contents, in the order of the names. `read` gives the contents, if given.
-std::string checksum_of(const NamedTensors& tensors,
-                        const std::function<at::Tensor(const std::string&)>& read = {}) {
-  uLong crc = 0;
-  const auto add = [&](const void* bytes, size_t size) {
+// Of each name, type and contents, in the order of the names.
+class Crc {
+ public:
+  void add(std::string_view bytes) {
     // zlib starts over at a null pointer.
-    if (size > 0) crc = crc32_z(crc, static_cast<const Bytef*>(bytes), size);
-  };
-  for (const auto& [name, tensor] : tensors) {
-    const std::string label = name + std::string(type_name(name, tensor));
-    add(label.data(), label.size());
-    add((read ? read(name) : tensor).const_data_ptr(), tensor.nbytes());
+    if (!bytes.empty())
+      crc_ = crc32_z(crc_, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
   }
-  return std::to_string(crc);
-}
+  void start(const std::string& name, const at::Tensor& tensor) {
+    add(name);
+    add(type_name(name, tensor));
+  }
+  std::string text() const { return std::to_string(crc_); }
+
+ private:
+  uLong crc_ = 0;
+};
 
 struct Entry {
   std::string name;
@@ -149,13 +154,28 @@ class Reader {
 
   const std::map<std::string, Entry>& entries() const { return entries_; }
 
-  at::Tensor read(const std::string& name) {
+  // The values from byte `offset` of the tensor on.
+  at::Tensor read(const std::string& name, at::IntArrayRef shape, uint64_t offset = 0) {
     const Entry& entry = entries_.at(name);
-    at::Tensor tensor = at::empty(entry.shape, entry.type);
-    unless_unusable(path_,
-                    [&] { read(data_start_ + entry.begin, tensor.data_ptr(), tensor.nbytes()); });
+    at::Tensor tensor = at::empty(shape, entry.type);
+    unless_unusable(path_, [&] {
+      read(data_start_ + entry.begin + offset, tensor.data_ptr(), tensor.nbytes());
+    });
     // Operators assume that a bool is 0 or 1.
     return entry.type == at::kBool ? tensor.view(at::kByte).ne(0) : tensor;
+  }
+
+  at::Tensor read(const std::string& name) { return read(name, entries_.at(name).shape); }
+
+  // Calls `use` with each piece of `like`, and the stored values of that piece.
+  template <class Use>
+  void read_pieces(const std::string& name, const at::Tensor& like, const Use& use) {
+    uint64_t offset = 0;
+    for (const at::Tensor& piece : pieces_of(like)) {
+      const at::Tensor values = read(name, piece.sizes(), offset);
+      offset += values.nbytes();
+      use(piece, values);
+    }
   }
 
   void check(Checksum checksum, const std::function<std::string()>& actual) const {
@@ -205,39 +225,100 @@ class Reader {
 
 }  // namespace
 
-void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
+std::vector<at::Tensor> pieces_of(const at::Tensor& tensor) {
+  if (tensor.nbytes() <= kPieceBytes) return {tensor};
+  const auto rows = static_cast<int64_t>(kPieceBytes / (tensor.nbytes() / tensor.size(0)));
+  if (rows > 0) return tensor.split(rows);
+  std::vector<at::Tensor> pieces;
+  for (const at::Tensor& row : tensor.unbind())
+    std::ranges::move(pieces_of(row), std::back_inserter(pieces));
+  return pieces;
+}
+
+at::Tensor on_host(const at::Tensor& tensor) {
+  return tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
+}
+
+std::string_view bytes_of(const at::Tensor& on_host) {
+  return {static_cast<const char*>(on_host.const_data_ptr()), on_host.nbytes()};
+}
+
+struct SafetensorsWriter::Parts {
+  NamedTensors outline;
+  NewFile file;
+  Json header = {};
+  uint64_t header_bytes = 0;
+  // Where each tensor's next bytes go, after the header.
+  std::map<std::string, uint64_t> offsets = {};
+  std::optional<std::string> current = {};
+  Crc crc = {};
+};
+
+SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, const NamedTensors& outline)
+    : parts_(new Parts{outline, NewFile(path)}) {
   // Wide types first, so that every tensor is aligned for readers that map the file.
-  std::vector<std::pair<std::string, at::Tensor>> ordered(tensors.begin(), tensors.end());
+  std::vector<std::pair<std::string, at::Tensor>> ordered(outline.begin(), outline.end());
   std::stable_sort(ordered.begin(), ordered.end(), [](const auto& a, const auto& b) {
     return a.second.element_size() > b.second.element_size();
   });
-  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  Json& header = parts_->header;
+  header["__metadata__"] = {{"format", "pt"}, {kChecksumKey, std::to_string(UINT32_MAX)}};
   uint64_t offset = 0;
-  for (auto& [name, tensor] : ordered) {
+  for (const auto& [name, tensor] : ordered) {
     const std::string_view type = type_name(name, tensor);
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous();
+    parts_->offsets[name] = offset;
     header[name] = {{"dtype", type},
                     {"shape", tensor.sizes().vec()},
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();
   }
-  header["__metadata__"][kChecksumKey] = checksum_of({ordered.begin(), ordered.end()});
-  std::string text = header.dump();
-  text.resize((text.size() + 7) / 8 * 8, ' ');
-  const auto size = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});
-
-  std::vector<std::string_view> parts = {{size.data(), size.size()}, text};
-  for (const auto& [name, tensor] : ordered) {
-    parts.emplace_back(static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes());
-  }
-  write_file(path, parts);
+  parts_->header_bytes = (header.dump().size() + 7) / 8 * 8;
+  if (parts_->header_bytes > kMaxHeaderBytes)
+    throw std::invalid_argument("there are too many tensors for one file: " + path.string());
 }
 
-NamedTensors read_safetensors(const std::filesystem::path& path, Checksum checksum) {
+SafetensorsWriter::~SafetensorsWriter() = default;
+
+void SafetensorsWriter::append(const std::string& name, std::string_view bytes) {
+  if (std::exchange(parts_->current, name) != name)
+    parts_->crc.start(name, parts_->outline.at(name));
+  parts_->crc.add(bytes);
+  uint64_t& offset = parts_->offsets.at(name);
+  parts_->file.write_at(sizeof(uint64_t) + parts_->header_bytes + offset, bytes);
+  offset += bytes.size();
+}
+
+void SafetensorsWriter::finish() {
+  parts_->header["__metadata__"][kChecksumKey] = parts_->crc.text();
+  std::string text = parts_->header.dump();
+  text.resize(parts_->header_bytes, ' ');
+  const auto size = std::bit_cast<std::array<char, 8>>(parts_->header_bytes);
+  parts_->file.write_at(0, {size.data(), size.size()});
+  parts_->file.write_at(size.size(), text);
+  parts_->file.commit();
+}
+
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
+  SafetensorsWriter writer(path, tensors);
+  for (const auto& [name, tensor] : tensors) {
+    for (const at::Tensor& piece : pieces_of(tensor.detach()))
+      writer.append(name, bytes_of(on_host(piece)));
+  }
+  writer.finish();
+}
+
+NamedTensors read_safetensors(const std::filesystem::path& path) {
   Reader reader(path);
   NamedTensors tensors;
   for (const auto& [name, entry] : reader.entries()) tensors.emplace(name, reader.read(name));
-  reader.check(checksum, [&] { return checksum_of(tensors); });
+  reader.check(Checksum::kIfPresent, [&] {
+    Crc crc;
+    for (const auto& [name, tensor] : tensors) {
+      crc.start(name, tensor);
+      crc.add(bytes_of(tensor));
+    }
+    return crc.text();
+  });
   return tensors;
 }
 
@@ -245,10 +326,17 @@ struct SafetensorsFile::Opened : Reader {
   using Reader::Reader;
 };
 
-SafetensorsFile::SafetensorsFile(std::filesystem::path path)
+SafetensorsFile::SafetensorsFile(std::filesystem::path path, Checksum checksum)
     : opened_(std::make_shared<Opened>(std::move(path))) {
-  opened_->check(Checksum::kIfPresent, [&] {
-    return checksum_of(outline(), [&](const std::string& name) { return read(name); });
+  opened_->check(checksum, [&] {
+    Crc crc;
+    for (const auto& [name, tensor] : outline()) {
+      crc.start(name, tensor);
+      opened_->read_pieces(name, tensor, [&](const at::Tensor&, const at::Tensor& values) {
+        crc.add(bytes_of(values));
+      });
+    }
+    return crc.text();
   });
 }
 
@@ -261,5 +349,13 @@ NamedTensors SafetensorsFile::outline() const {
 }
 
 at::Tensor SafetensorsFile::read(const std::string& name) const { return opened_->read(name); }
+
+void SafetensorsFile::read_into(const std::string& name, const at::Tensor& target) const {
+  if (target.sizes() != at::IntArrayRef(opened_->entries().at(name).shape))
+    throw std::logic_error("'" + name + "' cannot be read into a tensor of another shape");
+  opened_->read_pieces(
+      name, target.detach(),
+      [](const at::Tensor& piece, const at::Tensor& values) { piece.copy_(values); });
+}
 
 }  // namespace tutti::io

@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     // Copying touches every element that the shapes claim.
     for (const auto& [name, tensor] : tutti::io::read_safetensors(path)) tensor.clone();
-    tutti::io::read_checkpoint(path);
+    tutti::io::Checkpoint{path};
   } catch (const std::runtime_error& error) {
     tutti::testing::check_refusal(error);
   }

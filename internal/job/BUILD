@@ -6,15 +6,22 @@ package(default_visibility = [
     "//asr:__subpackages__",
     "//internal/trainer:__pkg__",
     "//nas:__subpackages__",
-    "//train:__pkg__",
+    "//train:__subpackages__",
 ])
 
 tutti_library(
     name = "job",
-    srcs = ["ranks.cc"],
-    hdrs = ["ranks.h"],
+    srcs = [
+        "ranks.cc",
+        "settings.cc",
+    ],
+    hdrs = [
+        "ranks.h",
+        "settings.h",
+    ],
     deps = [
         "//dp/collective",
         "//internal/base:errors",
+        "//internal/io:json",
     ],
 )

@@ -48,14 +48,12 @@ tutti_library(
 tutti_library(
     name = "trainer",
     srcs = [
-        "gather_state.cc",
         "loop.cc",
         "optimizer.cc",
         "output_folder.cc",
         "run.cc",
     ],
     hdrs = [
-        "gather_state.h",
         "loop.h",
         "optimizer.h",
         "output_folder.h",
@@ -74,6 +72,7 @@ tutti_library(
         "//internal/io:json",
         "//internal/io:tensors",
         "//internal/job",
+        "//train:checkpoints",
         "//train:optimizers",
         "@tutti_abseil//:strings",
     ],

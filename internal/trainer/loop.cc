@@ -4,15 +4,12 @@
 #include <ATen/Functions.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <cstddef>
 #include <mutex>
 #include <stdexcept>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/program.h"
@@ -21,9 +18,8 @@
 #include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json_fields.h"
-#include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/job/ranks.h"
-#include "tutti/internal/trainer/gather_state.h"
+#include "tutti/internal/job/settings.h"
 #include "tutti/internal/trainer/random.h"
 
 namespace tutti::trainer {
@@ -33,23 +29,6 @@ namespace fs = std::filesystem;
 
 // Reading the loss waits for the device.
 constexpr int64_t kStepsBetweenReadings = 25;
-constexpr int64_t kMostSteps = int64_t{1} << 52;
-
-// Throws if a field of `theirs` is otherwise in `ours`. The error has every such field, since one
-// flag may change the defaults of others.
-void check_same_plan(const io::Json& theirs, const io::Json& ours, const std::string& they,
-                     const std::string& we) {
-  std::vector<std::string> differences;
-  for (const auto& [key, value] : theirs.items()) {
-    const io::Json own = ours.value(key, io::Json());
-    if (own == value) continue;
-    differences.push_back(absl::StrCat("has ", key, " ", value.dump(), ", but ", we, " has ",
-                                       own.is_null() ? "none" : own.dump()));
-  }
-  if (differences.empty()) return;
-  throw std::runtime_error(absl::StrCat(they, " ", absl::StrJoin(differences, "; it "),
-                                        ": give the same flags and data"));
-}
 
 // With this, the seed and the step number are the whole random state.
 void seed_step(uint64_t seed, int64_t step) {
@@ -70,55 +49,42 @@ std::string describe(const io::Json& record, int64_t epochs) {
 
 }  // namespace
 
-Loop::Loop(Task& task, int64_t epochs, const RunOptions& options)
+Loop::Loop(Task& task, int64_t epochs, const RunOptions& options, const fs::path& folder)
     : task_(task),
       epochs_(epochs),
       options_(options),
-      plan_(task.plan()),
+      checkpoints_(folder, options.group),
       totals_(at::zeros({2}, at::kDouble)) {
-  plan_["--seed"] = options.seed;
-  plan_["--shards"] = options.shards.value_or(0);
-  // Ranks that disagreed on the batches would wait for each other until the time-out.
-  io::Json all = plan_;
-  all["--epochs"] = epochs;
-  all["--resume"] = options.resume;
-  const std::vector<std::string> plans = options.group.all_gather(all.dump());
-  for (size_t rank = 1; rank < plans.size(); ++rank) {
-    check_same_plan(io::parse_json(plans[0]), io::parse_json(plans[rank]), "rank 0",
-                    absl::StrCat("rank ", rank));
+  job::check_ranks_agree(options.group, {{"--epochs", std::to_string(epochs)}});
+  io::Json plan = task.plan();
+  plan["--seed"] = options.seed;
+  plan["--shards"] = options.shards.value_or(0);
+  for (const auto& [name, value] : plan.items()) checkpoints_.require_same(name, value.dump());
+  task.add_to(checkpoints_);
+  checkpoints_.add("progress", progress_);
+  const train::Position at = checkpoints_.resume();
+  if (!progress_.empty()) {
+    io::about_file(io::checkpoint_path(folder, at.step), [&] { resume(at); });
+  } else if (options.resume) {
+    LOG(INFO) << "There is no checkpoint to resume from, so the run starts afresh";
   }
 }
 
-void Loop::resume(const fs::path& folder) {
-  const std::string name = job::from_first_rank(options_.group, [&] {
-    const std::vector<fs::path> saved = io::list_checkpoints(folder);
-    return saved.empty() ? std::string() : saved[0].filename().string();
-  });
-  if (name.empty()) {
-    LOG(INFO) << "There is no checkpoint to resume from, so the run starts afresh";
-    return;
+void Loop::resume(const train::Position& at) {
+  epoch_ = at.epoch + 1;
+  index_ = at.batch;
+  step_ = at.step;
+  const io::JsonFields progress(io::parse_json(progress_));
+  seconds_ = progress.number("seconds", 0, 1e12);
+  totals_[0] = progress.number("loss_sum", -1e300, 1e300);
+  totals_[1] = progress.number("skipped_steps", 0, 1e300);
+  history_ = progress["history"];
+  if (const int64_t begun = epoch_ - (index_ == 0 ? 1 : 0); begun > epochs_) {
+    throw std::runtime_error(
+        absl::StrCat("it has reached epoch ", begun, ": give at least that as --epochs"));
   }
-  job::on_every_rank(options_.group, [&] { load(folder / name); });
   LOG(INFO) << "Resuming after step " << step_ << ", with " << epoch_ - 1 << " of " << epochs_
             << " epochs done";
-}
-
-void Loop::load(const fs::path& path) {
-  io::Checkpoint checkpoint = io::read_checkpoint(path);
-  const io::JsonFields record(checkpoint.record);
-  check_same_plan(record["plan"], plan_, path.string(), "this run");
-  epoch_ = record.integer("epoch", 1, kMostSteps);
-  index_ = record.integer("index", 0, kMostSteps);
-  step_ = record.integer("step", 0, kMostSteps);
-  seconds_ = record.number("seconds", 0, 1e12);
-  totals_[0] = record.number("loss_sum", -1e300, 1e300);
-  totals_[1] = record.number("skipped_steps", 0, 1e300);
-  history_ = record["history"];
-  if (const int64_t begun = epoch_ - (index_ == 0 ? 1 : 0); begun > epochs_) {
-    throw std::runtime_error(absl::StrCat(path.string(), " has reached epoch ", begun,
-                                          ": give at least that as --epochs"));
-  }
-  io::restore(std::move(checkpoint.tensors), task_.state(), path);
 }
 
 io::Json Loop::run(const fs::path& folder) {
@@ -213,18 +179,13 @@ void Loop::stop_if(int signal) {
 
 void Loop::save_checkpoint() {
   count_time();
-  const io::NamedTensors state = gather_state(options_.group, task_.state());
-  job::on_first_rank(options_.group, [&] {
-    const io::Json record = {{"plan", plan_},
-                             {"epoch", epoch_},
-                             {"index", index_},
-                             {"step", step_},
-                             {"seconds", seconds_},
-                             {"loss_sum", totals_[0].item<double>()},
-                             {"skipped_steps", totals_[1].item<int64_t>()},
-                             {"history", history_}};
-    io::save_checkpoint(folder_, step_, {record, state});
-  });
+  progress_ = io::Json{
+      {"seconds", seconds_},
+      {"loss_sum", totals_[0].item<double>()},
+      {"skipped_steps", totals_[1].item<int64_t>()},
+      {"history",
+       history_}}.dump();
+  checkpoints_.save({.epoch = epoch_ - 1, .batch = index_, .step = step_});
   saved_ = Clock::now();
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 #include "tutti/internal/trainer/run.h"
 
@@ -12,11 +13,9 @@ namespace tutti::trainer {
 // Run::train's state, which is also what a checkpoint records.
 class Loop {
  public:
-  // Throws std::runtime_error if the ranks' plans differ.
-  Loop(Task& task, int64_t epochs, const RunOptions& options);
-
-  // Continues from the folder's newest checkpoint, if it has one.
-  void resume(const std::filesystem::path& folder);
+  // Continues from the folder's newest checkpoint, if it has one. Throws std::runtime_error if that
+  // or a rank has another plan.
+  Loop(Task& task, int64_t epochs, const RunOptions& options, const std::filesystem::path& folder);
 
   io::Json run(const std::filesystem::path& folder);
 
@@ -29,7 +28,7 @@ class Loop {
     bool save = false;
   };
 
-  void load(const std::filesystem::path& path);
+  void resume(const train::Position& at);
   void train_epoch();
   void end_epoch();
   Verdict ask_ranks() const;
@@ -41,7 +40,7 @@ class Loop {
   Task& task_;
   int64_t epochs_;
   const RunOptions& options_;
-  io::Json plan_;
+  train::Checkpoints checkpoints_;
   std::filesystem::path folder_;
 
   int64_t epoch_ = 1;
@@ -51,6 +50,8 @@ class Loop {
   // The epoch's summed loss and skipped steps, [2] float64. It stays on the losses' device.
   at::Tensor totals_;
   io::Json history_ = io::Json::array();
+  // The last three as JSON, for a checkpoint.
+  std::string progress_;
 
   Clock::time_point counted_ = Clock::now();
   Clock::time_point saved_ = Clock::now();

@@ -3,7 +3,6 @@
 #include <ATen/Functions.h>
 #include <c10/core/GradMode.h>
 
-#include <cstddef>
 #include <cstdint>
 
 #include "tutti/dp/clip.h"
@@ -21,7 +20,6 @@ Optimizer::Optimizer(const io::NamedTensors& state, const OptimizerOptions& opti
     : options_(options) {
   for (const auto& [name, tensor] : state) {
     if (tensor.requires_grad()) {
-      names_.push_back(name);
       parameters_.push_back(tensor);
     } else if (name.ends_with("running_mean") || name.ends_with("running_var")) {
       statistics_.push_back(tensor);
@@ -35,8 +33,6 @@ Optimizer::Optimizer(const io::NamedTensors& state, const OptimizerOptions& opti
 std::unique_ptr<torch::optim::Optimizer> Optimizer::make_share(
     const std::vector<at::Tensor>& share) {
   const auto keep = [&](auto optimizer) -> std::unique_ptr<torch::optim::Optimizer> {
-    // Only now are the parameters on the share's device, where their state belongs.
-    for (const at::Tensor& parameter : share) optimizer->state_of(parameter);
     shares_.emplace_back(optimizer.get());
     return optimizer;
   };
@@ -74,41 +70,23 @@ void Optimizer::keep_statistics(const at::Tensor& skipped) {
   at::_foreach_copy_(statistics_, good_statistics_.split_with_sizes(sizes));
 }
 
-// Under the endings of their names in a checkpoint.
-io::NamedTensors Optimizer::moments_of(const at::Tensor& parameter) const {
-  io::NamedTensors own;
-  const auto look_in = [&](auto* optimizer) {
-    if (optimizer->state().count(parameter.unsafeGetTensorImpl()))
-      own = optimizer->state_of(parameter);
-  };
-  for (const auto& share : shares_) std::visit(look_in, share);
-  const auto find = [&](const char* name, at::IntArrayRef shape, at::ScalarType type) {
-    return own.empty() ? at::empty(shape, at::device(c10::kMeta).dtype(type)) : own.at(name);
-  };
-  const auto moment = [&](const char* name) {
-    return find(name, parameter.sizes(), parameter.scalar_type());
-  };
-  if (options_.rule == Rule::kSgd) return {{".mean", moment("momentum_buffer")}};
-  return {{".mean", moment("exp_avg")},
-          {".square", moment("exp_avg_sq")},
-          {".steps", find("step", {}, at::kFloat)}};
-}
-
 std::vector<at::Tensor> Optimizer::momenta() const {
+  const char* name = options_.rule == Rule::kSgd ? "momentum_buffer" : "exp_avg";
   std::vector<at::Tensor> tensors;
-  for (const at::Tensor& parameter : parameters_)
-    tensors.push_back(moments_of(parameter).at(".mean"));
+  for (const at::Tensor& parameter : parameters_) {
+    at::Tensor& momentum = tensors.emplace_back();
+    const auto look_in = [&](auto* optimizer) {
+      if (optimizer->state().count(parameter.unsafeGetTensorImpl()))
+        momentum = optimizer->state_of(parameter).at(name);
+    };
+    for (const auto& share : shares_) std::visit(look_in, share);
+  }
   return tensors;
 }
 
-io::NamedTensors Optimizer::state(const std::string& prefix) const {
-  io::NamedTensors state;
-  for (size_t i = 0; i < names_.size(); ++i) {
-    for (const auto& [ending, tensor] : moments_of(parameters_[i]))
-      state[prefix + names_[i] + ending] = tensor;
-  }
-  if (good_statistics_.defined()) state[prefix + "good_statistics"] = good_statistics_;
-  return state;
+void Optimizer::add_to(train::Checkpoints& checkpoints, const std::string& name) {
+  checkpoints.add(name, *all_shares_);
+  if (good_statistics_.defined()) checkpoints.add(name + "_statistics", good_statistics_);
 }
 
 }  // namespace tutti::trainer

@@ -13,6 +13,7 @@
 #include "tutti/dp/sharded_optimizer.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/io/safetensors.h"
+#include "tutti/train/checkpoints.h"
 #include "tutti/train/optimizers.h"
 
 // The reference trainers' optimizer: one of //train's, with what their runs need around it.
@@ -34,7 +35,7 @@ struct OptimizerOptions {
   double max_gradient_norm = 1;
 };
 
-// An optimizer with clipping, whose state has names and fits any number of devices. It leaves out a
+// An optimizer with clipping. It leaves out a
 // step whose loss or gradient is not finite, without waiting for the device to say so.
 class Optimizer {
  public:
@@ -57,12 +58,11 @@ class Optimizer {
   at::Tensor step(double learning_rate, const at::Tensor& loss);
 
   const std::vector<at::Tensor>& parameters() const { return parameters_; }
-  // For kSgd, the momentum of each parameter.
+  // The mean gradient of each parameter, on its share's device. It is undefined before the
+  // parameter's first step, and on other ranks.
   std::vector<at::Tensor> momenta() const;
 
-  // The tensors themselves, to save or to overwrite, with names that start with `prefix`. Here and
-  // in momenta(), each is on its share's device, and a meta tensor stands for another rank's.
-  io::NamedTensors state(const std::string& prefix) const;
+  void add_to(train::Checkpoints& checkpoints, const std::string& name = "optimizer");
 
  private:
   using Factory = dp::ShardedOptimizer::Factory;
@@ -73,11 +73,9 @@ class Optimizer {
   Optimizer(const io::NamedTensors& state, const OptimizerOptions& options, const Divide& divide);
 
   std::unique_ptr<torch::optim::Optimizer> make_share(const std::vector<at::Tensor>& share);
-  io::NamedTensors moments_of(const at::Tensor& parameter) const;
   void keep_statistics(const at::Tensor& skipped);
 
   OptimizerOptions options_;
-  std::vector<std::string> names_;
   std::vector<at::Tensor> parameters_;
   // It owns the shares.
   std::shared_ptr<torch::optim::Optimizer> all_shares_;

@@ -1,13 +1,10 @@
 #include "tutti/internal/trainer/output_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <ctime>
+#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -53,20 +50,9 @@ fs::path OutputFolder::create_fresh(std::string_view name) {
 OutputFolder::OutputFolder(const fs::path& folder, bool resume) {
   check(folder, resume);
   io::create_folder(folder);
-  lock_ = open((folder / kLogFile).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (lock_ < 0) {
+  lock_ = io::lock_folder(folder);
+  if (!std::ofstream(folder / kLogFile, std::ios::app))
     throw std::system_error(errno, std::generic_category(), "cannot write to " + folder.string());
-  }
-  // Other failures come from file systems that have no locks.
-  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(lock_);
-    throw std::runtime_error("another run is writing to " + folder.string());
-  }
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().string().ends_with(".safetensors.partial")) fs::remove(entry.path());
-  }
 }
-
-OutputFolder::~OutputFolder() { close(lock_); }
 
 }  // namespace tutti::trainer

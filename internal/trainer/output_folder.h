@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string_view>
 
 namespace tutti::trainer {
@@ -19,14 +20,11 @@ class OutputFolder {
   // the workspace under `bazel run`, and otherwise in the working directory.
   static std::filesystem::path create_fresh(std::string_view name);
 
-  // Checks and creates the folder, and removes the files that a killed run left half written.
+  // Checks, creates and locks the folder.
   OutputFolder(const std::filesystem::path& folder, bool resume);
-  ~OutputFolder();
-  OutputFolder(const OutputFolder&) = delete;
-  OutputFolder& operator=(const OutputFolder&) = delete;
 
  private:
-  int lock_ = -1;
+  std::shared_ptr<const void> lock_;
 };
 
 }  // namespace tutti::trainer

@@ -1,18 +1,17 @@
 #include "tutti/internal/trainer/run.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <torch/utils.h>
 
 #include <algorithm>
-#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "tutti/internal/app/logging.h"
-#include "tutti/internal/io/checkpoint.h"
-#include "tutti/internal/io/json_fields.h"
 #include "tutti/internal/job/ranks.h"
+#include "tutti/internal/job/settings.h"
 #include "tutti/internal/trainer/loop.h"
 
 namespace tutti::trainer {
@@ -26,25 +25,20 @@ Run::Run(std::string name, RunOptions options)
     placement_ = device::select(options_.devices);
     if (group().rank() == 0) OutputFolder::check(options_.out, options_.resume);
   });
+  job::check_ranks_agree(group(), {{"--resume", io::Json(options_.resume).dump()},
+                                   {"--out", options_.out.empty() ? "unset" : "set"}});
   const std::optional<int64_t> shards = recorded("--shards", kMostShards);
   if (!options_.shards) options_.shards = shards.value_or(0);
   torch::manual_seed(options_.seed);
 }
 
 std::optional<int64_t> Run::recorded(const std::string& flag, int64_t most) const {
-  const std::string number = job::from_first_rank(group(), [&]() -> std::string {
-    const auto saved =
-        options_.resume ? io::list_checkpoints(options_.out) : std::vector<fs::path>();
-    if (saved.empty()) return {};
-    try {
-      const io::JsonFields record(io::read_checkpoint(saved[0]).record);
-      return std::to_string(record.section("plan").integer(flag, 0, most));
-    } catch (const std::runtime_error&) {
-      // The plan lacks it, or Loop::resume meets the same fault and says what to do about it.
-      return {};
-    }
-  });
-  return number.empty() ? std::nullopt : std::optional(std::stoll(number));
+  if (!options_.resume) return std::nullopt;
+  const auto text = train::Checkpoints(options_.out, group()).saved_setting(flag);
+  int64_t number = 0;
+  if (!text || !absl::SimpleAtoi(*text, &number) || number < 0 || number > most)
+    return std::nullopt;
+  return number;
 }
 
 void Run::log_devices(const std::vector<c10::Device>& devices) const {
@@ -76,8 +70,8 @@ const fs::path& Run::folder() {
 }
 
 io::Json Run::train(Task& task, int64_t epochs) {
-  Loop loop(task, epochs, options_);
-  if (options_.resume) loop.resume(options_.out);
+  // A folder that cannot be resumed stays as it is.
+  Loop loop(task, epochs, options_, options_.out.empty() ? folder() : options_.out);
   return loop.run(folder());
 }
 

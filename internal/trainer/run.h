@@ -11,9 +11,9 @@
 #include "tutti/device/policy.h"
 #include "tutti/dp/collective/process_group.h"
 #include "tutti/internal/io/json.h"
-#include "tutti/internal/io/safetensors.h"
 #include "tutti/internal/trainer/output_folder.h"
 #include "tutti/internal/trainer/precision.h"
+#include "tutti/train/checkpoints.h"
 
 // The loop that the reference trainers share: progress, metrics, checkpoints, signals and ranks.
 namespace tutti::trainer {
@@ -51,17 +51,18 @@ struct StepResult {
   at::Tensor skipped;
 };
 
-// What a run trains. So that it can resume exactly, a step may depend only on state(), on the plan,
-// on its place in the run, and on LibTorch's CPU generator, which the run seeds before each.
+// What a run trains. So that it can resume exactly, a step may depend only on what add_to() adds,
+// on the plan, on its place in the run, and on LibTorch's CPU generator, which the run seeds before
+// each.
 class Task {
  public:
   virtual ~Task() = default;
 
   // What must be the same on every rank and in a resumed run, under names that users know.
   virtual io::Json plan() const = 0;
-  // The tensors themselves, to save or to overwrite. A meta tensor stands for one that only another
-  // rank keeps. A run overwrites them only before it first calls begin_epoch().
-  virtual io::NamedTensors state() = 0;
+  // Adds "model", its optimizers and any other state. A run overwrites them only before it first
+  // calls begin_epoch().
+  virtual void add_to(train::Checkpoints& checkpoints) = 0;
   // Returns the epoch's steps, at least one. A resumed run leaves out the first of them.
   virtual int64_t begin_epoch(int64_t epoch) = 0;
   virtual StepResult step(const Step& step) = 0;

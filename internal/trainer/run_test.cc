@@ -1,9 +1,12 @@
 #include "tutti/internal/trainer/run.h"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <torch/torch.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cmath>
@@ -74,10 +77,8 @@ TEST_P(OptimizerOn, IsLibTorchsAdamWWithClippingAndABadStepLeavesNoTrace) {
 // Four steps an epoch, on noise.
 struct Toy : Task {
   io::Json plan() const override { return {{"--size", size}}; }
-  io::NamedTensors state() override {
-    io::NamedTensors all = io::state_of(*net);
-    all.merge(optimizer.state("optimizer."));
-    return all;
+  void add_to(train::Checkpoints& checkpoints) override {
+    optimizer.add_to(checkpoints.add("model", *net));
   }
   int64_t begin_epoch(int64_t) override { return 4; }
   StepResult step(const Step& step) override {
@@ -119,6 +120,8 @@ class Runs : public ::testing::Test {
               io::read_file(root_ / "unbroken" / io::kWeightsFile, 9999));
   }
 
+  fs::path newest() const { return io::list_checkpoints(folder_).rbegin()->second; }
+
   fs::path root_ = fs::path(::testing::TempDir()) /
                    ::testing::UnitTest::GetInstance()->current_test_info()->name();
   fs::path folder_ = root_ / "run";
@@ -130,7 +133,7 @@ TEST_F(Runs, ASignalSavesAndTheRunContinuesExactly) {
         toy_that([&](int64_t now, at::Tensor&) { std::raise(now == step ? signal : 0); });
     EXPECT_THAT([&] { run(toy); },
                 ::testing::Throws<app::Stopped>(::testing::Field(&app::Stopped::signal, signal)));
-    EXPECT_EQ(io::read_checkpoint(io::list_checkpoints(folder_)[0]).record["step"], step);
+    EXPECT_EQ(io::Checkpoint(newest()).record["step"], step);
   }
   expect_the_end_of_an_unbroken_run();
   EXPECT_EQ(io::list_checkpoints(folder_).size(), 2);
@@ -150,15 +153,6 @@ TEST_F(Runs, AResumedRunTakesTheCheckpointsShardsAndRefusesOthers) {
   EXPECT_EQ(shards_after(3, 4), 4);
   EXPECT_THAT(error_of([&] { shards_after(4, 3); }), says("--shards 4", "this run has 3"));
   EXPECT_THAT(error_of([&] { shards_after(4, 0); }), says("--shards 4", "this run has 0"));
-
-  // As before version 3.
-  const fs::path newest = io::list_checkpoints(folder_)[0];
-  io::Checkpoint old = io::read_checkpoint(newest);
-  old.record["plan"].erase("--shards");
-  io::save_checkpoint(folder_, 12, old);
-  EXPECT_EQ(shards_after(3, std::nullopt), 0);
-  EXPECT_EQ(shards_after(4, 2), 2);
-  EXPECT_EQ(shards_after(5, std::nullopt), 2);
 }
 
 TEST_F(Runs, ASignalDuringTheLastSaveIsNotLost) {
@@ -196,7 +190,7 @@ TEST_F(Runs, AFullDiskLeavesTheLastCheckpoint) {
 
 TEST_F(Runs, ADamagedCheckpointIsRefusedAndTheOneBeforeServes) {
   run({});
-  const fs::path newest = io::list_checkpoints(folder_)[0];
+  const fs::path newest = Runs::newest();
   std::string bytes = io::read_file(newest, 99999);
   io::write_file(newest, {std::string_view(bytes).substr(0, bytes.size() - 1)});
   EXPECT_THAT(error_of([&] { run({}); }), says(newest.string(), "truncated", "00000008"));
@@ -229,10 +223,12 @@ TEST_F(Runs, AFolderIsTakenOnlyIfNothingInItCanBeLost) {
   const auto refusal = [&](bool resume) {
     return error_of([&] { OutputFolder(folder_, resume); });
   };
-  {
-    const OutputFolder held(folder_, /*resume=*/false);
-    EXPECT_THAT(refusal(true), says("another run"));
-  }
+  EXPECT_EQ(refusal(false), "no exception");
+  // As another process would hold it.
+  const int held = open(folder_.c_str(), O_RDONLY);
+  ASSERT_EQ(flock(held, LOCK_EX | LOCK_NB), 0);
+  EXPECT_THAT(refusal(true), says("another run"));
+  close(held);
   EXPECT_THAT(refusal(false), says("is not empty"));
   EXPECT_EQ(refusal(true), "no exception");
   io::write_file(folder_ / io::kWeightsFile, {});

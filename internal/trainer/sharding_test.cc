@@ -52,9 +52,9 @@ struct Sharded {
     return optimizer.step(0.01, parallel.backward(distance, x));
   }
 
-  io::NamedTensors state() {
-    io::NamedTensors all = io::state_of(*parallel.module());
-    all.merge(optimizer.state("optimizer."));
+  train::Checkpoints checkpoints(const std::string& folder) {
+    train::Checkpoints all(folder);
+    optimizer.add_to(all.add("model", *parallel.module()));
     return all;
   }
 
@@ -83,16 +83,16 @@ TEST_P(ShardedOn, EveryRuleEndsAsOnOneDeviceThroughBadStepsAndAChangeOfDevices) 
     };
     Sharded first(place(3), options), second(place(2), options);
     train(first);
-    io::NamedTensors saved;
-    for (const auto& [name, tensor] : first.state()) saved[name] = tensor.detach().cpu().clone();
-    io::restore(saved, second.state(), "the first");
+    const std::string folder =
+        c10::str(::testing::TempDir(), "/", static_cast<int>(GetParam()), static_cast<int>(rule));
+    first.checkpoints(folder).save({});
+    second.checkpoints(folder).resume();
     train(second);
 
-    io::NamedTensors expected = io::state_of(*alone.module());
-    expected.merge(whole.state("optimizer."));
-    ASSERT_EQ(second.state().size(), expected.size());
-    for (const auto& [name, tensor] : second.state())
-      EXPECT_TRUE(testing::close(tensor, expected.at(name), 1e-8)) << name;
+    EXPECT_TRUE(testing::same_parameters(*second.parallel.module(), *alone.module(), 1e-8));
+    EXPECT_TRUE(testing::same_buffers(*second.parallel.module(), *alone.module()));
+    for (size_t i = 0; i < whole.parameters().size(); ++i)
+      EXPECT_TRUE(testing::close(second.optimizer.momenta()[i], whole.momenta()[i], 1e-8)) << i;
   }
 }
 
@@ -114,11 +114,12 @@ TEST_P(ShardedCounts, EachDeviceKeepsItsShareOfTheGradientsAndTheState) {
   std::map<int, double> gradients, state;
   for (const at::Tensor& parameter : sharded.optimizer.parameters())
     gradients[parameter.grad().get_device()] += parameter.nbytes() / kModelBytes;
-  for (const auto& [name, tensor] : sharded.optimizer.state(""))
+  sharded.step(some_rows());
+  for (const at::Tensor& tensor : sharded.optimizer.momenta())
     state[tensor.get_device()] += tensor.nbytes() / kModelBytes;
   for (const c10::Device device : sharded.parallel.devices()) {
     EXPECT_NEAR(gradients[device.index()], 0.25, 0.01) << device;
-    EXPECT_NEAR(state[device.index()], 0.5, 0.01) << device;
+    EXPECT_NEAR(state[device.index()], 0.25, 0.005) << device;
   }
 }
 

@@ -29,6 +29,7 @@ tutti_binary(
         ":fixture",
         "//device:sim",
         "//dp",
+        "//dp/models:saving",
         "//tests/property",
         "//tests/support:checks",
         "//tests/support:checksums",

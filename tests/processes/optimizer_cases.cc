@@ -141,6 +141,24 @@ TEST_F(OptimizerRanks, EveryRankStepsAnOutsideTensorOnce) {
   }
 }
 
+TEST_F(OptimizerRanks, AnOptionThatOneRankChangesIsAnErrorOnAll) {
+  auto parallel = wrap(group());
+  ShardedOptimizer ours(parallel, weights_and_biases);
+  const auto theirs = weights_and_biases(reference_->parameters());
+  const auto options = [](optim::Optimizer& optimizer) -> auto& {
+    return static_cast<optim::AdamWOptions&>(optimizer.param_groups()[1].options());
+  };
+  expect_step_matches(parallel, ours, *theirs);
+  const bool first = group().rank() == 0;
+  if (first) options(ours).lr(0.5);
+  EXPECT_THAT(error_of([&] { ours.step(); }), says("group 1 differ", "lr 0.5", "on every rank"));
+  options(ours).lr(0.5).weight_decay(first ? 0 : 0.25);
+  EXPECT_THAT(error_of([&] { ours.step(); }), says("weight_decay 0.25"));
+  for (auto* optimizer : {static_cast<optim::Optimizer*>(&ours), theirs.get()})
+    options(*optimizer).lr(0.5).weight_decay(0);
+  expect_step_matches(parallel, ours, *theirs);
+}
+
 TEST_F(OptimizerRanks, DifferentCallsAndOneRanksMistakeFailOnAll) {
   auto parallel = wrap(group());
   ShardedOptimizer body(parallel, parallel.module()->in->parameters(), weights_and_biases);

@@ -34,20 +34,38 @@ tutti_library(
 )
 
 tutti_library(
-    name = "saved_state",
+    name = "epochs",
+    srcs = ["epochs.cc"],
+    hdrs = ["epochs.h"],
+    deps = ["//dp"],
+)
+
+tutti_library(
+    name = "saving",
     srcs = [
+        "checkpoint_folder.cc",
+        "formats.cc",
+        "gathered_file.cc",
+        "optimizer_record.cc",
         "random_state.cc",
-        "saved_optimizer.cc",
     ],
     hdrs = [
+        "checkpoint_folder.h",
+        "formats.h",
+        "gathered_file.h",
+        "optimizer_record.h",
         "random_state.h",
-        "saved_optimizer.h",
     ],
     deps = [
-        ":listed_once",
         "//dp",
+        "//dp/models:saving",
+        "//internal/base:errors",
+        "//internal/base:listed_once",
         "//internal/base:numbers",
+        "//internal/io:files",
+        "//internal/io:json",
         "//internal/io:tensors",
+        "//internal/job",
     ],
 )
 
@@ -60,9 +78,4 @@ tutti_library(
         "//internal/io:json",
         "//internal/io:tensors",
     ],
-)
-
-tutti_library(
-    name = "listed_once",
-    hdrs = ["listed_once.h"],
 )

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <mutex>
-#include <stdexcept>
 #include <vector>
 
 #include "tutti/internal/base/seeds.h"
@@ -56,18 +55,17 @@ io::NamedTensors gather_random_state(const dp::ProcessGroup& group, c10::Device 
   return all;
 }
 
-io::NamedTensors extract_random_state(io::NamedTensors& tensors) {
+io::NamedTensors extract_random_state(io::Checkpoint& checkpoint) {
   io::NamedTensors states;
-  for (const auto& item : tensors) {
-    if (item.first.starts_with(kRandomPrefix)) states.insert(item);
+  for (const auto& [name, stored] : checkpoint.tensors) {
+    if (name.starts_with(kRandomPrefix)) states[name] = checkpoint.read(stored);
   }
-  for (const auto& item : states) tensors.erase(item.first);
-  if (!states.contains(random_name(0, c10::kCPU)))
-    throw std::runtime_error("it has no random state");
+  for (const auto& item : states) checkpoint.tensors.erase(item.first);
   return states;
 }
 
 void restore_random_state(const io::NamedTensors& saved, int rank, c10::Device device) {
+  if (!saved.contains(random_name(0, c10::kCPU))) return;
   at::Generator seeds = at::detail::createCPUGenerator();
   seeds.set_state(saved.at(random_name(0, c10::kCPU)));
   const uint64_t seed =

@@ -117,15 +117,16 @@ void run_updates(const std::vector<Update>& updates, const at::Tensor& skip, Ker
       alike;
   std::vector<std::pair<at::Tensor, at::Tensor>> copies;
   for (Update update : updates) {
-    const at::Tensor own = update.parameter;
+    const at::Tensor own = update.weight;
     if (own.numel() == 0) continue;
     if (!own.is_inference()) own.unsafeGetTensorImpl()->bump_version();
-    update.parameter = laid_out_for(own, own);
+    update.parameter = laid_out_for(update.parameter, update.parameter);
     if (!update.parameter.is_same(own)) copies.emplace_back(own, update.parameter);
-    update.gradient = laid_out_for(own, update.gradient);
+    update.gradient = laid_out_for(update.parameter, update.gradient);
     const c10::Device device = own.device();
-    alike[{rounds[own.const_data_ptr()]++, device.type(), device.index(), own.scalar_type()}]
-        .push_back(std::move(update));
+    const at::ScalarType type = update.parameter.scalar_type();
+    alike[{rounds[own.const_data_ptr()]++, device.type(), device.index(), type}].push_back(
+        std::move(update));
   }
   for (auto& [kind, list] : alike) {
     if (list[0].parameter.is_cpu()) {

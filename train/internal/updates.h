@@ -20,7 +20,10 @@ struct Operands {
   std::array<T, 3> moments = {};
   T steps = {};
 };
-using Update = Operands<at::Tensor>;
+struct Update : Operands<at::Tensor> {
+  // The tensor that gets the result, if `parameter` is a wider copy of it. Otherwise the same.
+  at::Tensor weight;
+};
 using UpdateLists = Operands<std::vector<at::Tensor>>;
 
 // `tensor` with the type, device and order in memory in which `parameter` is updated. It is the

@@ -1,6 +1,7 @@
 #include "tutti/train/internal/weight_files.h"
 
 #include <c10/util/ScopeExit.h>
+#include <c10/util/StringUtil.h>
 #include <fnmatch.h>
 
 #include <array>
@@ -58,6 +59,34 @@ io::NamedTensors read_parts(const fs::path& index) {
   return all;
 }
 
+// The folder's one file or index of weights.
+fs::path weights_in(const fs::path& folder) {
+  std::vector<std::string> found;
+  for (const char* name : {kWholeFile, kIndexFile, "diffusion_pytorch_model.safetensors",
+                           "diffusion_pytorch_model.safetensors.index.json"}) {
+    if (fs::exists(folder / name)) found.emplace_back(name);
+  }
+  if (found.size() == 1) return folder / found[0];
+  if (found.size() > 1) {
+    throw std::runtime_error(
+        c10::str(folder.string(), " has ", c10::Join(" and ", found),
+                 ", and one may be stale: delete that, or give the path of the other"));
+  }
+  // Such as model.fp16.safetensors, or the parts of a diffusers pipeline.
+  std::set<std::string> others;
+  for (fs::recursive_directory_iterator entry(folder,
+                                              fs::directory_options::skip_permission_denied);
+       entry != fs::recursive_directory_iterator(); ++entry) {
+    if (entry.depth() > 0) entry.disable_recursion_pending();
+    if (entry->path().extension() == ".safetensors" && others.size() < 8)
+      others.insert(entry->path().lexically_relative(folder));
+  }
+  throw std::runtime_error(
+      c10::str(folder.string(), " has neither ", kWholeFile, " nor ", kIndexFile,
+               others.empty() ? ". Weights in another format must first be saved as safetensors"
+                              : ". Give the path of a file, such as " + c10::Join(" or ", others)));
+}
+
 std::vector<io::NamedTensors> divide_into_files(const io::NamedTensors& tensors, size_t max_bytes) {
   std::vector<io::NamedTensors> parts(1);
   size_t bytes = 0;
@@ -105,12 +134,8 @@ std::set<std::string> write_parts(const fs::path& folder,
 }  // namespace
 
 io::NamedTensors read_weight_files(const fs::path& path) {
-  if (!fs::is_directory(path))
-    return path.extension() == ".json" ? read_parts(path) : io::read_safetensors(path);
-  if (fs::exists(path / kWholeFile)) return io::read_safetensors(path / kWholeFile);
-  if (fs::exists(path / kIndexFile)) return read_parts(path / kIndexFile);
-  throw std::runtime_error(path.string() + " has neither " + kWholeFile + " nor " + kIndexFile +
-                           ". Weights in another format must first be saved as safetensors");
+  const fs::path file = fs::is_directory(path) ? weights_in(path) : path;
+  return file.extension() == ".json" ? read_parts(file) : io::read_safetensors(file);
 }
 
 void write_weight_files(const fs::path& path, const io::NamedTensors& tensors,
@@ -120,6 +145,8 @@ void write_weight_files(const fs::path& path, const io::NamedTensors& tensors,
     return io::write_safetensors(path, tensors);
   }
   io::create_folder(path);
+  // Two writers could leave numbered files of both.
+  const auto lock = io::lock_folder(path);
   const std::vector<io::NamedTensors> parts = divide_into_files(tensors, max_file_bytes);
   std::set<std::string> written;
   if (parts.size() == 1) {

@@ -74,10 +74,11 @@ io::Json SpeechTask::plan() const {
   return plan;
 }
 
-io::NamedTensors SpeechTask::state() {
-  io::NamedTensors state = stored_state(recognizer_.model());
-  state.merge(optimizer_.state("optimizer."));
-  return state;
+void SpeechTask::add_to(train::Checkpoints& checkpoints) {
+  for (const auto& part : recognizer_.model()->named_children()) {
+    if (part.key() != "features") learnt_.register_module(part.key(), part.value());
+  }
+  optimizer_.add_to(checkpoints.add("model", learnt_));
 }
 
 int64_t SpeechTask::begin_epoch(int64_t epoch) {

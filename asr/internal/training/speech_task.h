@@ -21,7 +21,7 @@ class SpeechTask : public trainer::Task {
              const TrainJob& job, const trainer::RunOptions& options);
 
   io::Json plan() const override;
-  io::NamedTensors state() override;
+  void add_to(train::Checkpoints& checkpoints) override;
   int64_t begin_epoch(int64_t epoch) override;
   trainer::StepResult step(const trainer::Step& step) override;
   io::Json validate() override;
@@ -29,6 +29,7 @@ class SpeechTask : public trainer::Task {
 
   // The last validation's, or else a new one's.
   Score score();
+  const trainer::Optimizer& optimizer() const { return optimizer_; }
 
  private:
   Recognizer& recognizer_;
@@ -39,6 +40,8 @@ class SpeechTask : public trainer::Task {
   const std::vector<bool> fits_faster_;
   const trainer::RunOptions& options_;
   trainer::Optimizer optimizer_;
+  // The model without its features, which the plan determines.
+  torch::nn::Module learnt_;
   // From the first epoch on, only the optimizer changes the weights.
   std::optional<dp::WeightHold> held_;
   std::optional<Loader> loader_;

@@ -197,11 +197,10 @@ TEST_P(Simulated, AnAccumulatedStepSendsTheWeightsOnceAndKeepsTheStateOnEveryDev
   EXPECT_EQ(after.host_waits, before.host_waits);
 
   std::vector<at::Tensor> on_second;
-  for (const auto& [name, tensor] : task.state()) {
+  for (const at::Tensor& tensor : task.optimizer().momenta()) {
     if (tensor.device() == recognizer.devices()[1]) on_second.push_back(tensor);
   }
-  // Half of two moments.
-  EXPECT_NEAR(bytes_of(on_second) / model, 1, 0.05);
+  EXPECT_NEAR(bytes_of(on_second) / model, 0.5, 0.025);
 }
 
 TEST_P(Simulated, TranscribingSendsTheModelOnceAndWaitsForNoCheck) {

@@ -63,6 +63,7 @@ Control::~Control() = default;
 
 int Control::rank() const { return membership_->rank; }
 int Control::size() const { return membership_->size; }
+OpenGroups& Control::nccl_groups() { return *membership_->nccl_groups; }
 
 // Each c10d group needs keys of its own.
 Membership Control::next_membership() {

@@ -15,6 +15,7 @@
 namespace tutti::dp::internal {
 
 struct Membership;
+class OpenGroups;
 class WaitLog;
 
 // The hosts' channel of one process group. Whatever a rank does with the others starts here, with a
@@ -74,6 +75,8 @@ class Control {
   // A communicator of its own for tensors on `device`: NCCL if every rank can use it, or else one
   // like host().
   std::unique_ptr<Communicator> connect(c10::Device device);
+
+  OpenGroups& nccl_groups();
 
   // Numbers the group's wrappers from 1, alike on every rank.
   int next_wrapper() { return ++wrappers_; }

@@ -23,7 +23,16 @@ void abort_together(const std::vector<c10::intrusive_ptr<c10d::Backend>>& groups
   for (auto& each : aborts) each.get();
 }
 
+bool reports_error(const c10::intrusive_ptr<c10d::Backend>& group) {
+  return group->getError() != c10d::ErrorType::SUCCESS;
+}
+
 }  // namespace
+
+bool OpenGroups::has_failed() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(groups_, reports_error);
+}
 
 void OpenGroups::add(c10::intrusive_ptr<c10d::Backend> group) {
   const std::lock_guard lock(mutex_);
@@ -32,8 +41,7 @@ void OpenGroups::add(c10::intrusive_ptr<c10d::Backend> group) {
 
 void OpenGroups::close(const c10::intrusive_ptr<c10d::Backend>& group, std::atomic<bool>& broken) {
   std::unique_lock lock(mutex_);
-  const auto failed = [](const auto& each) { return each->getError() != c10d::ErrorType::SUCCESS; };
-  if (broken || std::ranges::any_of(groups_, failed)) {
+  if (broken || std::ranges::any_of(groups_, reports_error)) {
     broken = true;
     return abort_together(std::exchange(groups_, {}));
   }

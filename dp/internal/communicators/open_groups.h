@@ -15,6 +15,10 @@ class OpenGroups {
  public:
   void add(c10::intrusive_ptr<c10d::Backend> group);
 
+  // Whether one of them reports an error. An aborted sum leaves wrong numbers, and nothing else
+  // shows that until its group is used again.
+  bool has_failed();
+
   // Shuts `group` down, unless the job is `broken` or one of its groups reports an error. Then it
   // sets `broken`, and returns once all have been aborted. Throws what the groups throw.
   void close(const c10::intrusive_ptr<c10d::Backend>& group, std::atomic<bool>& broken);

@@ -44,6 +44,7 @@ tutti_library(
         "//dp/internal/gradients",
         "//dp/internal/ranks",
         "//dp/internal/replicas",
+        "//dp/internal/replicas:buffer_journal",
         "//dp/internal/tensors",
         "//dp/internal/workers",
         "//dp/transfer",

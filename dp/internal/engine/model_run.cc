@@ -7,6 +7,7 @@
 
 #include "tutti/dp/internal/engine/model_guard.h"
 #include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/replicas/buffer_journal.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/transport/link.h"
 
@@ -92,6 +93,8 @@ ModelRun& Guests::admit(Engine& guest) {
   // These writes are not the function's.
   const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
   guest.refresh(c10::GradMode::is_enabled() ? Check::kIfWorthIt : Check::kAlways);
+  BufferJournal::note(guest.replicas().inventory(0).buffers.tensors, guest.replicas().parameters(0),
+                      caller_);
   guest.link();
   if (plan_.on_guest) plan_.on_guest(guest);
   guests_.push_back({guest.shared_from_this(), std::move(held),

@@ -5,6 +5,7 @@
 #include <list>
 #include <mutex>
 #include <set>
+#include <thread>
 #include <vector>
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
@@ -87,6 +88,7 @@ class Guests {
   Engine& host_;
   const Plan& plan_;
   Sharing sharing_;
+  std::thread::id caller_ = std::this_thread::get_id();
   std::mutex mutex_;
   std::list<Guest> guests_;
 };

@@ -1,25 +1,30 @@
-# The parts of ShardedOptimizer that do not need the other ranks.
+# The parts of ShardedOptimizer that do not need the other ranks, and any optimizer's saved state.
 
 load("//bazel:defs.bzl", "tutti_library")
 
-package(default_visibility = ["//dp:__pkg__"])
+package(default_visibility = ["//dp:__subpackages__"])
 
 tutti_library(
     name = "optimizer",
     srcs = [
+        "fields.cc",
         "group_links.cc",
+        "optimizer_state.cc",
         "options.cc",
         "saved_state.cc",
         "share.cc",
+        "slots.cc",
         "state_archive.cc",
         "update.cc",
     ],
     hdrs = [
-        "archive_bytes.h",
+        "fields.h",
         "group_links.h",
+        "optimizer_state.h",
         "options.h",
         "saved_state.h",
         "share.h",
+        "slots.h",
         "state_archive.h",
         "update.h",
     ],
@@ -30,6 +35,7 @@ tutti_library(
         "//dp/internal/workers",
         "//internal/base:errors",
         "//internal/base:libtorch",
+        "//internal/base:listed_once",
         "//internal/transport",
     ],
 )

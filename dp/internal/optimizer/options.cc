@@ -6,13 +6,13 @@
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/sgd.h>
 
-#include <map>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <type_traits>
 #include <typeinfo>
 
-#include "tutti/dp/internal/optimizer/archive_bytes.h"
+#include "tutti/dp/internal/optimizer/fields.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -40,43 +40,48 @@ std::optional<double> rate_of(const OptimizerOptions& options) try {
   return std::nullopt;
 }
 
-std::optional<std::string> bytes_of(const OptimizerOptions& options) try {
-  return archive_bytes([&](auto& archive) { options.serialize(archive); });
+std::optional<Fields> fields_of_options(const OptimizerOptions& options) try {
+  return written_by([&](auto& archive) { options.serialize(archive); });
 } catch (const c10::Error&) {
   return std::nullopt;
 }
 
-std::map<std::string, c10::IValue> fields_of(const OptimizerOptions& options) {
-  auto archive = open_archive(archive_bytes([&](auto& output) { options.serialize(output); }));
-  std::map<std::string, c10::IValue> fields;
-  for (const auto& key : archive.keys()) archive.read(key, fields[key]);
-  return fields;
-}
-
-// IValue's own comparison does not look into nested archives.
-bool same_field(const c10::IValue& a, const c10::IValue& b) {
-  return archive_bytes([&](auto& archive) { archive.write("field", a); }) ==
-         archive_bytes([&](auto& archive) { archive.write("field", b); });
+// Equal values give equal texts. IValue's own comparison does not look into nested archives.
+std::string text_of(const c10::IValue& value) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  if (!value.isModule()) {
+    text << value;
+    return text.str();
+  }
+  for (const auto& [key, item] : fields_of(value))
+    text << (text.tellp() > 0 ? ", " : "") << key << " " << text_of(item);
+  return text.str();
 }
 
 void apply_changed_fields(const OptimizerOptions& before, const OptimizerOptions& after,
                           OptimizerOptions& target) {
-  const auto old_fields = fields_of(before);
-  auto fields = fields_of(target);
-  for (const auto& [key, value] : fields_of(after)) {
+  const Fields old_fields = fields_of_options(before).value();
+  Fields fields = fields_of_options(target).value();
+  const Fields new_fields = fields_of_options(after).value();
+  for (const auto& [key, value] : new_fields) {
     const auto old = old_fields.find(key);
-    if (old == old_fields.end() || !same_field(old->second, value)) fields[key] = value;
+    if (old == old_fields.end() || text_of(old->second) != text_of(value)) fields[key] = value;
   }
-  auto merged = open_archive(archive_bytes([&](auto& archive) {
-    for (const auto& [key, value] : fields) archive.write(key, value);
-  }));
+  auto merged = archive_of(fields);
   target.serialize(merged);
 }
 
 }  // namespace
 
 bool is_serializable(const OptimizerOptions& options) {
-  return as_stock_options(options, [](const auto&) {}) || bytes_of(options);
+  return as_stock_options(options, [](const auto&) {}) || fields_of_options(options);
+}
+
+std::string describe_options(const OptimizerOptions& options) {
+  Fields fields = fields_of_options(options).value_or(Fields());
+  if (const auto rate = rate_of(options)) fields.try_emplace("lr", *rate);
+  return text_of(nested(fields));
 }
 
 bool same_options(const OptimizerOptions& a, const OptimizerOptions& b) {
@@ -86,14 +91,15 @@ bool same_options(const OptimizerOptions& a, const OptimizerOptions& b) {
     same = own == static_cast<const Type&>(b);
   };
   if (as_stock_options(a, compare)) return same;
-  return rate_of(a) == rate_of(b) && bytes_of(a) == bytes_of(b);
+  return describe_options(a) == describe_options(b);
 }
 
 void copy_options(const OptimizerOptions& source, OptimizerOptions& target) {
   const auto assign = [&]<class Type>(const Type& own) { static_cast<Type&>(target) = own; };
   if (as_stock_options(source, assign)) return;
-  if (const auto bytes = bytes_of(source)) {
-    auto archive = open_archive(*bytes);
+  if (const auto fields = fields_of_options(source)) {
+    auto archive =
+        archive_of(map_tensors(*fields, [](const at::Tensor& own) { return own.clone(); }));
     target.serialize(archive);
   }
   if (const auto rate = rate_of(source); rate && rate != rate_of(target)) target.set_lr(*rate);

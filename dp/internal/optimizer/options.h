@@ -2,6 +2,8 @@
 
 #include <torch/optim/optimizer.h>
 
+#include <string>
+
 // Compares and copies an optimizer's options without knowing their type. If a type does not
 // implement serialize(), these functions see only its learning rate.
 namespace tutti::dp::internal {
@@ -9,6 +11,9 @@ namespace tutti::dp::internal {
 using torch::optim::OptimizerOptions;
 
 bool is_serializable(const OptimizerOptions& options);
+
+// Equal options give equal texts, such as "eps 1e-08, lr 0.01".
+std::string describe_options(const OptimizerOptions& options);
 
 bool same_options(const OptimizerOptions& a, const OptimizerOptions& b);
 

@@ -5,6 +5,12 @@ load("//bazel:defs.bzl", "tutti_library")
 package(default_visibility = ["//dp:__subpackages__"])
 
 tutti_library(
+    name = "buffer_journal",
+    srcs = ["buffer_journal.cc"],
+    hdrs = ["buffer_journal.h"],
+)
+
+tutti_library(
     name = "replicas",
     srcs = [
         "any_module.cc",

@@ -87,11 +87,9 @@ class HalvingTask : public trainer::Task {
     return plan;
   }
 
-  io::NamedTensors state() override {
-    io::NamedTensors state = io::state_of(*parallel_.module());
-    state.merge(optimizer_.state("optimizer."));
-    state["search.standings"] = standings_.state();
-    return state;
+  void add_to(train::Checkpoints& checkpoints) override {
+    optimizer_.add_to(
+        checkpoints.add("model", *parallel_.module()).add("standings", standings_.state()));
   }
 
   int64_t begin_epoch(int64_t epoch) override {

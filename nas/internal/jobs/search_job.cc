@@ -98,7 +98,7 @@ class SearchTask : public trainer::Task {
     return plan;
   }
 
-  io::NamedTensors state() override { return searcher_.state(); }
+  void add_to(train::Checkpoints& checkpoints) override { searcher_.add_to(checkpoints); }
 
   int64_t begin_epoch(int64_t epoch) override {
     batches_ = training_.batches(recipe_.weights.batch_size, options_.seed, epoch);

@@ -69,10 +69,8 @@ class TrainTask : public trainer::Task {
     return plan;
   }
 
-  io::NamedTensors state() override {
-    io::NamedTensors state = io::state_of(*parallel_.module());
-    state.merge(optimizer_.state("optimizer."));
-    return state;
+  void add_to(train::Checkpoints& checkpoints) override {
+    optimizer_.add_to(checkpoints.add("model", *parallel_.module()));
   }
 
   int64_t begin_epoch(int64_t epoch) override {

@@ -41,8 +41,13 @@ TEST_P(SearchKernels, TakeEachOfTheCpusFirstTwentyStepsAtThePresetsRate) {
   double worst_loss = 0, worst_update = 0;
   for (int step = 0; step < 20; ++step) {
     SCOPED_TRACE(step);
-    const io::NamedTensors start = cpu.state();
-    for (const auto& [name, tensor] : ours.state()) tensor.detach().copy_(start.at(name).detach());
+    const std::string folder =
+        ::testing::TempDir() + "/" + std::to_string(static_cast<int>(GetParam()));
+    train::Checkpoints from(folder), to(folder);
+    cpu.add_to(from);
+    ours.add_to(to);
+    from.save({.step = step});
+    to.resume();
     const auto weights = [](Searcher& searcher) {
       return joined(searcher.model()->supernet->parameters());
     };

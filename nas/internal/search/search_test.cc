@@ -81,11 +81,15 @@ TEST_P(Searches, TheSecondOrderGradientIsThatOfExactUnrolling) {
       torch::autograd::grad({loss(training)}, weights.values(), {}, true, /*create_graph=*/true);
   Supernet unrolled(net->supernet->options());
   unrolled->to(torch::kDouble);
-  const io::NamedTensors state = exact.state();
+  const std::vector<Tensor> momenta = exact.momenta();
+  // Those are in the order of the names.
+  std::vector<std::string> names = weights.keys();
+  std::ranges::sort(names);
   for (size_t i = 0; i < slopes.size(); ++i) {
     const Tensor weight = weights[i].value();
-    const Tensor step = slopes[i] + 3e-4 * weight +
-                        0.9 * state.at("optimizer.supernet." + weights[i].key() + ".mean");
+    const Tensor step =
+        slopes[i] + 3e-4 * weight +
+        0.9 * momenta.at(std::ranges::find(names, weights[i].key()) - names.begin());
     unrolled->named_parameters()[weights[i].key()].requires_grad_(false).copy_(weight -
                                                                                kRate * step);
   }

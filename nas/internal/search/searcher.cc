@@ -135,7 +135,11 @@ at::Tensor Searcher::second_order_gradient(const Batch& training, const Batch& v
   backward(kWeights, training, noise);
   const Tensors step = take_gradients(weights);
   at::_foreach_add_(step, origin, recipe_.weights.optimizer.weight_decay);
-  at::_foreach_add_(step, weights_.momenta(), recipe_.weights.optimizer.beta1);
+  Tensors momenta = weights_.momenta();
+  for (size_t i = 0; i < momenta.size(); ++i) {
+    if (!momenta[i].defined()) momenta[i] = at::zeros_like(step[i]);
+  }
+  at::_foreach_add_(step, momenta, recipe_.weights.optimizer.beta1);
   move_weights(origin, step, -learning_rate);
   at::Tensor loss = backward(kWeights | kLogits, valid, noise);
   const Tensors direct = take_gradients(logits), direction = take_gradients(weights);
@@ -231,12 +235,11 @@ std::vector<double> Searcher::score(const std::vector<Genotype>& candidates,
   return all;
 }
 
-io::NamedTensors Searcher::state() {
+void Searcher::add_to(train::Checkpoints& checkpoints) {
   held_weights_.reset();
-  io::NamedTensors state = io::state_of(*model());
-  state.merge(weights_.state("optimizer.supernet."));
-  state.merge(logits_.state("optimizer.controller."));
-  return state;
+  checkpoints.add("model", *model());
+  weights_.add_to(checkpoints);
+  logits_.add_to(checkpoints, "controller_optimizer");
 }
 
 }  // namespace tutti::nas::internal

@@ -26,7 +26,7 @@ struct SearcherOptions {
 // A supernet and its logits on their replicas, and the steps of the searches. Every rank makes the
 // same calls, with its share of each batch. Not thread-safe.
 //
-// The devices keep the weights from call to call, so change them only through state().
+// The devices keep the weights from call to call, so change them only through add_to().
 class Searcher {
  public:
   Searcher(const SearchRecipe& recipe, const device::Placement& placement,
@@ -62,8 +62,9 @@ class Searcher {
 
   SearchModel& model() { return parallel_.module(); }
   const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
-  // The tensors themselves, to save, or to overwrite before the next call.
-  io::NamedTensors state();
+  std::vector<at::Tensor> momenta() const { return weights_.momenta(); }
+  // Resume before the next call.
+  void add_to(train::Checkpoints& checkpoints);
 
  private:
   enum Wanted { kWeights = 1, kLogits = 2 };

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace tutti::train::internal {
+namespace tutti::base_internal {
 
 // LibTorch's optimizers lose the state of a tied weight as they load it: they move it out of the
 // archive once for each place in their groups. While this lives, stand-ins hold the later places.
@@ -35,4 +35,4 @@ class ListedOnce {
   std::vector<std::pair<at::Tensor*, at::Tensor>> hidden_;
 };
 
-}  // namespace tutti::train::internal
+}  // namespace tutti::base_internal
