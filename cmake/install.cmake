@@ -7,7 +7,7 @@ install(TARGETS tutti_device tutti_dp tutti_sim tutti_stock tutti_threads tutti_
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY ${tutti_folders} DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/tutti"
         FILES_MATCHING PATTERN "*.h" REGEX "/(app|decoding|gloo_stand_in|io|job|launcher|models|ops|testdata|trainer)$" EXCLUDE
-        REGEX "/(row_random|transducer_loss).h$" EXCLUDE)
+        REGEX "/(row_random|test_files|transducer_loss).h$" EXCLUDE)
 
 file(READ MODULE.bazel module)
 string(REGEX MATCH "\n    version = \"([0-9.]+)\"" _ "${module}")

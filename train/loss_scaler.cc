@@ -16,6 +16,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "tutti/dp/models/steps.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/require.h"
 

@@ -7,7 +7,10 @@
 #include <vector>
 
 #include "tutti/dp/collective/process_group.h"
-#include "tutti/dp/models/steps.h"
+
+namespace tutti::dp::internal {
+class BufferJournal;
+}  // namespace tutti::dp::internal
 
 namespace tutti::train {
 
@@ -64,7 +67,7 @@ class LossScaler {
   double scale_;
   int64_t good_steps_ = 0;
   Unscaled last_;
-  std::shared_ptr<dp::models::BufferJournal> journal_;
+  std::shared_ptr<dp::internal::BufferJournal> journal_;
 };
 
 }  // namespace tutti::train
