@@ -1,7 +1,6 @@
 #include "tutti/train/internal/optimizer_record.h"
 
-#include <ATen/core/dynamic_type.h>
-#include <torch/csrc/jit/mobile/type_parser.h>
+#include <torch/csrc/jit/frontend/script_type_parser.h>
 
 #include <cmath>
 #include <cstddef>
@@ -82,9 +81,7 @@ c10::IValue decode(const Json& json, io::Checkpoint& checkpoint) {
   std::vector<c10::IValue> items;
   for (size_t i = 1; i < json.size(); ++i) items.push_back(decode(json[i], checkpoint));
   if (kind == "Tuple") return c10::ivalue::Tuple::create(std::move(items));
-  c10::TypePtr type = c10::parseType(kind);
-  // The parser is that of the mobile runtime, which has types of its own.
-  if (const auto* dynamic = type->castRaw<c10::DynamicType>()) type = dynamic->fallback();
+  const c10::TypePtr type = torch::jit::ScriptTypeParser().parseType(kind);
   if (const auto dict_type = type->cast<c10::DictType>()) {
     const c10::impl::GenericDict dict(dict_type->getKeyType(), dict_type->getValueType());
     for (size_t i = 0; i + 1 < items.size(); i += 2) dict.insert(items[i], items[i + 1]);
