@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <optional>
 
@@ -27,8 +26,6 @@ struct Options {
   int64_t bucket_bytes = 25 << 20;
   // The processes that train this model together.
   ProcessGroup group{};
-  // Has no effect, since a process's GPUs exchange plain copies. Ranks have the group's time-out.
-  std::chrono::milliseconds nccl_timeout = std::chrono::minutes(10);
   // Every rank passes the whole batch to each call, and gets the results of the whole batch, as
   // with nn.DataParallel. forward() and apply() then involve all ranks, and can be trained through.
   bool same_batch_on_all_ranks = false;

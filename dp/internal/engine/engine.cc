@@ -25,9 +25,6 @@ void check_options(const Options& options) {
                          options.micro_batch_rows);
   base_internal::require(options.bucket_bytes > 0,
                          "dp::Options::bucket_bytes must be positive, not ", options.bucket_bytes);
-  base_internal::require(options.nccl_timeout.count() > 0,
-                         "dp::Options::nccl_timeout must be positive, not ",
-                         options.nccl_timeout.count());
   check_shard_options(options);
 }
 

@@ -111,16 +111,15 @@ TEST_F(Released, Accumulate) {
 }
 
 TEST_F(Released, Options) {
-  const dp::Options in_order{dp::BatchNorm::kWholeBatch, 1.5, 2, 3, {}, std::chrono::seconds(4)};
+  const dp::Options in_order{dp::BatchNorm::kWholeBatch, 1.5, 2, 3, {}};
   EXPECT_TRUE(in_order.pad_value == 1.5 && in_order.micro_batch_rows == 2 &&
-              in_order.bucket_bytes == 3 && in_order.nccl_timeout.count() == 4000);
+              in_order.bucket_bytes == 3);
   dp::DataParallel named(make, select("2xcpu"),
                          {.batch_norm = dp::BatchNorm::kPerShard,
                           .pad_value = -1,
                           .micro_batch_rows = 2,
                           .bucket_bytes = 64,
-                          .group = dp::ProcessGroup::from_environment(),
-                          .nccl_timeout = std::chrono::minutes(1)});
+                          .group = dp::ProcessGroup::from_environment()});
   const Tensor ragged = named.apply(
       [](Net&, const Tensor& rows) { return torch::ones({rows.size(0), rows.size(0)}); }, x);
   EXPECT_EQ(ragged.sum().item<float>(), 6 * 2 + 1 - 1);
