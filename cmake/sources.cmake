@@ -110,6 +110,7 @@ set(tutti_dp_sources
   dp/internal/workers/intercept.cc
   dp/internal/workers/meetings.cc
   dp/internal/workers/packed_mask.cc
+  dp/internal/workers/plain_script.cc
   dp/internal/workers/random.cc
   dp/internal/workers/recompute.cc
   dp/internal/workers/recurrent.cc

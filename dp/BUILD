@@ -75,6 +75,7 @@ tutti_test(
         "guards_test.cc",
         "losses_test.cc",
         "networks_test.cc",
+        "observers_test.cc",
         "property_test.cc",
         "recurrent_test.cc",
         "replicas_test.cc",

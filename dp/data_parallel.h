@@ -45,8 +45,8 @@ class Window {
  public:
   Window(Window&&) noexcept = default;
 
-  // As DataParallel::backward, but the loss that comes back is this batch's on this rank. If it
-  // throws, the window is as it was.
+  // As DataParallel::backward, but the loss that comes back is this batch's. If it throws, the
+  // window is as it was. The function may not hook an activation's gradient, or retain it.
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
@@ -167,7 +167,8 @@ class DataParallel {
   // and reaches arguments that require one. Returns that mean, 0-d and detached.
   //
   // If `fn` returns std::tuple<dp::Loss, Extras...>, so does this, with the extras joined and
-  // detached. On an empty batch `fn` runs only if it has extras.
+  // detached. Those that are a dp::Loss or a dp::sum cover all ranks. On an empty batch `fn` runs
+  // only if it has extras.
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {

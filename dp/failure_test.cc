@@ -116,7 +116,13 @@ TEST_P(Failure, AWindowSurvivesABatchThatFails) {
   const auto x = noise({6, 4});
   auto window = parallel.accumulate();
   window.backward(testing::plain_loss, x.slice(0, 0, 4));
-  EXPECT_THROW(window.backward(faulty_loss, x, Fault::kLateBackward, size_t{1}), ReplicaError);
+  // A window refuses hooks, so the backward pass fails on a tensor that has changed.
+  const auto stale = [](Net& net, const Tensor& own) {
+    const auto hidden = net->in(own).tanh();
+    if (replica_index() == 1) hidden.mul_(2);
+    return testing::squares(net->out(net->norm(hidden)));
+  };
+  EXPECT_THAT(error_of([&] { window.backward(stale, x); }), says("replica 1", "inplace"));
   const auto ragged = [](Net& net, const Tensor& own) {
     return std::tuple(testing::plain_loss(net, own), own.sum());
   };

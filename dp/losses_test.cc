@@ -194,13 +194,23 @@ TEST_P(Losses, Float16ParametersGetTheMeanEvenIfTheSumWouldOverflow) {
     layer->to(torch::kHalf);
     return layer;
   };
-  DataParallel parallel(make, place(3));
-  parallel.backward(
-      [](nn::Linear& net, const Tensor& x) {
-        return Loss{net(x).to(torch::kFloat).sum() * 1024, x.size(0)};
-      },
-      torch::ones({512, 1}, torch::kHalf));
-  EXPECT_TRUE(close(parallel.module()->bias.grad(), torch::full({1}, 1024, torch::kHalf), 1e-3));
+  for (const bool meets : {false, true}) {
+    const auto step = [&](nn::Linear& net, const Tensor& x) {
+      const auto y = net(x).to(torch::kFloat).sum();
+      return Loss{(meets ? all_reduce(y) / 3 : y) * 1024, x.size(0)};
+    };
+    const auto x = torch::ones({512, 1}, torch::kHalf);
+    const auto expected = torch::full({1}, 1024, torch::kHalf);
+    for (const Options& options : {Options(), {.shards = 3}, {.micro_batch_rows = 200}}) {
+      DataParallel parallel(make, place(3), options);
+      parallel.backward(step, x);
+      EXPECT_TRUE(close(std::exchange(parallel.module()->bias.mutable_grad(), {}), expected, 1e-3));
+      auto window = parallel.accumulate();
+      for (int batch = 0; batch < 2; ++batch) window.backward(step, x);
+      window.finish();
+      EXPECT_TRUE(close(parallel.module()->bias.grad(), expected, 1e-3));
+    }
+  }
 }
 
 TEST(LossesOnTheHost, APenaltyThatDependsOnTheRowsWarns) {

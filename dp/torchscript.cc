@@ -1,8 +1,6 @@
 #include "tutti/dp/torchscript.h"
 
-#include <torch/csrc/jit/runtime/graph_executor.h>
-
-#include <utility>
+#include <vector>
 
 namespace tutti::dp::internal {
 namespace {
@@ -44,13 +42,6 @@ class ScriptModule final : public AnyModule {
 
 std::unique_ptr<AnyModule> ModuleTraits<torch::jit::Module>::adapt(torch::jit::Module& module) {
   return std::make_unique<ScriptModule>(module);
-}
-
-c10::IValue ModuleTraits<torch::jit::Module>::run(torch::jit::Module& module,
-                                                  std::vector<c10::IValue> arguments) {
-  // The optimiser would fuse BatchNorm and dropout into kernels that workers cannot intercept.
-  const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
-  return module.forward(std::move(arguments));
 }
 
 }  // namespace tutti::dp::internal

@@ -3,7 +3,6 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include <memory>
-#include <vector>
 
 #include "tutti/dp/data_parallel.h"
 
@@ -19,11 +18,10 @@ namespace tutti::dp::internal {
 template <>
 struct ModuleTraits<torch::jit::Module> {
   static std::unique_ptr<AnyModule> adapt(torch::jit::Module& module);
-  static c10::IValue run(torch::jit::Module& module, std::vector<c10::IValue> arguments);
 
   template <class... Args>
   static c10::IValue forward(torch::jit::Module& module, Args&... arguments) {
-    return run(module, {c10::IValue(arguments)...});
+    return module.forward({c10::IValue(arguments)...});
   }
 };
 

@@ -126,6 +126,44 @@ TEST_F(Ranks, SumsAndEvaluatedLossesCoverThemAll) {
   EXPECT_EQ(parallel.evaluate(plain_loss, noise({0, 4})).item<double>(), 0);
 }
 
+TEST_F(Ranks, EveryLossThatComesBackCoversThemAll) {
+  auto parallel = wrap();
+  const auto step = [](Net& net, const Tensor& x) {
+    return std::tuple(plain_loss(net, x), Loss{x.abs().sum(), x.numel()});
+  };
+  for (const int size : {7, 1}) {
+    const auto x = noise({size, 4});
+    for (const auto& [loss, extra] :
+         {parallel.backward(step, share(x)), parallel.accumulate().backward(step, share(x))}) {
+      EXPECT_TRUE(close(loss, plain_loss(reference_, x).mean()));
+      EXPECT_TRUE(close(extra, x.abs().mean()));
+    }
+  }
+}
+
+TEST_F(Ranks, OneShardOfOneRankMayLookAtItsGradient) {
+  const int64_t shards = 2 * int64_t{group().size()};
+  DataParallel parallel(make_kit, placement_, {.group = group(), .shards = shards});
+  const auto x = noise({shards, 4});
+  Tensor kept;
+  const auto step = [&](Net& net, const Tensor& own) {
+    const auto y = net->forward(own);
+    if (group().rank() == 0 && replica_index() == 0) (kept = y).retain_grad();
+    return squares(y);
+  };
+  parallel.backward(step, share(x));
+  const Tensor ours = group().rank() == 0 ? kept.grad() : Tensor();
+  reference_step(reference_, step, x);
+  if (group().rank() == 0) EXPECT_TRUE(close(ours, kept.grad().slice(0, 0, 1)));
+  EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
+}
+
+TEST_F(Ranks, OneOfThemMayHaveMicroBatchesAlone) {
+  DataParallel parallel(make_kit, placement_,
+                        {.micro_batch_rows = is_last() ? 1 : 0, .group = group()});
+  expect_step_matches(parallel, plain_loss, noise({11, 4}));
+}
+
 TEST_F(Ranks, TheUsualLossScaleWorksInFloat16) {
   const auto make = [] { return nn::Linear(1, 1); };
   DataParallel parallel(make, placement_, {.group = group()});

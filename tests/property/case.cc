@@ -95,6 +95,8 @@ Case draw_case(uint64_t seed, int ranks) {
   drawn.totals_only = drawn.rows() > 0 && !drawn.has_second(Second::Home::kChained) && one_in(3);
   drawn.ranks = draw_ranks(random, drawn, ranks);
   drawn.shard_gradients = one_in(3);
+  drawn.hook = one_in(3);
+  if (one_in(4)) drawn.script = one_in(2) ? Script::kWarm : Script::kCold;
   return drawn;
 }
 
@@ -113,6 +115,8 @@ std::string describe(const Case& drawn) {
   note(drawn.two_terms, ", two terms");
   note(drawn.shard_gradients, ", sharded gradients");
   note(drawn.totals_only, ", totals only");
+  note(drawn.hook, ", hook");
+  text << name_of(drawn.script, "", ", TorchScript", ", warm TorchScript");
   for (const Source source : drawn.shared) text << ", shared " << source_name(source);
   if (drawn.captured) text << ", captured " << source_name(*drawn.captured);
   if (const auto& second = drawn.second) {

@@ -17,6 +17,9 @@ enum class Way { kBackward, kAccumulate, kApply, kEvaluate };
 // Where a tensor without a batch axis comes from.
 enum class Source { kConstant, kLeaf, kComputed, kComputedWithParameter };
 
+// Whether the first network has a BatchNorm in TorchScript. A warm one has run outside any wrapper.
+enum class Script { kNone, kCold, kWarm };
+
 // A second network, which the first one's output passes through.
 struct Second {
   enum class Home {
@@ -60,6 +63,9 @@ struct Case {
   // The function returns no result with rows, so a rank without any does not call it.
   bool totals_only = false;
   bool shard_gradients = false;
+  // A hook that is not linear changes the gradient of the first network's output.
+  bool hook = false;
+  Script script = Script::kNone;
   int64_t bucket_bytes = 1;
   std::vector<Source> shared;
   std::optional<Source> captured;

@@ -30,8 +30,8 @@ device::Placement placement_of(const RankPart& part, const CheckOptions& options
   return placement;
 }
 
-// Across ranks a captured tensor cannot get its gradient, and the call must leave none behind.
-void expect_refusal(const Case& drawn, Wrapped& wrapped, const Data& data) {
+// The call must throw, and leave no gradient behind.
+void expect_refusal(const Case& drawn, Wrapped& wrapped, const Data& data, const char* words) {
   auto tensors = data.leaves;
   tensors.push_back(data.batch.x);
   std::vector<std::pair<Tensor, Tensor>> buffers;
@@ -45,7 +45,7 @@ void expect_refusal(const Case& drawn, Wrapped& wrapped, const Data& data) {
     before.push_back(tensor.grad().defined() ? tensor.grad().clone() : Tensor());
 
   if (drawn.rows() > 0) {
-    EXPECT_THAT(error_of([&] { wrapped.run(data); }), says("dp::shared"));
+    EXPECT_THAT(error_of([&] { wrapped.run(data); }), says(words));
   }
   for (size_t i = 0; i < tensors.size(); ++i) EXPECT_TRUE(close(tensors[i].grad(), before[i], 0));
   // The forward pass has run, and may have counted the batch.
@@ -60,6 +60,7 @@ void expect_same(const Outcome& actual, const Outcome& expected, const RankPart&
   EXPECT_TRUE(close(actual.outputs.y, rows_of(expected.outputs.y, part)));
   EXPECT_TRUE(close(actual.outputs.loss, expected.outputs.loss));
   EXPECT_TRUE(close(actual.outputs.total, expected.outputs.total));
+  EXPECT_TRUE(close(actual.outputs.extra, expected.outputs.extra));
   EXPECT_EQ(actual.outputs.rows, expected.outputs.rows);
   // A rank without rows runs no backward pass.
   EXPECT_TRUE(close(actual.data.batch.x.grad(), part.begin == part.end
@@ -101,9 +102,16 @@ void check_case(const Case& drawn, const CheckOptions& options) {
   const RankPart& part = drawn.ranks[options.group.rank()];
   Wrapped wrapped(drawn, placement_of(part, options), options.group);
   Data data = make_data(drawn, part.begin, part.end, *wrapped.first());
+  if (drawn.script == Script::kWarm) warm_script();
+  if (drawn.hook && !data.hook) {
+    data.hook = true;
+    expect_refusal(drawn, wrapped, data, "not known yet under accumulate()");
+    data.hook = false;
+  }
+  // Across ranks a captured tensor cannot get its gradient.
   if (drawn.ranks.size() > 1 && drawn.way != Way::kEvaluate && data.captured.defined() &&
       data.captured.requires_grad()) {
-    expect_refusal(drawn, wrapped, data);
+    expect_refusal(drawn, wrapped, data, "dp::shared");
     // The remedy that the error names.
     data.shared.push_back(std::exchange(data.captured, {}));
   }

@@ -1,5 +1,7 @@
 #include "tutti/tests/property/network.h"
 
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/torch.h>
 
 #include <random>
@@ -36,6 +38,32 @@ Layer add_layer(Network& net, std::mt19937& random, Layer layer) {
 nn::BatchNorm1d draw_batch_norm(std::mt19937& random) {
   return nn::BatchNorm1d(nn::BatchNormOptions(kWidth).affine(random() % 2 == 0));
 }
+
+torch::jit::Module& script() {
+  static torch::jit::Module module = [] {
+    torch::jit::Module made("Norm");
+    made.define(R"(
+      def forward(self, x, weight, mean, variance, training: bool):
+          y = torch.batch_norm(x, weight, None, mean, variance, training, 0.1, 1e-5, False)
+          return torch.tanh(y * 2 + 1) * 3 - 1
+    )");
+    return made;
+  }();
+  return module;
+}
+
+struct ScriptLayer : nn::Module {
+  Tensor forward(const Tensor& x, bool runs_script) {
+    if (runs_script) return script().forward({x, weight, mean, variance, is_training()}).toTensor();
+    const auto y =
+        torch::batch_norm(x, weight, {}, mean, variance, is_training(), 0.1, 1e-5, false);
+    return (y * 2 + 1).tanh() * 3 - 1;
+  }
+
+  Tensor weight = register_parameter("weight", torch::linspace(0.2, 0.5, kWidth));
+  Tensor mean = register_buffer("mean", torch::zeros({kWidth}));
+  Tensor variance = register_buffer("variance", torch::ones({kWidth}));
+};
 
 // Its result is a view too.
 Step writing_to_views(nn::Linear linear) {
@@ -104,9 +132,23 @@ Network::Network(const NetworkOptions& options) {
     const auto place = steps.begin() + static_cast<int64_t>(random() % (steps.size() + 1));
     steps.insert(place, residual(add_layer(*this, random, draw_batch_norm(random))));
   }
+  if (options.has_script_layer) {
+    steps.push_back(residual(
+        [layer = register_module("script", std::make_shared<ScriptLayer>()),
+         runs = options.runs_script](const Tensor& x) { return layer->forward(x, runs); }));
+  }
   for (size_t blocks = steps.empty() ? 0 : random() % 4; blocks > 0; --blocks)
     draw_block(steps, random, options.checkpoints);
   to(torch::kDouble);
+}
+
+void warm_script() {
+  ScriptLayer layer;
+  layer.to(torch::kDouble);
+  // A wrapper leaves a plain graph, which TorchScript would keep to.
+  script().get_method("forward").get_executor().debugFlushCompilationCache();
+  for (int run = 0; run < 3; ++run)
+    layer.forward(torch::ones({2, kWidth, kFrames}, torch::kDouble), /*runs_script=*/true);
 }
 
 Tensor Network::forward(const Tensor& x) { return run_steps(steps, x) * gain; }

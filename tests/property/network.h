@@ -19,6 +19,9 @@ struct NetworkOptions {
   bool twice_differentiable = false;
   // If false, the blocks that were drawn for dp::checkpoint are called directly.
   bool checkpoints = false;
+  // Adds a BatchNorm that is written in TorchScript, or else the same in plain operators.
+  bool has_script_layer = false;
+  bool runs_script = false;
 };
 
 // A drawn stack of float64 layers, from [B, kWidth, kFrames] to the same shape. Some layers are
@@ -36,6 +39,9 @@ struct Network : torch::nn::Module {
   // A registered network that forward() does not call, or null.
   std::shared_ptr<Network> second;
 };
+
+// Runs the TorchScript that all networks share until its graph is optimised.
+void warm_script();
 
 using Net = std::shared_ptr<Network>;
 

@@ -27,19 +27,23 @@ Tensor penalty_of(const Tensor& value, const Tensor& x) {
 
 }  // namespace
 
-Net make_first(const Case& drawn, bool checkpoints) {
-  auto net = std::make_shared<Network>(NetworkOptions{
-      .seed = drawn.seed, .twice_differentiable = drawn.penalty, .checkpoints = checkpoints});
+Net make_first(const Case& drawn, bool plain) {
+  auto net =
+      std::make_shared<Network>(NetworkOptions{.seed = drawn.seed,
+                                               .twice_differentiable = drawn.penalty,
+                                               .checkpoints = drawn.checkpoints && !plain,
+                                               .has_script_layer = drawn.script != Script::kNone,
+                                               .runs_script = !plain});
   if (drawn.second && drawn.second->home == Second::Home::kRegistered)
-    net->second = net->register_module("second", make_second(drawn, *drawn.second, checkpoints));
+    net->second = net->register_module("second", make_second(drawn, *drawn.second, plain));
   return net;
 }
 
-Net make_second(const Case& drawn, const Second& second, bool checkpoints) {
+Net make_second(const Case& drawn, const Second& second, bool plain) {
   auto net = std::make_shared<Network>(NetworkOptions{.seed = drawn.seed + 500000,
                                                       .needs_batch_norm = true,
                                                       .twice_differentiable = drawn.penalty,
-                                                      .checkpoints = checkpoints});
+                                                      .checkpoints = drawn.checkpoints && !plain});
   if (second.role == Second::Role::kFrozen) {
     for (auto& parameter : net->parameters()) parameter.requires_grad_(false);
   }
@@ -60,6 +64,7 @@ Data make_data(const Case& drawn, int64_t begin, int64_t end, const Network& fir
   torch::manual_seed(drawn.seed);
   const auto rows = [&] { return noise({drawn.rows(), kWidth, kFrames}).slice(0, begin, end); };
   Data data;
+  data.hook = drawn.hook && drawn.way != Way::kAccumulate;
   data.batch.x = rows().clone().requires_grad_(drawn.input_needs_gradient);
   if (random() % 2 == 0) data.batch.offset = rows();
   for (size_t i = random() % 4; i > 0; --i) {
@@ -90,6 +95,13 @@ Tensor combine(const Batch& batch, const Tensor& time_major, const std::vector<T
   for (const auto& [name, terms] : batch.terms) {
     for (const auto& term : terms) y = y + term * static_cast<double>(name.size());
   }
+  return y;
+}
+
+Tensor hooked(const Data& data, const Tensor& y) {
+  if (data.hook && y.requires_grad())
+    y.register_hook(
+        [](const Tensor& gradient) { return gradient.defined() ? gradient.tanh() : gradient; });
   return y;
 }
 

@@ -14,9 +14,10 @@
 // The models, data and arithmetic of a case. The wrapped run and the reference both use them.
 namespace tutti::testing::property {
 
-// The first network, with the second inside if the case registers it there.
-Net make_first(const Case& drawn, bool checkpoints);
-Net make_second(const Case& drawn, const Second& second, bool checkpoints);
+// The first network, with the second inside if the case registers it there. The reference's
+// are `plain`: without checkpoints or TorchScript.
+Net make_first(const Case& drawn, bool plain);
+Net make_second(const Case& drawn, const Second& second, bool plain);
 
 // Gives the networks the case's training flags and old gradients. `second` may be null.
 void prepare(const Case& drawn, Network& first, Network* second);
@@ -38,6 +39,8 @@ struct Data {
   at::Tensor captured;
   // What those two come from.
   std::vector<at::Tensor> leaves;
+  // The case's hook, unless a window would refuse it.
+  bool hook = false;
 };
 
 // The rows from `begin` to `end` of the case's batch, with new leaves. The captured tensor is on
@@ -47,6 +50,9 @@ Data make_data(const Case& drawn, int64_t begin, int64_t end, const Network& fir
 // The first network's input. `captured` may be undefined.
 at::Tensor combine(const Batch& batch, const at::Tensor& time_major,
                    const std::vector<at::Tensor>& shared, const at::Tensor& captured);
+
+// Returns `y`, with the hook if `data` asks for it.
+at::Tensor hooked(const Data& data, const at::Tensor& y);
 
 // Passes `y` through the second network as the case says.
 at::Tensor through_second(const Case& drawn, at::Tensor y, const Network::Step& forward);
@@ -73,6 +79,8 @@ struct Outputs {
   // Totals over the batch: of `y`, and of ones.
   at::Tensor total;
   int64_t rows = 0;
+  // The mean of the other term, as a loss that does not train.
+  at::Tensor extra{};
 };
 
 // What a caller does after apply(): one backward pass from the outputs and the penalty.

@@ -35,10 +35,10 @@ Wrapped::Wrapped(const Case& drawn, const device::Placement& placement,
                  const dp::ProcessGroup& group)
     : drawn_(drawn),
       split_(drawn.ranks[group.rank()].split),
-      first_([&] { return make_first(drawn, drawn.checkpoints); }, placement,
+      first_([&] { return make_first(drawn, /*plain=*/false); }, placement,
              options_for(drawn, group)) {
   if (drawn.second && !first()->second) {
-    second_.emplace([&, own = *drawn.second] { return make_second(drawn, own, drawn.checkpoints); },
+    second_.emplace([&, own = *drawn.second] { return make_second(drawn, own, /*plain=*/false); },
                     placement, options_for(drawn, group));
   }
   prepare(drawn, *first(), second().get());
@@ -70,21 +70,24 @@ Outputs Wrapped::run(const Data& data) {
   const auto function = [&](Net& net, const Batch& batch, const Others& others,
                             const std::vector<double>& weights) {
     const auto y = through_second(
-        drawn_, net->forward(combine(batch, others.first, others.second, data.captured)),
+        drawn_,
+        hooked(data, net->forward(combine(batch, others.first, others.second, data.captured))),
         [&](const Tensor& h) { return second_ ? second_->forward(h) : net->second->forward(h); });
-    return std::tuple(shard_loss(drawn_, loss_terms(drawn_, batch.x, y, weights)), y,
-                      dp::sum(y.sum(0)), dp::sum(y.size(0)));
+    const Terms terms = loss_terms(drawn_, batch.x, y, weights);
+    return std::tuple(shard_loss(drawn_, terms), y, dp::sum(y.sum(0)), dp::sum(y.size(0)),
+                      dp::Loss{terms.other_sum, terms.other_count});
   };
   const auto totals = [&](Net& net, const Batch& batch, const Others& others,
                           const std::vector<double>& weights) {
-    const auto [loss, y, total, rows] = function(net, batch, others, weights);
-    return std::tuple(loss, total, rows);
+    const auto [loss, y, total, rows, extra] = function(net, batch, others, weights);
+    return std::tuple(loss, total, rows, extra);
   };
   Outputs outputs;
   if (drawn_.totals_only) {
-    std::tie(outputs.loss, outputs.total, outputs.rows) = call(totals, data);
+    std::tie(outputs.loss, outputs.total, outputs.rows, outputs.extra) = call(totals, data);
   } else {
-    std::tie(outputs.loss, outputs.y, outputs.total, outputs.rows) = call(function, data);
+    std::tie(outputs.loss, outputs.y, outputs.total, outputs.rows, outputs.extra) =
+        call(function, data);
   }
   if (drawn_.way == Way::kApply) backward_from(drawn_, outputs, data.batch.x);
   return outputs;
@@ -92,15 +95,17 @@ Outputs Wrapped::run(const Data& data) {
 
 Outputs Wrapped::run_chained(const Data& data) {
   const auto function = [&](Net& net, const Batch& batch, const Others& others) {
-    return net->forward(combine(batch, others.first, others.second, data.captured));
+    return hooked(data, net->forward(combine(batch, others.first, others.second, data.captured)));
   };
   const auto y =
       through_second(drawn_, first_.apply(split_, function, data.batch, marked_others(data)),
                      [&](const Tensor& h) { return second_->forward(h); });
-  Outputs outputs{.loss = whole_loss(drawn_, loss_terms(drawn_, data.batch.x, y, data.weights)),
+  const Terms terms = loss_terms(drawn_, data.batch.x, y, data.weights);
+  Outputs outputs{.loss = whole_loss(drawn_, terms),
                   .y = y,
                   .total = y.sum(0),
-                  .rows = y.size(0)};
+                  .rows = y.size(0),
+                  .extra = terms.other_sum / terms.other_count.clamp_min(1)};
   backward_from(drawn_, outputs, data.batch.x);
   return outputs;
 }

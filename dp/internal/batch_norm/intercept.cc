@@ -11,6 +11,7 @@
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
 #include "tutti/dp/internal/workers/recompute.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/no_autocast.h"
 
@@ -98,12 +99,28 @@ at::Tensor intercept_instance_norm(const at::Tensor& input, const MaybeTensor& w
   return at::instance_norm(input, weight, bias, mean, variance, use_input, momentum, eps, cudnn);
 }
 
+// What TorchScript's optimiser makes of batch_norm. Its gradient is computed out of our sight.
+auto intercept_optimized_batch_norm(const at::Tensor& input, const MaybeTensor& weight,
+                                    const MaybeTensor& bias, const MaybeTensor& mean,
+                                    const MaybeTensor& variance, bool training, double momentum,
+                                    double eps, bool cudnn) {
+  if (training && BatchNormScope::current()) {
+    throw Refusal("an optimised TorchScript graph",
+                  "a TorchScript function was optimised before this call, so its BatchNorm would "
+                  "see only one shard. Call it as a method of a module, or load it again");
+  }
+  const c10::impl::ExcludeDispatchKeyGuard once(kInterceptKey);
+  return at::_batch_norm_impl_index(input, weight, bias, mean, variance, training, momentum, eps,
+                                    cudnn);
+}
+
 }  // namespace
 
 void link_stock_norms() {}
 
 TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
   library.impl("batch_norm", TORCH_FN(intercept_batch_norm));
+  library.impl("_batch_norm_impl_index", TORCH_FN(intercept_optimized_batch_norm));
   library.impl("instance_norm", TORCH_FN(intercept_instance_norm));
 }
 

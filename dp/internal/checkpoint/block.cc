@@ -11,6 +11,7 @@
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
 #include "tutti/dp/internal/checkpoint/proxies.h"
 #include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/dp/internal/workers/plain_script.h"
 #include "tutti/dp/internal/workers/rendezvous.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/no_autocast.h"
@@ -23,6 +24,8 @@ namespace {
 std::pair<std::vector<at::Tensor>, BlockGraph> trace(const Block& block, const Tape& tape) {
   // A cached cast of a weight would be part of one run's graph and not of the other's.
   const base_internal::NoAutocastCache no_cache;
+  // TorchScript would give the second run another graph than the first.
+  const PlainScript plain_script;
   const NodeRange start = NodeRange::from_now();
   auto outputs = block();
   BlockGraph graph(start, outputs, tape.sent, tape.received);

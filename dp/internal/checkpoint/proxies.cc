@@ -94,12 +94,15 @@ class Twins {
   std::map<int, std::weak_ptr<std::vector<NodePtr>>> by_pass_;
 };
 
-class Proxy final : public autograd::Node {
+class Proxy final : public ProxyNode {
  public:
   // With the original's number, it runs when the original would have.
   Proxy(autograd::Node& original, autograd::edge_list edges, std::shared_ptr<Twins> twins,
         size_t index)
-      : Node(original.sequence_nr(), std::move(edges)), twins_(std::move(twins)), index_(index) {
+      : ProxyNode(original.sequence_nr(), std::move(edges)),
+        twins_(std::move(twins)),
+        index_(index) {
+    hides_users_function = is_users_function(original);
     for (uint32_t i = 0; i < original.num_inputs(); ++i) {
       // It can be copied, but not assigned.
       auto* metadata = &mutable_input_metadata(add_input_metadata(undefined_input()));
@@ -107,6 +110,7 @@ class Proxy final : public autograd::Node {
       std::construct_at(metadata, original.input_metadata(i));
     }
     tensor_pre_hooks().swap(original.tensor_pre_hooks());
+    pre_hooks().swap(original.pre_hooks());
     post_hooks().swap(original.post_hooks());
     retains_grad_hooks().swap(original.retains_grad_hooks());
     twins_->set_proxy(index, this);

@@ -52,7 +52,8 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
     : options_(options),
       replicas_(factory, replica_for_each_shard(placement, options), options.bucket_bytes),
       workers_(replicas_.placement().devices, turns_for(placement, options)),
-      range_{.all = replicas_.size()} {
+      range_{.all = replicas_.size()},
+      has_micro_batches_(options.micro_batch_rows > 0) {
   if (options.group.size() == 1) return;
   const auto held = control_of(options.group)->hold();
   check_ranks_match(replicas_, options);
@@ -64,10 +65,12 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
   replicas_.note_changes(received);
   range_.all = 0;
   const auto sizes =
-      gather_numbers(*peers_, "the count of replicas", std::vector{replicas_.size()});
+      gather_numbers(*peers_, "the count of replicas",
+                     std::vector<size_t>{replicas_.size(), has_micro_batches_ ? 1U : 0U});
   for (int rank = 0; rank < options.group.size(); ++rank) {
     if (rank == options.group.rank()) range_.first = range_.all;
     range_.all += sizes[rank][0];
+    has_micro_batches_ = has_micro_batches_ || sizes[rank][1] > 0;
   }
   publish_parameters();
 }

@@ -48,6 +48,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Peers* peers() { return peers_.get(); }
   // This process's replicas among those of all ranks.
   ReplicaRange range() const { return range_; }
+  // On any rank.
+  bool has_micro_batches() const { return has_micro_batches_; }
   Ownership& ownership() { return ownership_; }
   Advice& advice() { return advice_; }
   // Those that involved the other ranks.
@@ -91,6 +93,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::set<std::shared_ptr<const void>> thread_limits_;
   std::unique_ptr<Peers> peers_;
   ReplicaRange range_;
+  bool has_micro_batches_;
   Ownership ownership_;
   bool warned_of_owners_ = false;
   Advice advice_;

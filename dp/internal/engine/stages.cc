@@ -1,6 +1,6 @@
 #include "tutti/dp/internal/engine/stages.h"
 
-#include <ATen/autocast_mode.h>
+#include <ATen/Functions.h>
 
 #include <algorithm>
 #include <array>
@@ -9,9 +9,9 @@
 
 #include "tutti/dp/internal/engine/ranks.h"
 #include "tutti/dp/internal/engine/shards.h"
-#include "tutti/dp/internal/gradients/replica_backward.h"
 #include "tutti/dp/internal/replicas/buffer_journal.h"
 #include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/dp/internal/workers/plain_script.h"
 #include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
@@ -27,11 +27,15 @@ bool involves_ranks(Engine& engine, Stages::Kind kind, const Plan& plan) {
   return !plan.local && (kind != Stages::Kind::kApply || engine.options().same_batch_on_all_ranks);
 }
 
-bool expects_half(const ReplicaSet& replicas) {
-  const auto type = replicas.master_device().type();
-  return (at::autocast::is_autocast_available(type) && at::autocast::is_autocast_enabled(type) &&
-          at::autocast::get_autocast_dtype(type) == at::kHalf) ||
-         std::ranges::count(replicas.parameters(0), at::kHalf, &at::Tensor::scalar_type) > 0;
+// By the options and not by the batch, so that all ranks agree, and refusals come at once.
+CountKnown when_count_is_known(Stages::Kind kind, const Engine& engine, bool same_bits) {
+  if (kind == Stages::Kind::kAccumulate || engine.has_micro_batches()) return CountKnown::kTooLate;
+  return same_bits ? CountKnown::kOnRequest : CountKnown::kBeforeBackward;
+}
+
+std::pair<Loss, Value> run_user_function(const ShardFunction& function, ShardReader& reader) {
+  const PlainScript plain_script;
+  return function.run(reader);
 }
 
 Loss checked_for_training(const Loss& loss) {
@@ -60,9 +64,7 @@ Stages::Stages(Engine& engine, Kind kind, const Plan& plan, Scatterer& inputs,
       peers_(involves_ranks(engine, kind, plan) && !caller_has_shard() ? engine.peers() : nullptr),
       same_batch_(peers_ && engine.options().same_batch_on_all_ranks),
       same_bits_(engine.options().shards > 0 && !plan.local),
-      coverage_(same_batch_ ? Coverage::kEverything
-                : trains()  ? Coverage::kSums
-                            : Coverage::kLosses),
+      coverage_(same_batch_ ? Coverage::kEverything : Coverage::kTotals),
       may_recompute_(replicas_.size()) {}
 
 ReducerSetup Stages::reducer_setup() const {
@@ -202,7 +204,7 @@ std::vector<Value> Stages::run_function(Peers* peers) {
   run_shards({.peers = peers, .rank_gathers = peers && graph_ ? &graph_->gathers() : nullptr},
              [&](ReplicaContext& context) {
                ShardReader reader(inputs_, context.shard);
-               values[context.shard] = function_.run(reader).second;
+               values[context.shard] = run_user_function(function_, reader).second;
              });
   return values;
 }
@@ -215,33 +217,29 @@ std::vector<Value> Stages::run_without_rows() {
 }
 
 // Fills `sums`, and returns the extras.
-std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer) {
+std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer, CountKnown count) {
   std::vector<Value> extras(shards_.size());
   std::vector<ShardOutcome> outcomes(shards_.size());
+  CapturedHooks captured_hooks;
   // All are linked before any runs, so that a function which strays into the master is noticed.
   std::vector<std::optional<ReplicaBackward>> passes(replicas_.size());
   for (const size_t replica : internal::active_replicas(shards_)) {
-    passes[replica].emplace(replicas_, replica, sums.gradients[replica], reducer);
+    passes[replica].emplace(replicas_, replica, sums.gradients[replica], reducer, captured_hooks);
   }
-  const bool is_only_shard =
-      kind_ == Kind::kBackward && !peers_ && shards_.size() == 1 && !same_bits_;
-  const bool half = expects_half(replicas_);
   const double all_rows = peers_ ? std::accumulate(rows_by_rank_.begin(), rows_by_rank_.end(), 0.0)
                                  : static_cast<double>(inputs_.rows().value_or(1));
   run_shards({.own_backward = true, .peers = peers_}, [&](ReplicaContext& context) {
     const size_t shard = context.shard;
     std::vector<Cut> cuts;
     ShardReader reader(inputs_, shard, &cuts);
-    auto [given, own_extras] = function_.run(reader);
-    Loss loss = checked_for_training(given);
+    auto [given, own_extras] = run_user_function(function_, reader);
+    const Loss loss = checked_for_training(given);
     engine_.advice().on_loss(given, context.guests->may_divide() && context.rows > 1);
-    // Dividing now saves a pass over the gradients.
-    if (is_only_shard && loss.count.number() > 0) loss = {loss.mean(), 1};
     outcomes[shard] = passes[context.replica]->run(
         context, loss, cuts,
         {.last = shard + 1 == shards_.size() || shards_[shard + 1].replica != context.replica,
          .batch_ratio = all_rows / static_cast<double>(shards_[shard].rows),
-         .expects_half = half});
+         .count = count});
     extras[shard] = std::move(own_extras);
   });
 
@@ -325,20 +323,35 @@ Results Stages::run_forward() {
 Results Stages::run_backward(Sums& sums, Reducer* reducer) {
   if (!peers_ && !plan_.local) engine_.advice().on_training_alone(engine_.options());
   sums.common = for_ranks_.common;
+  const CountKnown count = when_count_is_known(kind_, engine_, same_bits_);
+  sums.are_divided = count == CountKnown::kBeforeBackward;
   Results extras;
   try {
-    end(base_internal::attempt(
-            [&] { extras = join(idle_ ? run_without_rows() : differentiate(sums, reducer)); }),
+    end(base_internal::attempt([&] {
+          extras = join(idle_ ? run_without_rows() : differentiate(sums, reducer, count));
+        }),
         reducer);
     if (reducer) reducer->flush();
     settle(extras);
     if (same_bits_across_ranks())
       sums.loss = add_in_order(*peers_, "the loss", losses_, peers_->device());
+    if (kind_ == Kind::kAccumulate) loss_of_batch_ = over_all_ranks(sums.loss);
   } catch (...) {
     if (reducer) reducer->abandon();
     throw;
   }
   return extras;
+}
+
+Loss Stages::over_all_ranks(const Loss& own) const {
+  if (!peers_ || same_bits_) return own;
+  return add_in_order(*peers_, "the loss", idle_ ? std::vector<Loss>() : std::vector{own},
+                      peers_->device());
+}
+
+at::Tensor Stages::mean_of_batch() const {
+  return loss_of_batch_.sum.defined() ? loss_of_batch_.mean()
+                                      : at::zeros({}, replicas_.master_device());
 }
 
 void Stages::end(const std::exception_ptr& failure, Reducer* reducer) {

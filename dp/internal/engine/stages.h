@@ -9,6 +9,7 @@
 #include "tutti/dp/internal/engine/model_run.h"
 #include "tutti/dp/internal/engine/step.h"
 #include "tutti/dp/internal/gradients/reducer.h"
+#include "tutti/dp/internal/gradients/replica_backward.h"
 #include "tutti/dp/internal/ranks/outside.h"
 #include "tutti/dp/internal/ranks/results.h"
 
@@ -38,6 +39,8 @@ class Stages {
   // Run, with each replica's own backward. A reducer, if given, hears of gradients as they come.
   // Returns the extras.
   Results run_backward(Sums& sums, Reducer* reducer);
+  // After that, in a window: the loss of this batch, over all ranks.
+  at::Tensor mean_of_batch() const;
 
  private:
   bool trains() const { return kind_ == Kind::kBackward || kind_ == Kind::kAccumulate; }
@@ -52,7 +55,8 @@ class Stages {
   void run_shards(RendezvousOptions collectives, const std::function<void(ReplicaContext&)>& work);
   std::vector<Value> run_function(Peers* peers);
   std::vector<Value> run_without_rows();
-  std::vector<Value> differentiate(Sums& sums, Reducer* reducer);
+  std::vector<Value> differentiate(Sums& sums, Reducer* reducer, CountKnown count);
+  Loss over_all_ranks(const Loss& own) const;
   Results join(std::vector<Value> values);
   void watch_backward(const Results& results);
 
@@ -79,6 +83,7 @@ class Stages {
   std::vector<int64_t> rows_by_rank_;
   // By shard, if the call trains and has same_bits_across_ranks().
   std::vector<Loss> losses_;
+  Loss loss_of_batch_;
   Owners owners_;
   RankArguments for_ranks_;
   std::shared_ptr<JointGraph> graph_;

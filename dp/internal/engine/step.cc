@@ -1,6 +1,5 @@
 #include "tutti/dp/internal/engine/step.h"
 
-#include <ATen/Functions.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/util/ScopeExit.h>
 
@@ -99,8 +98,6 @@ Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
   const auto reducer =
       stages.reduces_each_batch() ? make_reducer(stages.reducer_setup(), sums) : nullptr;
   Results extras = stages.run_backward(sums, reducer.get());
-  auto mean =
-      sums.loss.sum.defined() ? sums.loss.mean() : at::zeros({}, engine.replicas().master_device());
   if (reducer) {
     reducer->add_sums_to(window.reduced);
     for (auto& own : sums.gradients) own.clear();
@@ -108,7 +105,7 @@ Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
     window.has_whole_gradients = true;
   }
   window.absorb(std::move(sums), engine.replicas(), engine.workers());
-  return {std::move(mean), std::move(extras)};
+  return {stages.mean_of_batch(), std::move(extras)};
 }
 
 at::Tensor finish_step(Engine& engine, Sums& window) {

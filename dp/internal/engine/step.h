@@ -59,7 +59,7 @@ Results evaluate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
 Trained backward_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                       const ShardFunction& function);
 
-// Window::backward: adds a batch to `window`. The loss is this rank's mean on that batch.
+// Window::backward: adds a batch to `window`. The loss is that batch's mean over all ranks.
 Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                         const ShardFunction& function, Sums& window);
 

@@ -28,43 +28,39 @@ auto call_on_shard(Fn& fn, Net& net, ShardReader& reader, const Args&... argumen
 }
 
 // Results of a rank without rows, for types that hold nothing but totals. Others have no `make`.
-template <class T, bool kLosses>
+template <class T>
 struct Blank {};
-template <class T, bool kLosses>
-concept HasBlank = requires { Blank<T, kLosses>::make(); };
+template <class T>
+concept HasBlank = requires { Blank<T>::make(); };
 
 template <>
-struct Blank<Loss, true> {
+struct Blank<Loss> {
   static Loss make() { return {at::zeros({}), 0}; }
 };
-template <bool kLosses>
-struct Blank<Sum<at::Tensor>, kLosses> {
+template <>
+struct Blank<Sum<at::Tensor>> {
   static Sum<at::Tensor> make() { return {at::zeros({})}; }
 };
-template <class Number, bool kLosses>
+template <class Number>
   requires std::is_arithmetic_v<Number>
-struct Blank<Sum<Number>, kLosses> {
+struct Blank<Sum<Number>> {
   static Sum<Number> make() { return {}; }
 };
-template <bool kLosses, class... Ts>
-  requires(HasBlank<Ts, kLosses> && ...)
-struct Blank<std::tuple<Ts...>, kLosses> {
-  static std::tuple<Ts...> make() { return {Blank<Ts, kLosses>::make()...}; }
+template <class... Ts>
+  requires(HasBlank<Ts> && ...)
+struct Blank<std::tuple<Ts...>> {
+  static std::tuple<Ts...> make() { return {Blank<Ts>::make()...}; }
 };
-template <bool kLosses, HasBlank<kLosses> First, HasBlank<kLosses> Second>
-struct Blank<std::pair<First, Second>, kLosses> {
-  static std::pair<First, Second> make() {
-    return {Blank<First, kLosses>::make(), Blank<Second, kLosses>::make()};
-  }
+template <HasBlank First, HasBlank Second>
+struct Blank<std::pair<First, Second>> {
+  static std::pair<First, Second> make() { return {Blank<First>::make(), Blank<Second>::make()}; }
 };
 
-// `run(reader)` returns a Loss and a Result. `kLosses` says whether other ranks supply the losses
-// in a Result.
-template <class Result, bool kLosses, class Fn, class Run>
+// `run(reader)` returns a Loss and a Result.
+template <class Result, class Fn, class Run>
 ShardFunction erase_types(const Run& run) {
   Value blank;
-  if constexpr (HasBlank<Result, kLosses>)
-    blank = std::make_shared<const Result>(Blank<Result, kLosses>::make());
+  if constexpr (HasBlank<Result>) blank = std::make_shared<const Result>(Blank<Result>::make());
   return {.run =
               [run](ShardReader& reader) {
                 auto [loss, result] = run(reader);
@@ -92,13 +88,13 @@ auto typed_apply(std::vector<Net>& nets, const Step& step, Fn& fn, const Args&..
   };
   using Result = std::invoke_result_t<decltype(call), ShardReader&>;
   if constexpr (std::is_void_v<Result>) {
-    step(inputs, erase_types<std::tuple<>, true, Fn>([&](ShardReader& reader) {
+    step(inputs, erase_types<std::tuple<>, Fn>([&](ShardReader& reader) {
            call(reader);
            return std::pair(Loss(), std::tuple());
          }));
   } else {
     const auto run = [&](ShardReader& reader) { return std::pair(Loss(), call(reader)); };
-    return step(inputs, erase_types<Result, true, Fn>(run)).template rebuild<Result>();
+    return step(inputs, erase_types<Result, Fn>(run)).template rebuild<Result>();
   }
 }
 
@@ -139,7 +135,7 @@ auto typed_backward(std::vector<Net>& nets, const Step& step, Fn& fn, const Args
       return std::apply(divide, call(reader));
     }
   };
-  Trained trained = step(inputs, erase_types<Tuple, false, Fn>(run));
+  Trained trained = step(inputs, erase_types<Tuple, Fn>(run));
   if constexpr (std::is_same_v<Result, Loss>) {
     return std::move(trained.loss);
   } else {

@@ -101,7 +101,7 @@ class BucketReducer final : public Reducer {
     if (!round_) start_round(setup_.most_passes);
     const RoundSummary summary = add_all_rounds(means);
     if (peers_) sums_.loss = loss_of_all_ranks(summary);
-    Scale(sums_.loss.count).apply(means);
+    Scale(sums_.divisor()).apply(means);
     sums_.outside_on_any_rank = peers_ && summary.has_outside_gradients;
     return means;
   }

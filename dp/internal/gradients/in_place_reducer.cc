@@ -15,7 +15,7 @@ class InPlaceReducer final : public Reducer {
 
  private:
   Gradients mean_gradients() override {
-    const Scale scale(sums_.loss.count);
+    const Scale scale(sums_.divisor());
     Gradients means(replicas_.parameters(0).size());
     if (replicas_.size() == 1 || !replicas_.master_device().is_cpu()) {
       for (size_t index = 0; index < means.size(); ++index) means[index] = take_sum(index);

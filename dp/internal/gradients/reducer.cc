@@ -26,7 +26,7 @@ Gradients Reducer::reduce() {
       means[i] = means[i].to(replicas_.parameters(0)[i].scalar_type());
   }
   if (!sums_.outside.empty()) {
-    const Scale scale(sums_.loss.count);
+    const Scale scale(sums_.divisor());
     for (auto& each : sums_.outside) each.gradient = scale.times(each.gradient);
   }
   return means;

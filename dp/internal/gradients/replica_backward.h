@@ -1,12 +1,15 @@
 #pragma once
 
+#include <list>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "tutti/dp/internal/batch/gatherer.h"
 #include "tutti/dp/internal/batch/scatterer.h"
 #include "tutti/dp/internal/gradients/reducer.h"
 #include "tutti/dp/internal/replicas/links.h"
+#include "tutti/dp/internal/tensors/graph.h"
 
 // The backward pass that a replica runs by itself under DataParallel::backward. It stops at the
 // replica's parameters and at the call's arguments, and collects their gradients.
@@ -27,14 +30,35 @@ struct ShardOutcome {
 void clear_own_leaves(std::vector<OutsideGradient>& outside, const Scatterer& inputs,
                       const Flattened& results);
 
+// When the replicas learn the count that the loss is divided by.
+enum class CountKnown {
+  // They wait for it, and each differentiates its part of the mean.
+  kBeforeBackward,
+  // Options::shards, where waiting takes the memory of all shards. Each differentiates its sum,
+  // unless the size of the gradient matters in its graph.
+  kOnRequest,
+  // In a window, and with micro-batches.
+  kTooLate,
+};
+
 // Where a shard stands in its call.
 struct ShardPlace {
   // No other shard of this replica follows.
   bool last = true;
   // The rows of all ranks, over the shard's.
   double batch_ratio = 1;
-  // Every replica knows before it runs that there will be float16 gradients.
-  bool expects_half = false;
+  CountKnown count = CountKnown::kBeforeBackward;
+};
+
+// Keeps the hooks of captured leaves from running in each replica. They run on delivery.
+class CapturedHooks {
+ public:
+  // Returns whether the leaf had any, in which case this now holds it. Thread-safe.
+  bool pause(const at::Tensor& leaf);
+
+ private:
+  std::mutex mutex_;
+  std::list<PausedHooks> paused_;
 };
 
 // One replica's backward passes in one call. While it lives, the gradients of the replica's
@@ -43,11 +67,12 @@ class ReplicaBackward {
  public:
   // A reducer, if given, hears of each gradient as soon as that is complete.
   ReplicaBackward(const ReplicaSet& replicas, size_t replica, Gradients& gradients,
-                  Reducer* reducer);
+                  Reducer* reducer, CapturedHooks& captured_hooks);
   ReplicaBackward(const ReplicaBackward&) = delete;
   ~ReplicaBackward();
 
-  // Differentiates one shard's sum.
+  // Differentiates one shard's loss. The gradients are those of its part of the mean under
+  // kBeforeBackward, and otherwise of its sum.
   ShardOutcome run(ReplicaContext& context, const Loss& loss, const std::vector<Cut>& cuts,
                    const ShardPlace& place);
 
@@ -55,9 +80,14 @@ class ReplicaBackward {
   class Sink;
   struct Reach;
 
-  Reach explore(const std::vector<at::Tensor>& roots,
-                const torch::autograd::edge_list& collectives) const;
-  Reach agree_on_roots(ReplicaContext& context, std::vector<at::Tensor>& roots) const;
+  Reach explore(const std::vector<at::Tensor>& roots, const torch::autograd::edge_list& collectives,
+                CountKnown count) const;
+  Reach agree_on_roots(ReplicaContext& context, std::vector<at::Tensor>& roots,
+                       const std::vector<Cut>& cuts, CountKnown count) const;
+  std::vector<OutsideGradient> run_with_captured(const ReplicaContext& context,
+                                                 const std::vector<at::Tensor>& roots,
+                                                 const std::vector<at::Tensor>& seeds,
+                                                 const Reach& reach, const std::vector<Cut>& cuts);
   at::Tensor as_sum(at::Tensor gradient) const;
   void receive(size_t index, at::Tensor gradient);
 
@@ -65,11 +95,12 @@ class ReplicaBackward {
   size_t replica_;
   Gradients& gradients_;
   Reducer* reducer_;
+  CapturedHooks& captured_hooks_;
   // Sinks may outlive the call in a graph that the user kept.
   std::shared_ptr<ReplicaBackward*> self_;
   Links links_;
   bool reporting_ = false;
-  // If defined, the running pass differentiates the sum over this, and not the sum itself.
+  // If defined, the running pass differentiates the sum over this, and multiplies by it again.
   at::Tensor divisor_;
 };
 

@@ -7,8 +7,8 @@
 
 #include "tutti/dp/transfer/loss.h"
 
-// What backward leaves behind in one process, before it is reduced and divided by the count. It is
-// kept apart from the parameters' own grad(), so that a failed call leaves no trace.
+// What backward leaves behind in one process, before it is reduced. It is kept apart
+// from the parameters' own grad(), so that a failed call leaves no trace.
 namespace tutti::dp::internal {
 
 class ReplicaSet;
@@ -38,6 +38,9 @@ struct Sums {
   // Adds another batch's, each replica's on its own thread.
   void absorb(Sums batch, const ReplicaSet& replicas, WorkerPool& workers);
 
+  // What the gradients have yet to be divided by.
+  Count divisor() const { return are_divided ? Count(1) : loss.count; }
+
   // By replica; empty for one that has not run.
   std::vector<Gradients> gradients;
   // What a window has reduced already, under Options::shard_gradients or shards.
@@ -47,6 +50,8 @@ struct Sums {
   std::vector<OutsideGradient> outside;
   // Only across ranks.
   std::vector<CommonTensor> common;
+  // The replicas knew the count of the batch, and have differentiated the mean.
+  bool are_divided = false;
   // Set by the reducer.
   bool outside_on_any_rank = false;
   // Its sum is undefined until a shard has run.

@@ -69,7 +69,7 @@ class TreeReducer final : public Reducer {
     Gradients means = std::move(sums_.reduced);
     means.resize(replicas_.parameters(0).size());
     if (has_batch_) add_sums_to(means);
-    Scale(sums_.loss.count).apply(means);
+    Scale(sums_.divisor()).apply(means);
     return means;
   }
 

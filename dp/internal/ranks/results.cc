@@ -16,7 +16,7 @@ using Kind = Joined::Kind;
 
 bool is_covered(const Joined& part, Coverage coverage) {
   if (coverage == Coverage::kEverything) return part.kind != Kind::kItems;
-  return part.kind == Kind::kSum || (part.kind == Kind::kLoss && coverage == Coverage::kLosses);
+  return part.kind == Kind::kSum || part.kind == Kind::kLoss;
 }
 
 // What one rank has of a result.

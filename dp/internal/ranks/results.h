@@ -12,8 +12,8 @@
 // becomes a sum over the ranks: rows, for one, are placed among zeros.
 namespace tutti::dp::internal {
 
-// Which results cover all ranks. Each includes the ones before it.
-enum class Coverage { kSums, kLosses, kEverything };
+// Which results cover all ranks. The totals are the losses and sums.
+enum class Coverage { kTotals, kEverything };
 
 // Adds up the terms over the ranks, with or without a graph.
 using AddOverRanks =
@@ -30,7 +30,7 @@ void check_results_can_travel(const Gatherer& results, Coverage coverage);
 Loss add_in_order(Peers& peers, const std::string& what, const std::vector<Loss>& terms,
                   std::optional<c10::Device> device);
 
-// cover_all_ranks by add_in_order, for kSums or kLosses.
+// cover_all_ranks by add_in_order, for kTotals.
 void cover_in_order(Gatherer& results, Coverage coverage, bool idle, Peers& peers);
 
 // Every rank must call it. One that is `idle` had no rows, and its results give only the structure.

@@ -3,6 +3,9 @@
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
+#include <algorithm>
+#include <string_view>
+#include <typeinfo>
 #include <utility>
 
 namespace tutti::dp::internal {
@@ -20,6 +23,12 @@ class ActionHook final : public torch::autograd::FunctionPreHook {
  private:
   std::function<void()> action_;
 };
+
+// By its mangled name, which for a torch::autograd::Function holds the function's.
+template <class Object>
+bool is_tuttis(const Object& object) {
+  return std::string_view(typeid(object).name()).find("N5tutti") != std::string_view::npos;
+}
 
 }  // namespace
 
@@ -54,6 +63,20 @@ at::Tensor leaf_of(const torch::autograd::Node& node) {
   if (node.num_outputs() > 0) return {};
   const auto* accumulator = dynamic_cast<const torch::autograd::AccumulateGrad*>(&node);
   return accumulator ? accumulator->variable : at::Tensor();
+}
+
+bool is_observed(torch::autograd::Node& node) {
+  const auto is_users = [](const auto& hook) { return !is_tuttis(*hook); };
+  return !node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty() ||
+         std::ranges::any_of(node.pre_hooks(), is_users) ||
+         std::ranges::any_of(node.post_hooks(), is_users);
+}
+
+bool is_users_function(const torch::autograd::Node& node) {
+  const std::string_view name = typeid(node).name();
+  if (name.starts_with("N5torch") && name.find("CppNode") == std::string_view::npos) return false;
+  const auto* proxy = dynamic_cast<const ProxyNode*>(&node);
+  return proxy ? proxy->hides_users_function : !is_tuttis(node);
 }
 
 PausedHooks::PausedHooks(const std::vector<at::Tensor>& leaves) {

@@ -22,6 +22,18 @@ torch::autograd::edge_list edges_of(const std::vector<at::Tensor>& tensors);
 // The leaf whose grad() the node writes, or undefined.
 at::Tensor leaf_of(const torch::autograd::Node& node);
 
+// Whether the user has hooked the node, or retains the gradient of one of its results.
+bool is_observed(torch::autograd::Node& node);
+
+// Whether the user wrote its backward, which then need not be linear in the gradient.
+bool is_users_function(const torch::autograd::Node& node);
+
+// A node that runs another in its place.
+struct ProxyNode : torch::autograd::Node {
+  using Node::Node;
+  bool hides_users_function = false;
+};
+
 // While it lives, a backward pass that this thread starts runs on it alone, and so in a fixed
 // order.
 class CallerRunsBackward {

@@ -24,7 +24,7 @@ enum class Meeting {
   kGather,
   kSum,
   kKnownSum,
-  // The gradient of a known sum. Only Tutti reads it, so members on one device share its memory.
+  // A sum that only Tutti reads, so members on one device share its memory.
   kSharedSum,
 };
 
@@ -236,6 +236,13 @@ Piece fold_as(const std::string& name, const Piece& own, const Fold& fold) {
   if (!Tape::current()) return whole;
   const auto number = on_tape(at::scalar_tensor(whole.number, at::kLong), std::identity());
   return {tensor, number.item<int64_t>()};
+}
+
+void post_count(const at::Tensor& count) {
+  auto& context = *ReplicaContext::current();
+  context.rendezvous.post(context.member, {count}, [&](std::vector<Piece>& pieces) {
+    add_up(pieces, Meeting::kSharedSum, "the count of the loss", context.rendezvous.options());
+  });
 }
 
 }  // namespace tutti::dp::internal

@@ -27,4 +27,8 @@ at::Tensor zeroed(const at::Tensor& known);
 using Fold = std::function<Piece(const std::vector<Piece>&)>;
 Piece fold_as(const std::string& name, const Piece& own, const Fold& fold);
 
+// Adds this member's 0-d count to that of the batch, which Rendezvous::collect then gives. A count
+// that is on a device stays there.
+void post_count(const at::Tensor& count);
+
 }  // namespace tutti::dp::internal

@@ -8,7 +8,10 @@
 namespace tutti::dp::internal {
 
 Rendezvous::Rendezvous(std::vector<size_t> replicas, const RendezvousOptions& options)
-    : replicas_(std::move(replicas)), options_(options), places_(replicas_.size()) {}
+    : replicas_(std::move(replicas)),
+      options_(options),
+      places_(replicas_.size()),
+      posts_(replicas_.size()) {}
 
 Piece Rendezvous::meet(size_t member, std::string what, Piece piece, const Combine& combine) {
   if (options_.obstacle) {
@@ -20,6 +23,7 @@ Piece Rendezvous::meet(size_t member, std::string what, Piece piece, const Combi
   own.what = std::move(what);
   own.piece = std::move(piece);
   const int64_t round = ++own.round;
+  needs_all_ = true;
   waiter_.notify();
 
   // The first member always combines, so that autograd's order of nodes repeats from run to run.
@@ -46,6 +50,31 @@ Piece Rendezvous::meet(size_t member, std::string what, Piece piece, const Combi
   return std::move(own.piece);
 }
 
+void Rendezvous::post(size_t member, Piece piece, const Combine& combine) {
+  posts_[member] = std::move(piece);
+  places_[member].has_posted = true;
+  if (++posted_ < posts_.size()) return;
+  const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
+  combine(posts_);
+  posts_combined_ = true;
+  waiter_.notify();
+}
+
+Piece Rendezvous::collect(size_t member) {
+  needs_all_ = true;
+  waiter_.notify();
+  auto stray = places_.end();
+  waiter_.wait([&] {
+    stray = std::ranges::find_if(places_, [&](const Place& place) {
+      return place.round > finished_round_ && !place.has_posted;
+    });
+    return failed_ || posts_combined_ || stray != places_.end();
+  });
+  if (failed_) throw Released();
+  if (!posts_combined_) disagree(stray - places_.begin(), member, /*other_left=*/true);
+  return std::move(posts_[member]);
+}
+
 void Rendezvous::pause_until(const std::function<bool()>& done) {
   const auto is_meeting = [&](const Place& place) { return place.round > finished_round_; };
   waiter_.wait([&] { return done() || failed_ || std::ranges::any_of(places_, is_meeting); });
@@ -54,8 +83,7 @@ void Rendezvous::pause_until(const std::function<bool()>& done) {
 void Rendezvous::wait_for_lane(const std::vector<size_t>& before, size_t lanes) {
   const auto is_running = [&](size_t member) { return !places_[member].left; };
   waiter_.wait([&] {
-    return failed_ || std::cmp_less(std::ranges::count_if(before, is_running), lanes) ||
-           std::ranges::any_of(places_, [](const Place& place) { return place.round > 0; });
+    return failed_ || needs_all_ || std::cmp_less(std::ranges::count_if(before, is_running), lanes);
   });
   if (failed_) throw Released();
 }

@@ -57,13 +57,19 @@ class Rendezvous {
   using Combine = std::function<void(std::vector<Piece>&)>;
   Piece meet(size_t member, std::string what, Piece piece, const Combine& combine);
 
+  // A meeting that only those wait for who want its result, at most once in a call. Every member
+  // posts a piece, and the last to do so combines them. collect() throws if a member is at another
+  // meeting instead, or has failed.
+  void post(size_t member, Piece piece, const Combine& combine);
+  Piece collect(size_t member);
+
   // Waits for `done`, but not while a member waits in meet(), nor after a failure. Whoever makes
   // `done` true must call notify().
   void pause_until(const std::function<bool()>& done);
   void notify() { waiter_.notify(); }
 
-  // Waits until fewer than `lanes` of the members `before` are still running. A collective needs
-  // all members at once, and so ends the wait.
+  // Waits until fewer than `lanes` of the members `before` are still running. meet() and collect()
+  // need all members at once, and so end the wait.
   void wait_for_lane(const std::vector<size_t>& before, size_t lanes);
 
   void leave(size_t member);
@@ -75,6 +81,7 @@ class Rendezvous {
     Piece piece;
     // The last round that this member entered.
     std::atomic<int64_t> round = 0;
+    std::atomic<bool> has_posted = false;
     std::atomic<bool> left = false;
   };
 
@@ -84,6 +91,11 @@ class Rendezvous {
   const RendezvousOptions options_;
   std::vector<Place> places_;
   std::atomic<int64_t> finished_round_ = 0;
+  // By member.
+  std::vector<Piece> posts_;
+  std::atomic<size_t> posted_ = 0;
+  std::atomic<bool> posts_combined_ = false;
+  std::atomic<bool> needs_all_ = false;
   std::atomic<bool> failed_ = false;
   Waiter waiter_;
 };

@@ -4,6 +4,7 @@
 #include <ATen/ThreadLocalState.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <algorithm>
 #include <atomic>
@@ -67,6 +68,8 @@ class Call {
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     // The cache would keep casts of weights that have changed since.
     const base_internal::NoAutocastCache no_cache;
+    // See PlainScript. This part of it also covers a block that is recomputed by hand.
+    const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
     const c10::MultiStreamGuard streams(streams_);
     const c10::DeviceGuard device(devices_[replica]);
     const base_internal::ThreadBudget budget(
