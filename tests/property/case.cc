@@ -69,6 +69,12 @@ const char* source_name(Source source) {
 
 }  // namespace
 
+const char* Case::hook_refusal() const {
+  if (!hook) return nullptr;
+  if (way == Way::kAccumulate) return "not known yet under accumulate()";
+  return way == Way::kApply && same_batch && penalty ? "in two parts" : nullptr;
+}
+
 Case draw_case(uint64_t seed, int ranks) {
   // Another stream than that of the network with this seed.
   std::mt19937 random(~seed);

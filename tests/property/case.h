@@ -75,6 +75,8 @@ struct Case {
   std::vector<RankPart> ranks;
 
   int64_t rows() const { return std::ssize(weights); }
+  // Words of the error that the hook must give, or null.
+  const char* hook_refusal() const;
   bool has_second(Second::Home home) const { return second && second->home == home; }
 };
 

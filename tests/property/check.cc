@@ -30,8 +30,8 @@ device::Placement placement_of(const RankPart& part, const CheckOptions& options
   return placement;
 }
 
-// The call must throw, and leave no gradient behind.
-void expect_refusal(const Case& drawn, Wrapped& wrapped, const Data& data, const char* words) {
+// Across ranks a captured tensor cannot get its gradient, and the call must leave none behind.
+void expect_refusal(const Case& drawn, Wrapped& wrapped, const Data& data) {
   auto tensors = data.leaves;
   tensors.push_back(data.batch.x);
   std::vector<std::pair<Tensor, Tensor>> buffers;
@@ -45,7 +45,7 @@ void expect_refusal(const Case& drawn, Wrapped& wrapped, const Data& data, const
     before.push_back(tensor.grad().defined() ? tensor.grad().clone() : Tensor());
 
   if (drawn.rows() > 0) {
-    EXPECT_THAT(error_of([&] { wrapped.run(data); }), says(words));
+    EXPECT_THAT(error_of([&] { wrapped.run(data); }), says("dp::shared"));
   }
   for (size_t i = 0; i < tensors.size(); ++i) EXPECT_TRUE(close(tensors[i].grad(), before[i], 0));
   // The forward pass has run, and may have counted the batch.
@@ -98,20 +98,23 @@ void skip_others_gradients(const Net& actual, const Net& expected, const dp::Pro
     EXPECT_TRUE(std::ranges::any_of(all, [&](const std::string& each) { return each[i] == '+'; }));
 }
 
+void expect_hook_refused(const Case& drawn, const RankPart& part, const CheckOptions& options) {
+  Wrapped wrapped(drawn, placement_of(part, options), options.group);
+  Data data = make_data(drawn, part.begin, part.end, *wrapped.first());
+  data.hook = true;
+  data.captured.reset();
+  EXPECT_THAT(error_of([&] { wrapped.run(data); }), says(drawn.hook_refusal()));
+}
+
 void check_case(const Case& drawn, const CheckOptions& options) {
   const RankPart& part = drawn.ranks[options.group.rank()];
+  if (drawn.hook_refusal() && drawn.rows() > 0) expect_hook_refused(drawn, part, options);
   Wrapped wrapped(drawn, placement_of(part, options), options.group);
   Data data = make_data(drawn, part.begin, part.end, *wrapped.first());
   if (drawn.script == Script::kWarm) warm_script();
-  if (drawn.hook && !data.hook) {
-    data.hook = true;
-    expect_refusal(drawn, wrapped, data, "not known yet under accumulate()");
-    data.hook = false;
-  }
-  // Across ranks a captured tensor cannot get its gradient.
   if (drawn.ranks.size() > 1 && drawn.way != Way::kEvaluate && data.captured.defined() &&
       data.captured.requires_grad()) {
-    expect_refusal(drawn, wrapped, data, "dp::shared");
+    expect_refusal(drawn, wrapped, data);
     // The remedy that the error names.
     data.shared.push_back(std::exchange(data.captured, {}));
   }

@@ -64,7 +64,7 @@ Data make_data(const Case& drawn, int64_t begin, int64_t end, const Network& fir
   torch::manual_seed(drawn.seed);
   const auto rows = [&] { return noise({drawn.rows(), kWidth, kFrames}).slice(0, begin, end); };
   Data data;
-  data.hook = drawn.hook && drawn.way != Way::kAccumulate;
+  data.hook = drawn.hook && !drawn.hook_refusal();
   data.batch.x = rows().clone().requires_grad_(drawn.input_needs_gradient);
   if (random() % 2 == 0) data.batch.offset = rows();
   for (size_t i = random() % 4; i > 0; --i) {

@@ -39,7 +39,7 @@ struct Data {
   at::Tensor captured;
   // What those two come from.
   std::vector<at::Tensor> leaves;
-  // The case's hook, unless a window would refuse it.
+  // The case's hook, unless that would be refused.
   bool hook = false;
 };
 

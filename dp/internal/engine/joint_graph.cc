@@ -40,6 +40,17 @@ at::Tensor move_for(const autograd::Edge& edge, const at::Tensor& gradient) {
                                      edge.function->input_metadata(edge.input_nr).device());
 }
 
+// A loss with a derivative in it passes through the inner graph once for each of the two.
+void check_no_hook_sees_a_part(const autograd::edge_list& roots) {
+  walk_graph(roots, [](autograd::Node& node) {
+    if (!is_hooked(node)) return true;
+    throw std::logic_error(
+        "under Options::same_batch_on_all_ranks, a hook inside forward() or apply() would get the "
+        "gradient of a loss with second derivatives in two parts. Hook the call's result, or "
+        "compute the loss under DataParallel::backward");
+  });
+}
+
 }  // namespace
 
 class JointGraph::SumBackward final : public autograd::Node {
@@ -110,6 +121,8 @@ class JointGraph::SumBackward final : public autograd::Node {
       places.push_back(i);
     }
     if (roots.empty() || wanted.empty()) return parts;
+    const int pass = autograd::get_current_graph_task_id();
+    if (std::exchange(graph_->last_pass_, pass) == pass) check_no_hook_sees_a_part(roots);
 
     // Autograd reads saved parameters only if they are linked as they were.
     const Scope scope(*graph_);

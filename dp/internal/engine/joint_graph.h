@@ -59,6 +59,8 @@ class JointGraph : public std::enable_shared_from_this<JointGraph> {
   Boundary boundary_;
   // A second derivative passes through the first graph too, so neither pass may free it.
   bool is_shared_ = false;
+  // The last backward pass that came here.
+  int last_pass_ = -1;
 };
 
 }  // namespace tutti::dp::internal

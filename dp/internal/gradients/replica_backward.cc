@@ -142,7 +142,8 @@ ReplicaBackward::Reach ReplicaBackward::explore(const std::vector<at::Tensor>& r
   for (const auto& edge : collectives) wanted.insert(edge.function.get());
   walk_graph(edges_of(roots), [&](autograd::Node& node) {
     if (count != CountKnown::kBeforeBackward) {
-      reach.is_observed |= node.num_outputs() > 0 && is_observed(node);
+      reach.is_observed |=
+          node.num_outputs() > 0 && (is_hooked(node) || !node.retains_grad_hooks().empty());
       reach.wants_mean |= (node.num_inputs() > 0 && node.input_metadata(0).dtype() == at::kHalf) ||
                           (count == CountKnown::kOnRequest && is_users_function(node));
     }

@@ -65,10 +65,9 @@ at::Tensor leaf_of(const torch::autograd::Node& node) {
   return accumulator ? accumulator->variable : at::Tensor();
 }
 
-bool is_observed(torch::autograd::Node& node) {
+bool is_hooked(torch::autograd::Node& node) {
   const auto is_users = [](const auto& hook) { return !is_tuttis(*hook); };
-  return !node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty() ||
-         std::ranges::any_of(node.pre_hooks(), is_users) ||
+  return !node.tensor_pre_hooks().empty() || std::ranges::any_of(node.pre_hooks(), is_users) ||
          std::ranges::any_of(node.post_hooks(), is_users);
 }
 

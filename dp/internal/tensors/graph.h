@@ -22,8 +22,8 @@ torch::autograd::edge_list edges_of(const std::vector<at::Tensor>& tensors);
 // The leaf whose grad() the node writes, or undefined.
 at::Tensor leaf_of(const torch::autograd::Node& node);
 
-// Whether the user has hooked the node, or retains the gradient of one of its results.
-bool is_observed(torch::autograd::Node& node);
+// Whether the user has hooked the node, or one of its results.
+bool is_hooked(torch::autograd::Node& node);
 
 // Whether the user wrote its backward, which then need not be linear in the gradient.
 bool is_users_function(const torch::autograd::Node& node);

@@ -8,6 +8,7 @@
 
 #include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/dp/internal/tensors/fan_out.h"
+#include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/tape.h"
@@ -49,8 +50,8 @@ std::string with_shape(const std::string& label, const at::Tensor& tensor, bool 
 }
 
 void hand_out(const at::Tensor& result, std::vector<Piece>& pieces, bool own_memory) {
-  if (result.requires_grad()) {
-    result.register_hook([](const at::Tensor&) {
+  if (result.grad_fn()) {
+    before_backward(*result.grad_fn(), [] {
       if (!ReplicaContext::current()) return;
       throw std::logic_error(
           "under forward() or apply(), a replica cannot differentiate through a collective by "
