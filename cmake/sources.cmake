@@ -191,6 +191,6 @@ set(tutti_stock_vector_sources
   internal/ops/cpu/vectors/product_tiles.cc
   internal/ops/stock/vectors/channel_sums.cc
   internal/ops/stock/vectors/channel_windows.cc
+  internal/ops/stock/vectors/dense_windows.cc
   internal/ops/stock/vectors/lstm_cells.cc
-  internal/ops/stock/vectors/winograd.cc
 )

@@ -16,21 +16,23 @@
 #include "tutti/internal/ops/stock/kernels.h"
 #include "tutti/internal/ops/stock/unfolded.h"
 #include "tutti/internal/ops/stock/vectors/channel_windows.h"
-#include "tutti/internal/ops/stock/vectors/winograd.h"
+#include "tutti/internal/ops/stock/vectors/dense_windows.h"
 
 namespace tutti::ops::stock {
 namespace {
 
-enum class Method : uint8_t { kLibTorch, kDepthwise, kWinograd, kUnfolded };
+enum class Method : uint8_t { kLibTorch, kDepthwise, kDense, kUnfolded };
 
-bool suits_winograd(const cpu::Sliding& s) {
-  const auto fits = [](const cpu::Axis& axis) {
-    return axis.taps == 3 && axis.dilation == 1 && axis.is_reversible() && axis.outputs() >= 3;
-  };
-  // The transformed weights are four times as large, and need enough pixels to pay for them.
-  const int64_t weights = s.channels * s.out_channels, pixels = s.images * s.outputs();
-  return fits(s.rows) && fits(s.columns) && s.channels >= 8 && s.out_channels >= 8 &&
-         weights <= 256 * 256 && pixels >= 128;
+bool suits_dense(const cpu::Sliding& s) {
+  // The channels should fill the vectors, and the pixels pay for rearranging the weights.
+  const int64_t depth = s.channels * s.taps();
+  if (s.taps() == 1 || s.channels < 16 || s.out_channels < 16 || s.outputs() < 16 ||
+      s.images * s.outputs() < 256 || depth * s.out_channels > (1 << 20) ||
+      !cpu::has_small_tiles(s)) {
+    return false;
+  }
+  // With a stride, the input's gradient is unfolded.
+  return s.is_reversible() ? cpu::has_small_tiles(s.reversed()) : depth * s.outputs() <= (1 << 20);
 }
 
 bool suits_unfolding(const cpu::Sliding& s) {
@@ -69,36 +71,32 @@ struct Plan {
     if (axes == 2) out_sizes.insert(out_sizes.begin() + 2, shape.rows.outputs());
     if (groups == 1) {
       if (suits_unfolding(shape)) method = Method::kUnfolded;
-      if (suits_winograd(shape)) method = Method::kWinograd;
+      if (suits_dense(shape)) method = Method::kDense;
     } else if (groups == shape.channels && groups == shape.out_channels &&
                shape.has_small_planes()) {
       method = Method::kDepthwise;
     }
   }
 
-  // Each returns false if LibTorch must do the work after all.
-  bool forward(const float* x, const float* weight, const float* bias, float* y) const {
-    if (method == Method::kWinograd)
-      return cpu::winograd(shape, x, weight, false, bias, y, at::get_num_threads());
+  void forward(const float* x, const float* weight, const float* bias, float* y) const {
+    if (method == Method::kDense)
+      return cpu::dense(shape, x, weight, false, bias, y, at::get_num_threads());
     method == Method::kDepthwise ? cpu::depthwise(shape, x, weight, false, bias, y)
                                  : unfolded(shape, x, weight, bias, y);
-    return true;
   }
 
-  bool input_gradient(const float* dy, const float* weight, float* dx) const {
-    if (method == Method::kWinograd)
-      return cpu::winograd(shape.reversed(), dy, weight, true, nullptr, dx, at::get_num_threads());
+  void input_gradient(const float* dy, const float* weight, float* dx) const {
+    if (method == Method::kDense && shape.is_reversible())
+      return cpu::dense(shape.reversed(), dy, weight, true, nullptr, dx, at::get_num_threads());
     method == Method::kDepthwise ? cpu::depthwise_input_gradient(shape, dy, weight, dx)
                                  : unfolded_input_gradient(shape, dy, weight, dx);
-    return true;
   }
 
-  bool weight_gradient(const float* x, const float* dy, float* dweight) const {
-    if (method == Method::kWinograd)
-      return cpu::winograd_weight_gradient(shape, x, dy, dweight, at::get_num_threads());
+  void weight_gradient(const float* x, const float* dy, float* dweight) const {
+    if (method == Method::kDense)
+      return cpu::dense_weight_gradient(shape, x, dy, dweight, at::get_num_threads());
     method == Method::kDepthwise ? cpu::depthwise_weight_gradient(shape, x, dy, dweight)
                                  : unfolded_weight_gradient(shape, x, dy, dweight);
-    return true;
   }
 
   Method method = Method::kLibTorch;
@@ -115,8 +113,8 @@ at::Tensor fast_convolution(const at::Tensor& x, const at::Tensor& weight, const
   if (plan.method != Method::kLibTorch && is_vector_or_absent(bias, weight.size(0)) &&
       !at::tracer::impl::is_dispatch_enabled()) {
     at::Tensor y = at::empty(plan.out_sizes, x.options());
-    if (plan.forward(floats(x.contiguous()), floats(weight.contiguous()), floats(bias), floats(y)))
-      return y;
+    plan.forward(floats(x.contiguous()), floats(weight.contiguous()), floats(bias), floats(y));
+    return y;
   }
   return at::compositeexplicitautograd::convolution(x, weight, bias, stride, padding, dilation,
                                                     transposed, output_padding, groups);
@@ -133,10 +131,9 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> fast_convolution_backward(
     const at::Tensor dy = gradient.contiguous();
     const at::Tensor dx = wanted[0] ? at::empty(x.sizes(), x.options()) : at::Tensor();
     const at::Tensor dweight = wanted[1] ? at::empty(weight.sizes(), x.options()) : at::Tensor();
-    if ((!wanted[1] || plan.weight_gradient(floats(x.contiguous()), floats(dy), floats(dweight))) &&
-        (!wanted[0] || plan.input_gradient(floats(dy), floats(weight.contiguous()), floats(dx)))) {
-      return {dx, dweight, wanted[2] ? dy.flatten(2).sum(at::IntArrayRef{0, 2}) : at::Tensor()};
-    }
+    if (wanted[1]) plan.weight_gradient(floats(x.contiguous()), floats(dy), floats(dweight));
+    if (wanted[0]) plan.input_gradient(floats(dy), floats(weight.contiguous()), floats(dx));
+    return {dx, dweight, wanted[2] ? dy.flatten(2).sum(at::IntArrayRef{0, 2}) : at::Tensor()};
   }
   return at::compositeexplicitautograd::convolution_backward(gradient, x, weight, bias_sizes,
                                                              stride, padding, dilation, transposed,

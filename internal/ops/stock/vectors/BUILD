@@ -7,18 +7,17 @@ tutti_library(
     srcs = [
         "channel_sums.cc",
         "channel_windows.cc",
+        "dense_windows.cc",
         "lstm_cells.cc",
-        "winograd.cc",
     ],
     hdrs = [
         "channel_sums.h",
         "channel_windows.h",
+        "dense_windows.h",
         "interleave-inl.h",
         "lstm_cells.h",
         "scratch.h",
         "sliding.h",
-        "winograd.h",
-        "winograd_transforms-inl.h",
     ],
     copts = ["-O3"],
     # Highway reads each file once for each instruction set.
