@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "tutti/internal/ops/cpu/vectors/lanes-inl.h"
@@ -20,7 +21,7 @@ using Offsets = std::vector<int32_t>;
 // Calls `take(i, sum over j of plane[outer[i] + inner[j]] * factors[j * stride])`. With pixels
 // outside and taps inside it convolves; the other way round it gives the taps' gradients.
 template <int64_t kBlock, class Take>
-HWY_INLINE void correlate(const float* plane, const Offsets& outer, const Offsets& inner,
+HWY_INLINE void correlate(const float* plane, const Offsets& outer, std::span<const int32_t> inner,
                           const float* factors, int64_t stride, const Take& take) {
   const auto count = static_cast<int64_t>(outer.size());
   for (int64_t first = 0; first < count; first += kBlock) {

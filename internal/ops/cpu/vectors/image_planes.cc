@@ -131,27 +131,36 @@ void pool_plane(const Filtering& f, int64_t c, float* y) {
   }
 }
 
+// One vector of channels, summed around `centres`. Returns false if one lies so far from its mean
+// that the squares have lost digits.
+bool measure_around(const float* centres, const float* y, int64_t pixels, int64_t channels,
+                    int64_t left, float* moments) {
+  const Vector centre = load(centres, left);
+  Vector sums[2] = {hn::Zero(kD), hn::Zero(kD)};
+  Vector squares[2] = {hn::Zero(kD), hn::Zero(kD)};
+  const auto take = [&](int64_t n, int chain) HWY_ATTR {
+    const Vector x = hn::Sub(load(y + n * channels, left), centre);
+    sums[chain] = hn::Add(sums[chain], x);
+    squares[chain] = hn::MulAdd(x, x, squares[chain]);
+  };
+  for (int64_t n = 1; n < pixels; n += 2) {
+    take(n - 1, 0);
+    take(n, 1);
+  }
+  if (pixels % 2 == 1) take(pixels - 1, 0);
+  const Vector sum = hn::Add(sums[0], sums[1]), all = hn::Add(squares[0], squares[1]);
+  const Vector drift = hn::Div(sum, hn::Set(kD, pixels)), spread = hn::NegMulAdd(drift, sum, all);
+  store(hn::Add(centre, drift), moments, left);
+  store(spread, moments + channels, left);
+  return hn::AllFalse(kD, hn::Gt(all, hn::Mul(spread, hn::Set(kD, 8))));
+}
+
 void measure(const float* y, int64_t pixels, int64_t channels, float* moments) {
   for (int64_t c = 0; c < channels; c += kLanes) {
-    const int64_t left = channels - c;
-    // Sums around one of the values do not cancel, however far the mean is from zero.
-    const Vector centre = load(y + pixels / 3 * channels + c, left);
-    Vector sums[2] = {hn::Zero(kD), hn::Zero(kD)};
-    Vector squares[2] = {hn::Zero(kD), hn::Zero(kD)};
-    const auto take = [&](int64_t n, int chain) HWY_ATTR {
-      const Vector x = hn::Sub(load(y + n * channels + c, left), centre);
-      sums[chain] = hn::Add(sums[chain], x);
-      squares[chain] = hn::MulAdd(x, x, squares[chain]);
-    };
-    for (int64_t n = 1; n < pixels; n += 2) {
-      take(n - 1, 0);
-      take(n, 1);
-    }
-    if (pixels % 2 == 1) take(pixels - 1, 0);
-    const Vector sum = hn::Add(sums[0], sums[1]);
-    const Vector drift = hn::Div(sum, hn::Set(kD, pixels));
-    store(hn::Add(centre, drift), moments + c, left);
-    store(hn::NegMulAdd(drift, sum, hn::Add(squares[0], squares[1])), moments + channels + c, left);
+    // Any value is a good centre, unless it is an outlier. Then the mean that it gave is one.
+    if (!measure_around(y + pixels / 3 * channels + c, y + c, pixels, channels, channels - c,
+                        moments + c))
+      measure_around(moments + c, y + c, pixels, channels, channels - c, moments + c);
   }
 }
 

@@ -137,10 +137,11 @@ Blocks compact(const Matrix& a, int64_t rows, int64_t depth, float* to) {
   return {{to, 1, kRows}, kRows * depth};
 }
 
-// Up to kHeight rows of out = start + a * panel. `start` has a row stride of its own.
+// Up to kHeight rows of out = start + a * panel. `start` has a row stride of its own. It is
+// added last, so that a long sum is rounded at its full size only once for each panel.
 template <int64_t kHeight, int64_t kUsed, bool kWhole>
 HWY_INLINE void multiply_block(const Matrix a, const float* panel, int64_t depth, int64_t rows,
-                               int64_t columns, const Matrix& start, float* out, int64_t stride) {
+                               int64_t columns, const Matrix start, float* out, int64_t stride) {
   const auto left = [&](int64_t v) {
     return kWhole || v + 1 < kUsed ? kLanes : columns - v * kLanes;
   };
@@ -149,13 +150,9 @@ HWY_INLINE void multiply_block(const Matrix a, const float* panel, int64_t depth
   HWY_UNROLL(8)
   for (int64_t i = 0; i < kHeight; ++i) {
     // Missing rows repeat the last, and are not stored.
-    const int64_t row = kWhole ? i : std::min(i, rows - 1);
-    sources[i] = a.values + row * a.row_stride;
+    sources[i] = a.values + (kWhole ? i : std::min(i, rows - 1)) * a.row_stride;
     HWY_UNROLL(3)
-    for (int64_t v = 0; v < kUsed; ++v) {
-      const float* from = start.values + row * start.row_stride + v * kLanes;
-      sums[i][v] = load(from, left(v));
-    }
+    for (int64_t v = 0; v < kUsed; ++v) sums[i][v] = hn::Zero(kD);
   }
   HWY_UNROLL(2)
   for (int64_t k = 0; k < depth; ++k, panel += kColumns) {
@@ -172,7 +169,9 @@ HWY_INLINE void multiply_block(const Matrix a, const float* panel, int64_t depth
   for (int64_t i = 0; i < kHeight; ++i) {
     HWY_UNROLL(3)
     for (int64_t v = 0; v < kUsed; ++v) {
-      if (kWhole || i < rows) store(sums[i][v], out + i * stride + v * kLanes, left(v));
+      if (!kWhole && i >= rows) continue;
+      const Vector before = load(start.values + i * start.row_stride + v * kLanes, left(v));
+      store(hn::Add(before, sums[i][v]), out + i * stride + v * kLanes, left(v));
     }
   }
 }

@@ -46,9 +46,9 @@ struct BlockHead {
   float sums[kPanel];  // Of the rounded weights.
 };
 
-// A block of an input's row stands for least + step * byte.
+// A block of an input's row stands for step * (byte - zero).
 struct Range {
-  float least;
+  float zero;
   float step;
 };
 
@@ -117,7 +117,7 @@ void round_panel(const float* weights, int64_t columns, int64_t depth, std::byte
         hn::StoreU(hn::DemoteTo(kQuadBytes, whole), kQuadBytes, bytes + (s * kPanel + j) * 4);
       }
       head->scales[j] = step;
-      head->sums[j] = step * static_cast<float>(hn::ReduceSum(kQuadInts, sum));
+      head->sums[j] = static_cast<float>(hn::ReduceSum(kQuadInts, sum));
     }
     to += sizeof(BlockHead) + groups * kGroup * kPanel;
   }
@@ -141,7 +141,7 @@ void round_row(const float* values, int64_t row, int64_t rows, int64_t depth, st
     const float step = (hn::ReduceMax(kD, most) - low) / 255 + hn::ReduceSum(kD, poison);
     // Zero is exact, since many inputs lie at or near it.
     const float zero = std::nearbyint(-low * inverse_of(step));
-    ranges[k / kBlock * rows + row] = {-zero * step, step};
+    ranges[k / kBlock * rows + row] = {zero, step};
     const Vector inverse = hn::Set(kD, inverse_of(step));
     for (int64_t g = 0; g < count; g += kGroup) {
       auto* bytes = reinterpret_cast<uint8_t*>(to) + (k + g) * rows + row * kGroup;
@@ -222,12 +222,13 @@ void sum_panel(const std::byte* panel, int64_t depth, const std::byte* input, in
     const auto scale = [&](int64_t row, const Ints(&sums)[2]) HWY_ATTR {
       for (const int half : {0, 1}) {
         const int64_t at = row * kPanel + half * kLanes;
-        const Vector sum = hn::Mul(hn::ConvertTo(kD, sums[half]), hn::Set(kD, ranges[row].step));
-        const Vector shifted =
-            hn::MulAdd(hn::Set(kD, ranges[row].least), hn::Load(kD, head->sums + half * kLanes),
-                       hn::Load(kD, totals + at));
-        hn::Store(hn::MulAdd(sum, hn::Load(kD, head->scales + half * kLanes), shifted), kD,
-                  totals + at);
+        // These are whole numbers that a float holds, so a sum of zeros is zero.
+        const Vector whole =
+            hn::NegMulAdd(hn::Set(kD, ranges[row].zero), hn::Load(kD, head->sums + half * kLanes),
+                          hn::ConvertTo(kD, sums[half]));
+        hn::Store(hn::MulAdd(hn::Mul(whole, hn::Set(kD, ranges[row].step)),
+                             hn::Load(kD, head->scales + half * kLanes), hn::Load(kD, totals + at)),
+                  kD, totals + at);
         hn::Store(hn::Zero(kInts), kInts, partial + at);
       }
     };

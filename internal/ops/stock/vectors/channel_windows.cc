@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <span>
+#include <vector>
 
 #include "tutti/internal/ops/cpu/threads.h"
 #include "tutti/internal/ops/cpu/vectors/highway_targets.h"
@@ -125,32 +127,45 @@ void input_gradient(const Sliding& s, const float* dy, const float* weight, floa
   });
 }
 
+// Adds one image's share to `totals`, which is [taps, kLanes]. The sums move to doubles often
+// enough that their rounding does not grow with the image.
+void add_tap_sums(const Padded& padded, const Desk& desk, double* totals) {
+  constexpr int64_t kRun = 256;
+  const int64_t outputs = std::ssize(padded.corners), size = std::ssize(padded.taps) * kLanes;
+  float* sums = desk.weights.get();
+  for (int64_t i = 0; i < outputs; i += kRun) {
+    correlate<9>(desk.plane.get(), padded.taps,
+                 std::span(padded.corners).subspan(i, std::min(kRun, outputs - i)),
+                 desk.outputs.get() + i * kLanes, kLanes,
+                 [=](int64_t t, Vector sum) HWY_ATTR { hn::Store(sum, kD, sums + t * kLanes); });
+    for (int64_t j = 0; j < size; ++j) totals[j] += sums[j];
+  }
+}
+
 void weight_gradient(const Sliding& s, const float* x, const float* dy, float* dweight) {
   // There is one sum for each part of so many images, whatever the threads.
-  constexpr int64_t kImagesInSum = 8;
-  const int64_t parts = divide_up(s.images, kImagesInSum), size = s.channels * s.taps();
-  const Scratch sums(parts * size);
+  const int64_t images_in_sum = std::max<int64_t>(8, s.images / 64);
+  const int64_t parts = divide_up(s.images, images_in_sum), outputs = s.outputs(), taps = s.taps();
+  // [parts, vectors of channels, taps, kLanes]
+  const int64_t size = divide_up(s.channels, kLanes) * taps * kLanes;
+  std::vector<double> sums(parts * size);
   const Padded padded(s);
-  const int64_t outputs = s.outputs(), taps = s.taps();
   for_channel_vectors(
-      padded, kImagesInSum, [&](const Desk& desk, int64_t begin, int64_t end, int64_t c) HWY_ATTR {
-        const int64_t channels = s.channels - c;
-        float* total = desk.weights.get();
-        desk.weights.zero();
+      padded, images_in_sum, [&](const Desk& desk, int64_t begin, int64_t end, int64_t c) HWY_ATTR {
         for (int64_t image = begin; image < end; ++image) {
-          const int64_t first = image * s.channels + c;
+          const int64_t channels = s.channels - c, first = image * s.channels + c;
           padded.read(x + first * s.inputs(), channels, desk.plane.get());
           interleave({dy + first * outputs, outputs, channels}, outputs, desk.outputs.get());
-          correlate<9>(desk.plane.get(), padded.taps, padded.corners, desk.outputs.get(), kLanes,
-                       [=](int64_t t, Vector sum)
-                           HWY_ATTR { add_to(sum, total + t * kLanes, kLanes); });
+          add_tap_sums(padded, desk, &sums[begin / images_in_sum * size + c * taps]);
         }
-        deinterleave(total, taps,
-                     {sums.get() + begin / kImagesInSum * size + c * taps, taps, channels});
       });
-  std::copy_n(sums.get(), size, dweight);
   for (int64_t part = 1; part < parts; ++part) {
-    for (int64_t i = 0; i < size; ++i) dweight[i] += sums.get()[part * size + i];
+    for (int64_t i = 0; i < size; ++i) sums[i] += sums[part * size + i];
+  }
+  for (int64_t c = 0; c < s.channels; ++c) {
+    for (int64_t t = 0; t < taps; ++t)
+      dweight[c * taps + t] =
+          static_cast<float>(sums[(c / kLanes * taps + t) * kLanes + c % kLanes]);
   }
 }
 
