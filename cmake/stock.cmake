@@ -7,9 +7,14 @@ find_library(tutti_mimalloc mimalloc NO_CACHE)
 if(tutti_highway_include)
   file(STRINGS "${tutti_highway_include}/hwy/base.h" tutti_recent_highway REGEX "^#define HWY_MINOR ([3-9]|[1-9][0-9])$")
 endif()
+# Earlier versions do not know all of their own blocks, and some would reach free(). The number's
+# first digit is the major version.
+if(tutti_mimalloc_include)
+  file(STRINGS "${tutti_mimalloc_include}/mimalloc.h" tutti_recent_mimalloc REGEX "^#define MI_MALLOC_VERSION +[3-9]")
+endif()
 
-if(NOT tutti_recent_highway OR NOT tutti_highway OR NOT tutti_mimalloc_include OR NOT tutti_mimalloc)
-  message(STATUS "Tutti: without Highway 1.3 or later and mimalloc, tutti::stock cannot be used")
+if(NOT tutti_recent_highway OR NOT tutti_highway OR NOT tutti_recent_mimalloc OR NOT tutti_mimalloc)
+  message(STATUS "Tutti: without Highway 1.3 or later and mimalloc 3 or later, tutti::stock cannot be used")
   add_library(tutti_stock INTERFACE)
   add_library(tutti::stock ALIAS tutti_stock)
   set_target_properties(tutti_stock PROPERTIES EXPORT_NAME stock)

@@ -1,8 +1,7 @@
 #pragma once
 
 #ifdef TUTTI_NO_STOCK_KERNELS
-#error \
-    "tutti::stock needs Highway 1.3 or later and mimalloc. Add their prefix to CMAKE_PREFIX_PATH."
+#error "tutti::stock needs Highway 1.3+ and mimalloc 3+. Add their prefix to CMAKE_PREFIX_PATH."
 #endif
 
 namespace tutti::kernels {

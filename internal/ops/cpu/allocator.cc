@@ -11,15 +11,17 @@ namespace tutti::ops::cpu {
 namespace {
 
 // oneDNN frees its buffers through the allocator of the moment, though an earlier one may have made
-// them.
+// them. Only from version 3 on does mimalloc know all of its own blocks.
 void release(void* data) { mi_is_in_heap_region(data) ? mi_free(data) : c10::free_cpu(data); }
 
 class Mimalloc final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    void* data = bytes == 0 ? nullptr : mi_malloc_aligned(bytes, c10::gAlignment);
-    TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr || bytes == 0,
-                     "out of memory: cannot allocate ", bytes, " bytes");
+    // mimalloc maps memory without reserving it, so the system would grant a block of any size.
+    // Large ones go to LibTorch's allocator, which also words the errors.
+    constexpr size_t kLarge = size_t{1} << 30;
+    void* data = bytes > 0 && bytes < kLarge ? mi_malloc_aligned(bytes, c10::gAlignment) : nullptr;
+    if (data == nullptr) return c10::GetDefaultCPUAllocator()->allocate(bytes);
     return {data, data, mi_free, c10::kCPU};
   }
   c10::DeleterFnPtr raw_deleter() const override { return release; }

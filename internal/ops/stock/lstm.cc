@@ -7,10 +7,12 @@
 #include <ATen/ops/mkldnn_rnn_layer_backward_cpu_dispatch.h>
 #include <ATen/ops/mkldnn_rnn_layer_cpu_dispatch.h>
 #include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <tuple>
+#include <utility>
 
 #include "tutti/internal/ops/cpu/product.h"
 #include "tutti/internal/ops/cpu/threads.h"
@@ -26,6 +28,8 @@ using at::Tensor;
 constexpr int64_t kLstmMode = 2;
 // A product with fewer rows waits for its weights.
 constexpr int64_t kFewestSequences = 4;
+// Without gradients, the workspace serves so many rows of all steps at a time.
+constexpr int64_t kRowsInWindow = 1024;
 
 // The workspace holds the activated gates [steps, rows, 4 * width], and then c [steps, rows,
 // width].
@@ -71,6 +75,47 @@ bool has_shape(const Tensor& tensor, at::IntArrayRef sizes) {
   return is_plain(tensor) && tensor.sizes() == sizes && tensor.is_contiguous();
 }
 
+struct Weights {
+  Tensor of_x, bias;
+  cpu::Scratch packed_of_h;
+};
+
+// Writes y, and returns the last h and c.
+std::pair<Tensor, Tensor> run_steps(const Recurrence& r, const Weights& weights, const Tensor& x,
+                                    const Tensor& h0, const Tensor& c0, const Tensor& workspace,
+                                    const Tensor& y) {
+  const int64_t width = r.width;
+  cpu::multiply_on_threads({.rows = r.all_rows(),
+                            .columns = 4 * width,
+                            .depth = r.inputs,
+                            .a = {floats(x), r.inputs, 1},
+                            .b = {floats(weights.of_x), 1, r.inputs},
+                            .bias = floats(weights.bias),
+                            .out = floats(workspace)});
+  r.share_rows([&](int64_t row, int64_t count) {
+    const float* h = floats(h0) + row * width;
+    for (int64_t step = 0; step < r.steps; ++step) {
+      const cpu::Cells cells = r.cells(workspace, c0, step, row, count);
+      cpu::multiply({.rows = count,
+                     .columns = 4 * width,
+                     .depth = width,
+                     .a = {h, width, 1},
+                     .out = cells.gates,
+                     .accumulate = true,
+                     .packed_b = weights.packed_of_h.get()});
+      float* next = floats(y) + r.place(step, row) * width;
+      cpu::lstm_step(cells, next);
+      h = next;
+    }
+  });
+  const auto last_of = [&](const float* all) {
+    Tensor last = at::empty(h0.sizes(), x.options());
+    std::copy_n(all + r.place(r.steps - 1) * width, last.numel(), floats(last));
+    return last;
+  };
+  return {last_of(floats(y)), last_of(r.c(workspace))};
+}
+
 std::tuple<Tensor, Tensor, Tensor, Tensor> fast_lstm(
     const Tensor& x, const Tensor& w_x, const Tensor& w_h, const Tensor& b_x, const Tensor& b_h,
     const Tensor& h0, const Tensor& c0, bool reverse, at::IntArrayRef batch_sizes, int64_t mode,
@@ -83,40 +128,23 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> fast_lstm(
     return at::cpu::mkldnn_rnn_layer(x, w_x, w_h, b_x, b_h, h0, c0, reverse, batch_sizes, mode,
                                      width, layers, biased, bidirectional, batch_first, train);
   }
-  const Recurrence r(x, width, reverse);
-  const Tensor y = at::empty({r.steps, r.rows, width}, x.options());
-  const Tensor workspace = at::empty({r.all_rows() * 5 * width}, x.options());
-  const Tensor bias = biased ? b_x.add(b_h) : Tensor();
-  cpu::multiply_on_threads({.rows = r.all_rows(),
-                            .columns = 4 * width,
-                            .depth = r.inputs,
-                            .a = {floats(x), r.inputs, 1},
-                            .b = {floats(w_x), 1, r.inputs},
-                            .bias = floats(bias),
-                            .out = floats(workspace)});
-  const cpu::Scratch weights = packed({floats(w_h), 1, width}, width, 4 * width);
-  r.share_rows([&](int64_t row, int64_t count) {
-    const float* h = floats(h0) + row * width;
-    for (int64_t step = 0; step < r.steps; ++step) {
-      const cpu::Cells cells = r.cells(workspace, c0, step, row, count);
-      cpu::multiply({.rows = count,
-                     .columns = 4 * width,
-                     .depth = width,
-                     .a = {h, width, 1},
-                     .out = cells.gates,
-                     .accumulate = true,
-                     .packed_b = weights.get()});
-      float* next = floats(y) + r.place(step, row) * width;
-      cpu::lstm_step(cells, next);
-      h = next;
-    }
-  });
-  const auto last_of = [&](const float* all) {
-    Tensor last = at::empty(h0.sizes(), x.options());
-    std::copy_n(all + r.place(r.steps - 1) * width, last.numel(), floats(last));
-    return last;
-  };
-  return {y, last_of(floats(y)), last_of(r.c(workspace)), workspace};
+  // As in LibTorch, this decides whether there is a workspace for the backward pass.
+  const bool keeps_all = c10::GradMode::is_enabled();
+  const int64_t steps = x.size(0), rows = x.size(1);
+  const int64_t window = keeps_all ? steps : std::clamp<int64_t>(kRowsInWindow / rows, 1, steps);
+  const Tensor y = at::empty({steps, rows, width}, x.options());
+  const Tensor workspace = at::empty({window * rows * 5 * width}, x.options());
+  const Weights weights{w_x, biased ? b_x.add(b_h) : Tensor(),
+                        packed({floats(w_h), 1, width}, width, 4 * width)};
+  Tensor h = h0, c = c0;
+  for (int64_t done = 0; done < steps; done += window) {
+    const int64_t count = std::min(window, steps - done);
+    const int64_t first = reverse ? steps - done - count : done;
+    const Tensor part = x.narrow(0, first, count);
+    std::tie(h, c) = run_steps(Recurrence(part, width, reverse), weights, part, h, c, workspace,
+                               y.narrow(0, first, count));
+  }
+  return {y, h, c, keeps_all ? workspace : Tensor()};
 }
 
 // Returns the gates' gradient. `dh` and `dc` go from the last state's gradients to the first's.
