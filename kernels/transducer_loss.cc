@@ -4,6 +4,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/Exception.h>
 #include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include "tutti/internal/ops/transducer_lattice.h"
 #include "tutti/internal/ops/transducer_moves.h"
@@ -24,7 +25,8 @@ struct ScoreMoves : torch::autograd::Function<ScoreMoves> {
   }
 
   static variable_list backward(AutogradContext* context, variable_list gradients) {
-    TORCH_CHECK(!c10::GradMode::is_enabled(), "transducer_loss has no second derivative");
+    TORCH_CHECK(!c10::GradMode::is_enabled() && !torch::autograd::isFwGradDefined(gradients[0]),
+                "transducer_loss has no second derivative");
     const variable_list saved = context->get_saved_variables();
     const int64_t blank = context->saved_data["blank"].toInt();
     return {ops::logit_gradient(saved[0], saved[1], blank, saved[2], gradients[0]), {}, {}};
@@ -50,6 +52,9 @@ at::Tensor transducer_loss(const at::Tensor& logits, const at::Tensor& targets,
       logits.is_floating_point() && logits.dim() == 4 && logits.size(2) > 0 && logits.size(3) > 1,
       "transducer_loss: logits must be floating point [B, T, U + 1, 2 or more], not ",
       logits.toString(), logits.sizes());
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !torch::autograd::isFwGradDefined(logits),
+      "transducer_loss has no forward-mode derivative; use backward() for its gradient");
   const int64_t rows = logits.size(0);
   const int64_t longest = logits.size(2) - 1;
   const int64_t classes = logits.size(3);

@@ -1,6 +1,7 @@
 #include "tutti/internal/ops/backends.h"
 
 #include <ATen/autocast_mode.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <algorithm>
 
@@ -16,7 +17,9 @@ bool Accepts::covers(at::TensorList inputs, c10::DeviceType device) const {
            (tensor.device().type() == device && (empty_tensors || tensor.numel() > 0) &&
             takes(tensor.scalar_type()));
   };
+  // No kernel computes the tangents of forward-mode differentiation.
   return std::ranges::all_of(inputs, suits) &&
+         !torch::autograd::isFwGradDefinedTensorList(inputs) &&
          (autocast || !at::autocast::is_autocast_enabled(device));
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/Functions.h>
 #include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <cstdint>
 
@@ -15,6 +16,7 @@ using torch::autograd::variable_list;
 
 // Each of the two is linear in both arguments, and their gradients are made of each other.
 at::Tensor convolve(const at::Tensor& x, const at::Tensor& taps, int64_t centre);
+at::Tensor correlate(const at::Tensor& x, const at::Tensor& gradient, int64_t taps, int64_t centre);
 
 at::Tensor convolve_back(const at::Tensor& gradient, const at::Tensor& taps, int64_t centre) {
   return convolve(gradient, taps.flip(0), taps.size(0) - 1 - centre);
@@ -50,13 +52,27 @@ struct Convolve : torch::autograd::Function<Convolve> {
     const variable_list saved = context->get_saved_variables();
     const int64_t centre = context->saved_data["centre"].toInt();
     return {convolve_back(gradients[0], saved[1], centre),
-            Correlate::apply(saved[0], gradients[0], saved[1].size(0), centre),
+            correlate(saved[0], gradients[0], saved[1].size(0), centre),
             {}};
   }
 };
 
+// What lies under each tap, [B, T, C, taps]. It serves gradients that have a tangent.
+at::Tensor windows_of(const at::Tensor& x, int64_t taps, int64_t centre) {
+  return at::constant_pad_nd(x, {0, 0, centre, taps - 1 - centre}).unfold(1, taps, 1);
+}
+
 at::Tensor convolve(const at::Tensor& x, const at::Tensor& taps, int64_t centre) {
+  if (torch::autograd::isFwGradDefined(x) || torch::autograd::isFwGradDefined(taps))
+    return windows_of(x, taps.size(0), centre).mul(taps.t()).sum(3);
   return Convolve::apply(x, taps, centre);
+}
+
+at::Tensor correlate(const at::Tensor& x, const at::Tensor& gradient, int64_t taps,
+                     int64_t centre) {
+  if (torch::autograd::isFwGradDefined(gradient))
+    return windows_of(x, taps, centre).mul(gradient.unsqueeze(3)).sum(at::IntArrayRef{0, 1}).t();
+  return Correlate::apply(x, gradient, taps, centre);
 }
 
 }  // namespace

@@ -76,20 +76,22 @@ class FusedBackward final : public autograd::Node {
     for (size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined()) gradients[i] = at::zeros_like(outputs[i]);
     }
-    if (c10::GradMode::is_enabled()) return through_reference(inputs, gradients, wanted);
+    if (c10::GradMode::is_enabled() || autograd::isFwGradDefinedTensorList(gradients))
+      return through_reference(inputs, gradients, wanted);
     return kernel_->backward({dense(inputs), outputs, dense(gradients), wanted});
   }
 
   Tensors through_reference(Tensors inputs, const Tensors& gradients,
                             const std::vector<bool>& wanted) const {
+    const bool create_graph = c10::GradMode::is_enabled();
+    const c10::AutoGradMode record(true);
     Tensors targets;
     for (size_t i = 0; i < inputs.size(); ++i) {
       // One input may be computed from another. An alias takes only the direct part.
       if (wanted[i]) targets.push_back(inputs[i] = inputs[i].alias());
     }
-    Tensors found =
-        autograd::grad(reference_under(autocast_, *kernel_, inputs), targets, gradients,
-                       /*retain_graph=*/true, /*create_graph=*/true, /*allow_unused=*/true);
+    Tensors found = autograd::grad(reference_under(autocast_, *kernel_, inputs), targets, gradients,
+                                   /*retain_graph=*/true, create_graph, /*allow_unused=*/true);
     Tensors result(inputs.size());
     for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
       if (wanted[i]) result[i] = found[next++];

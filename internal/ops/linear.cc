@@ -2,6 +2,7 @@
 
 #include <ATen/ops/linear.h>
 #include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <cstdint>
 #include <optional>
@@ -29,10 +30,12 @@ struct Linear : torch::autograd::Function<Linear> {
     const variable_list saved = context->get_saved_variables();
     const at::Tensor& slope = gradients[0];
     variable_list result(3);
-    if (context->needs_input_grad(0))
-      result[0] = apply(slope, saved[1].t(), std::optional<at::Tensor>());
-    if (context->needs_input_grad(1))
-      result[1] = apply(slope.t(), saved[0].t(), std::optional<at::Tensor>());
+    const auto multiply = [dual = torch::autograd::isFwGradDefined(slope)](const at::Tensor& a,
+                                                                           const at::Tensor& b) {
+      return dual ? at::linear(a, b) : apply(a, b, std::optional<at::Tensor>());
+    };
+    if (context->needs_input_grad(0)) result[0] = multiply(slope, saved[1].t());
+    if (context->needs_input_grad(1)) result[1] = multiply(slope.t(), saved[0].t());
     if (context->saved_data["biased"].toBool()) result[2] = slope.sum(0);
     return result;
   }

@@ -3,6 +3,7 @@
 
 #include <c10/util/FunctionRef.h>
 #include <sys/mman.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <algorithm>
 #include <atomic>
@@ -70,7 +71,8 @@ bool fits_kernel(const FilterBank& bank, const Framing& framing) {
   // Larger exponents could overflow the kernel's doubled magnitudes.
   return window.defined() && window.is_cpu() && window.numel() == framing.size &&
          bank.basis.dim() == 2 && bank.basis.size(1) == framing.size / 2 + 1 && bank.power <= 4 &&
-         fft_plan(framing.size) != nullptr;
+         fft_plan(framing.size) != nullptr &&
+         !torch::autograd::isFwGradDefinedTensorList(at::TensorList{window, bank.basis});
 }
 
 Features apply_in_tiles(const FilterBank& bank, const Clips& clips, const Framing& framing) {

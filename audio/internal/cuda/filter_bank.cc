@@ -3,6 +3,7 @@
 #include "tutti/audio/internal/dsp/filter_bank.h"
 
 #include <ATen/Functions.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -19,7 +20,8 @@ namespace cuda = ops::cuda;
 bool fits_gpu(const FilterBank& bank, const Framing& framing) {
   const auto& window = bank.stft.window;
   return window.defined() && window.numel() == framing.size && bank.basis.dim() == 2 &&
-         bank.basis.size(1) == framing.size / 2 + 1;
+         bank.basis.size(1) == framing.size / 2 + 1 &&
+         !torch::autograd::isFwGradDefinedTensorList(at::TensorList{window, bank.basis});
 }
 
 // The kernels read every other floating type.

@@ -56,9 +56,9 @@ struct SeededDropout : torch::autograd::Function<SeededDropout> {
     const at::Tensor& dy = gradients[0];
     torch::autograd::variable_list results(4);
     if (!dy.defined()) return results;
-    // A sparse gradient stays sparse.
-    results[0] =
-        dy.layout() == at::kStrided ? drop(dy) : dy.mul(drop(at::ones(dy.sizes(), at::kFloat)));
+    // A sparse gradient stays sparse, and one with a tangent keeps it.
+    const bool ordinary = dy.layout() == at::kStrided && !torch::autograd::isFwGradDefined(dy);
+    results[0] = ordinary ? drop(dy) : dy.mul(drop(at::ones(dy.sizes(), at::kFloat)));
     return results;
   }
 };
