@@ -155,6 +155,7 @@ tutti_test(
         "//tests/support:checks",
         "//tests/support:devices",
         "//tests/support:kernel_switch",
+        "//tests/support:own_terms",
     ],
 )
 

@@ -14,6 +14,7 @@
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
 #include "tutti/tests/support/kernel_switch.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::asr {
 namespace {
@@ -65,6 +66,32 @@ TEST_P(ConformerKernels, GiveTheCpusStepOnAnyNumberOfReplicas) {
     SCOPED_TRACE(replicas);
     expect_the_cpus_step(place(replicas), dp::BatchNorm::kWholeBatch, keyed_loss);
     expect_the_cpus_step(place(replicas), dp::BatchNorm::kPerShard, keyed_loss);
+  }
+}
+
+TEST_P(ConformerKernels, StayWithinRoundingOfEachValuesOwnTermsOnRoughFeatures) {
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    torch::manual_seed(seed);
+    const Tensor features = torch::randn_like(features_);
+    testing::roughen({features}, 6);
+    const auto on = [&](c10::Device device, torch::ScalarType type) {
+      ConformerEncoder net = narrow_encoder(1);
+      net->to(device, type);
+      testing::Tensors inputs = net->parameters();
+      inputs.push_back(features.to(device, type).detach().requires_grad_());
+      return [this, net, inputs, seed] {
+        const auto encode = [&](const testing::Tensors& in) {
+          const kernels::RowRandom random(7, 0, torch::arange(5));
+          return testing::Tensors{std::get<0>(net.ptr()->forward(in.back(), lengths_))};
+        };
+        return testing::differentiate(encode, inputs, {seed, 6});
+      };
+    };
+    const testing::Exact exact(on(torch::kCPU, torch::kDouble));
+    for (const c10::Device device : {c10::Device(torch::kCPU), first_device()}) {
+      EXPECT_TRUE(exact.matches(on(device, torch::kFloat)(), {1e-5, testing::kUnderflow}))
+          << "seed " << seed << " on " << device;
+    }
   }
 }
 

@@ -40,6 +40,7 @@ tutti_test(
         ":transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:own_terms",
         "@tutti_highway//:hwy",
     ],
 )

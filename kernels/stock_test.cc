@@ -4,11 +4,17 @@
 #include <gtest/gtest.h>
 #include <torch/torch.h>
 
+#include <string>
+
 #include "tutti/device/policy.h"
 #include "tutti/dp/checkpoint.h"
 #include "tutti/dp/data_parallel.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/checksums.h"
+
+// By default the sanitizers end the program when memory is refused.
+extern "C" const char* __asan_default_options() { return "allocator_may_return_null=1"; }
+extern "C" const char* __tsan_default_options() { return "allocator_may_return_null=1"; }
 
 namespace tutti::kernels {
 namespace {
@@ -34,6 +40,11 @@ TEST(AccelerateStockLayers, ChangesNothingUntilItIsCalledAndKeepsOneAnswer) {
   (plain->forward(x).square().sum() / 9).backward();
   EXPECT_EQ(torch::dropout(leaf, 0.5, true).grad_fn()->name(), "MulBackward0");
   EXPECT_EQ(c10::GetCPUAllocator(), c10::GetDefaultCPUAllocator());
+  const auto ask_for_4_terabytes = [] {
+    const std::string error = testing::error_of([] { torch::empty({int64_t{1} << 40}); });
+    return error.substr(0, error.find('\n'));
+  };
+  const std::string refusal = ask_for_4_terabytes();
   void* early = c10::GetCPUAllocator()->raw_allocate(100);
 
   EXPECT_EQ(testing::warnings_of(accelerate_stock_layers), "");
@@ -41,6 +52,8 @@ TEST(AccelerateStockLayers, ChangesNothingUntilItIsCalledAndKeepsOneAnswer) {
   EXPECT_NE(torch::dropout(leaf, 0.5, true).grad_fn()->name(), "MulBackward0");
   EXPECT_NE(c10::GetCPUAllocator(), c10::GetDefaultCPUAllocator());
   c10::GetCPUAllocator()->raw_deallocate(early);
+  EXPECT_EQ(ask_for_4_terabytes(), refusal);
+  c10::GetCPUAllocator()->raw_deallocate(c10::GetCPUAllocator()->raw_allocate(size_t{1} << 30));
 
   for (const char* devices : {"cpu", "2xcpu", "3xcpu"}) {
     torch::manual_seed(0);

@@ -5,6 +5,7 @@
 #include <hwy/targets.h>
 #include <torch/torch.h>
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <utility>
@@ -12,6 +13,7 @@
 
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::kernels {
 namespace {
@@ -19,6 +21,7 @@ namespace {
 using testing::close;
 using testing::error_of;
 using testing::says;
+using testing::Tensors;
 using torch::Tensor;
 
 struct Case {
@@ -54,6 +57,14 @@ std::pair<Tensor, Tensor> run(const Case& c, torch::Device device, torch::Scalar
       transducer_loss(logits, c.targets.to(device), c.frames, c.lengths.to(device), c.blank);
   losses.backward(torch::arange(1, 4, losses.options()));
   return {losses.to(torch::kDouble), logits.grad().to(torch::kDouble)};
+}
+
+testing::Layer layer_of(const Case& c) {
+  return [&c](const Tensors& in) {
+    const c10::Device device = in[0].device();
+    return Tensors{
+        transducer_loss(in[0], c.targets.to(device), c.frames, c.lengths.to(device), c.blank)};
+  };
 }
 
 // Walks every alignment, one by one.
@@ -107,15 +118,18 @@ TEST_P(TransducerLoss, GradientMatchesFiniteDifferences) {
 }
 
 TEST_P(TransducerLoss, Float32MatchesFloat64ForEveryVectorWidthAndStride) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
-    for (const int classes : {2, 7, 16, 33, 1500}) {
-      Case c = draw(classes, classes);
-      if (classes % 2 == 1) c.logits = c.logits.transpose(1, 3).contiguous().transpose(1, 3);
-      const auto [losses, gradient] = run(c, first_device(), torch::kFloat);
-      const auto [exact_losses, exact_gradient] = run(c, torch::kCPU, torch::kDouble);
-      EXPECT_TRUE(close(losses, exact_losses, 1e-5)) << classes;
-      EXPECT_TRUE(close(gradient, exact_gradient, 1e-5)) << classes;
+  for (int seed = 0; seed < 30; ++seed) {
+    Case c = draw(seed, std::array{2, 7, 16, 33, 1500}[seed % 5]);
+    c.logits = c.logits.to(torch::kFloat);
+    testing::roughen({c.logits}, 6);
+    if (seed % 2 == 1) c.logits = c.logits.transpose(1, 3).contiguous().transpose(1, 3);
+    const testing::Directions directions{static_cast<uint64_t>(seed), 6};
+    const testing::Exact exact(layer_of(c), {c.logits}, directions);
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      const Tensors actual =
+          differentiate(layer_of(c), testing::leaves({c.logits}, first_device()), directions);
+      EXPECT_TRUE(exact.matches(actual, {1e-5, testing::kUnderflow})) << "seed " << seed;
     }
   }
   hwy::SetSupportedTargetsForTest(0);
@@ -139,6 +153,17 @@ TEST_P(TransducerLoss, PassesOnANanAndTakesAnEmptyBatch) {
   const Tensor none = torch::zeros({0}, torch::kLong).to(first_device());
   const Tensor logits = torch::zeros({0, 2, 1, 3}, first_device());
   EXPECT_EQ(transducer_loss(logits, none.view({0, 0}), none, none).numel(), 0);
+}
+
+TEST(TransducerLossErrors, ATangentIsRefusedAndNotDropped) {
+  Case c = draw(1, 3);
+  c.logits = c.logits.to(torch::kFloat).requires_grad_();
+  const auto refusal = [&](testing::Derivatives kind) {
+    return error_of(
+        [&] { testing::differentiate(layer_of(c), {c.logits}, {.derivatives = kind}); });
+  };
+  EXPECT_THAT(refusal(testing::Derivatives::kTangents), says("no forward-mode", "backward()"));
+  EXPECT_THAT(refusal(testing::Derivatives::kTangentsOfGradients), says("no second derivative"));
 }
 
 TEST(TransducerLossErrors, NameTheArgument) {

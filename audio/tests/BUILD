@@ -42,6 +42,7 @@ tutti_test(
         "//internal/io:tensors",
         "//internal/trainer:precision",
         "//tests/support:devices",
+        "//tests/support:own_terms",
         "@tutti_highway//:hwy",
     ],
 )
@@ -59,6 +60,7 @@ tutti_test(
         "//internal/ops/cuda/executor:large_grids",
         "//tests/support:devices",
         "//tests/support:kernel_switch",
+        "//tests/support:own_terms",
     ],
 )
 

@@ -3,6 +3,7 @@
 #include <hwy/targets.h>
 #include <torch/types.h>
 
+#include <functional>
 #include <random>
 #include <tuple>
 #include <vector>
@@ -11,7 +12,7 @@
 #include "tutti/audio/internal/dsp/fourier.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_spectrogram.h"
-#include "tutti/audio/tests/test_util.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::audio {
 namespace {
@@ -22,7 +23,19 @@ bool is_fused(const MelSpectrogram& mel, const torch::Tensor& waves) {
                          internal::framing_of("test", mel->stft->options())) != nullptr;
 }
 
-void expect_fused_to_match_aten() {
+void on_every_target(const std::function<void()>& check) {
+  // Dispatch takes the best that is allowed, so drop the best each time.
+  for (int64_t allowed = hwy::SupportedTargets(); allowed != 0; allowed &= allowed - 1) {
+    const int64_t best = allowed & -allowed;
+    if (best > HWY_STATIC_TARGET) break;
+    SCOPED_TRACE(hwy::TargetName(best));
+    hwy::SetSupportedTargetsForTest(allowed);
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(Fused, MatchesAtenWithEveryInstructionSetOfThisProcessor) {
   torch::manual_seed(0);
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): tests repeat.
   const auto coin = [&] { return random() % 2 == 0; };
@@ -41,6 +54,7 @@ void expect_fused_to_match_aten() {
       SCOPED_TRACE(c10::str("n_fft ", size, ", hop ", options.hop_length, ", power ", power));
       const int64_t samples = size + 40 * options.hop_length;
       const auto waves = torch::randn({3, samples});
+      testing::roughen({waves}, 7);
       const auto lengths = torch::tensor({samples, samples / 2, size / 3});
       LogMel log_mel(LogMelOptions{.mel = options, .normalize = coin(), .log_guard = 1e-3});
       auto& mel = log_mel->mel;
@@ -49,25 +63,32 @@ void expect_fused_to_match_aten() {
       const auto exact = waves.to(torch::kDouble);
       ASSERT_TRUE(is_fused(mel, waves));
       ASSERT_FALSE(is_fused(mel, exact));
-      EXPECT_LE(error_to_peak(mel->forward(waves, lengths), mel->forward(exact, lengths)), 1e-5);
-      EXPECT_LE(
-          error_to_peak(std::get<0>(log_mel->forward(waves)), std::get<0>(log_mel->forward(exact))),
-          1e-4);
+      const auto features = [&](const torch::Tensor& clips) {
+        return testing::Tensors{mel->forward(clips, lengths), std::get<0>(log_mel->forward(clips))};
+      };
+      const testing::Exact expected([&] { return features(exact); });
+      on_every_target([&] { EXPECT_TRUE(expected.matches(features(waves), {1e-5})); });
     }
   }
 }
 
-TEST(Fused, MatchesAtenWithEveryInstructionSetOfThisProcessor) {
-  const int64_t supported = hwy::SupportedTargets();
-  // Dispatch takes the best that is allowed, so drop the best each time.
-  for (int64_t allowed = supported; allowed != 0; allowed &= allowed - 1) {
-    const int64_t best = allowed & -allowed;
-    if (best > HWY_STATIC_TARGET) break;
-    SCOPED_TRACE(hwy::TargetName(best));
-    hwy::SetSupportedTargetsForTest(allowed);
-    expect_fused_to_match_aten();
+TEST(Fused, KeepsTheTangentsOfTheWavesAndOfTheBasis) {
+  torch::manual_seed(0);
+  MelSpectrogram mel(MelOptions{16000, 64, 32, 5});
+  const auto waves = torch::randn({2, 500}), basis = mel->basis;
+  for (const bool of_waves : {true, false}) {
+    const testing::Layer layer = [&](const testing::Tensors& in) {
+      const torch::NoGradGuard no_grad;
+      mel->basis = of_waves ? basis : in[0];
+      return testing::Tensors{mel->forward(of_waves ? in[0] : waves.to(in[0].dtype()))};
+    };
+    const testing::Tensors inputs{of_waves ? waves : basis};
+    const testing::Directions forward{.derivatives = testing::Derivatives::kTangents};
+    const testing::Tensors actual =
+        differentiate(layer, testing::leaves(inputs, torch::kFloat), forward);
+    ASSERT_TRUE(actual[1].defined());
+    EXPECT_TRUE(testing::Exact(layer, inputs, forward).matches(actual, {1e-5}));
   }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(Fused, GivesTheSameBitsAloneInABatchAndOnAnyThreads) {

@@ -17,6 +17,7 @@
 #include "tutti/internal/ops/cuda/executor/large_grids.h"
 #include "tutti/tests/support/devices.h"
 #include "tutti/tests/support/kernel_switch.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::audio {
 namespace {
@@ -37,13 +38,15 @@ class MelKernels : public testing::OnDevices {
                                   const torch::Tensor& lengths) {
     const auto exact = waves.to(torch::kDouble), moved = waves.to(first_device());
     const auto inside = lengths.defined() ? lengths.cpu().clamp(0, waves.size(1)) : lengths;
-    const auto [features, counts] = log_mel->forward(exact, inside);
-    const auto powers = log_mel->mel->forward(exact, inside);
+    const auto counts = std::get<1>(log_mel->forward(exact, inside));
+    const testing::Exact expected([&] {
+      return testing::Tensors{log_mel->mel->forward(exact, inside),
+                              std::get<0>(log_mel->forward(exact, inside))};
+    });
     log_mel->to(first_device());
-    EXPECT_LE(error_to_peak(log_mel->mel->forward(moved, lengths), powers), 1e-5);
     const auto [actual, actual_counts] = log_mel->forward(moved, lengths);
     EXPECT_EQ(actual.scalar_type(), torch::kFloat);
-    EXPECT_LE(error_to_peak(actual, features), 1e-4);
+    EXPECT_TRUE(expected.matches({log_mel->mel->forward(moved, lengths), actual}, {1e-5}));
     EXPECT_EQ(actual_counts.device(), (lengths.defined() ? lengths : moved).device());
     EXPECT_TRUE(actual_counts.cpu().equal(counts));
   }
@@ -74,6 +77,7 @@ TEST_P(MelKernels, MatchAtenOnDrawnOptionsInThreeTypes) {
     const auto type = std::array{torch::kFloat, torch::kHalf, torch::kBFloat16}[seed % 3];
     const auto waves =
         (coin() ? torch::randn({5, samples}) : torch::randn({samples, 5}).t()).to(type);
+    testing::roughen({waves}, 7);
     auto lengths =
         torch::tensor({samples, samples / 2 + size / 2, int64_t{1}, int64_t{0}, samples - 1})
             .to(coin() ? torch::kInt : torch::kLong);

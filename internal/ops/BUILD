@@ -107,6 +107,7 @@ tutti_test(
         "//kernels:row_random",
         "//tests/support:checks",
         "//tests/support:devices",
+        "//tests/support:own_terms",
         "@tutti_highway//:hwy",
     ],
 )

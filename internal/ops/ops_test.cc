@@ -21,58 +21,51 @@
 #include "tutti/kernels/row_random.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::ops {
 namespace {
 
-using testing::close;
+using testing::Derivatives;
+using testing::Exact;
+using testing::Layer;
 using torch::Tensor;
 
 using Sizes = std::function<int64_t(int)>;
-using Layer = std::function<Tensors(const Tensors&)>;
-
-// The results, the gradients of a function of them from the kernel and with a graph, and second
-// gradients.
-Tensors differentiate(const Layer& layer, Tensors inputs, torch::ScalarType type) {
-  for (Tensor& input : inputs) input = input.to(type).detach().requires_grad_();
-  torch::manual_seed(0);
-  Tensors all = layer(inputs);
-  Tensor loss = all[0].sin().sum();
-  for (size_t i = 1; i < all.size(); ++i)
-    loss = loss + (all[i] * all[i].numel() / all[0].numel()).sin().sum();
-  for (const Tensor& first : torch::autograd::grad({loss}, inputs, {}, true)) all.push_back(first);
-  Tensor penalty = all[0].sum();
-  for (const Tensor& first : torch::autograd::grad({loss}, inputs, {}, true, true)) {
-    penalty = penalty + all.emplace_back(first).square().sum();
-  }
-  for (const Tensor& second : torch::autograd::grad({penalty}, inputs)) all.push_back(second);
-  for (Tensor& tensor : all) tensor = tensor.to(torch::kDouble);
-  return all;
-}
 
 struct Case {
   Layer layer;
   Tensors inputs;
 };
 
+// Products stand any scales, and their sums of zeros must be zero.
+struct Kind {
+  int octaves;
+  double underflow;
+};
+constexpr Kind kProduct{14, 0}, kChain{7, 0}, kExponential{6, testing::kUnderflow};
+
 // For every vector width. float64 goes through ATen. `draw` gets a source of sizes from 1 to a
 // limit.
-void expect_matches_aten(const std::function<Case(const Sizes&)>& draw) {
-  for (unsigned seed = 0; seed < 25; ++seed) {
+void expect_matches_aten(const Kind& kind, const std::function<Case(const Sizes&)>& draw) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
     std::mt19937 random(seed);
     torch::manual_seed(seed);
     auto [layer, inputs] =
         draw([&](int most) { return static_cast<int64_t>(1 + random() % most); });
+    testing::roughen(inputs, kind.octaves);
     for (Tensor& input : inputs) {
       if (input.dim() > 1 && random() % 2 == 0) input = input.mT().contiguous().mT();
     }
-    const Tensors expected = differentiate(layer, inputs, torch::kDouble);
+    const testing::Directions directions{
+        seed, kind.octaves, seed % 5 == 4 ? Derivatives::kSecond : Derivatives::kFirst};
+    const Exact exact(layer, inputs, directions);
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
       hwy::SetSupportedTargetsForTest(target);
-      const Tensors actual = differentiate(layer, inputs, torch::kFloat);
-      for (size_t i = 0; i < actual.size(); ++i) {
-        EXPECT_TRUE(close(actual[i], expected[i], 1e-5)) << "seed " << seed << ", tensor " << i;
-      }
+      EXPECT_TRUE(
+          exact.matches(differentiate(layer, testing::leaves(inputs, torch::kFloat), directions),
+                        {1e-5, kind.underflow}))
+          << "seed " << seed << ", " << hwy::TargetName(target);
     }
     hwy::SetSupportedTargetsForTest(0);
   }
@@ -89,6 +82,20 @@ void expect_cpu_backends() {
   EXPECT_TRUE((Backend<Kernels>::choose({x}) && ...));
   EXPECT_FALSE((Backend<Kernels>::choose({x, x.to(torch::kLong)}) || ...));
   EXPECT_FALSE((Backend<Kernels>::choose({x.to(torch::kMeta)}) || ...));
+}
+
+TEST(OwnTerms, AllowRoundingButNoErrorFromOtherValues) {
+  // The rows' sums: of large terms that cancel, of small terms, and of zeros.
+  const Tensor x = torch::tensor({{1e6, -1e6}, {1e-6, 2e-6}, {0.0, 0.0}}, torch::kDouble);
+  const Exact exact([&] { return Tensors{x.sum(1)}; });
+  const auto allows = [&](double a, double b, double c) {
+    return static_cast<bool>(exact.matches({x.sum(1) + torch::tensor({a, b, c})}, {1e-5}));
+  };
+  EXPECT_TRUE(allows(1, 1e-11, 0));
+  EXPECT_FALSE(allows(100, 0, 0));
+  EXPECT_FALSE(allows(0, 1e-10, 0));
+  EXPECT_FALSE(allows(0, 0, 1e-30));
+  EXPECT_FALSE(allows(NAN, 0, 0));
 }
 
 TEST(Backends, EveryOperatorHasOneForTheCpu) {
@@ -113,8 +120,35 @@ TEST(Backends, OtherTypesEmptyTensorsAndAutocastGoToTheReferenceUnlessAccepted) 
   at::autocast::set_autocast_enabled(torch::kCPU, false);
 }
 
+TEST(Backends, KeepForwardModeTangents) {
+  torch::manual_seed(0);
+  const auto any = [](torch::IntArrayRef shape) { return torch::randn(shape); };
+  const Tensors inputs{any({2, 9, 6}), any({6, 6}), any({6}), any({17, 2})};
+  for (const auto kind : {Derivatives::kTangents, Derivatives::kTangentsOfGradients}) {
+    const Layer all = [&](const Tensors& in) {
+      const Tensor images = in[0].view({2, 3, 3, 6}), bias = in[3].slice(0, 0, 1);
+      Tensors out{tiled_linear(in[0], in[1], in[2]),
+                  depthwise_conv1d(in[0], in[1].unsqueeze(1)),
+                  add_dropout(in[0], in[0], 0.5, 0.25),
+                  separable_conv(images, in[2], in[2], {{}, in[1], {}}, true).moments,
+                  pool_3x3(images, Filter::kAverage, 1, false).values,
+                  mix({images}, in[2].view({1, 1, 6}), in[2].view({1, 6}))};
+      // LibTorch has no tangent for the gradient of a softmax.
+      if (kind == Derivatives::kTangents)
+        out.push_back(
+            relative_attention(in[0], in[3], bias, bias, torch::zeros({2, 9}, torch::kBool)));
+      return out;
+    };
+    for (uint64_t seed = 0; seed < 3; ++seed) {
+      const testing::Directions directions{seed, 0, kind};
+      const Tensors actual = differentiate(all, testing::leaves(inputs, torch::kFloat), directions);
+      EXPECT_TRUE(Exact(all, inputs, directions).matches(actual, {1e-5}));
+    }
+  }
+}
+
 TEST(Depthwise, MatchesAtenOnOddShapesAndStrides) {
-  expect_matches_aten([](const Sizes& upto) {
+  expect_matches_aten(kProduct, [](const Sizes& upto) {
     const Tensor x = torch::randn({upto(3), upto(20), upto(70)});
     return Case{[](const Tensors& in) { return Tensors{depthwise_conv1d(in[0], in[1])}; },
                 {x, 0.3 * torch::randn({x.size(2), 1, upto(33)})}};
@@ -122,7 +156,7 @@ TEST(Depthwise, MatchesAtenOnOddShapesAndStrides) {
 }
 
 TEST(Linear, MatchesAtenOnOddShapesAndStrides) {
-  expect_matches_aten([](const Sizes& upto) {
+  expect_matches_aten(kProduct, [](const Sizes& upto) {
     const Tensor x = torch::randn({upto(2), upto(upto(2) == 1 ? 20 : 600), upto(200)});
     Tensors inputs = {x, 0.1 * torch::randn({upto(110), x.size(2)})};
     if (upto(2) == 1) inputs.push_back(torch::randn({inputs[1].size(0)}));
@@ -134,7 +168,7 @@ TEST(Linear, MatchesAtenOnOddShapesAndStrides) {
 }
 
 TEST(SeparableConv, MatchesAtenOnOddShapesAndStrides) {
-  expect_matches_aten([](const Sizes& upto) {
+  expect_matches_aten(kChain, [](const Sizes& upto) {
     const Tensor x = torch::randn({upto(2) == 1 ? upto(3) : 11, upto(9), upto(9), upto(37)});
     const int64_t channels = x.size(3), size = 2 * upto(3) - 1;
     const Geometry window{size, upto(2), upto(2), size == 1 ? upto(2) - 1 : 0};
@@ -151,7 +185,7 @@ TEST(SeparableConv, MatchesAtenOnOddShapesAndStrides) {
 }
 
 TEST(Pooling, MatchesAtenOnOddShapesAndStridesAndWithTies) {
-  expect_matches_aten([](const Sizes& upto) {
+  expect_matches_aten(kProduct, [](const Sizes& upto) {
     const Filter filter = upto(2) == 1 ? Filter::kMaximum : Filter::kAverage;
     const int64_t stride = upto(2);
     const bool measure = upto(2) == 1;
@@ -164,7 +198,7 @@ TEST(ImageKernels, PassNaNOnAndMeasureFarFromZero) {
   const Tensor x = torch::randn({2, 6, 6, 3}) + 1000;
   const Measured pooled = pool_3x3(x, Filter::kMaximum, 1, /*measure=*/true);
   const Tensor exact = measured(pooled.values.to(torch::kDouble), /*measure=*/true).moments;
-  EXPECT_TRUE(close(pooled.moments[1].to(torch::kDouble), exact[1], 1e-3));
+  EXPECT_TRUE(testing::close(pooled.moments[1].to(torch::kDouble), exact[1], 1e-3));
   x[1][2][3][0] = NAN;
   EXPECT_EQ(pool_3x3(x, Filter::kMaximum, 1, false).values.isnan().sum().item<int>(), 9);
   EXPECT_EQ(separable_conv(x, {}, {}, {{}, torch::ones({1, 3}), {}}, false)
@@ -174,8 +208,19 @@ TEST(ImageKernels, PassNaNOnAndMeasureFarFromZero) {
             1);
 }
 
+TEST(ImageKernels, MeasureOneBrightPixelInAnyPlace) {
+  // Each channel has it elsewhere.
+  const Tensor x = (torch::eye(576) * 1000 + torch::rand({576, 576})).view({1, 24, 24, 576});
+  const auto measure = [&](torch::ScalarType type) {
+    return Tensors{
+        separable_conv(x.to(type), {}, {}, {{}, torch::eye(576, type), {}}, true).moments};
+  };
+  EXPECT_TRUE(
+      Exact([&] { return measure(torch::kDouble); }).matches(measure(torch::kFloat), {1e-5}));
+}
+
 TEST(Mix, MatchesAtenOnOddShapesAndStrides) {
-  expect_matches_aten([](const Sizes& upto) {
+  expect_matches_aten(kProduct, [](const Sizes& upto) {
     const Tensor terms = torch::randn({upto(9), upto(4), upto(5), upto(5), upto(37)});
     const int64_t rows = upto(2) == 1 ? 1 : terms.size(1);
     return Case{[](const Tensors& in) { return Tensors{mix(in[0].unbind(), in[1], in[2])}; },
@@ -185,7 +230,7 @@ TEST(Mix, MatchesAtenOnOddShapesAndStrides) {
 }
 
 TEST(Attention, MatchesAtenOnOddShapesAndStridesAndAnyPadding) {
-  expect_matches_aten([](const Sizes& upto) {
+  expect_matches_aten(kExponential, [](const Sizes& upto) {
     const int64_t rows = upto(3), frames = upto(upto(2) == 1 ? 20 : 150), heads = upto(3),
                   size = upto(37);
     const Tensor padding = torch::rand({rows, frames}) < torch::randint(3, {rows, 1}) / 2;
@@ -199,7 +244,7 @@ TEST(Attention, MatchesAtenOnOddShapesAndStridesAndAnyPadding) {
 }
 
 TEST(Dropout, FusedFormsMatchAtenOnOddShapesAndStrides) {
-  expect_matches_aten([](const Sizes& upto) {
+  expect_matches_aten(kExponential, [](const Sizes& upto) {
     const double p = (upto(3) - 1) * 0.25;
     const Tensor x = 3 * torch::randn({upto(4), upto(9), upto(37)});
     return Case{[=](const Tensors& in) {

@@ -24,6 +24,13 @@ tutti_library(
 )
 
 tutti_library(
+    name = "own_terms",
+    srcs = ["own_terms.cc"],
+    hdrs = ["own_terms.h"],
+    deps = ["@tutti_googletest//:gtest"],
+)
+
+tutti_library(
     name = "kernel_switch",
     hdrs = ["kernel_switch.h"],
     torch = False,

@@ -22,6 +22,7 @@
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
 #include "tutti/tests/support/kernel_switch.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::ops::cuda {
 namespace {
@@ -39,38 +40,26 @@ struct Case {
 // A source of sizes from 1 to a limit.
 using Sizes = std::function<int64_t(int)>;
 
-// The result and the gradients for a fixed direction, and then perhaps the second gradients.
-Tensors differentiate(const Case& c, c10::Device device, bool twice, bool autocast = false) {
-  Tensors inputs;
-  for (const Tensor& input : c.inputs) {
-    const auto type = device.is_cpu() ? torch::kDouble : input.scalar_type();
-    inputs.push_back(input.to(device, type).requires_grad_());
-  }
-  torch::manual_seed(0);
-  at::autocast::set_autocast_dtype(device.type(), c.inputs[0].scalar_type());
-  at::autocast::set_autocast_enabled(device.type(), autocast);
-  Tensors all = {c.layer(inputs)};
-  at::autocast::set_autocast_enabled(device.type(), false);
-  // Every type holds these exactly.
-  const auto direction = [](const Tensor& like) {
-    return (torch::randint(-8, 9, like.sizes()) / 8).to(like.options());
+// On the CPU, the inputs are float64.
+testing::Layer layer_of(const Case& c, bool autocast) {
+  return [&c, autocast](const Tensors& in) {
+    const c10::DeviceType device = in[0].device().type();
+    at::autocast::set_autocast_dtype(device, c.inputs[0].scalar_type());
+    at::autocast::set_autocast_enabled(device, autocast);
+    const Tensor result = c.layer(in);
+    at::autocast::set_autocast_enabled(device, false);
+    return Tensors{result};
   };
-  const Tensors first =
-      torch::autograd::grad(all, inputs, {direction(all[0])}, /*retain_graph=*/twice, twice);
-  all.insert(all.end(), first.begin(), first.end());
-  if (twice) {
-    Tensor total = all[0].sum() * 0;
-    for (const Tensor& gradient : first) total = total + (gradient * direction(gradient)).sum();
-    for (const Tensor& second : torch::autograd::grad({total}, inputs)) all.push_back(second);
-  }
-  for (Tensor& tensor : all) tensor = tensor.detach().cpu().to(torch::kDouble);
-  return all;
 }
 
-// Of the largest value. The narrow types get four of their own steps.
-double tolerance_of(at::ScalarType type) {
-  return type == torch::kFloat ? 1e-5 : type == torch::kHalf ? 0x1p-8 : 0x1p-5;
+// The narrow types get four of their own steps. float16 also underflows early.
+testing::Tolerance tolerance_of(at::ScalarType type) {
+  if (type == torch::kHalf) return {0x1p-8, 0x1p-18};
+  return {type == torch::kFloat ? 1e-5 : 0x1p-5, testing::kUnderflow};
 }
+
+// With wider scales, float16 overflows, and the scores in a narrow softmax have no digit left.
+int octaves_of(at::ScalarType type) { return type == torch::kFloat ? 6 : 1; }
 
 class Kernels : public testing::OnDevices {
  protected:
@@ -83,25 +72,32 @@ class Kernels : public testing::OnDevices {
       Case c = draw([&](int most) { return static_cast<int64_t>(1 + random() % most); });
       const auto type = std::array{torch::kFloat, torch::kHalf, torch::kBFloat16}[seed % 3];
       const bool mixed = type != torch::kFloat && seed % 2 == 0;
+      testing::roughen(c.inputs, octaves_of(type));
       for (Tensor& input : c.inputs) {
         if (input.dim() > 1 && random() % 2 == 0) input = input.mT().contiguous().mT();
         if (!mixed || &input == c.inputs.data()) input = input.to(type);
       }
       SCOPED_TRACE(c10::str("seed ", seed, ", ", type, c.inputs[0].sizes()));
-      expect_same(c, /*twice=*/false, mixed);
-      if (second_derivative && seed < 6) expect_same(c, /*twice=*/true, mixed);
+      expect_same(c, /*twice=*/false, mixed, seed);
+      if (second_derivative && seed < 6) expect_same(c, /*twice=*/true, mixed, seed);
     }
   }
 
-  static void expect_same(const Case& c, bool twice, bool autocast) {
-    const Tensors expected = differentiate(c, torch::kCPU, twice);
-    const Tensors actual = differentiate(c, first_device(), twice, autocast);
-    const Tensors again = twice ? actual : differentiate(c, first_device(), twice, autocast);
-    for (size_t i = 0; i < actual.size(); ++i) {
-      EXPECT_TRUE(close(actual[i], expected[i], tolerance_of(c.inputs[0].scalar_type())))
-          << "tensor " << i << (twice ? ", twice" : "");
+  static void expect_same(const Case& c, bool twice, bool autocast, uint64_t seed = 0) {
+    using enum testing::Derivatives;
+    const at::ScalarType type = c.inputs[0].scalar_type();
+    const testing::Directions directions{seed, octaves_of(type), twice ? kSecond : kFirst};
+    const auto run = [&] {
+      return differentiate(layer_of(c, autocast), testing::leaves(c.inputs, first_device()),
+                           directions);
+    };
+    const Tensors actual = run();
+    EXPECT_TRUE(testing::Exact(layer_of(c, false), c.inputs, directions)
+                    .matches(actual, tolerance_of(type)))
+        << (twice ? "twice" : "");
+    const Tensors again = twice ? Tensors() : run();
+    for (size_t i = 0; i < again.size(); ++i)
       EXPECT_TRUE(actual[i].equal(again[i])) << "tensor " << i << " changed between two runs";
-    }
   }
 
   const testing::KernelSwitch kernels_{"1"};
@@ -199,7 +195,11 @@ TEST_P(Kernels, GatedDepthwiseConvolutionMatchesAten) {
     const Tensor padding = draw_padding(rows, frames);
     return Case{
         [=](const Tensors& in) {
-          return gated_depthwise_conv1d(in[0], padding.to(in[0].device()), in[1]);
+          if (!in[0].is_cpu())
+            return gated_depthwise_conv1d(in[0], padding.to(in[0].device()), in[1]);
+          const Tensors halves = in[0].chunk(2, 2);
+          return depthwise_conv1d(
+              (halves[0] * halves[1].sigmoid()).masked_fill(padding.unsqueeze(2), 0), in[1]);
         },
         {torch::randn({rows, frames, 2 * channels}), 0.3 * torch::randn({channels, 1, taps})}};
   });

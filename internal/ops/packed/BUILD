@@ -20,6 +20,8 @@ tutti_test(
     name = "linear_test",
     deps = [
         ":linear",
+        "//internal/ops/packed/vectors",
+        "//tests/support:own_terms",
         "@tutti_highway//:hwy",
     ],
 )

@@ -9,8 +9,16 @@
 #include <cstdint>
 #include <functional>
 
+#include "tutti/internal/ops/packed/vectors/filters.h"
+#include "tutti/tests/support/own_terms.h"
+
 namespace tutti::ops {
 namespace {
+
+using testing::Exact;
+using testing::Tensors;
+
+int64_t upto(int64_t most) { return 1 + torch::randint(most, {}).item<int64_t>(); }
 
 void on_every_target(const std::function<void()>& check) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
@@ -51,6 +59,101 @@ TEST(PackedLinear, EqualsLinearForAnySizesWithEachEpilogue) {
         EXPECT_TRUE(layer(x[rows / 2]).equal(y[rows / 2]));
       }
     }
+  });
+}
+
+// `kernel` gets the drawn float32 tensors, and `reference` the same in float64.
+void expect_own_terms(const std::function<Tensors()>& draw, int octaves, double underflow,
+                      const testing::Layer& kernel, const testing::Layer& reference) {
+  for (int seed = 0; seed < 30; ++seed) {
+    torch::manual_seed(seed);
+    const Tensors in = draw();
+    testing::roughen(in, octaves);
+    const Exact exact([&] { return reference(testing::leaves(in, at::kDouble)); });
+    on_every_target([&] { EXPECT_TRUE(exact.matches(kernel(in), {1e-5, underflow})) << seed; });
+  }
+}
+
+Tensors draw_linear() {
+  const at::Tensor weight = torch::randn({upto(70), upto(600)});
+  return {torch::randn({upto(20), weight.size(1)}), weight, torch::randn({weight.size(0)})};
+}
+
+TEST(PackedLinear, Float32IsWithinRoundingOfEachResultsOwnTerms) {
+  expect_own_terms(
+      draw_linear, 14, 0,
+      [](const Tensors& in) {
+        return Tensors{PackedLinear(in[1], in[2], Packing::kFloat32)(in[0])};
+      },
+      [](const Tensors& in) { return Tensors{at::linear(in[0], in[1], in[2])}; });
+}
+
+// Bytes round by steps that the largest values of a row set, so no other row may matter.
+TEST(PackedLinear, Int8IsWithinTheStepsOfEachResultsOwnRows) {
+  on_every_target([] {
+    for (int draw = 0; draw < 30; ++draw) {
+      const Tensors in = draw_linear();
+      testing::roughen(in, 14);
+      const at::Tensor x = in[0].to(at::kDouble), weight = in[1].to(at::kDouble);
+      // Zero is exact. 255 steps span the inputs, and 124 the sum of eight weights.
+      const auto slack = [](const at::Tensor& rows, double share) {
+        return rows.ne(0) * rows.abs().amax(1, true) * share;
+      };
+      const at::Tensor dx = slack(x, 2.0 / 255), dweight = slack(weight, 4.0 / 124);
+      const at::Tensor limit =
+          at::linear(dx, weight.abs() + dweight) + at::linear(x.abs(), dweight);
+      const at::Tensor y = PackedLinear(in[1], {}, Packing::kInt8)(in[0]);
+      EXPECT_TRUE((y - at::linear(x, weight)).abs().le(limit).all().item<bool>()) << draw;
+    }
+  });
+}
+
+// The inputs are x, the taps [taps, channels] and the bias.
+cpu::Filter filter_of(const Tensors& in) {
+  return {in[2].numel(), in[1].data_ptr<float>(), in[2].data_ptr<float>()};
+}
+
+TEST(PackedFilters, StridedRowsAreWithinRoundingOfTheirOwnTerms) {
+  for (const bool spread : {false, true}) {
+    const auto draw = [&] {
+      const int64_t channels = upto(40);
+      return Tensors{torch::randn({3, upto(20), spread ? 1 : channels}),
+                     torch::randn({9, channels}), torch::randn({channels})};
+    };
+    const auto kernel = [&](const Tensors& in) {
+      const at::Tensor out = torch::empty({(in[0].size(1) + 1) / 2, in[2].numel()});
+      const auto row = [&](int64_t y) { return in[0][y].data_ptr<float>(); };
+      (spread ? cpu::spread_row : cpu::halve_row)(filter_of(in), {row(0), row(1), row(2)},
+                                                  in[0].size(1), out.data_ptr<float>());
+      return Tensors{out};
+    };
+    expect_own_terms(draw, 14, 0, kernel, [&](const Tensors& in) {
+      const at::Tensor y = at::conv2d(in[0].permute({2, 0, 1}), in[1].t().reshape({-1, 1, 3, 3}),
+                                      in[2], 2, at::IntArrayRef{0, 1}, 1, in[0].size(2))
+                               .squeeze(1)
+                               .t();
+      return Tensors{spread ? y.relu() : y};
+    });
+  }
+}
+
+TEST(PackedFilters, TheGatedConvolutionIsWithinRoundingOfItsOwnTerms) {
+  const auto draw = [] {
+    const int64_t channels = upto(40);
+    return Tensors{torch::randn({upto(30), 2 * channels}), torch::randn({upto(12), channels}),
+                   torch::randn({channels})};
+  };
+  const auto kernel = [](const Tensors& in) {
+    const int64_t frames = in[0].size(0);
+    const at::Tensor out = torch::empty({frames, in[2].numel()});
+    cpu::convolve_gated(filter_of(in), in[1].size(0), in[0].data_ptr<float>(), frames, 0, frames,
+                        out.data_ptr<float>());
+    return Tensors{out};
+  };
+  expect_own_terms(draw, 6, testing::kUnderflow, kernel, [](const Tensors& in) {
+    const int64_t taps = in[1].size(0);
+    const at::Tensor x = at::constant_pad_nd(at::glu(in[0], 1), {0, 0, (taps - 1) / 2, taps / 2});
+    return Tensors{at::silu((x.unfold(0, taps, 1) * in[1].t()).sum(2) + in[2])};
   });
 }
 

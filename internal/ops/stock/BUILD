@@ -36,6 +36,7 @@ tutti_test(
         ":stock",
         "//internal/base:thread_budget",
         "//tests/support:checks",
+        "//tests/support:own_terms",
         "@tutti_highway//:hwy",
     ],
 )

@@ -1,12 +1,14 @@
-// Each kernel against the one that it replaces, on drawn shapes.
+// Each kernel against the one that it replaces, on drawn shapes and rough values.
 
 #include <ATen/autocast_mode.h>
+#include <c10/core/CPUAllocator.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/frontend/tracer.h>
 #include <torch/torch.h>
 
+#include <algorithm>
 #include <functional>
 #include <limits>
 #include <vector>
@@ -14,14 +16,17 @@
 #include "tutti/internal/base/thread_budget.h"
 #include "tutti/internal/ops/stock/overrides.h"
 #include "tutti/tests/support/checks.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::ops::stock {
 namespace {
 
 using testing::close;
+using testing::Derivatives;
+using testing::Exact;
+using testing::Layer;
+using testing::Tensors;
 using torch::Tensor;
-using Tensors = std::vector<Tensor>;
-using Layer = std::function<Tensors(const Tensors&)>;
 
 struct Case {
   Layer layer;
@@ -43,48 +48,39 @@ Tensor drawn(at::IntArrayRef sizes) {
   return x;
 }
 
-// The outputs, their gradients, and the gradients of those.
-Tensors differentiate(const Case& c, bool twice) {
-  Tensors inputs, leaves;
-  for (const Tensor& input : c.inputs) {
-    inputs.push_back(input.defined() ? input.detach().requires_grad_() : input);
-    if (input.defined()) leaves.push_back(inputs.back());
-  }
-  Tensors results = c.layer(inputs), last = results;
-  for (int order = 1; order <= (twice ? 2 : 1); ++order) {
-    std::erase_if(last, [](const Tensor& t) { return !t.defined() || !t.requires_grad(); });
-    Tensors slopes;
-    for (const Tensor& t : last)
-      slopes.push_back((torch::arange(t.numel()) * 1.7).sin().view(t.sizes()));
-    if (last.empty()) break;
-    last = torch::autograd::grad(last, leaves, slopes, true, twice, /*allow_unused=*/true);
-    results.insert(results.end(), last.begin(), last.end());
-  }
-  return results;
+Tensors differentiate(const Case& c, const testing::Directions& directions = {}) {
+  return testing::differentiate(c.layer, testing::leaves(c.inputs, torch::kFloat), directions);
 }
 
 // Returns the share of cases in which some bits differ, which shows that our kernel ran.
-double compare(int cases, const std::function<Case()>& draw) {
+double compare(int cases, const std::function<Case()>& draw, int octaves = 14,
+               double underflow = 0) {
   const auto targets = hwy::SupportedAndGeneratedTargets();
   int differing = 0;
   for (int seed = 0; seed < cases; ++seed) {
+    SCOPED_TRACE(c10::str("seed ", seed));
     torch::manual_seed(seed);
     const Case c = draw();
-    const bool twice = one_in(5);
+    testing::roughen(c.inputs, octaves);
+    const testing::Directions directions{static_cast<uint64_t>(seed), octaves,
+                                         one_in(5) ? Derivatives::kSecond : Derivatives::kFirst};
     const base_internal::ThreadBudget threads(static_cast<int>(pick(1, 3)));
-    const Tensors expected = differentiate(c, twice);
     hwy::SetSupportedTargetsForTest(one_in(2) ? 0 : targets[seed % targets.size()]);
-    const Overrides overrides({.products = true});
-    const Tensors actual = differentiate(c, twice);
+    const Tensors theirs = differentiate(c, directions);
+    const Tensors ours = [&] {
+      const Overrides overrides({.products = true});
+      return differentiate(c, directions);
+    }();
     bool same = true;
-    for (size_t i = 0; i < expected.size(); ++i) {
-      EXPECT_TRUE(close(actual.at(i), expected[i], 2e-5)) << "seed " << seed << ", tensor " << i;
-      if (!actual[i].defined() || !expected[i].defined()) continue;
-      EXPECT_EQ(actual[i].strides(), expected[i].strides())
-          << "seed " << seed << ", tensor " << i << expected[i].sizes();
-      same = same && actual[i].equal(expected[i]);
+    for (size_t i = 0; i < theirs.size(); ++i) {
+      EXPECT_EQ(ours[i].defined(), theirs[i].defined()) << "tensor " << i;
+      if (!ours[i].defined() || !theirs[i].defined()) continue;
+      EXPECT_EQ(ours[i].strides(), theirs[i].strides()) << "tensor " << i << theirs[i].sizes();
+      same = same && ours[i].equal(theirs[i]);
     }
-    differing += same ? 0 : 1;
+    if (same) continue;
+    ++differing;
+    EXPECT_TRUE(Exact(c.layer, c.inputs, directions).matches(ours, {1e-5, underflow}));
   }
   hwy::SetSupportedTargetsForTest(0);
   return static_cast<double>(differing) / cases;
@@ -118,7 +114,48 @@ std::array<int64_t, 4> any_window() {
 
 TEST(StockKernels, ThreeByThreeConvolutionsMatchLibTorch) {
   const auto window = [] { return std::array<int64_t, 4>{3, 1, pick(0, 2), 1}; };
-  EXPECT_GT(compare(50, [&] { return convolution(2, pick(8, 36), pick(8, 36), 1, window); }), 0.5);
+  EXPECT_GT(compare(50, [&] { return convolution(2, pick(8, 44), pick(8, 44), 1, window); }), 0.5);
+}
+
+TEST(StockKernels, ConvolutionsOfManyChannelsMatchLibTorchInAnyWindow) {
+  EXPECT_GT(
+      compare(30,
+              [] { return convolution(pick(1, 2), pick(16, 36), pick(16, 36), 1, any_window); }),
+      0.3);
+}
+
+TEST(StockKernels, AConvolutionSeesOnlyWhatLiesUnderItsTaps) {
+  // As in a PixelCNN, an output depends on the pixels before it.
+  const Tensor weight = torch::randn({16, 16, 3, 3}), x = torch::randn({2, 16, 16, 16});
+  weight.flatten(2).slice(2, 4).zero_();
+  const Overrides overrides;
+  const auto past = [&] { return torch::conv2d(x, weight, {}, 1, 1).flatten(2).slice(2, 0, 86); };
+  const Tensor before = past();
+  x.flatten(2).slice(2, 85).fill_(-1e9);
+  EXPECT_TRUE(past().equal(before));
+}
+
+TEST(StockKernels, SumsOverAMillionSamplesKeepTheirDigits) {
+  torch::manual_seed(0);
+  // The weight's gradient, where all terms are positive, so that the sums grow.
+  const auto expect_digits = [](at::IntArrayRef sizes, at::IntArrayRef taps, int64_t groups) {
+    const Tensor x = torch::rand(sizes);
+    const auto gradient = [&](torch::ScalarType type) {
+      const Tensor weight = torch::zeros(taps, type).requires_grad_();
+      const Tensor y = groups == 0 ? torch::linear(x.to(type), weight)
+                                   : torch::conv2d(x.to(type), weight, {}, 1, "valid", 1, groups);
+      y.backward(torch::full_like(y, 0.75));
+      return weight.grad();
+    };
+    const Tensor exact = gradient(torch::kDouble);
+    const Overrides overrides({.products = true});
+    EXPECT_LT((gradient(torch::kFloat) / exact - 1).abs().max().item<double>(), 5e-6) << sizes;
+  };
+  expect_digits({1, 2, 1, 1 << 20}, {2, 1, 1, 3}, 2);
+  expect_digits({1 << 14, 2, 8, 8}, {2, 1, 3, 3}, 2);
+  expect_digits({1, 2, 1 << 10, 1 << 10}, {2, 2, 1, 1}, 1);
+  expect_digits({1, 16, 1 << 10, 1 << 8}, {16, 16, 1, 2}, 1);
+  expect_digits({1 << 20, 8}, {8, 8}, 0);
 }
 
 TEST(StockKernels, PointwiseConvolutionsMatchLibTorch) {
@@ -145,14 +182,14 @@ TEST(StockKernels, DepthwiseConvolutionsMatchLibTorch) {
 }
 
 TEST(StockKernels, AnInfinityStaysInItsWindows) {
-  const Tensor x = torch::randn({2, 8, 16, 16}), weight = torch::randn({8, 8, 3, 3});
+  const Tensor x = torch::randn({2, 16, 16, 16}), weight = torch::randn({16, 16, 3, 3});
   const Case c{[](const Tensors& in) { return Tensors{torch::conv2d(in[0], in[1], {}, 1, 1)}; },
                {x, weight}};
   for (int64_t place = 0; place < 16; ++place) {
     x.normal_()[1][3][4 + place / 4][4 + place % 4] = std::numeric_limits<float>::infinity();
-    const Tensors expected = differentiate(c, false);
+    const Tensors expected = differentiate(c);
     const Overrides overrides;
-    const Tensors actual = differentiate(c, false);
+    const Tensors actual = differentiate(c);
     for (size_t i = 0; i < actual.size(); ++i)
       EXPECT_TRUE(actual[i].isfinite().equal(expected[i].isfinite()));
   }
@@ -166,7 +203,10 @@ TEST(StockKernels, BatchNormMatchesLibTorch) {
     const bool training = !one_in(3), tracks = !training || !one_in(4);
     const Tensor mean = torch::randn({channels}), variance = torch::rand({channels}) + 0.5;
     const Layer layer = [=](const Tensors& in) {
-      const Tensor m = tracks ? mean.clone() : Tensor(), v = tracks ? variance.clone() : Tensor();
+      const auto copy = [&](const Tensor& t) {
+        return tracks ? t.clone().to(in[0].dtype()) : Tensor();
+      };
+      const Tensor m = copy(mean), v = copy(variance);
       const auto [shard_mean, shard_variance] =
           torch::batch_norm_update_stats(in[0].detach(), m, v, 0.3);
       return Tensors{torch::batch_norm(in[0], in[1], in[2], m, v, training, 0.1, 1e-5, false), m, v,
@@ -176,7 +216,7 @@ TEST(StockKernels, BatchNormMatchesLibTorch) {
     if (one_in(3)) return Case{layer, {x.add_(1), {}, {}}};
     return Case{layer, {x.add_(1), torch::randn({channels}), maybe(torch::randn({channels}))}};
   };
-  EXPECT_GT(compare(60, draw), 0.5);
+  EXPECT_GT(compare(60, draw, 7), 0.5);
 }
 
 TEST(StockKernels, BatchNormKeepsItsDigitsFarFromZero) {
@@ -235,7 +275,42 @@ TEST(StockKernels, LstmMatchesLibTorch) {
     };
     return Case{layer, all};
   };
-  EXPECT_GT(compare(50, draw), 0.5);
+  EXPECT_GT(compare(50, draw, 4, testing::kUnderflow), 0.5);
+}
+
+// While it lives, it notes the size of the largest block that a CPU tensor gets.
+class LargestBlock final : public c10::Allocator {
+ public:
+  LargestBlock() { c10::SetCPUAllocator(this); }
+  ~LargestBlock() override { c10::SetCPUAllocator(plain_); }
+
+  c10::DataPtr allocate(size_t size) override {
+    bytes = std::max(bytes, size);
+    return plain_->allocate(size);
+  }
+  void copy_data(void* to, const void* from, size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+
+  size_t bytes = 0;
+
+ private:
+  c10::Allocator* plain_ = c10::GetCPUAllocator();
+};
+
+TEST(StockKernels, AnLstmWithoutGradientsKeepsNoGatesOfPastSteps) {
+  torch::nn::LSTM lstm(torch::nn::LSTMOptions(3, 8).bidirectional(true));
+  const Tensor x = torch::randn({1111, 5, 3});
+  const base_internal::ThreadBudget one_thread(1);
+  const Overrides overrides;
+  const auto [y, state] = lstm(x);
+  const torch::NoGradGuard no_grad;
+  const LargestBlock largest;
+  const auto [lean_y, lean_state] = lstm(x);
+  EXPECT_EQ(largest.bytes, y.nbytes());
+  EXPECT_TRUE(lean_y.equal(y));
+  EXPECT_TRUE(std::get<0>(lean_state).equal(std::get<0>(state)));
+  EXPECT_TRUE(std::get<1>(lean_state).equal(std::get<1>(state)));
 }
 
 TEST(StockKernels, LstmPassesNanOn) {
@@ -260,6 +335,36 @@ TEST(StockKernels, ProductsMatchLibTorch) {
                 {drawn({rows, depth}), drawn({columns, depth}), maybe(torch::randn({columns}))}};
   };
   EXPECT_GT(compare(50, draw), 0.3);
+}
+
+TEST(StockKernels, KeepForwardModeTangents) {
+  torch::manual_seed(0);
+  const Case c{[](const Tensors& in) {
+                 const Tensor x = torch::conv2d(in[0], in[1], {}, 1, 1);
+                 return Tensors{torch::max_pool2d(in[0], 2), torch::avg_pool2d(x, 2),
+                                torch::linear(x, in[1].flatten(1).slice(1, 0, 8))};
+               },
+               {torch::randn({4, 16, 8, 8}), torch::randn({16, 16, 3, 3})}};
+  for (const auto kind : {Derivatives::kTangents, Derivatives::kTangentsOfGradients}) {
+    const Exact exact(c.layer, c.inputs, {.derivatives = kind});
+    const Overrides overrides({.products = true});
+    EXPECT_TRUE(exact.matches(differentiate(c, {.derivatives = kind}), {1e-5}));
+  }
+}
+
+TEST(StockKernels, DropoutMasksTangentsAsItDoesValuesAndGradients) {
+  const Overrides overrides;
+  const Case c{[](const Tensors& in) { return Tensors{torch::dropout(in[0], 0.5, true)}; },
+               {torch::ones({30, 9})}};
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    const Tensor gradient = differentiate(c, {seed, 14})[1];
+    EXPECT_TRUE(differentiate(c, {seed, 14, Derivatives::kTangentsOfGradients})[1].equal(gradient));
+    const testing::Directions forward{seed, 14, Derivatives::kTangents};
+    const Tensors dropped = differentiate(c, forward);
+    const Tensor direction =
+        differentiate({[](const Tensors& in) { return in; }, c.inputs}, forward)[1];
+    EXPECT_TRUE(dropped[1].equal(direction * dropped[0]));
+  }
 }
 
 TEST(StockKernels, OtherTypesAndAutocastGetLibTorchsBits) {
@@ -323,12 +428,12 @@ TEST(StockKernels, MistakesGetLibTorchsMessages) {
 
 TEST(StockKernels, DropoutKeepsItsShareAndItsMask) {
   const Overrides overrides;
-  const Tensor x = (torch::rand({400, 300}) + 1).t().requires_grad_();
+  const Tensor x = (torch::randn({400, 300}) * 10).exp2().t().requires_grad_();
   torch::manual_seed(1);
   const Tensor y = torch::dropout(x, 0.3, true), mask = (y != 0).to(torch::kFloat);
   EXPECT_THAT(y.grad_fn()->name(), ::testing::HasSubstr("SeededDropout"));
   EXPECT_EQ(y.strides(), x.strides());
-  EXPECT_TRUE(close(y, x * mask / 0.7, 1e-6));
+  EXPECT_TRUE(y.allclose(x * mask / 0.7, 1e-6, 0));
   // Five standard deviations.
   EXPECT_NEAR(mask.mean().item<double>(), 0.7, 0.0067);
   const Tensor flat = mask.t().flatten();
@@ -337,7 +442,7 @@ TEST(StockKernels, DropoutKeepsItsShareAndItsMask) {
 
   const Tensor slope = torch::randn({300, 400}).requires_grad_();
   const Tensor gradient = torch::autograd::grad({y}, {x}, {slope}, true, true)[0];
-  EXPECT_TRUE(close(gradient, slope * mask / 0.7, 1e-6));
+  EXPECT_TRUE(gradient.allclose(slope * mask / 0.7, 1e-6, 0));
   EXPECT_TRUE(close(torch::autograd::grad({gradient.sum()}, {slope})[0], mask / 0.7, 1e-6));
 
   torch::manual_seed(1);

@@ -19,38 +19,22 @@
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
 #include "tutti/tests/support/kernel_switch.h"
+#include "tutti/tests/support/own_terms.h"
 
 namespace tutti::ops::cuda {
 namespace {
 
 using testing::close;
+using testing::Layer;
 using torch::Tensor;
 
 // Draws a size from 1 to a limit.
 using Sizes = std::function<int64_t(int)>;
-using Layer = std::function<Tensors(const Tensors&)>;
 
 struct Case {
   Layer layer;
   Tensors inputs;
 };
-
-// The results, and the gradients for those inputs that want one. Every type holds the results'
-// gradients exactly.
-Tensors differentiate(const Layer& layer, const Tensors& inputs) {
-  Tensors all = layer(inputs), slopes, wanting;
-  torch::manual_seed(0);
-  for (const Tensor& result : all) {
-    const double size = slopes.empty() ? 1.0 / 8 : 1.0 / 64;
-    slopes.push_back((size * torch::randint(-8, 9, result.sizes())).to(result.options()));
-  }
-  for (const Tensor& input : inputs) {
-    if (input.requires_grad()) wanting.push_back(input);
-  }
-  for (const Tensor& gradient : torch::autograd::grad(all, wanting, slopes))
-    all.push_back(gradient);
-  return all;
-}
 
 Layer under_autocast(const Layer& layer, c10::DeviceType device, torch::ScalarType type) {
   return [=](const Tensors& in) {
@@ -64,13 +48,16 @@ Layer under_autocast(const Layer& layer, c10::DeviceType device, torch::ScalarTy
   };
 }
 
-// For the 16-bit types, four roundings' worth.
-double tolerance_of(torch::ScalarType type) {
-  return type == torch::kFloat ? 1e-5 : type == torch::kHalf ? 0x1p-9 : 0x1p-6;
+// For the 16-bit types, four roundings' worth. float16 also underflows early.
+testing::Tolerance tolerance_of(torch::ScalarType type) {
+  if (type == torch::kHalf) return {0x1p-9, 0x1p-18};
+  return {type == torch::kFloat ? 1e-5 : 0x1p-6};
 }
 
+// The moments count for less, or their gradients would overflow float16.
 Tensors listed(const Measured& result) {
-  return result.moments.defined() ? Tensors{result.values, result.moments} : Tensors{result.values};
+  return result.moments.defined() ? Tensors{result.values, result.moments / 64}
+                                  : Tensors{result.values};
 }
 
 class ImageKernels : public testing::OnDevices {
@@ -93,6 +80,8 @@ class ImageKernels : public testing::OnDevices {
       const bool autocast = type != torch::kFloat && seed / 3 % 3 == 0;
       const auto [layer, inputs] =
           draw([&](int most) { return static_cast<int64_t>(1 + random() % most); });
+      const testing::Directions directions{seed, type == torch::kHalf ? 1 : 7};
+      testing::roughen(inputs, directions.octaves);
       const size_t surely_wanted = random() % inputs.size();
       Tensors ours, exact;
       for (Tensor input : inputs) {
@@ -103,14 +92,13 @@ class ImageKernels : public testing::OnDevices {
         exact.push_back(input.to(torch::kDouble).requires_grad_(wanted));
       }
       const Layer tested = autocast ? under_autocast(layer, first_device().type(), type) : layer;
-      const Tensors actual = differentiate(tested, ours), again = differentiate(tested, ours),
-                    expected = differentiate(layer, exact);
+      const Tensors actual = differentiate(tested, ours, directions),
+                    again = differentiate(tested, ours, directions);
       if (!autocast) EXPECT_EQ(actual[0].scalar_type(), type);
-      for (size_t i = 0; i < actual.size(); ++i) {
-        EXPECT_TRUE(close(actual[i].to(torch::kDouble), expected[i], tolerance_of(type)))
-            << "seed " << seed << ", tensor " << i;
+      const testing::Exact expected([&] { return differentiate(layer, exact, directions); });
+      EXPECT_TRUE(expected.matches(actual, tolerance_of(type))) << "seed " << seed;
+      for (size_t i = 0; i < actual.size(); ++i)
         EXPECT_TRUE(actual[i].equal(again[i])) << "seed " << seed << ", tensor " << i;
-      }
     }
   }
 
