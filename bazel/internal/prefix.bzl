@@ -87,11 +87,14 @@ def write_targets(ctx, prefix, libraries, programs = []):
     ctx.file("BUILD", build + "\nexports_files(%s)\n" % programs)
 
 def _prefix_repository_impl(ctx):
-    write_targets(ctx, base_prefix(ctx), ctx.attr.libraries, ctx.attr.programs)
+    environment = ctx.attr.environment
+    prefix = pinned_prefix(ctx, environment, "Only tests need it.") if environment else base_prefix(ctx)
+    write_targets(ctx, prefix, ctx.attr.libraries, ctx.attr.programs)
 
 prefix_repository = repository_rule(
     _prefix_repository_impl,
     attrs = {
+        "environment": attr.string(doc = "An environment for tests in bazel/env, in place of the base."),
         "libraries": attr.string_list(doc = "Results of library()."),
         "programs": attr.string_list(doc = "Files of the bin folder to export."),
     },

@@ -49,6 +49,7 @@ def declare_repositories(declare, libtorch):
         library("benchmark", ["benchmark"], ["benchmark"]),
         library("benchmark_main", ["benchmark"], ["benchmark_main", "benchmark"]),
     ])
+    declare(prefix_repository, name = "tutti_ffmpeg", environment = "ffmpeg", programs = ["ffmpeg"])
     declare(prefix_repository, name = "tutti_flite", programs = ["flite"])
     declare(prefix_repository, name = "tutti_highway", libraries = [library("hwy", ["hwy"], ["hwy"])])
     declare(prefix_repository, name = "tutti_icu", libraries = [library("common", ["unicode"], ["icuuc"])])
