@@ -30,6 +30,8 @@ ABSL_FLAG(double, offset, 0, "Seconds to skip in each file.");
 ABSL_FLAG(std::optional<double>, duration, std::nullopt, "Seconds to read from each file: all.");
 ABSL_FLAG(std::optional<int64_t>, channel, std::nullopt,
           "The channel to read, counted from 0: the average of all.");
+ABSL_FLAG(std::optional<int64_t>, track, std::nullopt,
+          "The audio track of a video to read, counted from 0: the file's default.");
 
 namespace tutti::audio::tool {
 namespace {
@@ -46,7 +48,8 @@ Settings settings_from_flags() {
           .reading = {.sample_rate = absl::GetFlag(FLAGS_sample_rate),
                       .offset_seconds = absl::GetFlag(FLAGS_offset),
                       .duration_seconds = absl::GetFlag(FLAGS_duration),
-                      .channel = absl::GetFlag(FLAGS_channel)},
+                      .channel = absl::GetFlag(FLAGS_channel),
+                      .track = absl::GetFlag(FLAGS_track)},
           .n_fft = absl::GetFlag(FLAGS_n_fft),
           .hop_length = absl::GetFlag(FLAGS_hop_length),
           .bands = absl::GetFlag(FLAGS_bands),

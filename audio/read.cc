@@ -25,7 +25,8 @@ torch::Tensor to_tensor(decoding::Samples samples) {
 
 Audio decode_range(const std::string& name, const File& file, const ReadOptions& options) {
   decoding::BlockReader reader(file, options.sample_rate, options.offset_seconds,
-                               options.duration_seconds, options.channel);
+                               options.duration_seconds,
+                               {.channel = options.channel, .track = options.track});
   Audio audio{.samples = to_tensor(reader.rest()), .sample_rate = reader.sample_rate()};
   if (const auto warning = reader.warning()) {
     TORCH_WARN(name, ": ", *warning);
@@ -43,6 +44,8 @@ Audio read_named(const std::string& name, c10::function_ref<File()> open,
           options.duration_seconds.value_or(0), "; it must be at least 0");
   require(options.channel.value_or(0) >= 0, name, ": channel is ", options.channel.value_or(0),
           "; channels count from 0");
+  require(options.track.value_or(0) >= 0, name, ": track is ", options.track.value_or(0),
+          "; tracks count from 0");
   try {
     return decode_range(name, open(), options);
   } catch (const std::exception& error) {

@@ -24,18 +24,20 @@ struct ReadOptions {
   std::optional<double> duration_seconds = std::nullopt;
   // The channel to read, counted from 0. By default, the average of all.
   std::optional<int64_t> channel = std::nullopt;
+  // The audio track to read, counted from 0. By default, the one that the file marks.
+  std::optional<int64_t> track = std::nullopt;
 };
 
 // Decodes a file or a pipe, which is recognised by its content. A file that was joined from several
 // is read to its end. What libsndfile and libmpg123 cannot open goes through `ffmpeg` if that is on
-// the PATH. Thread-safe.
+// the PATH. A video's audio follows the video's clock, with silence where it has none. Thread-safe.
 //
 // Channels that would cancel each other in the average are put in phase first, with a warning
-// through TORCH_WARN.
+// through TORCH_WARN. Another says which of several tracks was read, unless `track` chose it.
 //
 // Throws std::invalid_argument for impossible options. Throws std::runtime_error if the audio is
-// missing, unknown, truncated or not finite, lacks the channel, or ends before the offset. Messages
-// start with the path.
+// missing, unknown, truncated or not finite, lacks the channel or the track, or ends before the
+// offset. Messages start with the path.
 Audio read(const std::filesystem::path& path, const ReadOptions& options = {});
 
 // The same for the rest of a stream, such as std::cin.

@@ -48,13 +48,6 @@ std::string without_xing(const std::string& mp3) {
   return mp3.substr(mp3.find(mp3.substr(0, 2), mp3.find("Xing") + 200));
 }
 
-struct Warnings : c10::WarningHandler {
-  void process(const c10::Warning& warning) override { messages.push_back(warning.msg()); }
-
-  std::vector<std::string> messages;
-  c10::WarningUtils::WarningHandlerGuard guard{this};
-};
-
 std::string little_endian(uint32_t value) { return {reinterpret_cast<const char*>(&value), 4}; }
 
 class Read : public WithFolder {
@@ -203,6 +196,46 @@ TEST_F(Read, JoinedFilesGiveEveryPartWhateverItsRateAndChannels) {
     }
     EXPECT_THAT([&] { decode_string(joined, {.offset_seconds = 5}); }, Complains("ends at 4 s"));
   }
+}
+
+TEST_F(Read, AnyTwoFormatsMayBeJoined) {
+  std::vector<std::string> files;
+  for (const int format : kLossless)
+    files.push_back(second_of(300, 16000, 1, format | SF_FORMAT_PCM_16));
+  for (const int format : kLossy) files.push_back(second_of(500, 16000, 2, format));
+  files.push_back(second_of(700, 16000, 1, SF_FORMAT_CAF | SF_FORMAT_PCM_16));
+  std::vector<torch::Tensor> alone;
+  for (const std::string& file : files) alone.push_back(decode_string(file).samples);
+  const std::string tags =
+      "TAG" + std::string(125, ' ') + std::string("ID3\3\0\0\0\0\0\x40", 10) + std::string(64, 0);
+  for (size_t i = 0; i < files.size(); ++i) {
+    for (size_t j = 0; j < files.size(); ++j) {
+      SCOPED_TRACE(c10::str("formats ", i, " and ", j));
+      const auto joined = decode_string(files[i] + files[j] + files[i]).samples;
+      EXPECT_TRUE(joined.equal(torch::cat({alone[i], alone[j], alone[i]})));
+      EXPECT_TRUE(
+          decode_string(files[i] + tags + files[j]).samples.slice(0, -16000).equal(alone[j]));
+    }
+  }
+}
+
+TEST_F(Read, APartOfUnknownSizeEndsAtTheNextAndOneThatWasCutShortIsAnError) {
+  const std::string wav = second_of(300, 16000, 1, SF_FORMAT_WAV | SF_FORMAT_PCM_16);
+  const std::string piped =
+      std::string(wav).replace(4, 4, little_endian(~0U)).replace(40, 4, little_endian(~0U));
+  for (const std::string& next : {wav, second_of(500, 16000, 1, kVorbis),
+                                  second_of(500, 16000, 1, SF_FORMAT_FLAC | SF_FORMAT_PCM_16)}) {
+    EXPECT_EQ(decode_string(piped + next).samples.size(0), 32000);
+    EXPECT_THAT([&] { decode_string(wav.substr(0, 31000) + next); },
+                Complains("part 1 of 2 is truncated"));
+  }
+}
+
+TEST_F(Read, SamplesThatLookLikeAnotherFormatAreNoJoin) {
+  const std::string mp3 = second_of(500, 16000, 1, kMp3),
+                    wav = second_of(300, 16000, 1, SF_FORMAT_WAV | SF_FORMAT_PCM_16);
+  const std::string odd = std::string(wav).replace(100, mp3.size(), mp3);
+  EXPECT_EQ(decode_string(odd + std::string(500, 0)).samples.size(0), 16000);
 }
 
 TEST_F(Read, ATagOrPaddingMayLieBetweenJoinedFiles) {
@@ -379,15 +412,17 @@ TEST_F(Read, HandsOtherFormatsToFfmpegWithoutTheirName) {
   const auto range = read(path, {.offset_seconds = 1, .duration_seconds = 1});
   EXPECT_TRUE(range.samples.equal(wave.slice(0, 8000, 16000)));
 
-  fake_ffmpeg("echo '[mov @ 0x1] moov atom not found' >&2\nexit 1\n");
+  fake_ffmpeg("echo '[mov @ 0x1] [error] moov atom not found' >&2\nexit 1\n");
   EXPECT_THAT([&] { read(path); }, Complains("ffmpeg failed: moov atom not found"));
-  fake_ffmpeg(c10::str("tail -c +", m4a_.size() + 1, "\necho 'partial file' >&2\nexit 1\n"));
+  fake_ffmpeg(
+      c10::str("tail -c +", m4a_.size() + 1, "\necho '[fatal] partial file' >&2\nexit 1\n"));
   EXPECT_THAT([&] { read(path); }, Complains("damaged; ffmpeg failed: partial file"));
 }
 
 TEST_F(Read, KeepsFfmpegOutOfReachOfCtrlC) {
   // The fifth field is the process group.
-  fake_ffmpeg("awk '{ print \"leads its group: \" ($1 == $5) }' /proc/$$/stat >&2\nexit 1\n");
+  fake_ffmpeg(
+      "awk '{ print \"[error] leads its group: \" ($1 == $5) }' /proc/$$/stat >&2\nexit 1\n");
   EXPECT_THAT([&] { decode_string(m4a_); }, Complains("leads its group: 1"));
 }
 

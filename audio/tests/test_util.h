@@ -1,11 +1,13 @@
 #pragma once
 
+#include <c10/util/Exception.h>
 #include <gmock/gmock.h>
 #include <torch/types.h>
 
 #include <cmath>
 #include <exception>
 #include <string>
+#include <vector>
 
 namespace tutti::audio {
 
@@ -24,5 +26,13 @@ inline double error_to_peak(const torch::Tensor& actual, const torch::Tensor& ex
 inline auto Complains(const std::string& text) {
   return ::testing::ThrowsMessage<std::exception>(::testing::HasSubstr(text));
 }
+
+// Collects what TORCH_WARN says on this thread.
+struct Warnings : c10::WarningHandler {
+  void process(const c10::Warning& warning) override { messages.push_back(warning.msg()); }
+
+  std::vector<std::string> messages;
+  c10::WarningUtils::WarningHandlerGuard guard{this};
+};
 
 }  // namespace tutti::audio

@@ -3,6 +3,7 @@
 load("//bazel:defs.bzl", "tutti_library")
 
 package(default_visibility = [
+    "//asr/internal/corpus:__pkg__",
     "//asr/internal/data:__pkg__",
     "//asr/internal/inference:__pkg__",
     "//audio:__pkg__",
@@ -17,11 +18,13 @@ tutti_library(
         "decoder.cc",
         "downmix.cc",
         "ffmpeg.cc",
+        "ffmpeg_log.cc",
         "file.cc",
-        "mpeg_track.cc",
+        "mpeg_section.cc",
         "parts.cc",
         "resampler.cc",
-        "sndfile_track.cc",
+        "sndfile_section.cc",
+        "starts.cc",
     ],
     hdrs = [
         "block_reader.h",
@@ -29,12 +32,15 @@ tutti_library(
         "decoder.h",
         "downmix.h",
         "ffmpeg.h",
+        "ffmpeg_log.h",
         "file.h",
-        "mpeg_track.h",
+        "mpeg_section.h",
         "parts.h",
         "resampler.h",
-        "sndfile_track.h",
-        "track.h",
+        "section.h",
+        "sndfile_section.h",
+        "starts.h",
+        "tracks.h",
     ],
     torch = False,
     deps = [

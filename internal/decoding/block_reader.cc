@@ -9,15 +9,15 @@
 namespace tutti::decoding {
 
 BlockReader::BlockReader(const File& file, int64_t sample_rate, double offset_seconds,
-                         std::optional<double> duration_seconds, std::optional<int64_t> channel)
-    : decoder_(file, channel),
+                         std::optional<double> duration_seconds, const Choice& choice)
+    : decoder_(file, choice),
       rate_(sample_rate == 0 ? decoder_.sample_rate() : sample_rate),
       resampler_(decoder_.sample_rate(), rate_) {
   for (;;) {
     const int64_t first = samples_in(offset_seconds - decoder_.seconds());
     decoder_.skip_to(first);
     if (decoder_.position() >= first) break;
-    if (decoder_.next_track()) continue;
+    if (decoder_.next_section()) continue;
     std::ostringstream message;
     message << "ends at " << decoder_.seconds() << " s, before the offset of " << offset_seconds
             << " s";
@@ -37,7 +37,7 @@ bool BlockReader::decode_block() {
   left_ -= std::ssize(block);
   if (!block.empty()) return true;
   const double seconds_left = static_cast<double>(left_) / decoder_.sample_rate();
-  ended_ = left_ == 0 || !decoder_.next_track();
+  ended_ = left_ == 0 || !decoder_.next_section();
   if (ended_) return false;
   resampler_.change_input_rate(decoder_.sample_rate());
   left_ = samples_in(seconds_left);
@@ -52,11 +52,23 @@ Samples BlockReader::rest() {
 }
 
 std::optional<std::string> BlockReader::warning() const {
-  if (!decoder_.inverted_at()) return std::nullopt;
   std::ostringstream message;
-  message << "has channels in opposite phase, first at " << *decoder_.inverted_at()
-          << " s; they were put in phase before averaging. Choose a channel to read only that one";
-  return message.str();
+  if (const std::optional<Tracks>& tracks = decoder_.unchosen_tracks()) {
+    message << "has " << tracks->labels.size() << " audio tracks:";
+    for (size_t track = 0; track < tracks->labels.size(); ++track) {
+      message << (track == 0 ? " " : ", ") << track;
+      if (!tracks->labels[track].empty()) message << " (" << tracks->labels[track] << ")";
+    }
+    message << "; track " << tracks->chosen
+            << " was read. Choose a track (--track) to read another";
+    if (decoder_.inverted_at()) message << ". It ";
+  }
+  if (decoder_.inverted_at()) {
+    message
+        << "has channels in opposite phase, first at " << *decoder_.inverted_at()
+        << " s; they were put in phase before averaging. Choose a channel to read only that one";
+  }
+  return message.view().empty() ? std::nullopt : std::optional(message.str());
 }
 
 }  // namespace tutti::decoding

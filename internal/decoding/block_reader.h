@@ -14,11 +14,9 @@ namespace tutti::decoding {
 // caller likes. Throws as Decoder does.
 class BlockReader {
  public:
-  // A rate of zero keeps the one that the file starts with. Channels count from 0, and without one
-  // all are mixed. The file must outlive it.
+  // A rate of zero keeps the one that the file starts with. The file must outlive it.
   BlockReader(const File& file, int64_t sample_rate, double offset_seconds,
-              std::optional<double> duration_seconds,
-              std::optional<int64_t> channel = std::nullopt);
+              std::optional<double> duration_seconds, const Choice& choice = {});
 
   int64_t sample_rate() const { return rate_; }
   bool ended() const { return ended_; }
@@ -32,7 +30,7 @@ class BlockReader {
   std::optional<std::string> warning() const;
 
  private:
-  // At the rate of the current track.
+  // At the rate of the current section.
   int64_t samples_in(double seconds) const;
   // False at the end.
   bool decode_block();

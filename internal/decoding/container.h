@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "tutti/internal/decoding/file.h"
@@ -22,7 +23,7 @@ struct Patch {
 // the size, and declares a placeholder or nothing; the patch corrects that.
 Patch check_declared_size(const File& file);
 
-// The size that a WAV or AIFF file at `offset` declares for itself, or else 0.
-int64_t declared_file_size(const File& file, int64_t offset);
+// How far the file reaches by its own headers, whatever follows it. Nothing if they do not say.
+std::optional<int64_t> declared_file_size(const File& file);
 
 }  // namespace tutti::decoding

@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "tutti/internal/decoding/mpeg_track.h"
-#include "tutti/internal/decoding/sndfile_track.h"
+#include "tutti/internal/decoding/mpeg_section.h"
+#include "tutti/internal/decoding/sndfile_section.h"
 
 namespace tutti::decoding {
 namespace {
@@ -17,37 +17,42 @@ constexpr int64_t kBlockValues = 1 << 14;
 
 }  // namespace
 
-Decoder::Decoder(const File& file, std::optional<int64_t> channel)
-    : file_(file), channel_(channel) {
+Decoder::Decoder(const File& file, const Choice& choice) : file_(file), choice_(choice) {
   if (file.size() == 0) throw std::runtime_error("is empty");
-  std::unique_ptr<Track> mpeg = open_mpeg_track(file);
-  if (!mpeg) parts_ = find_parts(file);
-  start(mpeg ? std::move(mpeg) : open_part(0));
+  parts_ = find_parts(file);
+  start(open_part(0));
 }
 
-std::unique_ptr<Track> Decoder::open_part(size_t part) const {
-  const auto [begin, end] = parts_[part];
+std::unique_ptr<Section> Decoder::open_part(size_t index) const {
+  const Part& part = parts_[index];
   try {
-    return open_sndfile_track(file_.slice(begin, end - begin));
+    File bytes = file_.slice(part.begin, part.end - part.begin);
+    std::unique_ptr<Section> section = open_mpeg_section(bytes);
+    if (!section) section = open_sndfile_section(std::move(bytes), choice_.track, part.multiplexed);
+    require_one_of(std::ssize(section->tracks().labels), choice_.track.value_or(0), "audio track");
+    return section;
   } catch (const std::runtime_error& error) {
     if (parts_.size() == 1) throw;
-    throw std::runtime_error("part " + std::to_string(part + 1) + " of " +
+    throw std::runtime_error("part " + std::to_string(index + 1) + " of " +
                              std::to_string(parts_.size()) + " " + error.what());
   }
 }
 
-void Decoder::start(std::unique_ptr<Track> track) {
-  track_ = std::move(track);
+void Decoder::start(std::unique_ptr<Section> section) {
+  section_ = std::move(section);
   position_ = 0;
   ended_ = false;
-  const int64_t channels = track_->channels();
+  const int64_t channels = section_->channels();
+  if (!choice_.track && !unchosen_tracks_ && section_->tracks().labels.size() > 1) {
+    unchosen_tracks_ = section_->tracks();
+  }
   downmix_.reset();
-  if (!channel_ && channels > 1) downmix_.emplace(sample_rate(), channels);
+  if (!choice_.channel && channels > 1) downmix_.emplace(sample_rate(), channels);
   block_.resize(downmix_ ? downmix_->window() * channels : std::max(kBlockValues, channels));
 }
 
-bool Decoder::next_track() {
-  std::unique_ptr<Track> next = track_->successor();
+bool Decoder::next_section() {
+  std::unique_ptr<Section> next = section_->successor();
   if (!next && part_ + 1 < parts_.size()) next = open_part(++part_);
   if (!next) return false;
   earlier_seconds_ = seconds();
@@ -57,16 +62,16 @@ bool Decoder::next_track() {
 
 void Decoder::skip_to(int64_t sample) {
   if (sample <= position_) return;
-  position_ = track_->seek(sample).value_or(position_);
+  position_ = section_->seek(sample).value_or(position_);
   while (position_ < sample && !ended_) position_ += fill(sample - position_);
 }
 
 int64_t Decoder::fill(int64_t most) {
-  const int64_t channels = track_->channels();
+  const int64_t channels = section_->channels();
   most = std::min(most, std::ssize(block_) / channels);
   int64_t count = 0;
   while (count < most && !ended_) {
-    const int64_t got = track_->read(&block_[count * channels], most - count);
+    const int64_t got = section_->read(&block_[count * channels], most - count);
     ended_ = got == 0;
     count += got;
   }
@@ -74,16 +79,13 @@ int64_t Decoder::fill(int64_t most) {
 }
 
 void Decoder::make_mono(int64_t count) {
-  const int64_t channels = track_->channels();
+  const int64_t channels = section_->channels();
   if (downmix_) {
     const bool inverted = downmix_->mix(std::span(block_).first(count * channels));
     if (inverted && !inverted_at_) inverted_at_ = seconds();
-  } else if (channel_) {
-    if (*channel_ < 0 || *channel_ >= channels) {
-      throw std::runtime_error("has no channel " + std::to_string(*channel_) + ": it has " +
-                               std::to_string(channels) + ", and they count from 0");
-    }
-    for (int64_t i = 0; i < count; ++i) block_[i] = block_[i * channels + *channel_];
+  } else if (choice_.channel) {
+    require_one_of(channels, *choice_.channel, "channel");
+    for (int64_t i = 0; i < count; ++i) block_[i] = block_[i * channels + *choice_.channel];
   }
 }
 

@@ -6,11 +6,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <csignal>
 #include <stdexcept>
+#include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
+
+#include "tutti/internal/decoding/container.h"
 
 namespace tutti::decoding {
 namespace {
@@ -20,13 +26,52 @@ constexpr const char* kFormats =
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,matroska,mov,mp3,mpc,mpc8,mpeg,mpegts,"
     "nistsphere,ogg,rm,shn,tak,tta,w64,wav,wv";
 
-// The input is named as a file, not as a pipe, because an M4A's index may lie at its end.
-// clang-format off
-constexpr const char* kArguments[] = {
-    "ffmpeg", "-nostdin", "-loglevel", "error", "-xerror",
-    "-protocol_whitelist", "file", "-format_whitelist", kFormats, "-i", "file:/dev/stdin",
-    "-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32be", "-f", "au", "pipe:1", nullptr};
-// clang-format on
+constexpr int64_t kMostLogBytes = 1 << 26;
+
+// aresample fills the gaps in the time stamps. Before it, asetpts keeps a shift in variable 0, the
+// expected time in 1 and the step from that in 2, and does what aresample cannot:
+// - It prints the first time, so that the reader can add the silence before it. aresample's
+//   first_pts would add it all again whenever the track changes its rate or channels.
+// - It goes on where the clock steps back, at a join. aresample would drop the audio there.
+// - It prints a gap that is too long for aresample, which holds it in memory, and shifts the rest
+//   to where atrim ends the track.
+// MPEG's streams may start a new clock at any time. A step of over 10 s is ffmpeg's own sign of it.
+std::string clock_filter(const File& input) {
+  const std::string format = format_name(input);
+  const std::string new_clock = format == "MPEG-TS" || format == "MPEG-PS" ? "+gt(ld(2),10)" : "";
+  return "asetpts='st(2,if(N,T+ld(0)-ld(1),0*print(T)));"
+         "if(lt(ld(2),-0.25)" +
+         new_clock +
+         ",st(0,ld(1)-T),"
+         "if(gt(ld(2),600),print(ld(2),16);st(0,1e12)));"
+         "st(1,T+ld(0)+NB_SAMPLES/SR);PTS+ld(0)/TB',atrim=end=100000000000,aresample=async=1";
+}
+
+// The input is named as a file, not as a pipe, because an M4A's index may lie at its end. Without
+// -copyts, ffmpeg would start an MPEG stream's clock at its audio. It would also look for a track
+// only in the first five seconds.
+std::vector<std::string> ffmpeg_arguments(const File& input, std::optional<int64_t> track) {
+  // clang-format off
+  std::vector<std::string> arguments = {
+      "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-xerror",
+      "-protocol_whitelist", "file", "-format_whitelist", kFormats, "-copyts",
+      "-analyzeduration", "3600000000", "-probesize", "100000000",
+      "-i", "file:/dev/stdin", "-map_metadata", "-1", "-map_chapters", "-1",
+      "-af", clock_filter(input), "-c:a", "pcm_f32be", "-f", "au", "pipe:1"};
+  // clang-format on
+  if (track) arguments.insert(arguments.end() - 1, {"-map", "0:a:" + std::to_string(*track)});
+  return arguments;
+}
+
+// The log must be free of colours, whatever the user's ffmpeg is set to.
+std::vector<char*> ffmpeg_environment() {
+  std::vector<char*> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("AV_LOG_FORCE_")) variables.push_back(*variable);
+  }
+  variables.push_back(nullptr);
+  return variables;
+}
 
 // True for success. A program that ignores SIGCHLD never learns the status.
 bool wait_for(pid_t process) {
@@ -38,7 +83,12 @@ bool wait_for(pid_t process) {
 
 }  // namespace
 
-std::unique_ptr<Ffmpeg> Ffmpeg::start(const File& input) {
+std::unique_ptr<Ffmpeg> Ffmpeg::start(const File& input, std::optional<int64_t> track) {
+  std::vector<std::string> words = ffmpeg_arguments(input, track);
+  std::vector<char*> arguments;
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  const std::vector<char*> environment = ffmpeg_environment();
   ::lseek(input.descriptor(), 0, SEEK_SET);
   File log = File::from_bytes({});
   int ends[2] = {-1, -1};
@@ -56,8 +106,8 @@ std::unique_ptr<Ffmpeg> Ffmpeg::start(const File& input) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t process = 0;
-  const int error = ::posix_spawnp(&process, kArguments[0], &actions, &attributes,
-                                   const_cast<char* const*>(kArguments), environ);
+  const int error = ::posix_spawnp(&process, arguments[0], &actions, &attributes, arguments.data(),
+                                   environment.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   // EACCES also comes from a folder on the PATH that may not be searched.
@@ -84,16 +134,20 @@ int Ffmpeg::await_output() const {
   return request.fd;
 }
 
+FfmpegLog Ffmpeg::log() const {
+  return parse_ffmpeg_log(log_.read(0, std::min(log_.size(), kMostLogBytes)));
+}
+
 std::optional<std::string> Ffmpeg::finish() {
   output_.reset();
-  if (wait_for(process_)) return std::nullopt;
-  // The first line has the cause, after a tag such as "[aac @ 0x55d0]".
-  auto line = log_.read(0, 400);
-  line = line.substr(0, line.find('\n'));
-  while (line.starts_with('[') && line.find("] ") != std::string::npos) {
-    line.erase(0, line.find("] ") + 2);
+  const bool succeeded = wait_for(process_);
+  const FfmpegLog said = log();
+  if (said.gap_seconds) {
+    return "the time stamps have a gap of " + std::to_string(std::llround(*said.gap_seconds)) +
+           " s, which is too long to fill; cut the file there";
   }
-  return line.empty() ? "it gave no reason" : line;
+  if (succeeded) return std::nullopt;
+  return said.error.empty() ? "it gave no reason" : said.error;
 }
 
 }  // namespace tutti::decoding

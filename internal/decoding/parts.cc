@@ -3,18 +3,17 @@
 #include <ogg/ogg.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <new>
-#include <span>
+#include <optional>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "tutti/internal/decoding/container.h"
+#include "tutti/internal/decoding/starts.h"
 
 namespace tutti::decoding {
 namespace {
@@ -49,11 +48,6 @@ void for_each_ogg_page(const File& file, const Visit& visit) {
   }
 }
 
-// Ends the last part at `offset`, where a new one begins.
-void split_last(Parts& parts, int64_t offset) {
-  parts.push_back({.begin = offset, .end = std::exchange(parts.back().end, offset)});
-}
-
 // A link ends with its last page, since libsndfile looks for the length there and not behind
 // padding.
 Parts ogg_links(const File& file) {
@@ -65,6 +59,7 @@ Parts ogg_links(const File& file) {
     const bool first = ogg_page_bos(&page) != 0;
     if (links.empty() || (first && !among_first_pages))
       links.push_back({.begin = first ? offset : 0});
+    if (first && among_first_pages && offset == links.back().end) links.back().multiplexed = true;
     int64_t& end = links.back().end;
     if (!first && offset != end && ogg_page_pageno(&page) != next_number) {
       throw std::runtime_error("is damaged: bytes " + std::to_string(end) + " to " +
@@ -77,61 +72,108 @@ Parts ogg_links(const File& file) {
   return links.empty() ? Parts{{.end = file.size()}} : links;
 }
 
-// How a file starts. A question mark stands for any byte.
-using Start = std::string_view;
-using std::string_view_literals::operator""sv;
+// So many frames in a row are a file of their own. A container has some in a row too.
+constexpr int kFramesInRun = 8;
+constexpr int kFramesInRunInContainer = 64;
 
-constexpr std::array kFlacStarts{"fLaC\x00\0\0\x22"sv, "fLaC\x80\0\0\x22"sv};
-constexpr std::array kUncompressedStarts{
-    "RIFF????WAVE"sv, "RIFX????WAVE"sv, "RF64????WAVE"sv,   "riff\x2e\x91\xcf\x11"sv,
-    "FORM????AIF"sv,  ".snd\0\0\0"sv,   "caff\0\x01\0\0"sv, "NIST_1A\n"sv};
-
-bool starts_like(std::string_view bytes, Start start) {
-  return std::ranges::equal(bytes.substr(0, start.size()), start,
-                            [](char byte, char wanted) { return wanted == '?' || byte == wanted; });
+std::optional<Start> first_of(const File& file, int64_t headers_from, int64_t frames_from,
+                              int frames, std::optional<Family> ignored) {
+  // Block by block, so that a file of many parts is not searched to its end for each.
+  for (int64_t from = std::min(headers_from, frames_from), size = file.size(); from < size;
+       from += kScanBytes) {
+    const int64_t to = std::min(from + kScanBytes, size);
+    const auto header = find_header(file, std::max(from, headers_from), to, ignored);
+    const auto run = find_frames(file, std::max(from, frames_from), header ? header->offset : to,
+                                 frames, ignored);
+    if (run || header) return run ? run : header;
+  }
+  return std::nullopt;
 }
 
-// The first offset from `from` on with one of the `starts`, or else the file's size.
-int64_t find_start(const File& file, int64_t from, std::span<const Start> starts) {
-  for (const int64_t size = file.size(); from < size; from += kScanBytes) {
-    const std::string bytes = file.read(from, kScanBytes + 16);
-    const std::string_view block = bytes;
-    size_t first = block.size();
-    for (const Start start : starts) {
-      const std::string_view tag = start.substr(0, 4);
-      for (size_t at = block.find(tag); at < first; at = block.find(tag, at + 1)) {
-        if (starts_like(block.substr(at), start)) first = at;
+std::optional<int64_t> declared_end(const File& file, const Start& start) {
+  const auto size = declared_file_size(file.slice(start.offset, file.size() - start.offset));
+  return size ? std::optional(start.offset + *size) : std::nullopt;
+}
+
+// Where the file's own audio starts. Tags, padding or the end of a frame may come before it. A
+// format that is not known here counts as a container.
+Start first_start(const File& file) {
+  const int64_t begin = skip_id3(file, 0);
+  if (const auto header = find_header(file, begin, begin + 1)) return *header;
+  const size_t zeros = file.read(begin, kScanBytes).find_first_not_of('\0');
+  const bool padded = begin > 0 || zeros >= 16;
+  const File head = file.slice(0, padded ? file.size() : std::min(file.size(), kScanBytes));
+  const std::optional<Start> first = first_of(head, begin, begin, kFramesInRun, std::nullopt);
+  if (!first) return {.offset = begin};
+  const bool is_run = !find_header(file, first->offset, first->offset + 1);
+  if (is_run || std::cmp_greater_equal(zeros, first->offset - begin)) return *first;
+  // Lossless codecs keep the header of their source, which was larger.
+  return {.offset = declared_end(file, *first) > file.size() ? first->offset : begin};
+}
+
+// Tags or padding may lie between two files, and many state no size. So the next is known by its
+// start, which is looked for wherever the bytes of this one cannot be mistaken for it.
+std::optional<Start> next_start(const File& file, const Start& start) {
+  const int64_t size = file.size(), after = start.offset + 1;
+  const std::optional<int64_t> declared = declared_end(file, start);
+  const int64_t end = declared.value_or(0);
+  // Some programs count a byte of padding that they do not write.
+  if (declared && (end == size || end == size + 1)) return std::nullopt;
+  if (declared) {
+    if (const auto header = find_header(file, std::max(after, end - 1), end + 1)) return header;
+  }
+  switch (start.family) {
+    case Family::kUncompressed:
+      // A header among the samples shows that this file was cut short. But a tone may look like a
+      // run of frames.
+      return first_of(file, after, declared ? std::max(after, end - 1) : size, kFramesInRun,
+                      std::nullopt);
+    case Family::kFlac: {
+      const int64_t audio = skip_flac_metadata(file, start.offset);
+      return first_of(file, audio, audio, kFramesInRun, std::nullopt);
+    }
+    case Family::kContainer:
+    case Family::kWavPack:
+      if (declared && end < size) return first_of(file, end, end, kFramesInRun, std::nullopt);
+      return first_of(
+          file, after, declared ? size : after, kFramesInRunInContainer,
+          start.family == Family::kWavPack ? std::optional(start.family) : std::nullopt);
+    case Family::kProgramStream:
+    case Family::kTransportStream:
+      return first_of(file, after, after, kFramesInRunInContainer, start.family);
+    case Family::kAmr:
+      return first_of(file, after, after, kFramesInRun, std::nullopt);
+    default:
+      return first_of(file, after, after, kFramesInRun, start.family);
+  }
+}
+
+Parts search_parts(const File& file) {
+  Parts parts;
+  int64_t begin = 0;
+  for (std::optional<Start> start = first_start(file); start;) {
+    const std::optional<Start> next = next_start(file, *start);
+    const int64_t end = next ? next->offset : file.size();
+    if (start->family != Family::kOgg) {
+      parts.push_back({.begin = begin, .end = end});
+    } else {
+      for (const Part& link : ogg_links(file.slice(begin, end - begin))) {
+        parts.push_back({begin + link.begin, begin + link.end, link.multiplexed});
       }
     }
-    if (first < block.size()) return from + static_cast<int64_t>(first);
+    begin = end;
+    start = next;
   }
-  return file.size();
+  return parts;
 }
 
-// Tags or padding may lie between the files, and many state no size in bytes. So the next is known
-// by its start. The first may follow an ID3 tag.
-Parts parts_starting_with(const File& file, std::span<const Start> starts) {
-  Parts parts = {{.end = file.size()}};
-  for (int64_t offset = find_start(file, 0, starts);;) {
-    // Some programs count a byte of padding that they do not write.
-    const int64_t skipped = std::max<int64_t>(declared_file_size(file, offset) - 1, 1);
-    offset = find_start(file, offset + skipped, starts);
-    if (offset == file.size()) return parts;
-    split_last(parts, offset);
-  }
-}
-
-Parts flac_parts(const File& file) { return parts_starting_with(file, kFlacStarts); }
-
-Parts uncompressed_parts(const File& file) {
-  return parts_starting_with(file, kUncompressedStarts);
-}
+}  // namespace
 
 // A corpus may list thousands of segments of one long recording, which is searched only once.
-Parts remembered(const File& file, Parts (*search)(const File&)) {
+std::vector<Part> find_parts(const File& file) {
   constexpr int64_t kLeastBytes = 1 << 21;
   constexpr size_t kMostFiles = 1 << 17;
-  if (file.size() < kLeastBytes) return search(file);
+  if (file.size() < kLeastBytes) return search_parts(file);
   static std::mutex mutex;
   static std::map<File::Version, Parts> known;
   const File::Version version = file.version();
@@ -139,22 +181,10 @@ Parts remembered(const File& file, Parts (*search)(const File&)) {
     const std::lock_guard lock(mutex);
     if (const auto found = known.find(version); found != known.end()) return found->second;
   }
-  const Parts parts = search(file);
+  const Parts parts = search_parts(file);
   const std::lock_guard lock(mutex);
   if (known.size() == kMostFiles) known.clear();
   return known[version] = parts;
-}
-
-}  // namespace
-
-std::vector<Part> find_parts(const File& file) {
-  const std::string format = format_name(file);
-  if (format == "Ogg") return remembered(file, ogg_links);
-  if (format == "FLAC" || file.read(0, 3) == "ID3") return remembered(file, flac_parts);
-  const std::string head = file.read(0, 16);
-  const auto is_it = [&](Start start) { return starts_like(head, start); };
-  if (std::ranges::any_of(kUncompressedStarts, is_it)) return remembered(file, uncompressed_parts);
-  return {{.end = file.size()}};
 }
 
 }  // namespace tutti::decoding

@@ -11,11 +11,13 @@ namespace tutti::decoding {
 struct Part {
   int64_t begin = 0;
   int64_t end = 0;
+  // Whether it is Ogg with several streams side by side, such as a video.
+  bool multiplexed = false;
 };
 
-// The links of a chained Ogg file, or the FLAC or uncompressed files that were concatenated, of
-// which libsndfile would read only the first. Any other file is one part. Throws std::runtime_error
-// if an Ogg file has lost pages to damage. Thread-safe.
+// The files that were concatenated, and the links of a chained Ogg file, of which a decoder would
+// read only the first. MP3 files in a row stay one part, as do others that are only a run of
+// frames. Throws std::runtime_error if an Ogg file has lost pages to damage. Thread-safe.
 std::vector<Part> find_parts(const File& file);
 
 }  // namespace tutti::decoding

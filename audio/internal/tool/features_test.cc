@@ -109,6 +109,19 @@ TEST_F(FeaturesProgram, ReportsBadFilesAndConvertsTheRest) {
   EXPECT_THAT(log(), ::testing::Not(HasSubstr("._tone")));
 }
 
+TEST_F(FeaturesProgram, FollowsLinksToFoldersButNoLoopAndReportsABrokenLink) {
+  encode("disk/deep/far.wav", wave_, 16000);
+  std::filesystem::create_directory_symlink("../disk", folder_ / "in/linked");
+  std::filesystem::create_directory_symlink("../../in", folder_ / "disk/deep/back");
+  std::filesystem::create_directory_symlink(".", folder_ / "disk/itself");
+  EXPECT_EQ(run({"in", "--out=out"}), 0);
+  EXPECT_THAT(log(), HasSubstr("Wrote 2 of 2"));
+  expect_log_mel("out/linked/deep/far.wav.npy");
+  std::filesystem::remove_all(folder_ / "disk");
+  EXPECT_EQ(run({"in", "--out=out", "--overwrite"}), 1);
+  EXPECT_THAT(log(), HasSubstr("in/linked: No such file"));
+}
+
 TEST_F(FeaturesProgram, DrawsAToneBesideATickOfTheFrequencyAxis) {
   for (const char* feature : {"--feature=log_mel", "--feature=stft", "--feature=cqt"}) {
     SCOPED_TRACE(feature);

@@ -33,9 +33,14 @@ bool looks_like_audio(const fs::path& path) {
   }
 }
 
-void add_folder(const fs::path& folder, const fs::path& out, const std::string& suffix,
-                Jobs& jobs) {
+// `above` are the folders that lead here.
+void add_folder(const fs::path& folder, const fs::path& out, const std::string& suffix, Jobs& jobs,
+                std::vector<fs::path> above = {}) {
   std::error_code error;
+  // A link back to one of those has nothing new.
+  const auto is_this = [&](const fs::path& other) { return fs::equivalent(other, folder, error); };
+  if (std::ranges::any_of(above, is_this)) return;
+  above.push_back(folder);
   std::set<fs::directory_entry> entries;
   for (fs::directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
     entries.insert(*it);
@@ -44,9 +49,11 @@ void add_folder(const fs::path& folder, const fs::path& out, const std::string& 
   for (const auto& entry : entries) {
     const std::string name = entry.path().filename();
     if (name.starts_with('.')) continue;
-    // Links to folders are not followed, since they may form a loop.
-    if (entry.is_directory(error) && !entry.is_symlink(error)) {
-      add_folder(entry.path(), out / name, suffix, jobs);
+    if (entry.is_directory(error)) {
+      add_folder(entry.path(), out / name, suffix, jobs, above);
+    } else if (error) {
+      // Such as a link to a disk that is not mounted.
+      jobs.list.push_back({entry.path(), out, entry.path().string() + ": " + error.message()});
     } else if (!entry.is_other(error) && looks_like_audio(entry.path())) {
       jobs.list.push_back({entry.path(), out / (name + suffix)});
     } else {

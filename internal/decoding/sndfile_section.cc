@@ -1,8 +1,10 @@
-#include "tutti/internal/decoding/sndfile_track.h"
+#include "tutti/internal/decoding/sndfile_section.h"
 
 #include <fcntl.h>
 #include <sndfile.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <iterator>
 #include <mutex>
@@ -56,20 +58,21 @@ SF_VIRTUAL_IO view_callbacks() {
   };
 }
 
-class SndfileTrack final : public Track {
+class SndfileSection final : public Section {
  public:
-  explicit SndfileTrack(File file)
+  SndfileSection(File file, std::optional<int64_t> track, bool multiplexed)
       : file_(std::move(file)),
         view_{.file = file_, .size = file_.size(), .patch = check_declared_size(file_)} {
-    std::string refusal;
-    {
+    std::string refusal = "it has several streams";
+    if (!multiplexed) {
       auto io = view_callbacks();
       const std::lock_guard lock(open_mutex);
       sound_.reset(sf_open_virtual(&io, SFM_READ, &info_, &view_));
       if (!sound_) refusal = without_full_stop(sf_strerror(nullptr));
     }
-    if (!sound_) open_through_ffmpeg(refusal);
-    // open_mpeg_track takes every MP3 with four good frames in a row. This one is tiny, or broken.
+    if (!sound_) open_through_ffmpeg(refusal, track);
+    // open_mpeg_section takes every MP3 with four good frames in a row. This one is tiny, or
+    // broken.
     if ((info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG && info_.frames > 8 * 1152) {
       throw std::runtime_error("is damaged: it has hardly any MP3 frames");
     }
@@ -77,9 +80,16 @@ class SndfileTrack final : public Track {
 
   int64_t sample_rate() const override { return info_.samplerate; }
   int64_t channels() const override { return info_.channels; }
+  Tracks tracks() const override { return tracks_; }
 
   int64_t read(float* to, int64_t most) override {
     if (past_end_) return 0;
+    if (position_ < lead_) {
+      const int64_t count = std::min(most, lead_ - position_);
+      std::fill_n(to, count * info_.channels, 0.F);
+      position_ += count;
+      return count;
+    }
     const int64_t count = sf_readf_float(sound_.get(), to, most);
     if (count <= 0) {
       check_end();
@@ -98,12 +108,12 @@ class SndfileTrack final : public Track {
   }
 
  private:
-  void open_through_ffmpeg(const std::string& refusal) {
+  void open_through_ffmpeg(const std::string& refusal, std::optional<int64_t> track) {
     const auto format = format_name(file_);
     const auto what = format.empty()
                           ? "is not audio in a known format"
                           : "is " + format + " that libsndfile cannot read (" + refusal + ")";
-    ffmpeg_ = Ffmpeg::start(file_.standalone());
+    ffmpeg_ = Ffmpeg::start(file_.standalone(), track);
     if (!ffmpeg_)
       throw std::runtime_error(what + "; install ffmpeg on the PATH to read more formats");
     const int pipe = ffmpeg_->await_output();
@@ -113,9 +123,22 @@ class SndfileTrack final : public Track {
       // A copy, because libsndfile closes the descriptor after a failure even if told not to.
       sound_.reset(sf_open_fd(::fcntl(pipe, F_DUPFD_CLOEXEC, 0), SFM_READ, &info_, SF_TRUE));
     }
-    if (sound_) return;
-    throw std::runtime_error(
-        what + ", and ffmpeg failed: " + ffmpeg_->finish().value_or("it wrote no audio"));
+    const std::string complaint = sound_ ? "" : ffmpeg_->finish().value_or("it wrote no audio");
+    const FfmpegLog log = ffmpeg_->log();
+    tracks_ = log.tracks.value_or(Tracks());
+    if (tracks_.labels.empty()) throw std::runtime_error("has no audio track");
+    if (log.tracks) require_one_of(std::ssize(tracks_.labels), track.value_or(0), "audio track");
+    if (!sound_) throw std::runtime_error(what + ", and ffmpeg failed: " + complaint);
+    start_after(log.lead_seconds);
+  }
+
+  void start_after(double seconds) {
+    // Less than a tenth of a second is a codec's delay. ffmpeg leaves such gaps alone too.
+    constexpr double kLeastSeconds = 0.1, kMostSeconds = 3600;
+    if (seconds > kMostSeconds) {
+      throw std::runtime_error("has no audio for over an hour; cut it where the audio starts");
+    }
+    if (seconds >= kLeastSeconds) lead_ = std::llround(seconds * info_.samplerate);
   }
 
   void check_end() {
@@ -142,14 +165,18 @@ class SndfileTrack final : public Track {
   std::unique_ptr<Ffmpeg> ffmpeg_;
   SF_INFO info_{};
   std::unique_ptr<SNDFILE, decltype(&sf_close)> sound_{nullptr, sf_close};
+  Tracks tracks_;
+  // The samples of silence before a track that starts later than its video.
+  int64_t lead_ = 0;
   int64_t position_ = 0;
   bool past_end_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Track> open_sndfile_track(File file) {
-  return std::make_unique<SndfileTrack>(std::move(file));
+std::unique_ptr<Section> open_sndfile_section(File file, std::optional<int64_t> track,
+                                              bool multiplexed) {
+  return std::make_unique<SndfileSection>(std::move(file), track, multiplexed);
 }
 
 }  // namespace tutti::decoding

@@ -1,4 +1,4 @@
-#include "tutti/internal/decoding/mpeg_track.h"
+#include "tutti/internal/decoding/mpeg_section.h"
 
 #include <mpg123.h>
 
@@ -76,7 +76,7 @@ class MpegStream {
   std::unique_ptr<mpg123_handle, decltype(&mpg123_delete)> handle_;
 };
 
-struct TrackStart {
+struct SectionStart {
   // Where to open the stream, and where its first frame of audio is.
   int64_t offset = 0;
   int64_t first_frame = 0;
@@ -96,7 +96,7 @@ bool starts_fresh(const MpegStream& stream) {
 }
 
 // The first audio from `offset` on. A picture in a tag may look like two frames, but not like four.
-std::optional<TrackStart> find_track(const File& file, int64_t offset, bool search_to_end) {
+std::optional<SectionStart> find_section(const File& file, int64_t offset, bool search_to_end) {
   constexpr int kFrames = 4;
   constexpr int64_t kMostJunkBytes = 1 << 16;
   int64_t junk_start = -1;
@@ -107,10 +107,10 @@ std::optional<TrackStart> find_track(const File& file, int64_t offset, bool sear
       return status == MPG123_OK || status == MPG123_NEW_FORMAT;
     };
     if (!advance()) return std::nullopt;
-    const TrackStart start{.offset = offset,
-                           .first_frame = stream.frame_start(),
-                           .declared = mpg123_length64(stream.get()) > 0,
-                           .fresh = starts_fresh(stream)};
+    const SectionStart start{.offset = offset,
+                             .first_frame = stream.frame_start(),
+                             .declared = mpg123_length64(stream.get()) > 0,
+                             .fresh = starts_fresh(stream)};
     int frames = 1;
     int64_t end = stream.frame_end();
     for (; frames < kFrames && advance() && stream.frame_start() == end; ++frames) {
@@ -134,12 +134,12 @@ bool starts_filler(const File& file, int64_t offset) {
   return head.find_first_not_of(head.back(), head.size() / 2) == std::string::npos;
 }
 
-class MpegTrack final : public Track {
+class MpegSection final : public Section {
  public:
-  MpegTrack(const File& file, const TrackStart& start)
-      : file_(file),
+  MpegSection(const File& file, const SectionStart& start)
+      : file_(file.slice(0, file.size())),
         // libmpg123 skips at most 64 KiB of junk before the first frame, unless it has no limit.
-        stream_(file, start.offset, MPG123_GAPLESS, -1),
+        stream_(file_, start.offset, MPG123_GAPLESS, -1),
         end_(start.first_frame + 1) {
     int encoding = 0;
     if (mpg123_getformat(stream_.get(), &rate_, &channels_, &encoding) != MPG123_OK ||
@@ -166,13 +166,13 @@ class MpegTrack final : public Track {
     return count;
   }
 
-  std::unique_ptr<Track> successor() override {
-    const std::optional<TrackStart> next = find_track(file_, end_, /*search_to_end=*/true);
+  std::unique_ptr<Section> successor() override {
+    const std::optional<SectionStart> next = find_section(file_, end_, /*search_to_end=*/true);
     if (!may_precede(next)) {
       throw std::runtime_error("is damaged: byte " + std::to_string(end_) +
                                " starts neither an MP3 frame, nor a tag, nor padding");
     }
-    return next ? std::make_unique<MpegTrack>(file_, *next) : nullptr;
+    return next ? std::make_unique<MpegSection>(file_, *next) : nullptr;
   }
 
  private:
@@ -194,8 +194,8 @@ class MpegTrack final : public Track {
                              std::to_string(position_) + " decode");
   }
 
-  // Whether no audio was lost between this track and the next, or the end of the file.
-  bool may_precede(const std::optional<TrackStart>& next) const {
+  // Whether no audio was lost between this section and the next, or the end of the file.
+  bool may_precede(const std::optional<SectionStart>& next) const {
     if (!next) {
       return declared_ > 0 || file_.size() - end_ <= kLongestFrameBytes ||
              starts_filler(file_, end_);
@@ -204,7 +204,7 @@ class MpegTrack final : public Track {
     return file_.read(end_, 3) == "ID3" || (next->fresh && starts_filler(file_, end_));
   }
 
-  const File& file_;
+  File file_;
   MpegStream stream_;
   long rate_ = 0;
   int channels_ = 0;
@@ -217,15 +217,15 @@ class MpegTrack final : public Track {
 
 }  // namespace
 
-std::unique_ptr<Track> open_mpeg_track(const File& file) {
+std::unique_ptr<Section> open_mpeg_section(const File& file) {
   // Videos and WAV files may hold MPEG frames too.
   const std::string head = file.read(0, 4096);
   const size_t first = head.find_first_not_of('\0');
   if (!head.starts_with("ID3") && first != std::string::npos && head[first] != '\xff') {
     return nullptr;
   }
-  const std::optional<TrackStart> start = find_track(file, 0, /*search_to_end=*/false);
-  return start ? std::make_unique<MpegTrack>(file, *start) : nullptr;
+  const std::optional<SectionStart> start = find_section(file, 0, /*search_to_end=*/false);
+  return start ? std::make_unique<MpegSection>(file, *start) : nullptr;
 }
 
 }  // namespace tutti::decoding
