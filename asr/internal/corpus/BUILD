@@ -8,12 +8,13 @@ tutti_library(
     name = "corpus",
     srcs = [
         "corpus.cc",
+        "fields.cc",
         "fingerprint.cc",
         "folders.cc",
         "gzip.cc",
-        "json_lines.cc",
         "listing.cc",
         "ljspeech.cc",
+        "manifest.cc",
         "pipes.cc",
         "rows.cc",
         "table.cc",
@@ -21,6 +22,7 @@ tutti_library(
     ],
     hdrs = [
         "corpus.h",
+        "fields.h",
         "fingerprint.h",
         "formats.h",
         "gzip.h",
@@ -32,6 +34,7 @@ tutti_library(
     torch = False,
     deps = [
         "//asr/internal/text:unicode",
+        "//internal/decoding",
         "//internal/io:escape",
         "//internal/io:files",
         "//internal/io:json",

@@ -38,7 +38,7 @@ std::vector<Utterance> read_file(const fs::path& path) {
   const Listing listing(path);
   const std::string_view text = absl::StripLeadingAsciiWhitespace(listing.text());
   if (text.empty()) return {};
-  if (text.starts_with('{') || is_json_name(path)) return read_json_lines(listing);
+  if (text.starts_with('{') || is_json_name(path)) return read_manifest(listing);
   if (auto table = read_table(listing)) return std::move(*table);
   if (is_ljspeech(listing)) return read_ljspeech(listing);
   throw std::runtime_error(

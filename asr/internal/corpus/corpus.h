@@ -9,9 +9,10 @@
 
 namespace tutti::asr::internal {
 
-// Lists the clips of a JSON Lines manifest, a CSV or TSV table, or a LibriSpeech, LJSpeech or Kaldi
-// folder; docs/corpora.md gives the formats and limits. Opens no audio, and never runs anything.
-// Clips that name no channel of their own get `channel`.
+// Lists the clips of a JSON manifest, a CSV or TSV table, or a LibriSpeech, LJSpeech or Kaldi
+// folder; docs/corpora.md gives the formats and limits. Never runs a command from the corpus. Opens
+// audio only to learn the rate of times that are given in samples. Clips that name no channel of
+// their own get `channel`.
 //
 // Throws std::runtime_error if it is none of those, lists nothing, or has bad lines, which it gives
 // by number.

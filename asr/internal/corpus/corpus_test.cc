@@ -1,6 +1,7 @@
 #include "tutti/asr/internal/corpus/corpus.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -12,6 +13,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tutti/internal/io/files.h"
@@ -84,6 +86,77 @@ TEST_F(Corpus, DurationsOnlyEndSegments) {
                            {"audio_filepath": "a", "text": "", "offset": 1.5})"),
               ElementsAre("a||1|0.25", "a||1.5|-1"));
   EXPECT_THAT(read_list("path,text,duration\na,b,9"), ElementsAre("a|b|0|-1"));
+}
+
+TEST_F(Corpus, AFieldMeansTheSameInATableAndInEitherLayoutOfJson) {
+  struct Case {
+    std::vector<std::pair<std::string, std::string>> fields;
+    std::string expected;
+  };
+  std::vector<Case> cases = {
+      {{{"offset", "1"}, {"duration", "2"}, {"start", "50"}, {"end", "52"}}, "a|b|1|2"},
+      {{{"start", "1"}, {"end", "3"}, {"start_ms", "1000"}, {"end_ms", "3000"}}, "a|b|1|2"},
+      {{{"start", "1"}, {"Channel", "1"}}, "a|b|1|-1|1"},
+      {{{"duration_ms", "1000"}}, "a|b|0|-1"},
+      {{{"start", "3"}, {"end", "1"}}, "ends at 1 s but starts at 3 s"},
+      {{{"stop", "3"}}, "none named 'start'"},
+      {{{"start_sample", "1"}}, "'start_sample': give times in seconds"},
+      {{{"start", "1"}, {"end_ms", "3000"}}, "'end_ms': give times in seconds"},
+      {{{"start", "1"}, {"duration_ms", "2000"}}, "'duration_ms': give times in seconds"}};
+  for (const char* start : {"offset", "start", "Begin", "start_time", "startSec"}) {
+    for (const char* end : {"end", "stop", "END_TIME", "end_s"}) {
+      cases.push_back({{{start, "1"}, {end, "3"}, {"duration", "9"}}, "a|b|1|2"});
+    }
+    cases.push_back({{{start, "1"}, {"duration", "2"}}, "a|b|1|2"});
+  }
+  for (const auto& [fields, expected] : cases) {
+    std::string header = "File Name,Wrd", row = "a,b", object = R"({"File Name": "a", "Wrd": "b")";
+    for (const auto& [name, value] : fields) {
+      header += "," + name;
+      row += "," + value;
+      absl::StrAppend(&object, ", \"", name, "\": ", value);
+    }
+    object += "}";
+    for (const std::string& list : {header + "\n" + row, object, "{\n\"id\": " + object + "\n}"}) {
+      if (expected.starts_with("a|")) {
+        EXPECT_THAT(read_list(list), ElementsAre(expected)) << list;
+      } else {
+        EXPECT_THAT(read_list(list), says(expected)) << list;
+      }
+    }
+  }
+}
+
+TEST_F(Corpus, SpeechBrainsJsonLoadsAndCountsSamplesAtEachFilesRate) {
+  // The headers of AU files, at 8,192 and 16,384 Hz.
+  for (const auto& [name, rate] : {std::pair{"slow.au", '\x20'}, {"fast.au", '\x40'}}) {
+    std::string header(".snd\0\0\0\x18\0\0\0\x02\0\0\0\x03\0\0?\0\0\0\0\x01\0\0", 26);
+    header[18] = rate;
+    write(name, header);
+  }
+  const std::vector<std::string> clips = {
+      R"("z": {"wav": {"file": "slow.au", "start": 8192, "stop": 24576}, "words": "one \"}"})",
+      R"("y": {"wav": {"file": "{data_root}/fast.au", "start": 8192}, "words": "two", "snr": NaN})",
+      R"("y": {"wav": "{data_root}/whole.wav", "length": 9, "words": "three"})"};
+  for (const std::string& list :
+       {"{" + absl::StrJoin(clips, ", ") + "}", "{" + absl::StrJoin(clips, ",\n") + "}",
+        "{\r\n" + absl::StrReplaceAll(absl::StrJoin(clips, ",\n"), {{": {", ": {\n"}}) + "\n}\n"}) {
+    EXPECT_THAT(read_list(list),
+                ElementsAre("slow.au|one \"}|1|2", "fast.au|two|0.5|-1", "whole.wav|three|0|-1"))
+        << list;
+  }
+  EXPECT_THAT(read_list(R"({
+      "a": {"wav": {"file": "slow.au", "start": 0.5, "stop": 1.5}, "words": ""},
+      "b": {"wav": {"file": "slow.au", "start": 5, "end": 9}, "words": ""},
+      "c": {"wav": {"path": "slow.au", "start": 5, "stop": 9}, "words": ""},
+      "d": {"wav": {"file": "absent.au", "start": 5}, "words": ""},
+      "e": {"wav": {"file": "slow.au", "start": 5}, "start": 1, "words": ""},
+      "f": {"wav": "slow.au"}})"),
+              says("has 6 bad lines", "line 2: times inside", "line 3: times inside",
+                   "line 4: times inside", "absent.au: No such file", "keep one pair",
+                   "line 7: \"text\" is missing"));
+  EXPECT_THAT(read_list("{\n\"a\": {\n\"wav\" 1}}"), says("list: not JSON", "line 3"));
+  EXPECT_THAT(read_list("{\n\"wav\": \"a\",\n\"text\": \"b\"}"), says("one clip on each line"));
 }
 
 TEST_F(Corpus, EveryBadLineIsNamed) {

@@ -36,6 +36,8 @@ struct Utterance {
   std::shared_ptr<Fingerprint> fingerprint = nullptr;
   // Counted from 0. Absent for the mix of all.
   std::optional<int64_t> channel = std::nullopt;
+  // Counted from 0. Absent for the file's default.
+  std::optional<int64_t> track = std::nullopt;
 
   // Throws std::runtime_error if that end lies so far past the `seconds` of audio that it has that
   // the times must be in another unit.
