@@ -179,5 +179,21 @@ TEST(Parakeet, WhatCannotBeReadIsRefusedByName) {
   EXPECT_THAT(refusal("tokenizer.json", "/model/vocab", {}), says("tokenizer.json: no piece"));
 }
 
+TEST(Parakeet, TheFrontEndComesFromTheFileThatTransformersPrefers) {
+  for (const auto& entry : fs::directory_iterator(kParakeet)) {
+    io::write_file(test_folder() / entry.path().filename(), {io::read_file(entry, 1 << 20)});
+  }
+  const auto hop_with = [](const char* processor) {
+    io::write_file(test_folder() / "processor_config.json", {processor});
+    return ModelFolder(test_folder()).config().mel.hop_length;
+  };
+  EXPECT_EQ(hop_with(R"({"feature_extractor": {"hop_length": 320}})"), 320);
+  EXPECT_EQ(hop_with(R"({"audio_processor": {"hop_length": 240}})"), 240);
+  EXPECT_EQ(hop_with(R"({"processor_class": "ParakeetProcessor", "hop_length": 320})"), 160);
+  fs::remove(test_folder() / "preprocessor_config.json");
+  EXPECT_EQ(hop_with(R"({"feature_extractor": {"hop_length": 320}})"), 320);
+  EXPECT_THAT(error_of([&] { hop_with("{}"); }), says("preprocessor_config.json"));
+}
+
 }  // namespace
 }  // namespace tutti::asr::internal

@@ -91,19 +91,34 @@ int64_t parse_transducer(const Json& config, bool with_durations, ModelConfig& m
 }
 
 audio::MelOptions parse_front_end(const Json& json, int64_t bands) {
-  // Newer versions of transformers nest it in the processor's file.
-  const JsonFields fields(json.contains("feature_extractor") ? json["feature_extractor"] : json,
-                          {{"feature_size", 80},
-                           {"sampling_rate", 16000},
-                           {"hop_length", 160},
-                           {"n_fft", 512},
-                           {"win_length", 400},
-                           {"preemphasis", 0.97}});
+  const JsonFields fields(json, {{"feature_size", 80},
+                                 {"sampling_rate", 16000},
+                                 {"hop_length", 160},
+                                 {"n_fft", 512},
+                                 {"win_length", 400},
+                                 {"preemphasis", 0.97}});
   fields.integer("feature_size", bands, bands);
   audio::MelOptions mel = read_framing(fields, "sampling_rate", "feature_size");
   mel.symmetric_window = true;
   mel.drop_last_frame = true;
   return mel;
+}
+
+// As in transformers, settings that are nested in the processor's file come before the older file.
+audio::MelOptions read_front_end(const fs::path& folder, int64_t bands) {
+  fs::path path = folder / "processor_config.json";
+  Json json;
+  if (fs::exists(path)) {
+    const Json processor = io::read_json(path);
+    const char* key =
+        processor.contains("feature_extractor") ? "feature_extractor" : "audio_processor";
+    if (processor.contains(key)) json = processor[key];
+  }
+  if (json.is_null()) {
+    path = folder / "preprocessor_config.json";
+    json = io::read_json(path);
+  }
+  return io::about_file(path, [&] { return parse_front_end(json, bands); });
 }
 
 Tokens parse_tokens(const Json& json, int64_t count) {
@@ -153,16 +168,10 @@ ModelConfig read_parakeet_config(const fs::path& folder, const Json& config) {
                               "pad_token_id")
                 : parse_transducer(config, type == "parakeet_tdt", model);
   });
-  const auto read = [](const fs::path& path, const auto& parse) {
-    const Json json = io::read_json(path);
-    return io::about_file(path, [&] { return parse(json); });
-  };
-  const fs::path older = folder / "preprocessor_config.json";
-  const fs::path newer = folder / "processor_config.json";
-  model.mel = read(!fs::exists(older) && fs::exists(newer) ? newer : older,
-                   [&](const Json& json) { return parse_front_end(json, model.encoder.bands); });
-  model.tokens =
-      read(folder / "tokenizer.json", [&](const Json& json) { return parse_tokens(json, blank); });
+  model.mel = read_front_end(folder, model.encoder.bands);
+  const fs::path path = folder / "tokenizer.json";
+  const Json tokenizer = io::read_json(path);
+  model.tokens = io::about_file(path, [&] { return parse_tokens(tokenizer, blank); });
   return model;
 }
 
