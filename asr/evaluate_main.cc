@@ -13,8 +13,7 @@
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/io/escape.h"
 
-ABSL_FLAG(std::string, data, "",
-          "The corpus: JSON Lines, CSV or TSV, or a LibriSpeech or Kaldi folder.");
+ABSL_FLAG(std::string, data, "", "The corpus: JSON, CSV or TSV, or a LibriSpeech or Kaldi folder.");
 ABSL_FLAG(bool, errors, false, "Lists every clip that has an error, with its words aligned.");
 ABSL_FLAG(bool, exact, false, "Counts differences in case and punctuation as errors.");
 
@@ -46,7 +45,8 @@ int main(int argc, char** argv) {
         .exact = absl::GetFlag(FLAGS_exact),
         .on_warning = [](const std::string& text) { LOG(WARNING) << text; }};
     if (absl::GetFlag(FLAGS_errors)) options.on_error = list_errors;
-    const std::vector<asr::Utterance> clips = asr::read_corpus(data, flags.options.channel);
+    std::vector<asr::Utterance> clips = asr::read_corpus(data, flags.options.channel);
+    for (asr::Utterance& clip : clips) clip.track = flags.options.track;
     const auto listener = asr::open_listener(flags.model, flags.placement, flags.options.precision);
     const asr::Score score = asr::evaluate(*listener, clips, options);
     if (score.words == 0) throw std::runtime_error(data.string() + ": the texts have no words");

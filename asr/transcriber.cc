@@ -29,6 +29,10 @@ Transcriber::Transcriber(const std::filesystem::path& folder, const device::Plac
     throw std::invalid_argument(
         c10::str("Transcriber: channel must be at least 0, not ", *options.channel));
   }
+  if (options.track.value_or(0) < 0) {
+    throw std::invalid_argument(
+        c10::str("Transcriber: track must be at least 0, not ", *options.track));
+  }
   state_->options = options;
   state_->listener = internal::open_listener(folder, placement, options.precision);
 }
@@ -71,7 +75,8 @@ void Transcriber::transcribe_all(const std::vector<std::filesystem::path>& files
                                  const std::function<bool(size_t, const Transcript&)>& deliver) {
   std::vector<internal::Utterance> recordings;
   for (const std::filesystem::path& file : files) {
-    recordings.push_back({.audio = file, .channel = state_->options.channel});
+    recordings.push_back(
+        {.audio = file, .channel = state_->options.channel, .track = state_->options.track});
   }
   const std::scoped_lock lock(state_->turn);
   internal::transcribe(*state_->listener, recordings, state_->options.beam, deliver);

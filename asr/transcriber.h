@@ -27,6 +27,9 @@ struct TranscriberOptions {
   int64_t beam = 1;
   // The channel of each file to listen to, from 0. By default all are mixed.
   std::optional<int64_t> channel = std::nullopt;
+  // The audio track of each file, from 0. By default it is the one that the file marks, and
+  // Transcript::warning says which that is.
+  std::optional<int64_t> track = std::nullopt;
 };
 
 // Turns speech of any length into words with their times. Calls from several threads take turns.

@@ -37,7 +37,7 @@ void attach_fingerprints(std::vector<Utterance>& utterances) {
 ClipSize measure(const Utterance& utterance, bool limited, std::optional<std::string>& warning) {
   const auto file = decoding::File::open(utterance.audio);
   decoding::BlockReader reader(file, 0, utterance.offset_seconds, utterance.duration_seconds,
-                               utterance.channel);
+                               {.channel = utterance.channel, .track = utterance.track});
   ClipSize size{.sample_rate = reader.sample_rate()};
   while (!reader.ended()) {
     size.samples += reader.next().size;
@@ -61,7 +61,7 @@ at::Tensor read_clip(const Utterance& utterance, int64_t sample_rate) {
     // Not audio::read, which would repeat the warning of measure_clips in every epoch.
     const auto file = decoding::File::open(utterance.audio);
     decoding::BlockReader reader(file, sample_rate, utterance.offset_seconds, seconds,
-                                 utterance.channel);
+                                 {.channel = utterance.channel, .track = utterance.track});
     decoding::Samples samples = reader.rest();
     utterance.check_unchanged();
     return at::from_blob(samples.values.release(), {samples.size}, std::free, at::kFloat);
@@ -93,7 +93,7 @@ std::vector<ClipSize> measure_clips(std::vector<Utterance>& utterances, bool lim
   if (!warnings.empty()) {
     const auto& [first, warning] = *warnings.begin();
     LOG(WARNING) << utterances[first].audio << ": " << warning << " (" << warnings.size() << " of "
-                 << utterances.size() << " clips are like that)";
+                 << utterances.size() << " clips have a warning)";
   }
   return sizes;
 }

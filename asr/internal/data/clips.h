@@ -28,7 +28,7 @@ struct ClipSize {
 
 // Decodes every clip on all cores, so that no run fails hours in, and gives each its fingerprint.
 // Throws std::runtime_error with every line whose clip is unreadable or, if `limited`, too long.
-// Logs one warning if some clips have channels in opposite phase.
+// Logs one warning if some clips have channels in opposite phase, or several tracks.
 std::vector<ClipSize> measure_clips(std::vector<Utterance>& utterances, bool limited);
 
 // 8,000 Hz if most clips were recorded below 16,000 Hz, and otherwise 16,000.

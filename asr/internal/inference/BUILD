@@ -1,6 +1,6 @@
 # Runs a model on replicas.
 
-load("//bazel:defs.bzl", "tutti_library")
+load("//bazel:defs.bzl", "tutti_library", "tutti_script_test")
 
 package(default_visibility = [
     "//asr:__pkg__",
@@ -69,5 +69,17 @@ tutti_library(
         "//device:sim",
         "//internal/app:program",
         "@tutti_abseil//:flags",
+    ],
+)
+
+tutti_script_test(
+    name = "videos_test",
+    src = "videos_test.sh",
+    data = [
+        "//asr:evaluate",
+        "//asr:testdata",
+        "//asr:transcribe",
+        "//tests/support:programs.sh",
+        "@tutti_ffmpeg//:ffmpeg",
     ],
 )

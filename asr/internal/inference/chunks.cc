@@ -16,7 +16,7 @@ Chunk ChunkReader::read(const Utterance& recording) {
   if (!reader_) {
     file_.emplace(decoding::File::open(recording.audio));
     reader_.emplace(*file_, rate_, recording.offset_seconds, recording.duration_seconds,
-                    recording.channel);
+                    decoding::Choice{.channel = recording.channel, .track = recording.track});
     cutter_.emplace(fresh_cutter_);
   }
   while (cutter_->hungry()) {

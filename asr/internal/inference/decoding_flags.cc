@@ -17,6 +17,8 @@ ABSL_FLAG(std::string, precision, "fp32",
 ABSL_FLAG(int64_t, beam, 1, "The hypotheses that the search keeps; 1 is greedy.");
 ABSL_FLAG(std::optional<int64_t>, channel, std::nullopt,
           "The channel to listen to, from 0, unless a corpus names one. By default all are mixed.");
+ABSL_FLAG(std::optional<int64_t>, track, std::nullopt,
+          "The audio track of a video to listen to, from 0. By default, the one that it marks.");
 
 namespace tutti::asr::internal {
 namespace {
@@ -38,6 +40,9 @@ DecodingFlags decoding_flags() {
   if (flags.model.empty()) throw std::invalid_argument("give --model=DIR: see --help");
   if (const auto channel = absl::GetFlag(FLAGS_channel)) {
     flags.options.channel = app::within("channel", *channel, 0, 1023);
+  }
+  if (const auto track = absl::GetFlag(FLAGS_track)) {
+    flags.options.track = app::within("track", *track, 0, 1023);
   }
   return flags;
 }

@@ -5,7 +5,7 @@
 #include "tutti/asr/transcriber.h"
 #include "tutti/device/policy.h"
 
-// Linking this gives a program --model, --devices, --precision, --beam and --channel.
+// Linking this gives a program --model, --devices, --precision, --beam, --channel and --track.
 namespace tutti::asr::internal {
 
 struct DecodingFlags {

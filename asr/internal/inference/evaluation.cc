@@ -1,6 +1,7 @@
 #include "tutti/asr/internal/inference/evaluation.h"
 
 #include <cstddef>
+#include <set>
 
 #include "tutti/asr/internal/inference/pipeline.h"
 #include "tutti/internal/app/progress.h"
@@ -12,6 +13,7 @@ Score evaluate(Listener& listener, std::span<const Utterance> clips,
                const EvaluateOptions& options) {
   Score score;
   BadLines bad;
+  std::set<std::string> said;
   app::Progress progress("Scoring", std::ssize(clips), {.visible = options.show_progress});
   transcribe(listener, clips, options.beam, [&](size_t i, const Transcript& transcript) {
     const int64_t before = score.word_errors();
@@ -21,7 +23,11 @@ Score evaluate(Listener& listener, std::span<const Utterance> clips,
     } else if (options.on_error && score.word_errors() > before) {
       options.on_error(clips[i], alignment);
     }
-    if (!transcript.warning.empty() && options.on_warning) options.on_warning(transcript.warning);
+    // The clips of one recording would all say the same.
+    if (!transcript.warning.empty() && options.on_warning &&
+        said.insert(transcript.warning).second) {
+      options.on_warning(transcript.warning);
+    }
     progress.advance();
     return app::StopSignals::received() == 0;
   });
