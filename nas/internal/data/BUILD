@@ -19,6 +19,7 @@ tutti_library(
         "levels.cc",
         "picture.cc",
         "shapes.cc",
+        "splits.cc",
     ],
     hdrs = [
         "bmp.h",
@@ -27,6 +28,7 @@ tutti_library(
         "image_set.h",
         "levels.h",
         "picture.h",
+        "splits.h",
     ],
     deps = [
         "//dp",

@@ -1,12 +1,10 @@
 #include <ATen/Functions.h>
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <map>
 #include <optional>
-#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -19,6 +17,7 @@
 #include "tutti/nas/internal/data/formats.h"
 #include "tutti/nas/internal/data/levels.h"
 #include "tutti/nas/internal/data/picture.h"
+#include "tutti/nas/internal/data/splits.h"
 
 namespace tutti::nas::internal {
 namespace {
@@ -35,12 +34,6 @@ struct Listing {
     return all;
   }
 };
-
-bool has_picture_name(const std::filesystem::path& file) {
-  static const std::set<std::string> kExtensions = {".bmp", ".jfif", ".jpeg",
-                                                    ".jpg", ".png",  ".webp"};
-  return kExtensions.contains(absl::AsciiStrToLower(file.extension().string()));
-}
 
 // The depth is limited because links may form a loop.
 void collect(const std::filesystem::path& folder, int depth, Paths& pictures, Paths& stray) {
@@ -129,66 +122,37 @@ ImageSet read_classes(const std::filesystem::path& folder, const Listing& listin
   return {pixels, at::tensor(labels, at::kLong), classes};
 }
 
-// The folders of `parent` with one of the words in their name, as "Training_set" and "seg_test"
-// have.
-Paths folders_named(const std::filesystem::path& parent, const std::vector<std::string>& words) {
-  Paths found;
-  for (const std::string& word : words) {
-    for (const std::filesystem::path& entry : entries_of(parent)) {
-      const std::vector<std::string> parts =
-          absl::StrSplit(absl::AsciiStrToLower(entry.filename().string()), absl::ByAnyChar("_- ."));
-      if (!std::filesystem::is_directory(entry) || std::ranges::count(parts, word) == 0) continue;
-      // An archive unpacked into a folder of its own name.
-      const bool doubled = entries_of(entry) == Paths{entry / entry.filename()};
-      found.push_back(doubled ? entry / entry.filename() : entry);
-    }
-  }
-  return found;
-}
-
-// The first that has class folders, or an empty path. Competitions ship tests without labels:
-// loose, or in one folder such as "images", which is no class of the training set.
-std::filesystem::path first_labelled(const Paths& folders, const Listing* training = nullptr) {
-  const auto found = std::ranges::find_if(folders, [&](const auto& folder) {
-    const auto classes = list_classes(folder).by_class;
-    if (training == nullptr || classes.size() != 1) return !classes.empty();
-    const std::string& name = classes.begin()->first;
-    if (training->by_class.contains(name)) return true;
-    LOG(WARNING) << "left out " << (folder / name).string()
-                 << ", which is no class of the training set";
-    return false;
-  });
-  return found == folders.end() ? std::filesystem::path() : *found;
+ClassNames classes_in(const std::filesystem::path& folder) {
+  ClassNames names;
+  for (const auto& entry : list_classes(folder).by_class) names.insert(entry.first);
+  return names;
 }
 
 }  // namespace
 
 std::optional<Source> find_class_folders(const std::filesystem::path& folder, int64_t size) {
-  const Paths trains = folders_named(folder, {"train", "training"}),
-              tests = folders_named(folder, {"test", "testing", "val", "valid", "validation"});
-  std::filesystem::path train = first_labelled(trains);
-  // A class may be named "train" too.
-  if (train.empty()) train = folder;
-  const Listing listing = list_classes(train);
-  const std::filesystem::path test = train == folder ? "" : first_labelled(tests, &listing);
+  const Splits splits = find_splits(folder, classes_in);
+  const Listing listing = list_classes(splits.train);
   if (listing.by_class.empty()) return std::nullopt;
-  if (train == folder && !trains.empty() && !tests.empty() &&
-      listing.by_class.size() <= trains.size() + tests.size()) {
-    throw std::runtime_error(trains[0].string() +
-                             " has no class folders; put its pictures in a folder for each class");
-  }
   if (listing.by_class.size() == 1) {
-    throw std::runtime_error(
-        absl::StrCat(train.string(), " has only the class '", listing.by_class.begin()->first,
-                     "'; it needs a folder of pictures for each of two or more"));
+    throw std::runtime_error(absl::StrCat(
+        splits.train.string(), " has only the class '", listing.by_class.begin()->first,
+        "'; it needs a folder of pictures for each of two or more"));
   }
   std::vector<std::string> classes;
   for (const auto& entry : listing.by_class) classes.push_back(entry.first);
-  return Source{!test.empty(), [=](Part part) {
-                  return part == Part::kTrain
-                             ? read_classes(train, listing, listing, classes, size)
-                             : read_classes(test, list_classes(test), listing, classes, size);
-                }};
+  const auto read = [splits, listing, classes, size](Part part) {
+    if (part == Part::kTest) {
+      return read_classes(splits.test, list_classes(splits.test), listing, classes, size);
+    }
+    for (const std::filesystem::path& path : splits.left_out) {
+      LOG(WARNING) << "left out the pictures of " << path.string() << ": the training set is "
+                   << splits.train.string() << ", and the test set is "
+                   << (splits.test.empty() ? "a tenth of that" : splits.test.string());
+    }
+    return read_classes(splits.train, listing, listing, classes, size);
+  };
+  return Source{!splits.test.empty(), read};
 }
 
 }  // namespace tutti::nas::internal

@@ -230,6 +230,46 @@ TEST_F(Data, TheFoldersOfASplitAreNotTakenForClasses) {
   EXPECT_EQ(read().classes, (std::vector<std::string>{"bus", "test tube", "train"}));
 }
 
+TEST_F(Data, AClassNamedLikeASplitIsAClassEvenWithSubfolders) {
+  const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
+  for (const std::vector<std::string>& classes :
+       std::vector<std::vector<std::string>>{{"bus", "car", "train"},
+                                             {"bus", "train"},
+                                             {"bus", "test tube", "train"},
+                                             {"running", "strength_training", "weight_training"},
+                                             {"blood_test", "strength_training"}}) {
+    for (const bool all_have_subfolders : {false, true}) {
+      fs::remove_all(folder);
+      for (const std::string& name : classes) {
+        const bool deep = name.find("train") != std::string::npos ||
+                          (all_have_subfolders && name != "blood_test");
+        for (const char* time : {"/day", "/night"})
+          put(name + time + (deep ? "/a.png" : ".png"), picture);
+      }
+      EXPECT_EQ(read().classes, classes);
+      EXPECT_EQ(read().size() + read(Part::kTest).size(), 2 * std::ssize(classes));
+    }
+  }
+}
+
+TEST_F(Data, PicturesBesideTheSplitsAreNamedAndDoubtIsAnError) {
+  const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
+  for (const char* name : {"train/cat/a", "train/dog/a", "test/cat/a", "val/cat/a", "seg_pred/a",
+                           "train_big/cat/a", "train_big/dog/a", "posters/deep/a", "cover"}) {
+    put(std::string(name) + ".png", picture);
+  }
+  put("notes/a.txt", "x");
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(read().classes, (std::vector<std::string>{"cat", "dog"}));
+  const std::string log = ::testing::internal::GetCapturedStderr();
+  EXPECT_THAT(log, says("/val:", "/seg_pred:", "/train_big:", "/posters:", "/*.png:"));
+  EXPECT_THAT(log, ::testing::Not(says("notes")));
+  put("bus/a.png", picture);
+  EXPECT_THAT(error(), says("train may be the training set, or a class like", "bus"));
+  for (const char* name : {"bus", "posters", "test", "val"}) fs::remove_all(folder / name);
+  EXPECT_THAT(error(), says("may be the training set", "train_big"));
+}
+
 TEST_F(Data, ATestFolderWithoutLabelsIsLeftOutAndAnnotationsAreUsed) {
   const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
   for (const char* name :
