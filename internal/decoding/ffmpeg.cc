@@ -33,18 +33,18 @@ constexpr int64_t kMostLogBytes = 1 << 26;
 // - It prints the first time, so that the reader can add the silence before it. aresample's
 //   first_pts would add it all again whenever the track changes its rate or channels.
 // - It goes on where the clock steps back, at a join. aresample would drop the audio there.
-// - It prints a gap that is too long for aresample, which holds it in memory, and shifts the rest
-//   to where atrim ends the track.
+// - At a gap that is too long for aresample, which holds it in memory, it shifts the rest past
+//   1e12 s. There aselect prints the gap as an error, and drops the audio.
 // MPEG's streams may start a new clock at any time. A step of over 10 s is ffmpeg's own sign of it.
 std::string clock_filter(const File& input) {
   const std::string format = format_name(input);
-  const std::string new_clock = format == "MPEG-TS" || format == "MPEG-PS" ? "+gt(ld(2),10)" : "";
-  return "asetpts='st(2,if(N,T+ld(0)-ld(1),0*print(T)));"
-         "if(lt(ld(2),-0.25)" +
-         new_clock +
-         ",st(0,ld(1)-T),"
-         "if(gt(ld(2),600),print(ld(2),16);st(0,1e12)));"
-         "st(1,T+ld(0)+NB_SAMPLES/SR);PTS+ld(0)/TB',atrim=end=100000000000,aresample=async=1";
+  const bool mpeg = format == "MPEG-TS" || format == "MPEG-PS";
+  const std::string is_new_clock = mpeg ? "lt(ld(2),-0.25)+gt(ld(2),10)" : "lt(ld(2),-0.25)";
+  return "asetpts='st(2,if(N,T+ld(0)-ld(1),0*print(T)));if(" + is_new_clock +
+         ",st(0,ld(1)-T),if(gt(ld(2),600),st(0,ld(0)+1e12-ld(1))));"
+         "st(1,T+ld(0)+NB_SAMPLES/SR);PTS+ld(0)/TB',"
+         "aselect='if(gt(t,1e12)*not(ld(0)),st(0,print(t-1e12,16)));not(ld(0))',"
+         "aresample=async=1";
 }
 
 // The input is named as a file, not as a pipe, because an M4A's index may lie at its end. Without
