@@ -135,7 +135,7 @@ TEST_F(Corpus, SpeechBrainsJsonLoadsAndCountsSamplesAtEachFilesRate) {
     write(name, header);
   }
   const std::vector<std::string> clips = {
-      R"("z": {"wav": {"file": "slow.au", "start": 8192, "stop": 24576}, "words": "one \"}"})",
+      R"("z": {"wav": {"file": "slow.au", "start": 8192, "stop": 24576.0}, "words": "one \"}"})",
       R"("y": {"wav": {"file": "{data_root}/fast.au", "start": 8192}, "words": "two", "snr": NaN})",
       R"("y": {"wav": "{data_root}/whole.wav", "length": 9, "words": "three"})"};
   for (const std::string& list :

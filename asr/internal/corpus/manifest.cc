@@ -1,8 +1,9 @@
 #include <absl/strings/ascii.h>
-#include <absl/strings/str_cat.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -180,13 +181,18 @@ class Manifest {
   void cut_by_samples(const Json& audio, Utterance& clip) {
     const Fields inner(names_of(audio));
     if (!inner.start && !inner.end && !inner.foreign_time) return;
-    const Json start = audio.value("start", Json(0)), stop = audio.value("stop", start);
     const auto is_named = [&](std::optional<size_t> field, std::string_view name) {
       return !field || inner.names[*field] == name;
     };
+    const auto samples = [&](const char* name, double absent) {
+      const std::string text = as_cell(audio.value(name, Json()));
+      double count = absent;
+      const bool sound = text.empty() || absl::SimpleAtod(text, &count);
+      return sound && std::isfinite(count) && count == std::floor(count) ? count : -1;
+    };
+    const double start = samples("start", 0), stop = samples("stop", start);
     if (!audio.contains("file") || !is_named(inner.start, "start") ||
-        !is_named(inner.end, "stop") || inner.foreign_time || !start.is_number_integer() ||
-        !stop.is_number_integer() || start < 0) {
+        !is_named(inner.end, "stop") || inner.foreign_time || start < 0 || stop < 0) {
       throw std::runtime_error(
           "times inside the audio's field must be a \"start\" and a \"stop\" in whole samples, "
           "beside "
@@ -197,9 +203,9 @@ class Manifest {
           "there are times inside the audio's field and beside it: keep one pair");
     }
     const double rate = sample_rate(clip.audio);
-    clip.offset_seconds = start.get<double>() / rate;
+    clip.offset_seconds = start / rate;
     clip.duration_seconds.reset();
-    if (stop != start) end_at(stop.get<double>() / rate, clip);
+    if (stop != start) end_at(stop / rate, clip);
   }
 
   double sample_rate(const std::string& path) {
