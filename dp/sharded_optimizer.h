@@ -14,12 +14,16 @@
 
 namespace tutti::dp {
 
+class ShardedOptimizer;
+
 namespace internal {
 class OptimizerState;
 struct OptimizerAccess {
   // Of a plain or a sharded optimizer. `names` has its tensors' names, by their TensorImpl.
   static OptimizerState state_of(torch::optim::Optimizer& optimizer,
                                  const std::unordered_map<void*, std::string>& names);
+  // Every rank calls it, and throws if a group's options differ between them.
+  static void check_ranks_agree(ShardedOptimizer& optimizer);
 };
 }  // namespace internal
 

@@ -123,6 +123,10 @@ void fine_tune(const fs::path& model, const fs::path& text, const fs::path& out,
   checkpoints.require_same(
       "MODEL",
       describe_model(config, flags["pretrained"] ? net->parameters() : std::vector<Tensor>()));
+  check(!fs::exists(out / "config.json") ||
+            describe_model(read_config(out / "config.json", flags["dropout"]), {}) ==
+                describe_model(config, {}),
+        out.string(), " has a model of another configuration: choose another OUT");
   train::Position at = checkpoints.resume();
   check(at.step > 0 || !has_model, out.string(),
         " has a model, but no run to resume: choose another OUT");

@@ -8,6 +8,7 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <set>
 #include <stdexcept>
 #include <typeinfo>
 #include <utility>
@@ -58,6 +59,14 @@ job::Settings with_parts(job::Settings settings, const job::Settings& kinds) {
   return settings;
 }
 
+// Each rank may have a sampler of its own.
+std::set<std::string> orders_of_all_ranks(const dp::ProcessGroup& group, int64_t epoch) {
+  std::set<std::string> all;
+  for (const std::string& text : group.all_gather(io::Json(internal::orders_in(epoch)).dump()))
+    all.merge(io::parse_json(text).get<std::set<std::string>>());
+  return all;
+}
+
 // An aborted sum leaves wrong numbers, and only its group knows.
 void check_transports(const dp::ProcessGroup& group, c10::Device device) {
   auto* nccl = dp::models::nccl_groups_of(group);
@@ -102,9 +111,9 @@ struct Checkpoints::Parts {
   }
 
   // The newest checkpoint as rank 0 sees it, or an empty path.
-  std::filesystem::path newest() {
+  std::filesystem::path newest(bool adopt) {
     const std::string name =
-        job::from_first_rank(group, [&] { return folder.newest().filename(); });
+        job::from_first_rank(group, [&] { return folder.newest(adopt).filename(); });
     return name.empty() ? std::filesystem::path() : folder.path() / name;
   }
 
@@ -129,6 +138,10 @@ struct Checkpoints::Parts {
 
 // Adds this rank's tensors of them, and returns the record of all ranks'.
 io::Json Checkpoints::Parts::gather_optimizers(internal::OwnTensors& own) const {
+  for (const auto& [name, optimizer] : optimizers) {
+    auto* sharded = dynamic_cast<dp::ShardedOptimizer*>(optimizer);
+    if (sharded && group.size() > 1) dp::models::OptimizerAccess::check_ranks_agree(*sharded);
+  }
   std::string text;
   std::map<std::string, size_t> sizes;
   job::on_every_rank(group, [&] {
@@ -136,7 +149,7 @@ io::Json Checkpoints::Parts::gather_optimizers(internal::OwnTensors& own) const 
     io::NamedTensors moments;
     for (const auto& [name, optimizer] : optimizers) {
       if (group.rank() != 0 && !dynamic_cast<dp::ShardedOptimizer*>(optimizer)) continue;
-      const auto state = dp::models::state_of(*optimizer, names());
+      const auto state = dp::models::OptimizerAccess::state_of(*optimizer, names());
       sizes[name] = state.size();
       records[name] = internal::record_of(state.save(), name, moments);
     }
@@ -206,11 +219,11 @@ std::function<void()> Checkpoints::Parts::prepare_optimizer(const std::string& n
     const std::string& first = first_names.at(tensor.unsafeGetTensorImpl());
     if (alias != first && saved.record.contains("imported")) state.erase(alias);
   }
-  const auto own = dp::models::state_of(optimizer, first_names);
+  const auto own = dp::models::OptimizerAccess::state_of(optimizer, first_names);
   own.adapt(state);
   own.check(state, fill);
   return [this, &optimizer, fill, state = std::move(state)] {
-    dp::models::state_of(optimizer, names()).load(state, fill);
+    dp::models::OptimizerAccess::state_of(optimizer, names()).load(state, fill);
   };
 }
 
@@ -309,7 +322,7 @@ Checkpoints& Checkpoints::require_same(const std::string& name, const std::strin
 }
 
 std::optional<std::string> Checkpoints::saved_setting(const std::string& name) {
-  const std::filesystem::path path = parts_->newest();
+  const std::filesystem::path path = parts_->newest(/*adopt=*/false);
   if (path.empty()) return std::nullopt;
   const io::Json value = io::parse_json(job::from_first_rank(parts_->group, [&] {
     return internal::open_checkpoint(path).record["settings"][as_utf8(name)].dump();
@@ -331,7 +344,7 @@ void Checkpoints::save(const Position& position) {
   const io::Json record = {{"epoch", position.epoch},
                            {"batch", position.batch},
                            {"step", position.step},
-                           {"orders", internal::orders_in(position.epoch)},
+                           {"orders", orders_of_all_ranks(group, position.epoch)},
                            {"optimizers", parts.gather_optimizers(own)}};
   job::on_first_rank(group, [&] { parts.add_the_rest(record, own); });
   internal::write_gathered(group, io::checkpoint_path(parts.folder.path(), position.step), own,
@@ -348,7 +361,7 @@ Position Checkpoints::resume() {
   Parts& parts = *parts_;
   // Ranks that disagreed on the batches would wait for each other until the time-out.
   job::check_ranks_agree(parts.group, parts.settings);
-  const std::filesystem::path path = parts.newest();
+  const std::filesystem::path path = parts.newest(/*adopt=*/true);
   Position position;
   if (path.empty()) {
     internal::resume_in(0, 0, {});

@@ -224,6 +224,22 @@ struct OwnMomentum : optim::Optimizer {
   c10::Dict<std::string, at::Tensor> momenta;
 };
 
+// Has no parameters itself.
+struct Wrapping : optim::Optimizer {
+  Wrapping(const Tensors& all, double rate)
+      : Optimizer(std::vector<optim::OptimizerParamGroup>(),
+                  std::make_unique<optim::AdamOptions>()),
+        inner(all, rate) {}
+  at::Tensor step(LossClosure closure) override {
+    inner.zero_grad();
+    return inner.step(closure);
+  }
+  void save(torch::serialize::OutputArchive& archive) const override { inner.save(archive); }
+  void load(torch::serialize::InputArchive& archive) override { inner.load(archive); }
+
+  optim::Adam inner;
+};
+
 // Trains two layers of one shape up to a step, from the folder's checkpoint on.
 nn::Sequential train_pair(const fs::path& folder, const Factory& factory, int64_t steps,
                           bool swapped, at::ScalarType type = at::kDouble) {
@@ -276,6 +292,14 @@ TEST(Checkpoints, StateThatCannotBeTakenApartNeedsTheSameOrder) {
     EXPECT_TRUE(same_parameters(*train_pair(folder, factory, 6, false),
                                 *train_pair(fresh_folder(), factory, 6, false), 0));
   }
+}
+
+TEST(Checkpoints, AnOptimizerThatWrapsAnotherKeepsItsState) {
+  const fs::path folder = fresh_folder();
+  const Factory factory = factory_of<Wrapping>(0.01);
+  train_pair(folder, factory, 3, false);
+  EXPECT_TRUE(same_parameters(*train_pair(folder, factory, 6, false),
+                              *train_pair(fresh_folder(), factory, 6, false), 0));
 }
 
 TEST(Checkpoints, StateIsStoredAsNamedTensorsForOneKindOfOptimizer) {
@@ -346,6 +370,18 @@ TEST(Checkpoints, AFolderHasOneJobAndNoLeftovers) {
   for (const int64_t step : {1, 2})
     EXPECT_THAT(error_of([&] { second.save({.step = step}); }), says("another run has written"));
   EXPECT_THAT(files_in(folder), ElementsAre("checkpoint-00000001.safetensors"));
+}
+
+TEST(Checkpoints, AnotherJobsFilesAreNeverReplaced) {
+  const fs::path own = fresh_folder(), foreign = fresh_folder();
+  for (const int64_t step : {1, 2}) Checkpoints(own).save({.step = step});
+  fs::copy(own, foreign);
+  EXPECT_THAT(error_of([&] { Checkpoints(foreign).save({.step = 2}); }),
+              says("another run has written"));
+  // As a job on another machine would write it, out of the reach of the folder's lock.
+  const io::NewFile unfinished(io::checkpoint_path(own, 9));
+  Checkpoints(own).save({.step = 3});
+  EXPECT_TRUE(files_in(own).contains("checkpoint-00000009.safetensors.partial"));
 }
 
 TEST(Checkpoints, OnlyAnAbsentOrEmptyFolderStartsAfresh) {

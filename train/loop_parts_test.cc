@@ -119,6 +119,32 @@ TEST_P(PartsOn, AGradientIsNeverUnscaledTwice) {
   }
 }
 
+TEST(LossScaler, NeverDividesASparseOrAWaitingGradientTwice) {
+  dp::DataParallel parallel(
+      [] { return torch::nn::Embedding(torch::nn::EmbeddingOptions(9, 2).sparse(true)); },
+      device::select("2xcpu"));
+  LossScaler scaler, other;
+  const auto after_a_batch = [&] {
+    parallel.backward([](torch::nn::Embedding& net,
+                         const at::Tensor& ids) { return dp::Loss{net(ids).sum(), 1}; },
+                      torch::tensor({1, 1, 4}));
+    return error_of([&] { EXPECT_TRUE(scaler.unscale(parallel.module()->parameters())); });
+  };
+  EXPECT_EQ(after_a_batch(), "no exception");
+  EXPECT_THAT(after_a_batch(), says("twice"));
+
+  const at::Tensor a = torch::ones(1), b = torch::ones(1);
+  for (const at::Tensor& weight : {a, b}) weight.mutable_grad() = torch::full(1, scaler.scale());
+  EXPECT_TRUE(scaler.unscale({a, b}));
+  EXPECT_TRUE(other.unscale({b}));
+  torch::optim::SGD({a}, 0.1).step();
+  EXPECT_THAT(error_of([&] { std::ignore = scaler.unscale({b}); }), says("twice"));
+  // As in a GAN, where only one network's gradients are cleared and used.
+  a.mutable_grad() = torch::full(1, scaler.scale());
+  EXPECT_TRUE(scaler.unscale({a, b}));
+  for (const at::Tensor& weight : {a, b}) EXPECT_EQ(weight.grad().item<float>(), 1);
+}
+
 // One batch overflows in the forward pass, and one only in the backward pass.
 TEST_P(PartsOn, ASkippedStepLeavesNoTraceInTheBuffers) {
   namespace nn = torch::nn;
@@ -139,6 +165,12 @@ TEST_P(PartsOn, ASkippedStepLeavesNoTraceInTheBuffers) {
                  dp::Loss{own->forward(rows).to(at::kFloat).square().sum(), rows.size(0)};
         };
         optimizer.zero_grad();
+        {
+          // As for pseudo-labels.
+          const torch::NoGradGuard no_grad;
+          if (replicas > 0) parallel.evaluate(loss, input_factor * x);
+          if (replicas == 0) loss(net, input_factor * x);
+        }
         for (const double factor : {input_factor, 2.0}) {
           if (replicas > 0) parallel.backward(loss, factor * x);
           if (replicas == 0) loss(net, factor * x).sum.backward();

@@ -44,6 +44,20 @@ void watch_statistics(torch::Library& library) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&note_statistics>());
 }
 
+// A tensor without a grad_fn has no use for its output's number. Every zero_grad() resets that, and
+// adding to the gradient does not. So it can mark an unscaled gradient, with its version then.
+uint32_t mark_for(const at::Tensor& gradient) { return gradient._version() % 0xffffff + 1; }
+void mark_as_unscaled(const at::Tensor& gradient) {
+  if (!gradient.grad_fn() && !gradient.is_inference())
+    torch::autograd::impl::set_gradient_edge(gradient, {nullptr, mark_for(gradient)});
+}
+bool was_unscaled(const at::Tensor& gradient) {
+  return !gradient.grad_fn() && gradient.output_nr() > 0;
+}
+bool is_as_unscaled(const at::Tensor& gradient) {
+  return was_unscaled(gradient) && gradient.output_nr() == mark_for(gradient);
+}
+
 // Those that this rank keeps, each once.
 std::vector<at::Tensor> own_gradients(const std::vector<at::Tensor>& parameters,
                                       const dp::ProcessGroup& group) {
@@ -63,7 +77,7 @@ std::vector<at::Tensor> own_gradients(const std::vector<at::Tensor>& parameters,
       continue;
     }
     // Adding up repeated rows may overflow too.
-    if (gradient.is_sparse()) gradient = gradient.coalesce();
+    if (gradient.is_sparse() && !gradient.is_coalesced()) gradient.copy_(gradient.coalesce());
     if (seen.insert(gradient.unsafeGetTensorImpl()).second) gradients.push_back(gradient);
   }
   return gradients;
@@ -89,6 +103,7 @@ bool stay_finite_times(const std::vector<at::Tensor>& gradients, double factor) 
   std::map<std::tuple<c10::DeviceType, c10::DeviceIndex, at::ScalarType>, std::vector<at::Tensor>>
       lists;
   for (const at::Tensor& gradient : gradients) {
+    if (is_as_unscaled(gradient)) continue;
     at::Tensor values = gradient.layout() == at::kStrided ? gradient : gradient.values();
     if (values.is_complex()) values = at::view_as_real(values);
     if (values.numel() == 0) continue;
@@ -100,34 +115,13 @@ bool stay_finite_times(const std::vector<at::Tensor>& gradients, double factor) 
   return std::ranges::none_of(overflows, &at::Tensor::is_nonzero);
 }
 
-// A tensor without a grad_fn has no use for its output's number. Every zero_grad() resets that,
-// and adding to the gradient does not.
-void mark_as_unscaled(const at::Tensor& gradient) {
-  if (!gradient.grad_fn() && !gradient.is_inference())
-    torch::autograd::impl::set_gradient_edge(gradient, {nullptr, 1});
-}
-bool is_marked_as_unscaled(const at::Tensor& gradient) {
-  return !gradient.grad_fn() && gradient.output_nr() == 1;
-}
-
-// A few values of each. They show a step of stock SGD, which changes no version.
-at::Tensor sample_of(const std::vector<at::Tensor>& parameters) {
-  std::vector<at::Tensor> parts;
-  for (const at::Tensor& parameter : parameters) {
-    if (parameter.layout() != at::kStrided || !parameter.is_non_overlapping_and_dense() ||
-        parameter.device() != parameters[0].device()) {
-      continue;
-    }
-    const int64_t count = std::min<int64_t>(parameter.numel(), 64);
-    if (count > 0) parts.push_back(parameter.as_strided({count}, {parameter.numel() / count}));
-  }
-  return parts.empty() ? at::empty({0}) : at::cat(parts);
-}
-
-int64_t version_of(const std::vector<at::Tensor>& parameters) {
-  int64_t sum = 0;
-  for (const at::Tensor& parameter : parameters) sum += parameter._version();
-  return sum;
+// A few of its values, which show a step of stock SGD although that changes no version.
+at::Tensor sample_of(const at::Tensor& parameter) {
+  const int64_t count = std::min<int64_t>(parameter.numel(), 64);
+  if (parameter.layout() != at::kStrided || !parameter.is_non_overlapping_and_dense() || count == 0)
+    return at::empty({0}, parameter.options().layout(at::kStrided));
+  return parameter.as_strided({count}, {1},
+                              parameter.storage_offset() + (parameter.numel() - count) / 2);
 }
 
 }  // namespace
@@ -153,14 +147,37 @@ LossScaler::LossScaler(const LossScalerOptions& options, dp::ProcessGroup group)
           options.growth_interval);
 }
 
-// After a step, such a gradient is one that its loop does not use, as a critic's in a GAN.
-bool LossScaler::would_unscale_twice(const std::vector<at::Tensor>& gradients) const {
-  if (last_.parameters.empty() || std::ranges::none_of(gradients, is_marked_as_unscaled) ||
-      version_of(last_.parameters) != last_.version) {
-    return false;
+bool LossScaler::would_unscale_twice(const std::vector<at::Tensor>& parameters,
+                                     const std::vector<at::Tensor>& gradients) const {
+  if (std::ranges::none_of(gradients, was_unscaled)) return false;
+  // Beside fresh ones, such a gradient may be one that the loop does not use, as in a GAN. Then a
+  // step of any parameter excuses it.
+  const bool only_these = std::ranges::all_of(gradients, was_unscaled);
+  std::unordered_set<const void*> listed;
+  for (const at::Tensor& parameter : parameters) listed.insert(parameter.unsafeGetTensorImpl());
+  std::vector<const Unscaled*> judged;
+  for (const Unscaled& each : last_) {
+    if (!only_these || listed.contains(each.parameter.unsafeGetTensorImpl()))
+      judged.push_back(&each);
   }
-  const at::Tensor sample = sample_of(last_.parameters);
-  return sample.options().type_equal(last_.sample.options()) && sample.equal(last_.sample);
+  const auto has_new_version = [](const Unscaled* each) {
+    return each->parameter._version() != each->version;
+  };
+  const auto has_new_values = [](const Unscaled* each) {
+    const at::Tensor sample = sample_of(each->parameter);
+    return !sample.options().type_equal(each->sample.options()) || !sample.equal(each->sample);
+  };
+  return !judged.empty() && std::ranges::none_of(judged, has_new_version) &&
+         std::ranges::none_of(judged, has_new_values);
+}
+
+void LossScaler::remember(const std::vector<at::Tensor>& parameters) {
+  std::vector<at::Tensor> views, copies;
+  for (const at::Tensor& parameter : parameters) {
+    copies.push_back(at::empty_like(views.emplace_back(sample_of(parameter))));
+    last_.push_back({parameter, parameter._version(), copies.back()});
+  }
+  if (!views.empty()) at::_foreach_copy_(copies, views);
 }
 
 bool LossScaler::unscale(const std::vector<at::Tensor>& parameters) {
@@ -168,7 +185,7 @@ bool LossScaler::unscale(const std::vector<at::Tensor>& parameters) {
   const base_internal::NoAutocast no_autocast;
   const std::vector<at::Tensor> gradients = own_gradients(parameters, group_);
   const std::vector<std::string> words =
-      group_.all_gather(would_unscale_twice(gradients)             ? "twice"
+      group_.all_gather(would_unscale_twice(parameters, gradients) ? "twice"
                         : stay_finite_times(gradients, 1 / scale_) ? ""
                                                                    : "overflow");
   if (std::ranges::count(words, "twice") > 0) {
@@ -179,10 +196,10 @@ bool LossScaler::unscale(const std::vector<at::Tensor>& parameters) {
   }
   const bool finite = std::ranges::all_of(words, &std::string::empty);
   journal_->settle(/*take_back=*/!finite);
-  last_ = {};
+  last_.clear();
   if (finite) {
     std::ranges::for_each(gradients, mark_as_unscaled);
-    last_ = {parameters, version_of(parameters), sample_of(parameters)};
+    remember(parameters);
   }
   good_steps_ = finite ? good_steps_ + 1 : 0;
   if (!finite) scale_ = std::max(scale_ * options_.backoff_factor, kLeastScale);

@@ -53,20 +53,22 @@ class LossScaler {
  private:
   friend class Checkpoints;
 
-  // The parameters as the last good unscale() left them.
+  // A parameter as the last good unscale() left it.
   struct Unscaled {
-    std::vector<at::Tensor> parameters;
+    at::Tensor parameter;
     int64_t version = 0;
     at::Tensor sample;
   };
 
-  bool would_unscale_twice(const std::vector<at::Tensor>& gradients) const;
+  bool would_unscale_twice(const std::vector<at::Tensor>& parameters,
+                           const std::vector<at::Tensor>& gradients) const;
+  void remember(const std::vector<at::Tensor>& parameters);
 
   LossScalerOptions options_;
   dp::ProcessGroup group_;
   double scale_;
   int64_t good_steps_ = 0;
-  Unscaled last_;
+  std::vector<Unscaled> last_;
   std::shared_ptr<dp::internal::BufferJournal> journal_;
 };
 

@@ -233,8 +233,13 @@ TEST(Weights, AFolderMustHaveOneSetOfWeights) {
   save_weights(saved, folder / "diffusion_pytorch_model.safetensors");
   EXPECT_EQ(error(), "no exception");
   EXPECT_TRUE(same_parameters(loaded, saved, 0));
-  fs::remove(folder / "diffusion_pytorch_model.safetensors");
+  fs::rename(folder / "diffusion_pytorch_model.safetensors", folder / "model.safetensors");
+  io::write_file(folder / "model.safetensors.index.json",
+                 {R"({"weight_map": {"mix.bias": "model.safetensors"}})"});
+  EXPECT_EQ(error(), "no exception");
+  io::write_file(folder / "model-00001-of-00009.safetensors.new.partial", {"killed"});
   save_weights(saved, folder, {.max_file_bytes = 64});
+  EXPECT_FALSE(fs::exists(folder / "model-00001-of-00009.safetensors.new.partial"));
   save_weights(Tied(), folder / "model.safetensors");
   EXPECT_THAT(error(), says("model.safetensors and model.safetensors.index.json", "stale"));
 }

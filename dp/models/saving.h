@@ -12,16 +12,12 @@ namespace tutti::dp::models {
 using internal::Fields;
 using internal::fields_of;
 using internal::nested;
-using internal::OptimizerState;
+using internal::OptimizerAccess;
 using internal::ParameterNames;
 using internal::SavedParameter;
 using internal::SavedState;
 using internal::shape_of;
 // NOLINTEND(misc-unused-using-decls)
-
-inline OptimizerState state_of(torch::optim::Optimizer& optimizer, const ParameterNames& names) {
-  return internal::OptimizerAccess::state_of(optimizer, names);
-}
 
 // Null in a group of one.
 inline internal::OpenGroups* nccl_groups_of(const ProcessGroup& group) {

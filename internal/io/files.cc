@@ -131,10 +131,18 @@ void write_file(const fs::path& path, const std::vector<std::string_view>& parts
   file.commit();
 }
 
-std::shared_ptr<const void> lock_folder(const fs::path& folder) {
+void remove_if_abandoned(const fs::path& partial) {
+  const int descriptor = open(partial.c_str(), O_WRONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) unlink(partial.c_str());
+  close(descriptor);
+}
+
+std::shared_ptr<const void> lock_folder(const fs::path& folder, const char* file) {
   static std::mutex mutex;
   static std::map<std::pair<dev_t, ino_t>, std::weak_ptr<const void>> held;
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int descriptor = file ? open((folder / file).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)
+                              : open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) fail("write to", folder, errno);
   std::shared_ptr<const void> lock(&held, [descriptor](const void*) { close(descriptor); });
   const std::scoped_lock in_turn(mutex);

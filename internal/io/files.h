@@ -44,8 +44,13 @@ class NewFile {
 // The same for the concatenated `parts`.
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& parts);
 
-// While the result lives, this throws in other processes.
-[[nodiscard]] std::shared_ptr<const void> lock_folder(const std::filesystem::path& folder);
+// Removes a partial file, unless somebody is writing it.
+void remove_if_abandoned(const std::filesystem::path& partial);
+
+// While the result lives, this throws in other processes. With a `file`, which it creates in the
+// folder, the lock is on that, and so reaches other machines on NFS too.
+[[nodiscard]] std::shared_ptr<const void> lock_folder(const std::filesystem::path& folder,
+                                                      const char* file = nullptr);
 
 // With its parents. False if it was there already.
 bool create_folder(const std::filesystem::path& folder);

@@ -1,10 +1,8 @@
 #include "tutti/internal/trainer/output_folder.h"
 
 #include <array>
-#include <cerrno>
 #include <cstdlib>
 #include <ctime>
-#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -50,9 +48,7 @@ fs::path OutputFolder::create_fresh(std::string_view name) {
 OutputFolder::OutputFolder(const fs::path& folder, bool resume) {
   check(folder, resume);
   io::create_folder(folder);
-  lock_ = io::lock_folder(folder);
-  if (!std::ofstream(folder / kLogFile, std::ios::app))
-    throw std::system_error(errno, std::generic_category(), "cannot write to " + folder.string());
+  lock_ = io::lock_folder(folder, kLogFile);
 }
 
 }  // namespace tutti::trainer

@@ -225,7 +225,7 @@ TEST_F(Runs, AFolderIsTakenOnlyIfNothingInItCanBeLost) {
   };
   EXPECT_EQ(refusal(false), "no exception");
   // As another process would hold it.
-  const int held = open(folder_.c_str(), O_RDONLY);
+  const int held = open((folder_ / OutputFolder::kLogFile).c_str(), O_RDONLY);
   ASSERT_EQ(flock(held, LOCK_EX | LOCK_NB), 0);
   EXPECT_THAT(refusal(true), says("another run"));
   close(held);

@@ -159,6 +159,21 @@ TEST_F(OptimizerRanks, AnOptionThatOneRankChangesIsAnErrorOnAll) {
   expect_step_matches(parallel, ours, *theirs);
 }
 
+TEST_F(OptimizerRanks, ARankThatUpdatesNothingMustFollowTheGroupsButNotTheShards) {
+  auto parallel = wrap(group());
+  ShardedOptimizer ours(parallel, {parallel.module()->out->weight}, weights_and_biases);
+  auto& options = ours.param_groups()[0].options();
+  if (group().rank() == 1) options.set_lr(0.5);
+  EXPECT_THAT(error_of([&] { ours.step(); }), says("group 0 differ"));
+  EXPECT_THAT(error_of([&] { saved(ours); }), says("group 0 differ"));
+  options.set_lr(0.5);
+  ours.step();
+  const auto theirs = weights_and_biases({reference_->out->weight});
+  theirs->param_groups()[0].options().set_lr(0.25);
+  for (auto* shard : ours.shards()) shard->param_groups()[0].options().set_lr(0.25);
+  expect_step_matches(parallel, ours, *theirs);
+}
+
 TEST_F(OptimizerRanks, DifferentCallsAndOneRanksMistakeFailOnAll) {
   auto parallel = wrap(group());
   ShardedOptimizer body(parallel, parallel.module()->in->parameters(), weights_and_biases);

@@ -96,6 +96,11 @@ TEST_F(Ranks, NothingIsSavedIfOneRankHasBadStateOrAFailedSum) {
   EXPECT_THAT(refusal(), testing::says("NCCL", "nothing was saved"));
   nccl->error = c10d::ErrorType::SUCCESS;
 
+  auto& options = optimizer.param_groups()[0].options();
+  if (is_last()) options.set_lr(0.5);
+  EXPECT_THAT(refusal(), testing::says("Step the scheduler"));
+  options.set_lr(0.5);
+
   if (is_last()) {
     auto& shard = dynamic_cast<train::AdamW&>(*optimizer.shards()[0]);
     shard.state_of(shard.param_groups()[0].params()[0]).at("exp_avg").fill_(NAN);

@@ -1,12 +1,13 @@
 #include "tutti/train/internal/checkpoint_folder.h"
 
 #include <cstddef>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 #include <string>
-#include <tuple>
+#include <system_error>
 #include <utility>
 
-#include "tutti/internal/base/errors.h"
 #include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/io/files.h"
 
@@ -14,14 +15,31 @@ namespace tutti::train::internal {
 
 namespace fs = std::filesystem;
 
-CheckpointFolder::CheckpointFolder(fs::path path) : path_(std::move(path)) {
-  // Saving or resuming reports a fault, on all ranks together.
-  std::ignore = base_internal::attempt([&] { newest(); });
+namespace {
+
+// The steps that this process has adopted or written, so that a later object can go on from them.
+std::set<int64_t> own_steps(const fs::path& folder, const std::set<int64_t>* now = nullptr) {
+  static std::mutex mutex;
+  static std::map<fs::path, std::set<int64_t>> by_folder;
+  std::error_code ignored;
+  const fs::path key = fs::weakly_canonical(fs::absolute(folder, ignored) / "", ignored) / "";
+  const std::scoped_lock lock(mutex);
+  return now ? by_folder[key] = *now : by_folder[key];
 }
 
-fs::path CheckpointFolder::newest() {
-  known_ = io::list_checkpoints(path_);
-  return known_.empty() ? fs::path() : known_.rbegin()->second;
+}  // namespace
+
+CheckpointFolder::CheckpointFolder(fs::path path)
+    : path_(std::move(path)), known_(own_steps(path_)) {}
+
+fs::path CheckpointFolder::newest(bool adopt) {
+  const auto all = io::list_checkpoints(path_);
+  if (adopt) {
+    known_.clear();
+    for (const auto& [step, file] : all) known_.insert(step);
+    own_steps(path_, &known_);
+  }
+  return all.empty() ? fs::path() : all.rbegin()->second;
 }
 
 void CheckpointFolder::claim(int64_t step) {
@@ -30,7 +48,7 @@ void CheckpointFolder::claim(int64_t step) {
   for (const auto& [other, file] : io::list_checkpoints(path_)) {
     if (!known_.contains(other)) {
       throw std::runtime_error("another run has written " + file.string() +
-                               " since this one began: give each run a folder of its own");
+                               ": resume from it, or give each run a folder of its own");
     }
     if (other <= step) continue;
     throw std::runtime_error(file.string() + " is of a later step than " + std::to_string(step) +
@@ -40,18 +58,19 @@ void CheckpointFolder::claim(int64_t step) {
   for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
     const fs::path name = entry.path().filename();
     if (name.string().starts_with("checkpoint-") && name.extension() == io::kPartial)
-      fs::remove(entry.path());
+      io::remove_if_abandoned(entry.path());
   }
 }
 
 void CheckpointFolder::finish(int64_t step) {
   constexpr size_t kKept = 2;
-  known_[step] = io::checkpoint_path(path_, step);
+  known_.insert(step);
   const auto all = io::list_checkpoints(path_);
   size_t left = all.size();
   for (const auto& [other, file] : all) {
     if (left-- > kKept && known_.erase(other) > 0) fs::remove(file);
   }
+  own_steps(path_, &known_);
 }
 
 }  // namespace tutti::train::internal

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <memory>
+#include <set>
 
 namespace tutti::train::internal {
 
@@ -15,11 +15,12 @@ class CheckpointFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  // The newest checkpoint, or an empty path. From now on, any further one must be this job's.
-  std::filesystem::path newest();
+  // The newest checkpoint, or an empty path. To `adopt` them makes the folder's checkpoints this
+  // job's.
+  std::filesystem::path newest(bool adopt);
 
   // Creates and locks the folder, and removes what a killed run left half written. Refuses it if it
-  // has a later step, or if another job has saved there meanwhile.
+  // has a later step, or a checkpoint that is not this job's.
   void claim(int64_t step);
 
   // Once the checkpoint is there: deletes all but the newest two.
@@ -28,7 +29,7 @@ class CheckpointFolder {
  private:
   std::filesystem::path path_;
   // A lock may not reach other machines, so a stranger is also known by its files.
-  std::map<int64_t, std::filesystem::path> known_;
+  std::set<int64_t> known_;
   std::shared_ptr<const void> lock_;
 };
 

@@ -67,6 +67,11 @@ fs::path weights_in(const fs::path& folder) {
     if (fs::exists(folder / name)) found.emplace_back(name);
   }
   if (found.size() == 1) return folder / found[0];
+  // Some programs write an index for a single file too.
+  if (found.size() == 2 && found[1] == found[0] + ".index.json") {
+    const auto files = read_index(folder / found[1]);
+    if (files.size() == 1 && files.contains(found[0])) return folder / found[0];
+  }
   if (found.size() > 1) {
     throw std::runtime_error(
         c10::str(folder.string(), " has ", c10::Join(" and ", found),
@@ -157,6 +162,10 @@ void write_weight_files(const fs::path& path, const io::NamedTensors& tensors,
   fs::remove(path / (parts.size() == 1 ? kIndexFile : kWholeFile));
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
     const std::string name = entry.path().filename();
+    if (fnmatch("model*.safetensors*.partial", name.c_str(), 0) == 0)
+      io::remove_if_abandoned(entry.path());
+    if (fnmatch("model-[0-9]*-of-[0-9]*.safetensors.new", name.c_str(), 0) == 0)
+      fs::remove(entry.path());
     if (fnmatch("model-[0-9]*-of-[0-9]*.safetensors", name.c_str(), 0) == 0 &&
         !written.contains(name))
       fs::remove(entry.path());

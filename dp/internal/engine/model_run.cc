@@ -93,8 +93,7 @@ ModelRun& Guests::admit(Engine& guest) {
   // These writes are not the function's.
   const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
   guest.refresh(c10::GradMode::is_enabled() ? Check::kIfWorthIt : Check::kAlways);
-  BufferJournal::note(guest.replicas().inventory(0).buffers.tensors, guest.replicas().parameters(0),
-                      caller_);
+  note_buffers(guest.replicas(), caller_);
   guest.link();
   if (plan_.on_guest) plan_.on_guest(guest);
   guests_.push_back({guest.shared_from_this(), std::move(held),
@@ -106,6 +105,12 @@ std::vector<ModelRun*> Guests::runs() {
   std::vector<ModelRun*> all;
   for (Guest& guest : guests_) all.push_back(&guest.run);
   return all;
+}
+
+void note_buffers(const ReplicaSet& replicas, std::thread::id loop) {
+  const Inventory& master = replicas.inventory(0);
+  if (c10::GradMode::is_enabled() || std::ranges::count(master.training, true) > 0)
+    BufferJournal::note(master.buffers.tensors, master.parameters.tensors, loop);
 }
 
 bool caller_has_shard() {

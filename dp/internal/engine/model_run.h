@@ -93,6 +93,9 @@ class Guests {
   std::list<Guest> guests_;
 };
 
+// Before a call, for a step of the thread `loop` that may be taken back.
+void note_buffers(const ReplicaSet& replicas, std::thread::id loop = std::this_thread::get_id());
+
 // Whether a replica of some wrapper's call is asking, which may have only part of that call's
 // batch.
 bool caller_has_shard();

@@ -9,7 +9,6 @@
 
 #include "tutti/dp/internal/engine/ranks.h"
 #include "tutti/dp/internal/engine/shards.h"
-#include "tutti/dp/internal/replicas/buffer_journal.h"
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/plain_script.h"
 #include "tutti/dp/internal/workers/recompute.h"
@@ -106,8 +105,7 @@ void Stages::prepare_alone() {
     shards_.push_back({0, devices[0], 0, rows.value_or(1)});
   }
   engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
-  if (kind_ != Kind::kEvaluate)
-    BufferJournal::note(replicas_.inventory(0).buffers.tensors, replicas_.parameters(0));
+  note_buffers(replicas_);
   if (trains() && !plan_.local) owners_ = engine_.owners_of_gradients();
   if (peers_) prepare_for_ranks();
   inputs_.cut(shards_, replicas_.placement().moves);

@@ -77,7 +77,10 @@ void add_at_owner(at::Tensor& slot, at::Tensor gradient, const at::Tensor& param
   const auto home = gradient.device() == parameter.device() ? slot.device() : gradient.device();
   slot = transport_internal::move_to(slot, home);
   gradient = transport_internal::move_to(gradient, home);
-  slot = is_dense(slot) ? slot.add_(gradient) : add_gradients(slot, gradient);
+  // In place where autograd would add in place.
+  slot = is_dense(slot) || (slot.is_sparse() && gradient.is_sparse())
+             ? slot.add_(gradient)
+             : add_gradients(slot, gradient);
 }
 
 }  // namespace tutti::dp::internal

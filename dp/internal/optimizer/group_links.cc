@@ -106,6 +106,7 @@ void pull_options(ParamGroups& outer, std::vector<GroupLink>& links) {
       return same_options(first, linked_options(link, other));
     };
     if (!std::ranges::all_of(link.optimizers, agrees)) continue;
+    link.pulled = true;
     copy_options(first, outer[i].options());
     link.seen.set_options(outer[i].options().clone());
   }

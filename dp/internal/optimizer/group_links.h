@@ -20,6 +20,8 @@ struct GroupLink {
   std::vector<torch::optim::Optimizer*> optimizers;
   // The outer group as it was last seen, which tells what the user has changed since.
   torch::optim::OptimizerParamGroup seen;
+  // Whether it has ever taken options that were changed in `optimizers`.
+  bool pulled = false;
 };
 
 // The links in order of index. The outer groups start as copies of `seen`. Each tensor of `covered`

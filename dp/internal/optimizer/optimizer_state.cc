@@ -79,9 +79,10 @@ OptimizerState::OptimizerState(Optimizer& plain, const ParameterNames& names)
     : outer_(plain.param_groups()), links_(std::make_shared<std::vector<GroupLink>>()) {
   int unnamed = 0;
   list_slots(plain, names, unnamed, slots_);
-  // LBFGS keeps the state of all parameters, joined, with the first.
+  // LBFGS keeps the state of all parameters, joined, with the first. An optimizer that wraps
+  // another saves that one's parameters, and may have none itself.
   if (dynamic_cast<torch::optim::LBFGS*>(&plain) || !has_stock_layout(whole_archive(plain)) ||
-      (!slots_.empty() && save_slot(slots_[0]).opaque)) {
+      slots_.empty() || save_slot(slots_[0]).opaque) {
     whole_ = &plain;
     return;
   }

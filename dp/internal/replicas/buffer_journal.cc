@@ -2,6 +2,7 @@
 
 #include <ATen/Functions.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 #include <utility>
@@ -24,9 +25,11 @@ std::shared_ptr<BufferJournal> BufferJournal::open() { return living_journal(/*c
 
 void BufferJournal::note(const std::vector<at::Tensor>& buffers,
                          const std::vector<at::Tensor>& parameters, std::thread::id loop) {
-  if (buffers.empty() || !c10::GradMode::is_enabled()) return;
+  if (buffers.empty()) return;
   const auto journal = living_journal(/*create=*/false);
   if (!journal) return;
+  const bool trains = c10::GradMode::is_enabled();
+  const c10::InferenceMode normal(false);
   const c10::AutoGradMode no_grad(false);
   const auto trainable = std::ranges::find_if(parameters, [](const at::Tensor& parameter) {
     return parameter.defined() && parameter.requires_grad() && !parameter.is_inference();
@@ -41,13 +44,14 @@ void BufferJournal::note(const std::vector<at::Tensor>& buffers,
   });
   std::vector<at::Tensor> sources, copies;
   for (const at::Tensor& buffer : buffers) {
-    if (!buffer.defined() || buffer.layout() != at::kStrided || buffer.is_inference() ||
-        entries.contains(buffer.unsafeGetTensorImpl())) {
-      continue;
+    if (!buffer.defined() || buffer.layout() != at::kStrided || buffer.is_inference()) continue;
+    Entry& entry = entries[buffer.unsafeGetTensorImpl()];
+    if (!entry.buffer.defined()) {
+      sources.push_back(buffer);
+      entry = {buffer, copies.emplace_back(at::empty_like(buffer)), witness,
+               witness.defined() ? witness._version() : 0};
     }
-    sources.push_back(buffer);
-    entries[buffer.unsafeGetTensorImpl()] = {buffer, copies.emplace_back(at::empty_like(buffer)),
-                                             witness, witness.defined() ? witness._version() : 0};
+    entry.trains |= trains;
   }
   if (!sources.empty()) at::_foreach_copy_(copies, sources);
 }
@@ -60,12 +64,13 @@ void BufferJournal::settle(bool take_back) {
   for (const auto& [key, entry] : step.mapped()) {
     // An expanded buffer cannot have been written.
     if (!entry.buffer.is_non_overlapping_and_dense()) continue;
-    // With no new version, since a graph that has saved the buffer may still be in use.
-    if (entry.buffer.sizes() == entry.values.sizes()) {
-      entry.buffer.variable_data().copy_(entry.values);
-    } else {
-      entry.buffer.set_data(entry.values);
+    if (entry.buffer.sizes() != entry.values.sizes()) {
+      if (entry.trains) entry.buffer.set_data(entry.values);
+      continue;
     }
+    // With no new version, since a graph that has saved the buffer may still be in use.
+    const at::Tensor own = entry.buffer.variable_data();
+    own.copy_(entry.trains ? entry.values : at::where(own.isfinite().all(), own, entry.values));
   }
 }
 

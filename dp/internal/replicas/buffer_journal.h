@@ -35,6 +35,9 @@ class BufferJournal {
     // A trainable parameter, if there is one, and its version then.
     at::Tensor witness;
     int64_t version = 0;
+    // Passes without gradients alone may be no part of the step, as when BatchNorm is calibrated.
+    // Their values are taken back only if they are not finite.
+    bool trains = false;
   };
   using Entries = std::map<const void*, Entry>;
 

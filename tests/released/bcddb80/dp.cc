@@ -3,7 +3,6 @@
 #include <torch/optim.h>
 #include <torch/types.h>
 
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <sstream>
