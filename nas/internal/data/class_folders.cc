@@ -33,6 +33,12 @@ struct Listing {
     for (const auto& [name, files] : by_class) all.insert(all.end(), files.begin(), files.end());
     return all;
   }
+
+  std::string stray_warning() const {
+    return absl::StrCat("left out ", stray.size(),
+                        " files that are no PNG, JPEG, WebP or BMP files of a class, such as ",
+                        stray[0].string());
+  }
 };
 
 // The depth is limited because links may form a loop.
@@ -100,11 +106,6 @@ std::optional<Levels> levels_for(const Paths& files, const Listing& training) {
 ImageSet read_classes(const std::filesystem::path& folder, const Listing& listing,
                       const Listing& training, const std::vector<std::string>& classes,
                       int64_t size) {
-  if (!listing.stray.empty()) {
-    LOG(WARNING) << "left out " << listing.stray.size()
-                 << " files that are no PNG, JPEG, WebP or BMP files of a class, such as "
-                 << listing.stray[0].string();
-  }
   const Paths files = listing.pictures();
   std::vector<int64_t> labels;
   for (const auto& [name, pictures] : listing.by_class) {
@@ -142,17 +143,19 @@ std::optional<Source> find_class_folders(const std::filesystem::path& folder, in
   std::vector<std::string> classes;
   for (const auto& entry : listing.by_class) classes.push_back(entry.first);
   const auto read = [splits, listing, classes, size](Part part) {
-    if (part == Part::kTest) {
-      return read_classes(splits.test, list_classes(splits.test), listing, classes, size);
-    }
-    for (const std::filesystem::path& path : splits.left_out) {
-      LOG(WARNING) << "left out the pictures of " << path.string() << ": the training set is "
-                   << splits.train.string() << ", and the test set is "
-                   << (splits.test.empty() ? "a tenth of that" : splits.test.string());
-    }
-    return read_classes(splits.train, listing, listing, classes, size);
+    if (part == Part::kTrain) return read_classes(splits.train, listing, listing, classes, size);
+    const Listing test = list_classes(splits.test);
+    if (!test.stray.empty()) LOG(WARNING) << test.stray_warning();
+    return read_classes(splits.test, test, listing, classes, size);
   };
-  return Source{!splits.test.empty(), read};
+  Source source{!splits.test.empty(), read};
+  for (const std::filesystem::path& path : splits.left_out) {
+    source.warnings.push_back(absl::StrCat(
+        "left out the pictures of ", path.string(), ": the training set is ", splits.train.string(),
+        ", and the test set is ", splits.test.empty() ? "a tenth of that" : splits.test.string()));
+  }
+  if (!listing.stray.empty()) source.warnings.push_back(listing.stray_warning());
+  return source;
 }
 
 }  // namespace tutti::nas::internal

@@ -234,10 +234,10 @@ TEST_F(Data, AClassNamedLikeASplitIsAClassEvenWithSubfolders) {
   const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
   for (const std::vector<std::string>& classes :
        std::vector<std::vector<std::string>>{{"bus", "car", "train"},
-                                             {"bus", "train"},
-                                             {"bus", "test tube", "train"},
+
+                                             {"bus", "car", "test tube", "train"},
                                              {"running", "strength_training", "weight_training"},
-                                             {"blood_test", "strength_training"}}) {
+                                             {"blood_test", "strength_training", "yoga"}}) {
     for (const bool all_have_subfolders : {false, true}) {
       fs::remove_all(folder);
       for (const std::string& name : classes) {
@@ -252,6 +252,38 @@ TEST_F(Data, AClassNamedLikeASplitIsAClassEvenWithSubfolders) {
   }
 }
 
+TEST_F(Data, TheTrainingSetIsNeverTakenForAClassBesideAFewOtherFolders) {
+  using Names = std::vector<std::string>;
+  const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
+  // A name with a slash gets the classes.
+  const auto lay_out = [&](const Names& names) {
+    fs::remove_all(folder);
+    for (const std::string& name : names) {
+      for (const char* rest : {"cat/a", "cat/b", "dog/a", "dog/b", "fox/a", "fox/b"})
+        put(name + (name.ends_with('/') ? rest : "/a") + ".png", picture);
+    }
+  };
+  for (const Names& names : std::vector<Names>{{"train/", "test1"},
+                                               {"train/", "val2017/"},
+                                               {"TrainSet/", "testdata/"},
+                                               {"train/", "evaluation/"},
+                                               {"train/", "plots"},
+                                               {"train_images/", "public_test/", "bin", "old"}}) {
+    lay_out(names);
+    EXPECT_EQ(read().classes, (Names{"cat", "dog", "fox"})) << names[1];
+  }
+  for (const Names& names :
+       std::vector<Names>{{"train/", "bus"}, {"train/", "bus/"}, {"train/", "bin", "old"}}) {
+    lay_out(names);
+    EXPECT_THAT(error(), says("train may be the training set")) << names[1];
+  }
+  lay_out({"train/", "plots"});
+  put("train/notes.txt", "x");
+  ::testing::internal::CaptureStderr();
+  read(Part::kTest);
+  EXPECT_EQ(::testing::internal::GetCapturedStderr(), "") << "only the training set warns";
+}
+
 TEST_F(Data, PicturesBesideTheSplitsAreNamedAndDoubtIsAnError) {
   const std::string picture = png_file(random_bytes({8, 8, 3}), PNG_FORMAT_RGB);
   for (const char* name : {"train/cat/a", "train/dog/a", "test/cat/a", "val/cat/a", "seg_pred/a",
@@ -264,7 +296,7 @@ TEST_F(Data, PicturesBesideTheSplitsAreNamedAndDoubtIsAnError) {
   const std::string log = ::testing::internal::GetCapturedStderr();
   EXPECT_THAT(log, says("/val:", "/seg_pred:", "/train_big:", "/posters:", "/*.png:"));
   EXPECT_THAT(log, ::testing::Not(says("notes")));
-  put("bus/a.png", picture);
+  put("bus/cat/a.png", picture);
   EXPECT_THAT(error(), says("train may be the training set, or a class like", "bus"));
   for (const char* name : {"bus", "posters", "test", "val"}) fs::remove_all(folder / name);
   EXPECT_THAT(error(), says("may be the training set", "train_big"));

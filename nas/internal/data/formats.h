@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tutti/nas/internal/data/image_set.h"
@@ -15,6 +16,8 @@ namespace tutti::nas::internal {
 struct Source {
   bool has_test = false;
   std::function<ImageSet(Part)> read;
+  // About the training set.
+  std::vector<std::string> warnings = {};
 };
 
 // Nothing if the folder is not of that kind.

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "tutti/internal/app/logging.h"
 #include "tutti/nas/internal/data/formats.h"
 
 namespace tutti::nas::internal {
@@ -75,6 +76,9 @@ ImageSet ImageSet::select(const std::vector<int64_t>& items) const {
 ImageSet read_images(const fs::path& path, Part part, int64_t size) {
   if (path.empty()) return generate_shapes(part);
   const Source source = find_source(path, size);
+  if (part == Part::kTrain) {
+    for (const std::string& warning : source.warnings) LOG(WARNING) << warning;
+  }
   ImageSet set = source.has_test ? source.read(part) : part_of(source.read(Part::kTrain), part);
   if (set.size() < (part == Part::kTrain ? 2 : 1)) {
     throw std::runtime_error(absl::StrCat(path.string(), " has too few images to ",

@@ -3,10 +3,12 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "tutti/nas/internal/data/formats.h"
@@ -26,18 +28,24 @@ struct Subfolder {
   std::vector<std::string> rest = {};
 };
 
-Role role_of(const std::string& word) {
+constexpr std::string_view kFillers[] = {"dataset", "data", "images", "set", "split"};
+
+// "test1" and "testset" are "test".
+Role role_of(std::string_view word) {
+  word = word.substr(0, word.find_last_not_of("0123456789") + 1);
+  for (const std::string_view filler : kFillers) absl::ConsumeSuffix(&word, filler);
   if (word == "train" || word == "training") return Role::kTrain;
   if (word == "test" || word == "testing") return Role::kTest;
   if (word == "val" || word == "valid" || word == "validation") return Role::kValidation;
-  static const std::set<std::string> kSpare = {"dev",     "eval",       "extra",       "holdout",
-                                               "pred",    "prediction", "predictions", "sample",
-                                               "samples", "unlabeled",  "unlabelled"};
+  static const std::set<std::string_view> kSpare = {
+      "assets",  "dev",     "docs",      "eval",       "evaluation",  "examples",
+      "extra",   "figures", "holdout",   "inference",  "meta",        "output",
+      "outputs", "plots",   "pred",      "prediction", "predictions", "results",
+      "sample",  "samples", "unlabeled", "unlabelled"};
   return kSpare.contains(word) ? Role::kSpare : Role::kNone;
 }
 
 Subfolder describe_subfolder(const fs::path& path) {
-  static const std::set<std::string> kFillers = {"data", "dataset", "images", "set", "split"};
   // An archive unpacked into a folder of its own name.
   const bool doubled = entries_of(path) == std::vector{path / path.filename()};
   Subfolder folder{.path = doubled ? path / path.filename() : path};
@@ -45,7 +53,8 @@ Subfolder describe_subfolder(const fs::path& path) {
       absl::AsciiStrToLower(path.filename().string()), absl::ByAnyChar("_- ."), absl::SkipEmpty());
   for (const std::string& word : words) {
     folder.role = std::min(folder.role, role_of(word));
-    if (role_of(word) == Role::kNone && !kFillers.contains(word)) folder.rest.push_back(word);
+    if (role_of(word) == Role::kNone && std::ranges::count(kFillers, word) == 0)
+      folder.rest.push_back(word);
   }
   return folder;
 }
@@ -75,19 +84,32 @@ bool is_for_testing(const Subfolder& folder) {
 // `train` has a fitting name, and subfolders of pictures.
 bool is_training_set(const Subfolder& train, const std::vector<Subfolder>& folders,
                      const std::function<ClassNames(const fs::path&)>& classes_in) {
+  const ClassNames classes = classes_in(train.path);
+  const auto is_alike = [&](const Subfolder& other) {
+    const ClassNames own = classes_in(other.path);
+    return !own.empty() && std::ranges::includes(classes, own);
+  };
   std::vector<Subfolder> rivals;
   bool paired = false;
   for (const Subfolder& other : folders) {
     if (is_for_testing(other)) paired = paired || other.rest == train.rest;
     // "blood_test" is no part of the same set as "strength_training".
-    const bool unrelated = !train.rest.empty() && !other.rest.empty() && other.rest != train.rest &&
-                           classes_in(other.path) != classes_in(train.path);
+    const bool unrelated =
+        !train.rest.empty() && !other.rest.empty() && other.rest != train.rest && !is_alike(other);
     if (&other != &train &&
         (other.role == Role::kNone || other.role == Role::kTrain || unrelated)) {
       rivals.push_back(other);
     }
   }
   if (rivals.empty()) return true;
+  // Classes may all have the same subfolders, but those with plain names would have them too.
+  const auto has_alike = [&](const auto& fits) {
+    return std::ranges::any_of(
+        folders, [&](const Subfolder& other) { return fits(other) && is_alike(other); });
+  };
+  const bool plain_alike =
+      has_alike([](const Subfolder& each) { return each.role == Role::kNone; });
+  if (!plain_alike && has_alike(is_for_testing)) return true;
   if (paired) {
     // One stray folder is likelier than three classes, of which two are named train and test.
     std::erase_if(rivals, [](const Subfolder& other) { return other.role != Role::kNone; });
@@ -96,9 +118,13 @@ bool is_training_set(const Subfolder& train, const std::vector<Subfolder>& folde
   }
   // Such as "train" and "train_augmented".
   const auto is_twin = [&](const Subfolder& other) {
-    return other.role == Role::kTrain && classes_in(other.path) == classes_in(train.path);
+    return other.role == Role::kTrain && is_alike(other);
   };
-  if (std::ranges::all_of(rivals, is_twin)) refuse_doubt(train, rivals[0]);
+  // A few strays beside a training set are fewer than its classes.
+  const bool outnumbered = !plain_alike && rivals.size() < classes.size();
+  if (rivals.size() == 1 || outnumbered || std::ranges::all_of(rivals, is_twin)) {
+    refuse_doubt(train, rivals[0]);
+  }
   return false;
 }
 
