@@ -81,3 +81,12 @@ tutti_test(
         "//audio",
     ],
 )
+
+tutti_test(
+    name = "containers_test",
+    data = ["@tutti_ffmpeg//:ffmpeg"],
+    deps = [
+        ":test_util",
+        "//audio",
+    ],
+)

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <iterator>
 #include <sstream>
-#include <stdexcept>
 
 namespace tutti::decoding {
 
@@ -21,7 +20,7 @@ BlockReader::BlockReader(const File& file, int64_t sample_rate, double offset_se
     std::ostringstream message;
     message << "ends at " << decoder_.seconds() << " s, before the offset of " << offset_seconds
             << " s";
-    throw std::runtime_error(message.str());
+    throw OffsetPastEnd(message.str());
   }
   resampler_.change_input_rate(decoder_.sample_rate());
   left_ = samples_in(duration_seconds.value_or(HUGE_VAL));
@@ -60,7 +59,7 @@ std::optional<std::string> BlockReader::warning() const {
       if (!tracks->labels[track].empty()) message << " (" << tracks->labels[track] << ")";
     }
     message << "; track " << tracks->chosen
-            << " was read. Choose a track (--track) to read another";
+            << " was read. For another, use --track where there is that flag, or extract the track";
     if (decoder_.inverted_at()) message << ". It ";
   }
   if (decoder_.inverted_at()) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "tutti/internal/decoding/decoder.h"
@@ -9,6 +10,10 @@
 #include "tutti/internal/decoding/resampler.h"
 
 namespace tutti::decoding {
+
+struct OffsetPastEnd : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 // A time range of a file at another rate, as audio::read gives it, but in as little memory as the
 // caller likes. Throws as Decoder does.

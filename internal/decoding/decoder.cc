@@ -20,21 +20,24 @@ constexpr int64_t kBlockValues = 1 << 14;
 Decoder::Decoder(const File& file, const Choice& choice) : file_(file), choice_(choice) {
   if (file.size() == 0) throw std::runtime_error("is empty");
   parts_ = find_parts(file);
-  start(open_part(0));
+  start(open_part());
 }
 
-std::unique_ptr<Section> Decoder::open_part(size_t index) const {
-  const Part& part = parts_[index];
+std::string Decoder::part_name() const {
+  if (parts_.size() == 1) return "";
+  return "part " + std::to_string(part_ + 1) + " of " + std::to_string(parts_.size()) + " ";
+}
+
+std::unique_ptr<Section> Decoder::open_part() const {
+  const Part& part = parts_[part_];
   try {
     File bytes = file_.slice(part.begin, part.end - part.begin);
     std::unique_ptr<Section> section = open_mpeg_section(bytes);
-    if (!section) section = open_sndfile_section(std::move(bytes), choice_.track, part.multiplexed);
+    if (!section) section = open_sndfile_section(std::move(bytes), choice_.track, part);
     require_one_of(std::ssize(section->tracks().labels), choice_.track.value_or(0), "audio track");
     return section;
   } catch (const std::runtime_error& error) {
-    if (parts_.size() == 1) throw;
-    throw std::runtime_error("part " + std::to_string(index + 1) + " of " +
-                             std::to_string(parts_.size()) + " " + error.what());
+    throw std::runtime_error(part_name() + error.what());
   }
 }
 
@@ -53,7 +56,10 @@ void Decoder::start(std::unique_ptr<Section> section) {
 
 bool Decoder::next_section() {
   std::unique_ptr<Section> next = section_->successor();
-  if (!next && part_ + 1 < parts_.size()) next = open_part(++part_);
+  if (!next && part_ + 1 < parts_.size()) {
+    ++part_;
+    next = open_part();
+  }
   if (!next) return false;
   earlier_seconds_ = seconds();
   start(std::move(next));
@@ -70,10 +76,14 @@ int64_t Decoder::fill(int64_t most) {
   const int64_t channels = section_->channels();
   most = std::min(most, std::ssize(block_) / channels);
   int64_t count = 0;
-  while (count < most && !ended_) {
-    const int64_t got = section_->read(&block_[count * channels], most - count);
-    ended_ = got == 0;
-    count += got;
+  try {
+    while (count < most && !ended_) {
+      const int64_t got = section_->read(&block_[count * channels], most - count);
+      ended_ = got == 0;
+      count += got;
+    }
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(part_name() + error.what());
   }
   return count;
 }

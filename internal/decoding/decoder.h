@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "tutti/internal/decoding/downmix.h"
@@ -45,7 +46,9 @@ class Decoder {
   bool next_section();
 
  private:
-  std::unique_ptr<Section> open_part(size_t part) const;
+  // Goes before a message about the current part.
+  std::string part_name() const;
+  std::unique_ptr<Section> open_part() const;
   void start(std::unique_ptr<Section> section);
   // Fills the block with up to `most` samples of each channel, and returns how many.
   int64_t fill(int64_t most);

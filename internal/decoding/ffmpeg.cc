@@ -8,15 +8,12 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cmath>
 #include <csignal>
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
-
-#include "tutti/internal/decoding/container.h"
 
 namespace tutti::decoding {
 namespace {
@@ -28,21 +25,23 @@ constexpr const char* kFormats =
 
 constexpr int64_t kMostLogBytes = 1 << 26;
 
-// aresample fills the gaps in the time stamps. Before it, asetpts keeps a shift in variable 0, the
-// expected time in 1 and the step from that in 2, and does what aresample cannot:
+// aresample fills the gaps in the time stamps. Before it, asetpts makes new stamps:
+// - They follow the count of samples, except at a gap. aresample would drop samples wherever the
+//   stamps fall behind.
 // - It prints the first time, so that the reader can add the silence before it. aresample's
 //   first_pts would add it all again whenever the track changes its rate or channels.
-// - It goes on where the clock steps back, at a join. aresample would drop the audio there.
 // - At a gap that is too long for aresample, which holds it in memory, it shifts the rest past
 //   1e12 s. There aselect prints the gap as an error, and drops the audio.
-// MPEG's streams may start a new clock at any time. A step of over 10 s is ffmpeg's own sign of it.
-std::string clock_filter(const File& input) {
-  const std::string format = format_name(input);
-  const bool mpeg = format == "MPEG-TS" || format == "MPEG-PS";
-  const std::string is_new_clock = mpeg ? "lt(ld(2),-0.25)+gt(ld(2),10)" : "lt(ld(2),-0.25)";
-  return "asetpts='st(2,if(N,T+ld(0)-ld(1),0*print(T)));if(" + is_new_clock +
-         ",st(0,ld(1)-T),if(gt(ld(2),600),st(0,ld(0)+1e12-ld(1))));"
-         "st(1,T+ld(0)+NB_SAMPLES/SR);PTS+ld(0)/TB',"
+// Variable 0 shifts the current clock onto the first, and 1 is the time by the count. 2 is how far
+// this frame's stamp is ahead of that, and 3 the same for the frame before.
+std::string clock_filter(double new_clock_seconds) {
+  return "asetpts='if(not(N),st(1,print(T)));st(2,T+ld(0)-ld(1));"
+         "if(lt(ld(2)-ld(3),-0.25)+gt(ld(2)," +
+         std::to_string(static_cast<int64_t>(std::min(new_clock_seconds, 1e15))) +
+         "),st(0,ld(1)-T);st(2,0));"
+         "if(gt(ld(2),600),st(0,ld(0)+1e12-ld(1));st(1,1e12));"
+         "if(gt(ld(2),0.1),st(1,ld(1)+ld(2));st(2,0));"
+         "st(3,ld(2));round((st(1,ld(1)+NB_SAMPLES/SR)-NB_SAMPLES/SR)/TB)',"
          "aselect='if(gt(t,1e12)*not(ld(0)),st(0,print(t-1e12,16)));not(ld(0))',"
          "aresample=async=1";
 }
@@ -50,14 +49,14 @@ std::string clock_filter(const File& input) {
 // The input is named as a file, not as a pipe, because an M4A's index may lie at its end. Without
 // -copyts, ffmpeg would start an MPEG stream's clock at its audio. It would also look for a track
 // only in the first five seconds.
-std::vector<std::string> ffmpeg_arguments(const File& input, std::optional<int64_t> track) {
+std::vector<std::string> ffmpeg_arguments(std::optional<int64_t> track, double new_clock_seconds) {
   // clang-format off
   std::vector<std::string> arguments = {
       "ffmpeg", "-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-xerror",
       "-protocol_whitelist", "file", "-format_whitelist", kFormats, "-copyts",
       "-analyzeduration", "3600000000", "-probesize", "100000000",
       "-i", "file:/dev/stdin", "-map_metadata", "-1", "-map_chapters", "-1",
-      "-af", clock_filter(input), "-c:a", "pcm_f32be", "-f", "au", "pipe:1"};
+      "-af", clock_filter(new_clock_seconds), "-c:a", "pcm_f32be", "-f", "au", "pipe:1"};
   // clang-format on
   if (track) arguments.insert(arguments.end() - 1, {"-map", "0:a:" + std::to_string(*track)});
   return arguments;
@@ -83,8 +82,9 @@ bool wait_for(pid_t process) {
 
 }  // namespace
 
-std::unique_ptr<Ffmpeg> Ffmpeg::start(const File& input, std::optional<int64_t> track) {
-  std::vector<std::string> words = ffmpeg_arguments(input, track);
+std::unique_ptr<Ffmpeg> Ffmpeg::start(const File& input, std::optional<int64_t> track,
+                                      double new_clock_seconds) {
+  std::vector<std::string> words = ffmpeg_arguments(track, new_clock_seconds);
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -140,13 +140,8 @@ FfmpegLog Ffmpeg::log() const {
 
 std::optional<std::string> Ffmpeg::finish() {
   output_.reset();
-  const bool succeeded = wait_for(process_);
+  if (wait_for(process_)) return std::nullopt;
   const FfmpegLog said = log();
-  if (said.gap_seconds) {
-    return "the time stamps have a gap of " + std::to_string(std::llround(*said.gap_seconds)) +
-           " s, which is too long to fill; cut the file there";
-  }
-  if (succeeded) return std::nullopt;
   return said.error.empty() ? "it gave no reason" : said.error;
 }
 

@@ -17,8 +17,10 @@ namespace tutti::decoding {
 // destructor ends it.
 class Ffmpeg {
  public:
-  // Without a track, ffmpeg chooses. Null if there is no ffmpeg on the PATH.
-  static std::unique_ptr<Ffmpeg> start(const File& input, std::optional<int64_t> track);
+  // Without a track, ffmpeg chooses. `new_clock_seconds` is as in Part. Null if there is no ffmpeg
+  // on the PATH.
+  static std::unique_ptr<Ffmpeg> start(const File& input, std::optional<int64_t> track,
+                                       double new_clock_seconds);
 
   Ffmpeg(pid_t process, File output, File log);
   Ffmpeg(const Ffmpeg&) = delete;
@@ -28,7 +30,7 @@ class Ffmpeg {
   // Returns the pipe, once it has data or has ended.
   int await_output() const;
 
-  // Once there is output, it has the tracks and the lead.
+  // Once there is output, it has the tracks and the lead. A gap shows at the end.
   FfmpegLog log() const;
 
   // Closes the pipe and waits for the process. Returns its complaint if it failed.

@@ -58,7 +58,7 @@ FfmpegLog parse_ffmpeg_log(std::string_view text) {
   FfmpegLog log;
   std::vector<std::optional<double>> streams;
   double clock_start = 0;
-  bool mapped = false;
+  bool mapped = false, wraps = false;
   std::optional<double> first_sample;
   for (const auto& [level, line] : log_lines(text)) {
     const std::optional<double> printed = mapped ? number_after(line, "") : std::nullopt;
@@ -70,9 +70,11 @@ FfmpegLog parse_ffmpeg_log(std::string_view text) {
       continue;
     } else if (line.starts_with("Input #0")) {
       log.tracks = Tracks{.labels = {}};
+      wraps = line.starts_with("Input #0, mpeg");
     } else if (line.starts_with("  Duration: ")) {
-      // A codec's delay may lie before 0.
-      clock_start = std::max(number_after(line, "start: ").value_or(0), 0.0);
+      // What lies before 0 is a codec's delay, unless the clock is about to wrap around.
+      clock_start = number_after(line, "start: ").value_or(0);
+      if (!wraps) clock_start = std::max(clock_start, 0.0);
     } else if (line == "Stream mapping:") {
       mapped = true;
     } else if (printed && !first_sample) {

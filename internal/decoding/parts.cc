@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "tutti/internal/decoding/container.h"
+#include "tutti/internal/decoding/mpeg_streams.h"
 #include "tutti/internal/decoding/starts.h"
 
 namespace tutti::decoding {
@@ -138,9 +139,24 @@ std::optional<Start> next_start(const File& file, const Start& start) {
       return first_of(
           file, after, declared ? size : after, kFramesInRunInContainer,
           start.family == Family::kWavPack ? std::optional(start.family) : std::nullopt);
+    case Family::kArchival: {
+      const auto header = find_header(file, after, std::min(after + kScanBytes, size));
+      const bool kept =
+          header && header->family == Family::kUncompressed && declared_end(file, *header) != size;
+      return first_of(file, kept ? header->offset + 1 : after, after, kFramesInRunInContainer,
+                      std::nullopt);
+    }
     case Family::kProgramStream:
-    case Family::kTransportStream:
       return first_of(file, after, after, kFramesInRunInContainer, start.family);
+    case Family::kTransportStream:
+    case Family::kTimedTransportStream: {
+      auto other = first_of(file, after, after, kFramesInRunInContainer, start.family);
+      // This stream's last packet also passes for the first of the other framing.
+      if (other && other->family == Family::kTransportStream) other->offset += 188;
+      if (other && other->family == Family::kTimedTransportStream) other->offset += 192;
+      const auto same = find_new_tracks(file, start, other ? other->offset : size);
+      return same ? same : other;
+    }
     case Family::kAmr:
       return first_of(file, after, after, kFramesInRun, std::nullopt);
     default:
@@ -154,10 +170,13 @@ Parts search_parts(const File& file) {
   for (std::optional<Start> start = first_start(file); start;) {
     const std::optional<Start> next = next_start(file, *start);
     const int64_t end = next ? next->offset : file.size();
-    if (start->family != Family::kOgg) {
+    const File bytes = file.slice(begin, end - begin);
+    if (start->family == Family::kTransportStream || format_name(bytes).starts_with("MPEG-")) {
+      parts.push_back({.begin = begin, .end = end, .new_clock_seconds = new_clock_seconds(bytes)});
+    } else if (start->family != Family::kOgg) {
       parts.push_back({.begin = begin, .end = end});
     } else {
-      for (const Part& link : ogg_links(file.slice(begin, end - begin))) {
+      for (const Part& link : ogg_links(bytes)) {
         parts.push_back({begin + link.begin, begin + link.end, link.multiplexed});
       }
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -13,6 +14,8 @@ struct Part {
   int64_t end = 0;
   // Whether it is Ogg with several streams side by side, such as a video.
   bool multiplexed = false;
+  // A step in the time stamps of over so many seconds is a new clock, and no gap.
+  double new_clock_seconds = HUGE_VAL;
 };
 
 // The files that were concatenated, and the links of a chained Ogg file, of which a decoder would

@@ -60,17 +60,17 @@ SF_VIRTUAL_IO view_callbacks() {
 
 class SndfileSection final : public Section {
  public:
-  SndfileSection(File file, std::optional<int64_t> track, bool multiplexed)
+  SndfileSection(File file, std::optional<int64_t> track, const Part& part)
       : file_(std::move(file)),
         view_{.file = file_, .size = file_.size(), .patch = check_declared_size(file_)} {
     std::string refusal = "it has several streams";
-    if (!multiplexed) {
+    if (!part.multiplexed) {
       auto io = view_callbacks();
       const std::lock_guard lock(open_mutex);
       sound_.reset(sf_open_virtual(&io, SFM_READ, &info_, &view_));
       if (!sound_) refusal = without_full_stop(sf_strerror(nullptr));
     }
-    if (!sound_) open_through_ffmpeg(refusal, track);
+    if (!sound_) open_through_ffmpeg(refusal, track, part);
     // open_mpeg_section takes every MP3 with four good frames in a row. This one is tiny, or
     // broken.
     if ((info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG && info_.frames > 8 * 1152) {
@@ -108,12 +108,13 @@ class SndfileSection final : public Section {
   }
 
  private:
-  void open_through_ffmpeg(const std::string& refusal, std::optional<int64_t> track) {
+  void open_through_ffmpeg(const std::string& refusal, std::optional<int64_t> track,
+                           const Part& part) {
     const auto format = format_name(file_);
     const auto what = format.empty()
                           ? "is not audio in a known format"
                           : "is " + format + " that libsndfile cannot read (" + refusal + ")";
-    ffmpeg_ = Ffmpeg::start(file_.standalone(), track);
+    ffmpeg_ = Ffmpeg::start(file_.standalone(), track, part.new_clock_seconds);
     if (!ffmpeg_)
       throw std::runtime_error(what + "; install ffmpeg on the PATH to read more formats");
     const int pipe = ffmpeg_->await_output();
@@ -143,7 +144,14 @@ class SndfileSection final : public Section {
 
   void check_end() {
     if (ffmpeg_) {
-      if (const auto complaint = ffmpeg_->finish()) {
+      const auto complaint = ffmpeg_->finish();
+      if (const auto gap = ffmpeg_->log().gap_seconds) {
+        throw std::runtime_error(
+            "has a gap of " + std::to_string(std::llround(*gap)) + " s in its audio at " +
+            std::to_string(std::llround(position_ / static_cast<double>(sample_rate()))) +
+            " s, which is too long to fill; cut the file there");
+      }
+      if (complaint) {
         throw std::runtime_error("is truncated or damaged; ffmpeg failed: " + *complaint);
       }
       return;
@@ -175,8 +183,8 @@ class SndfileSection final : public Section {
 }  // namespace
 
 std::unique_ptr<Section> open_sndfile_section(File file, std::optional<int64_t> track,
-                                              bool multiplexed) {
-  return std::make_unique<SndfileSection>(std::move(file), track, multiplexed);
+                                              const Part& part) {
+  return std::make_unique<SndfileSection>(std::move(file), track, part);
 }
 
 }  // namespace tutti::decoding

@@ -41,6 +41,13 @@ constexpr Header kHeaders[] = {
     {"#!AMR\n"sv, Family::kAmr},
     {"#!AMR-WB\n"sv, Family::kAmr},
     {"wvpk???\0?\x04"sv, Family::kWavPack},
+    {"MAC ?\x0e?????\0"sv, Family::kArchival},
+    {"MAC ?\x0f?????\0"sv, Family::kArchival},
+    {"tBaK\x01?\0\0"sv, Family::kArchival},
+    {"TTA1\x01\0?\0?\0"sv, Family::kContainer},
+    {"MPCKSH"sv, Family::kContainer},
+    {".RMF\0\0\0"sv, Family::kContainer},
+    {"Creative Voice File\x1a"sv, Family::kContainer},
 };
 
 bool starts_like(std::string_view bytes, std::string_view pattern) {
@@ -48,15 +55,8 @@ bool starts_like(std::string_view bytes, std::string_view pattern) {
                             [](char byte, char wanted) { return wanted == '?' || byte == wanted; });
 }
 
-// Of `count` bytes at `at`, most significant first.
-uint32_t bits_at(std::string_view bytes, size_t at, size_t count = 1) {
-  uint32_t value = 0;
-  for (const unsigned char byte : bytes.substr(at, count)) value = value << 8 | byte;
-  return value;
-}
-
-// These take a frame's first six bytes, and give its size, or 0 if it is none.
-constexpr int64_t kFrameHeaderBytes = 6;
+// These take a frame's first eight bytes, and give its size, or 0 if it is none.
+constexpr int64_t kFrameHeaderBytes = 8;
 
 // Layers II and III.
 int64_t mpeg_frame_size(std::string_view head) {
@@ -91,21 +91,33 @@ int64_t ac3_frame_size(std::string_view head) {
   return 2 * (96000 * kKilobits[code / 2] / kRates[rate] + (rate == 1 ? code % 2 : 0));
 }
 
+int64_t dts_frame_size(std::string_view head) {
+  return bits_at(head, 0, 4) == 0x7ffe8001 ? (bits_at(head, 5, 3) >> 4 & 0x3fff) + 1 : 0;
+}
+
 // A packet says that it has an adaptation field, a payload or both.
 int64_t transport_packet_size(std::string_view head) {
   return head[0] == 'G' && (bits_at(head, 3) & 0x30) != 0 ? 188 : 0;
 }
 
+int64_t timed_packet_size(std::string_view head) {
+  return transport_packet_size(head.substr(4)) > 0 ? 192 : 0;
+}
+
 struct Framing {
-  char first_byte;
+  // Every frame has this byte at this distance from its start.
+  char mark;
+  size_t distance;
   int64_t (*size)(std::string_view);
   Family family;
 };
 
-constexpr Framing kFramings[] = {{'\xff', mpeg_frame_size, Family::kMpeg},
-                                 {'\xff', aac_frame_size, Family::kAac},
-                                 {'\x0b', ac3_frame_size, Family::kAc3},
-                                 {'G', transport_packet_size, Family::kTransportStream}};
+constexpr Framing kFramings[] = {{'\xff', 0, mpeg_frame_size, Family::kMpeg},
+                                 {'\xff', 0, aac_frame_size, Family::kAac},
+                                 {'\x0b', 0, ac3_frame_size, Family::kAc3},
+                                 {'\x7f', 0, dts_frame_size, Family::kDts},
+                                 {'G', 0, transport_packet_size, Family::kTransportStream},
+                                 {'G', 4, timed_packet_size, Family::kTimedTransportStream}};
 
 // Some bytes of a file, and the first start that has been found among them.
 struct Block {
@@ -180,7 +192,7 @@ std::optional<Start> find_frames(const File& file, int64_t from, int64_t to, int
   return search_blocks(file, from, to, [&](Block& block) {
     for (const Framing& framing : kFramings) {
       if (framing.family == ignored) continue;
-      block.search(framing.family, framing.first_byte, 0,
+      block.search(framing.family, framing.mark, framing.distance,
                    [&](size_t at) { return has_run(file, block, at, framing, frames); });
     }
   });

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "tutti/internal/decoding/file.h"
 
@@ -17,11 +19,14 @@ enum class Family {
   kProgramStream,
   kAmr,
   kWavPack,
+  kArchival,  // APE and TAK, which may keep the header of the file that they were made from
   // These have no header, and are known by a run of frames.
   kMpeg,
   kAac,
   kAc3,
+  kDts,
   kTransportStream,
+  kTimedTransportStream,  // M2TS, with four bytes before each packet
 };
 
 struct Start {
@@ -42,5 +47,12 @@ int64_t skip_id3(const File& file, int64_t offset);
 
 // The offset after the metadata of the FLAC file that starts at `offset`.
 int64_t skip_flac_metadata(const File& file, int64_t offset);
+
+// Of `count` bytes at `at`, most significant first.
+inline uint32_t bits_at(std::string_view bytes, size_t at, size_t count = 1) {
+  uint32_t value = 0;
+  for (const unsigned char byte : bytes.substr(at, count)) value = value << 8 | byte;
+  return value;
+}
 
 }  // namespace tutti::decoding

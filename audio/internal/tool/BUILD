@@ -56,12 +56,3 @@ tutti_test(
         "@tutti_libpng//:libpng",
     ],
 )
-
-tutti_test(
-    name = "containers_test",
-    data = ["@tutti_ffmpeg//:ffmpeg"],
-    deps = [
-        "//audio",
-        "//audio/tests:test_util",
-    ],
-)

@@ -101,6 +101,57 @@ TEST_F(Containers, AChangeOfChannelsOrANewClockNeitherAddsNorLosesTime) {
   }
 }
 
+TEST_F(Containers, AStepInAnMpegStreamIsAGapIfThePictureGoesOn) {
+  const auto with_gap = [&](const std::string& name, int seconds, const std::string& options = "") {
+    return make(name,
+                c10::str("-f lavfi -i testsrc=size=32x32:rate=", seconds > 99 ? 1 : 25,
+                         ":duration=", seconds + 2, sine(440, 2), "-af 'asetpts=PTS+gte(T\\,1)*",
+                         seconds, "/TB' -c:v mpeg4 -c:a mp2 -pes_payload_size 0 ", options));
+  };
+  for (const char* name : {"a.ts", "a.m2ts", "a.mpg", "a.vob"}) {
+    // A program stream stamps only the first frame of each packet.
+    EXPECT_THAT(edges(with_gap(name, 15, "-packetsize 512")), are_near({0, 1, 16, 17})) << name;
+  }
+  EXPECT_THAT([&] { read(with_gap("long.ts", 700)); }, Complains("a gap of 700 s"));
+  const auto wraps = make(
+      "wraps.ts", kPictures + "-itsoffset 5" + sine(440, 1) + "-c:a mp2 -output_ts_offset 95440");
+  EXPECT_THAT(edges(wraps), are_near({5, 6}));
+}
+
+TEST_F(Containers, TimeStampsThatFallBehindCostNoSamples) {
+  const auto wave = torch::randint(-32768, 32768, {20 * kRate}) / 32768.0;
+  const std::string input = " -i '" + encode("a.wav", wave, kRate).string() + "' ";
+  for (const char* stamps : {"PTS*0.98", "PTS-gte(T\\,5)*0.2/TB", "PTS-mod(N\\,2)*0.03/TB"}) {
+    for (const std::string& video : {std::string(), kPictures + "-c:v mpeg4"}) {
+      const auto path = make("a.mkv", c10::str(input, video, " -c:a pcm_s16le -af ",
+                                               "'asetnsamples=2000:p=0,asetpts=", stamps, "'"));
+      EXPECT_TRUE(read(path).samples.equal(wave)) << stamps << video;
+    }
+  }
+}
+
+TEST_F(Containers, JoinedTransportStreamsMayDifferInTracksAndInFraming) {
+  const auto stream = [&](const std::string& options) {
+    return contents(make("a.ts", sine(440, 2) + options));
+  };
+  const std::string first = stream("");
+  for (const std::string& options :
+       std::vector<std::string>{"-mpegts_start_pid 512", "-c:a aac", "-mpegts_m2ts_mode 1",
+                                kPictures + "-t 2", "-mpegts_pmt_start_pid 99 -c:a ac3"}) {
+    const auto joined = write("joined", c10::str(first, stream(options), first));
+    EXPECT_NEAR(read(joined, {kRate}).samples.size(0), 6 * kRate, 0.15 * kRate) << options;
+  }
+}
+
+// ffmpeg cannot write these, so each is only a header.
+TEST_F(Containers, ALaterPartThatCannotBeDecodedIsAnError) {
+  const std::string wav = contents(make("a.wav", sine(440, 1)));
+  for (const char* header : {"MAC \x96\x0f", "tBaK\x01\x0d", "MPCKSH"}) {
+    const auto joined = write("joined", wav + header + std::string(99, '\0'));
+    EXPECT_THAT([&] { read(joined); }, Complains("part 2 of 2")) << header;
+  }
+}
+
 TEST_F(Containers, AudioAloneIsWhatWasEncoded) {
   const auto wave = torch::randint(-32768, 32768, {30000}) / 32768.0;
   const fs::path wav = encode("a.wav", wave, 44100);
@@ -113,7 +164,9 @@ TEST_F(Containers, AudioAloneIsWhatWasEncoded) {
 
 TEST_F(Containers, HoursOfSilenceAreAnErrorAndSoIsNoAudio) {
   const auto gap = make("gap.mka", sine(440, 2) + "-af 'asetpts=PTS+gte(T\\,1)*9000/TB' -c:a flac");
-  EXPECT_THAT([&] { read(gap); }, Complains("a gap of 9000 s"));
+  EXPECT_THAT([&] { read(gap); }, Complains("gap.mka: has a gap of 9000 s in its audio at 1 s"));
+  const auto joined = write("joined", contents(make("a.wav", sine(440, 3))) + contents(gap));
+  EXPECT_THAT([&] { read(joined); }, Complains("part 2 of 2 has a gap"));
   const auto late = make("late.mkv", kPictures + "-itsoffset 9000" + sine(440, 1) + "-c:v mpeg4");
   EXPECT_THAT([&] { read(late); }, Complains("no audio for over an hour"));
   EXPECT_THAT([&] { read(make("mute.mkv", kPictures + "-c:v mpeg4")); },
@@ -179,6 +232,10 @@ TEST_F(Containers, EveryFormatMayComeBeforeAndAfterAnother) {
                                       {"a.ac3", ""},
                                       {"a.eac3", ""},
                                       {"a.ts", ""},
+                                      {"a.m2ts", "-c:a ac3"},
+                                      {"a.tta", ""},
+                                      {"a.dts", "-strict experimental"},
+                                      {"a.rm", ""},
                                       {"a.vob", ""},
                                       {"a.w64", ""}}) {
     SCOPED_TRACE(name);
