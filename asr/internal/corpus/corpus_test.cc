@@ -7,6 +7,7 @@
 #include <gtest/gtest.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -127,6 +128,47 @@ TEST_F(Corpus, AFieldMeansTheSameInATableAndInEitherLayoutOfJson) {
   }
 }
 
+TEST_F(Corpus, AFieldWithoutAValueHidesNoOther) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"("channel_selector": ?, "channel": 1)", "a|b|0|-1|1"},
+      {R"("offset": ?, "duration": ?, "start": 1, "end": 3)", "a|b|1|2"},
+      {R"("offset": 1, "duration": ?, "start": 50, "end": 52)", "a|b|1|-1"},
+      {R"("start": ?, "Start": 1, "end": ?, "stop": 3)", "a|b|1|2"},
+      {R"("start": ?, "end": 3)", "a|b|0|3"},
+      {R"("start": ?, "end_ms": ?)", "a|b|0|-1"}};
+  for (const auto& [fields, expected] : cases) {
+    for (const char* none : {"null", "NaN", "\"\""}) {
+      const std::string line =
+          R"({"path": "a", "text": "b", )" + absl::StrReplaceAll(fields, {{"?", none}}) + "}";
+      EXPECT_THAT(read_list(line), ElementsAre(expected)) << line;
+    }
+  }
+  EXPECT_THAT(read_list("path,text,offset,start,end\na,b,,1,3\na,b,2,,3\na,b,nan,nan,nan"),
+              ElementsAre("a|b|1|2", "a|b|2|1", "a|b|0|-1"));
+}
+
+TEST_F(Corpus, AFileThatIsTheClipAlreadyIsNotCutAgain) {
+  // For a file of 1.43 s.
+  const auto complaint = [&](const std::string& times) -> std::string {
+    write("list", R"({"path": "a", "text": "b", )" + times + "}");
+    const Utterance clip = read_corpus(folder_ / "list").at(0);
+    try {
+      clip.check_end(std::min(1.43 - clip.offset_seconds, clip.duration_seconds.value_or(9)));
+      return "";
+    } catch (const std::runtime_error& error) {
+      return error.what();
+    }
+  };
+  for (const char* times : {R"("begin_time": 0.7, "end_time": 2.1)", R"("start": 1.3, "end": 2.7)",
+                            R"("start": 0.2, "duration": 1.4)"}) {
+    EXPECT_THAT(complaint(times), ::testing::HasSubstr("rename those fields")) << times;
+  }
+  for (const char* times : {R"("start": 0, "end": 1.5)", R"("start": 0.05, "end": 1.45)",
+                            R"("start": 0.7, "end": 1.8)", R"("offset": 0.7, "duration": 1.4)"}) {
+    EXPECT_EQ(complaint(times), "") << times;
+  }
+}
+
 TEST_F(Corpus, SpeechBrainsJsonLoadsAndCountsSamplesAtEachFilesRate) {
   // The headers of AU files, at 8,192 and 16,384 Hz.
   for (const auto& [name, rate] : {std::pair{"slow.au", '\x20'}, {"fast.au", '\x40'}}) {
@@ -140,6 +182,7 @@ TEST_F(Corpus, SpeechBrainsJsonLoadsAndCountsSamplesAtEachFilesRate) {
       R"("y": {"wav": "{data_root}/whole.wav", "length": 9, "words": "three"})"};
   for (const std::string& list :
        {"{" + absl::StrJoin(clips, ", ") + "}", "{" + absl::StrJoin(clips, ",\n") + "}",
+        "{" + absl::StrReplaceAll(absl::StrJoin(clips, ", "), {{", \"", ",\n\""}}) + "}",
         "{\r\n" + absl::StrReplaceAll(absl::StrJoin(clips, ",\n"), {{": {", ": {\n"}}) + "\n}\n"}) {
     EXPECT_THAT(read_list(list),
                 ElementsAre("slow.au|one \"}|1|2", "fast.au|two|0.5|-1", "whole.wav|three|0|-1"))
@@ -326,9 +369,9 @@ TEST_F(Corpus, NanIsAtFaultOnlyWhereItIsUsed) {
       ElementsAre("a|\" NaN|0|-1"));
   EXPECT_THAT(read_list("path,text,start,end,duration\na,b,,,NaN\na,b,1,3,nan"),
               ElementsAre("a|b|0|-1", "a|b|1|2"));
-  EXPECT_THAT(read_list(R"({"audio_filepath": "a", "text": "", "offset": 1, "duration": NaN}
+  EXPECT_THAT(read_list(R"({"audio_filepath": "a", "text": "", "offset": 1, "duration": Infinity}
                            {"audio_filepath": "a", "text": NaN})"),
-              says("line 1: \"duration\" is 'NaN'", "line 2: \"text\" is not a string"));
+              says("line 1: \"duration\" is 'Infinity'", "line 2: \"text\" is not a string"));
 }
 
 TEST_F(Corpus, APipeThatOnlyDecodesIsReadAsItsFile) {

@@ -1,5 +1,6 @@
 #include "tutti/asr/internal/corpus/fields.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
@@ -37,7 +38,8 @@ std::string key_of(std::string_view written) {
 
 }  // namespace
 
-Fields::Fields(std::vector<std::string> written) : names(std::move(written)) {
+Fields::Fields(std::vector<std::string> written, std::vector<bool> blank)
+    : names(std::move(written)), blanks(std::move(blank)) {
   std::vector<std::string> keys;
   for (const std::string& name : names) keys.push_back(key_of(name));
   // The first that is there counts, and an exact spelling comes before another.
@@ -45,8 +47,8 @@ Fields::Fields(std::vector<std::string> written) : names(std::move(written)) {
     for (const std::string_view name : wanted) {
       const auto key = std::ranges::find(keys, absl::StrReplaceAll(name, {{"_", ""}}));
       if (key == keys.end()) continue;
-      const auto exact = std::ranges::find(names, name);
-      return exact == names.end() ? key - keys.begin() : exact - names.begin();
+      const size_t exact = std::ranges::find(names, name) - names.begin();
+      return exact < keys.size() && keys[exact] == *key ? exact : key - keys.begin();
     }
     return std::nullopt;
   };
@@ -54,11 +56,17 @@ Fields::Fields(std::vector<std::string> written) : names(std::move(written)) {
                 "file_path", "path", "file_name", "wav", "audio", "file"});
   text =
       find({"text", "sentence", "transcript", "transcription", "wrd", "words", "normalized_text"});
+  names_start = find({"offset", "start", "begin"}).has_value();
+  const bool names_two_pairs = find({"duration"}) && find({"start", "begin"});
+  for (size_t i = 0; i < blanks.size(); ++i) {
+    if (blanks[i]) keys[i].clear();
+  }
+  has_offset = find({"offset"}).has_value();
   channel = find({"channel_selector", "channel"});
   start = find({"offset", "start", "begin"});
   duration = find({"duration"});
   // Beside an offset and a duration, a start and an end tell where the file was cut from.
-  if (!find({"offset"}) || !duration || !find({"start", "begin"})) end = find({"end", "stop"});
+  if (!has_offset || !names_two_pairs) end = find({"end", "stop"});
   if (!end && !(start && duration)) foreign_time = find({"end?", "stop?"});
   if (!foreign_time && !start) foreign_time = find({"offset?", "start?", "begin?"});
   if (!foreign_time && start && !end && !duration) foreign_time = find({"duration?"});
@@ -67,18 +75,20 @@ Fields::Fields(std::vector<std::string> written) : names(std::move(written)) {
 void Fields::check_times() const {
   if (foreign_time)
     throw std::runtime_error(quote(names[*foreign_time]) + ": give times in seconds");
-  if (end && !start) {
+  if (end && !names_start) {
     throw std::runtime_error("there is a time named " + quote(names[*end]) +
                              ", but none named 'start'");
   }
 }
+
+bool is_blank(std::string_view cell) { return cell.empty() || absl::EqualsIgnoreCase(cell, "nan"); }
 
 Utterance parse_clip(const Fields& fields, const std::function<Cell(size_t)>& cell,
                      const std::vector<std::filesystem::path>& folders, const Origin& origin) {
   const auto seconds = [&](std::optional<size_t> field) -> std::optional<double> {
     if (!field) return std::nullopt;
     const auto [value, name] = cell(*field);
-    return value.empty() ? std::nullopt : std::optional(parse_seconds(value, name));
+    return parse_seconds(value, name);
   };
   Utterance clip{.audio = locate(cell(*fields.audio).value, folders),
                  .text = transcript(cell(*fields.text).value),
@@ -89,6 +99,7 @@ Utterance parse_clip(const Fields& fields, const std::function<Cell(size_t)>& ce
   }
   const std::optional<double> start = seconds(fields.start);
   clip.offset_seconds = start.value_or(0);
+  clip.may_be_cut_already = start > 0.0 && !fields.has_offset;
   if (const std::optional<double> end = seconds(fields.end)) {
     end_at(*end, clip);
   } else if (start) {

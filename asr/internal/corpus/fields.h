@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tutti/asr/internal/corpus/utterance.h"
@@ -15,18 +16,27 @@ namespace tutti::asr::internal {
 
 // Which of the names holds what, counted from 0.
 struct Fields {
-  explicit Fields(std::vector<std::string> written = {});
+  // A time or a channel that is `blank` in this clip gives way to one of another name.
+  explicit Fields(std::vector<std::string> written = {}, std::vector<bool> blank = {});
 
   // Throws if the times could be misread.
   void check_times() const;
 
   std::vector<std::string> names;
+  std::vector<bool> blanks;
   std::optional<size_t> audio, text, channel, start, end, duration;
   // A start or an end that is there only in another unit than seconds.
   std::optional<size_t> foreign_time;
+  // Whether there is a field for the start, even a blank one.
+  bool names_start = false;
+  // Whether the start is named offset, which is always a place in the clip's own file.
+  bool has_offset = false;
 };
 
-// A field as a table would hold it, which is empty if it has no value; and its name for messages.
+// Whether a cell is empty, or the NaN that pandas writes for that.
+bool is_blank(std::string_view cell);
+
+// A field as a table would hold it, and its name for messages.
 struct Cell {
   std::string value;
   std::string name;

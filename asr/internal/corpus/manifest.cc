@@ -74,6 +74,15 @@ std::vector<std::string> names_of(const Json& object) {
   return names;
 }
 
+std::vector<bool> blanks_of(const Json& object) {
+  std::vector<bool> blanks;
+  for (const Json& value : object) {
+    const bool is_word = value.is_null() || value.is_string() || value.contains(kNotFinite);
+    blanks.push_back(is_word && is_blank(as_cell(value)));
+  }
+  return blanks;
+}
+
 // Whether it is SpeechBrain's {"id": {clip}, ...}, and not itself a clip.
 bool names_clips(const Json& object) {
   const auto is_clip = [](const Json& value) {
@@ -151,7 +160,11 @@ class Manifest {
 
   void add_clip(const Json& object, const Origin& origin, bool named) {
     // Nearly every clip has the fields of the one before.
-    if (auto names = names_of(object); names != fields_.names) fields_ = Fields(std::move(names));
+    std::vector<std::string> names = names_of(object);
+    std::vector<bool> blanks = blanks_of(object);
+    if (names != fields_.names || blanks != fields_.blanks) {
+      fields_ = Fields(std::move(names), std::move(blanks));
+    }
     if (!fields_.audio) throw std::runtime_error("\"audio_filepath\" is missing");
     if (!fields_.text) throw std::runtime_error("\"text\" is missing");
     fields_.check_times();
@@ -179,7 +192,7 @@ class Manifest {
   // SpeechBrain's {"file": ..., "start": ..., "stop": ...} counts samples. A stop that equals the
   // start means the end of the file.
   void cut_by_samples(const Json& audio, Utterance& clip) {
-    const Fields inner(names_of(audio));
+    const Fields inner(names_of(audio), blanks_of(audio));
     if (!inner.start && !inner.end && !inner.foreign_time) return;
     const auto is_named = [&](std::optional<size_t> field, std::string_view name) {
       return !field || inner.names[*field] == name;
@@ -187,7 +200,7 @@ class Manifest {
     const auto samples = [&](const char* name, double absent) {
       const std::string text = as_cell(audio.value(name, Json()));
       double count = absent;
-      const bool sound = text.empty() || absl::SimpleAtod(text, &count);
+      const bool sound = is_blank(text) || absl::SimpleAtod(text, &count);
       return sound && std::isfinite(count) && count == std::floor(count) ? count : -1;
     };
     const double start = samples("start", 0), stop = samples("stop", start);
@@ -195,8 +208,7 @@ class Manifest {
         !is_named(inner.end, "stop") || inner.foreign_time || start < 0 || stop < 0) {
       throw std::runtime_error(
           "times inside the audio's field must be a \"start\" and a \"stop\" in whole samples, "
-          "beside "
-          "a \"file\": move times in seconds out of it");
+          "beside a \"file\": move times in seconds out of it");
     }
     if (clip.offset_seconds > 0 || clip.has_end) {
       throw std::runtime_error(
@@ -225,10 +237,20 @@ class Manifest {
   BadLines bad_;
 };
 
-// A line of JSON Lines never ends where one of an indented object does.
+bool is_json(std::string_view text) {
+  try {
+    io::parse_json(wrap_non_finite(text));
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
+
+// A line of JSON Lines never ends where one of an indented object does. Any other line that is no
+// JSON is a bad line, unless the rest completes it.
 bool spans_lines(std::string_view text) {
   const std::string_view line = absl::StripTrailingAsciiWhitespace(text.substr(0, text.find('\n')));
-  return line.ends_with('{') || line.ends_with("},");
+  return line.ends_with('{') || line.ends_with("},") || (!is_json(line) && is_json(text));
 }
 
 }  // namespace

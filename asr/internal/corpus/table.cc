@@ -59,8 +59,7 @@ class Table {
 
   Cell checked_cell(size_t column) const {
     const std::string_view text = cell(column);
-    const bool is_time =
-        column == header_.start || column == header_.end || column == header_.duration;
+    const bool is_time = column == row_.start || column == row_.end || column == row_.duration;
     const size_t comma = text.find(',');
     if (is_time && delimiter_ == ',' && comma != std::string_view::npos &&
         comma + 4 == text.size() && text[0] != '0') {
@@ -82,7 +81,7 @@ class Table {
     }
   }
 
-  Utterance parse_row() const {
+  Utterance parse_row() {
     if (rows_.unclosed()) throw std::runtime_error("a quote is never closed");
     // Empty cells at the end hide a stray delimiter only if the text is not the last column.
     const bool shifted = rows_.width() > width_ && *header_.text + 1 < header_.names.size();
@@ -94,14 +93,18 @@ class Table {
     if (std::cmp_less_equal(rows_.width(), *header_.text)) {
       throw std::runtime_error("no cell for " + quote(header_.names[*header_.text]));
     }
+    std::vector<bool> blanks;
+    for (size_t i = 0; i < header_.names.size(); ++i) blanks.push_back(is_blank(cell(i)));
+    if (blanks != row_.blanks) row_ = Fields(header_.names, std::move(blanks));
+    row_.check_times();
     return parse_clip(
-        header_, [&](size_t column) { return checked_cell(column); }, folders_,
+        row_, [&](size_t column) { return checked_cell(column); }, folders_,
         listing_.origin(rows_.line()));
   }
 
   const Listing& listing_;
   Rows rows_;
-  Fields header_;
+  Fields header_, row_;
   int64_t width_;
   char delimiter_;
   std::vector<fs::path> folders_;

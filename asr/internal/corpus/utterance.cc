@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
+#include <cmath>
 #include <stdexcept>
 #include <vector>
 
@@ -16,11 +17,26 @@ constexpr int kExplainedLines = 10;
 
 }  // namespace
 
+std::string Utterance::advice_on_times() const {
+  return may_be_cut_already
+             ? "; if start and end only tell where the file was cut from, rename those fields"
+             : "";
+}
+
 void Utterance::check_end(double seconds) const {
+  // Times are often rounded, and codecs add some samples.
+  constexpr double kSlack = 0.1;
+  const double whole = offset_seconds + seconds;
+  if (may_be_cut_already && duration_seconds > seconds + kSlack &&
+      std::abs(*duration_seconds - whole) <= kSlack) {
+    throw std::runtime_error(
+        absl::StrCat("is ", whole, " s long, like the whole clip from ", offset_seconds, " s to ",
+                     offset_seconds + *duration_seconds, " s", advice_on_times()));
+  }
   if (!has_end || *duration_seconds <= seconds + 1) return;
-  throw std::runtime_error(absl::StrCat("ends at ", offset_seconds + seconds,
-                                        " s, but the clip at ", offset_seconds + *duration_seconds,
-                                        " s: times must be in seconds"));
+  throw std::runtime_error(absl::StrCat("ends at ", whole, " s, but the clip at ",
+                                        offset_seconds + *duration_seconds,
+                                        " s: times must be in seconds", advice_on_times()));
 }
 
 void Utterance::check_unchanged() const {

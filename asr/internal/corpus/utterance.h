@@ -38,9 +38,14 @@ struct Utterance {
   std::optional<int64_t> channel = std::nullopt;
   // Counted from 0. Absent for the file's default.
   std::optional<int64_t> track = std::nullopt;
+  // Whether the times have names that corpora also use to tell where a file was cut from.
+  bool may_be_cut_already = false;
+
+  // Ends a message about times that do not fit the file. It may be empty.
+  std::string advice_on_times() const;
 
   // Throws std::runtime_error if that end lies so far past the `seconds` of audio that it has that
-  // the times must be in another unit.
+  // the times must be in another unit, or if the file is the clip already.
   void check_end(double seconds) const;
 
   // Throws std::runtime_error if the file has changed since the clip was measured. Call it after

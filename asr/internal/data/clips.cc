@@ -81,6 +81,8 @@ std::vector<ClipSize> measure_clips(std::vector<Utterance>& utterances, bool lim
     std::optional<std::string> fault, warning;
     try {
       sizes[i] = measure(utterances[i], limited, warning);
+    } catch (const decoding::OffsetPastEnd& error) {
+      fault = utterances[i].audio + ": " + error.what() + utterances[i].advice_on_times();
     } catch (const std::exception& error) {
       fault = utterances[i].audio + ": " + error.what();
     }

@@ -43,6 +43,9 @@ Chunk ChunkReader::next() {
   } catch (const std::exception& error) {
     chunk = {{.wave = at::empty({0}), .total = 0}};
     chunk.error = error.what();
+    if (dynamic_cast<const decoding::OffsetPastEnd*>(&error) != nullptr) {
+      chunk.error += recordings_[recording_].advice_on_times();
+    }
   }
   chunk.recording = recording_;
   if (chunk.total) {

@@ -23,6 +23,6 @@ succeeds asr/transcribe "$model" --format=json --track=0 film.mkv
 has stdout '"seconds":1[.,]'
 if grep -q 'audio tracks' stderr; then fail "a chosen track gave a warning"; fi
 if run asr/evaluate "$model" --data=film.jsonl --track=0; then fail "track 0 has no such clips"; fi
-has stderr 'ends at 1 s, before the offset'
+has stderr 'ends at 1 s, before the offset.*rename those fields'
 refuses 'film.mkv: has no audio track 2' asr/transcribe "$model" --track=2 film.mkv
 refuses '--track is -1' asr/transcribe "$model" --track=-1 film.mkv
