@@ -85,6 +85,7 @@ set(tutti_dp_sources
   dp/internal/optimizer/group_links.cc
   dp/internal/optimizer/optimizer_state.cc
   dp/internal/optimizer/options.cc
+  dp/internal/optimizer/rank_options.cc
   dp/internal/optimizer/saved_state.cc
   dp/internal/optimizer/share.cc
   dp/internal/optimizer/slots.cc

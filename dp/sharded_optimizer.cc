@@ -5,17 +5,14 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
-#include <set>
 #include <stdexcept>
 #include <string>
-#include <tuple>
 #include <utility>
 
 #include "tutti/dp/internal/engine/ranks.h"
 #include "tutti/dp/internal/optimizer/group_links.h"
 #include "tutti/dp/internal/optimizer/optimizer_state.h"
-#include "tutti/dp/internal/optimizer/options.h"
+#include "tutti/dp/internal/optimizer/rank_options.h"
 #include "tutti/dp/internal/optimizer/share.h"
 #include "tutti/dp/internal/optimizer/state_archive.h"
 #include "tutti/dp/internal/optimizer/update.h"
@@ -88,63 +85,6 @@ internal::Ownership::Claim claim_of(const std::vector<std::vector<at::Tensor>>& 
 std::string describe_coverage(const std::vector<std::string>& names) {
   return c10::str(" on ", names.size(), " parameters (names ",
                   std::hash<std::string>()(c10::Join(" ", names)) % 1000000, ")");
-}
-
-// By the index of their group: the options, whether this rank updates a tensor with them, and
-// whether they were changed through shards().
-internal::Fields list_options(const std::vector<internal::GroupLink>& links) {
-  internal::Fields all;
-  for (const auto& link : links) {
-    const auto uses = [&](auto* optimizer) {
-      return !optimizer->param_groups().at(link.index).params().empty();
-    };
-    all.try_emplace(std::to_string(link.index),
-                    std::tuple(internal::describe_options(link.seen.options()),
-                               std::ranges::any_of(link.optimizers, uses), link.pulled));
-  }
-  return all;
-}
-
-// Positive, and almost surely another number for other options.
-int64_t digest_of(const std::vector<internal::GroupLink>& links) {
-  std::string all;
-  for (const auto& link : links) all += internal::describe_options(link.seen.options()) + "\n";
-  return static_cast<int64_t>(std::hash<std::string>()(all) >> 2U) + 1;
-}
-
-void check_same_options(const std::vector<internal::GroupLink>& links, const ProcessGroup& group) {
-  const auto all = group.all_gather(internal::to_bytes(list_options(links)));
-  std::map<std::string, std::vector<std::tuple<size_t, std::string, bool>>> groups;
-  std::set<std::string> pulled;
-  for (size_t rank = 0; rank < all.size(); ++rank) {
-    for (const auto& [index, value] : internal::from_bytes(all[rank])) {
-      const auto& items = value.toTupleRef().elements();
-      groups[index].emplace_back(rank, items[0].toStringRef(), items[1].toBool());
-      if (items[2].toBool()) pulled.insert(index);
-    }
-  }
-  for (auto& [index, ranks] : groups) {
-    // A change through shards() need not reach a rank that has none of the group's tensors.
-    if (pulled.contains(index))
-      std::erase_if(ranks, [](const auto& each) { return !std::get<bool>(each); });
-    for (const auto& [rank, text, used] : ranks) {
-      const auto& [first_rank, first_text, first_used] = ranks[0];
-      if (text == first_text) continue;
-      throw std::runtime_error(c10::str(
-          "the options of dp::ShardedOptimizer's group ", index, " differ between rank ",
-          first_rank, " (", first_text, ") and rank ", rank, " (", text,
-          "). Step the scheduler, or change the options, on every rank and with the same values"));
-    }
-  }
-}
-
-// Begins a call of all ranks, which must have the same options. If they did not, their weights
-// would still agree, so the drift check cannot find that.
-void meet_ranks(internal::Peers& peers, const std::string& call,
-                const std::vector<internal::GroupLink>& links, const std::exception_ptr& failure) {
-  const auto digests = peers.begin(call, digest_of(links), failure);
-  if (std::ranges::adjacent_find(digests, std::not_equal_to()) != digests.end())
-    check_same_options(links, peers.group());
 }
 
 void copy_values(const at::Tensor& saved, const at::Tensor& target) { target.copy_(saved); }
@@ -225,9 +165,9 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
     for (const auto& parameter : by_rank[rank]) received.push_back({parameter, 0});
   }
   // The ranks meet first, so that a step which one of them skips changes nothing.
-  meet_ranks(*peers,
-             c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"),
-             parts_->links, base_internal::attempt(settle_options));
+  internal::begin_with_same_options(
+      *peers, c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"),
+      parts_->links, base_internal::attempt(settle_options));
   peers->end(base_internal::attempt(step_shares));
   for (int rank = 0; rank < std::ssize(by_rank); ++rank)
     internal::broadcast_from(rank, *peers, by_rank[rank], bucket_bytes);
@@ -250,8 +190,9 @@ void internal::OptimizerAccess::check_ranks_agree(ShardedOptimizer& optimizer) {
   auto* peers = optimizer.engine_->peers();
   if (!peers) return;
   auto& parts = *optimizer.parts_;
-  meet_ranks(*peers, "the saving of a ShardedOptimizer" + parts.coverage, parts.links,
-             base_internal::attempt([&] { push_options(optimizer.param_groups(), parts.links); }));
+  internal::begin_with_same_options(
+      *peers, "the saving of a ShardedOptimizer" + parts.coverage, parts.links,
+      base_internal::attempt([&] { push_options(optimizer.param_groups(), parts.links); }));
 }
 
 void ShardedOptimizer::save(torch::serialize::OutputArchive& archive) const {
@@ -272,8 +213,9 @@ void ShardedOptimizer::save(torch::serialize::OutputArchive& archive) const {
     return internal::write_fields(internal::map_tensors(own_part(), copy), archive);
   }
   std::string own;
-  meet_ranks(*peers, "ShardedOptimizer::save()" + parts_->coverage, parts_->links,
-             base_internal::attempt([&] { own = internal::to_bytes(own_part()); }));
+  internal::begin_with_same_options(
+      *peers, "ShardedOptimizer::save()" + parts_->coverage, parts_->links,
+      base_internal::attempt([&] { own = internal::to_bytes(own_part()); }));
   internal::SavedState all;
   // Every rank has the tensors from outside the master. Rank 0's are kept.
   for (auto& bytes : peers->group().all_gather(std::exchange(own, {})))

@@ -190,7 +190,7 @@ TEST(Checkpoints, KeepsTheNewestTwoAndRefusesWhatDoesNotFit) {
 using Factory = std::function<std::unique_ptr<optim::Optimizer>(const Tensors&)>;
 
 template <class Optimizer, class Options>
-Factory factory_of(Options options) {
+Factory factory_of(const Options& options) {
   return [options](const Tensors& all) { return std::make_unique<Optimizer>(all, options); };
 }
 

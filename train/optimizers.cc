@@ -280,8 +280,8 @@ void Fused<Stock>::load(torch::serialize::InputArchive& archive) {
       group.read("params/" + std::to_string(i), key);
       if (!states.try_read(key.toStringRef(), saved) || !saved.try_read(kPreciseKey, values))
         continue;
-      RuleOf<Stock>::state(this->state()[parameters[i].unsafeGetTensorImpl()]).values =
-          values.toTensor();
+      void* const own = parameters[i].unsafeGetTensorImpl();
+      RuleOf<Stock>::state(this->state()[own]).values = values.toTensor();
     }
   }
 }

@@ -23,7 +23,7 @@ Tensor run_steps(const std::vector<Step>& steps, Tensor x) {
 
 template <class Layer>
 Step residual(Layer layer) {
-  return [layer](const Tensor& x) mutable { return x + layer(x).tanh(); };
+  return [layer = std::move(layer)](const Tensor& x) mutable { return x + layer(x).tanh(); };
 }
 
 template <class Layer>

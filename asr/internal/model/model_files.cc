@@ -106,17 +106,19 @@ Json to_json(const ModelConfig& config) {
   return json;
 }
 
-io::NamedTensors stored_state(const SpeechModel& model) {
-  io::NamedTensors state = io::state_of(*model);
-  std::erase_if(state, [](const auto& item) { return item.first.starts_with("features."); });
-  return state;
+torch::nn::Module stored_part(const SpeechModel& model) {
+  torch::nn::Module part;
+  for (const auto& child : model->named_children()) {
+    if (child.key() != "features") part.register_module(child.key(), child.value());
+  }
+  return part;
 }
 
 void save_model(const fs::path& folder, const ModelConfig& config, const SpeechModel& model) {
   if (const auto& pieces = config.tokens.model()) {
     io::write_file(folder / kPiecesFile, {pieces->bytes()});
   }
-  io::save_model(folder, kFormat, to_json(config), stored_state(model));
+  io::save_model(folder, kFormat, to_json(config), io::state_of(stored_part(model)));
 }
 
 ModelFolder::ModelFolder(fs::path folder) : folder_(std::move(folder)) {
@@ -155,7 +157,7 @@ StoredWeights ModelFolder::weights() const {
 
 void ModelFolder::load(SpeechModel& model, bool with_head) const {
   const std::string prefix = with_head ? "" : "encoder.";
-  io::NamedTensors state = stored_state(model);
+  io::NamedTensors state = io::state_of(stored_part(model));
   std::erase_if(state, [&](const auto& item) { return !item.first.starts_with(prefix); });
   weights().restore(prefix, state);
 }

@@ -14,8 +14,8 @@ namespace tutti::asr::internal {
 // What config.json holds, but for its type and version.
 io::Json to_json(const ModelConfig& config);
 
-// The model's own tensors, but for the mel layer's, which follow from the configuration.
-io::NamedTensors stored_state(const SpeechModel& model);
+// The model's own layers, but for the mel layer, which follows from the configuration.
+torch::nn::Module stored_part(const SpeechModel& model);
 
 void save_model(const std::filesystem::path& folder, const ModelConfig& config,
                 const SpeechModel& model);

@@ -81,7 +81,7 @@ TEST(FrozenModel, GivesTheModelsFramesWhateverTheBatchAndTheThreads) {
     config.encoder.subsampling_channels = 11;
     config.encoder.kernel_size = kind == Subsampling::kPadded ? 4 : 5;
     SpeechModel model(config);
-    for (const auto& [name, tensor] : stored_state(model)) {
+    for (const auto& [name, tensor] : io::state_of(stored_part(model))) {
       if (tensor.is_floating_point()) tensor.add_(0.1 * torch::rand_like(tensor));
     }
     model->eval();

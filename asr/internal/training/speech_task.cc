@@ -41,6 +41,7 @@ SpeechTask::SpeechTask(Recognizer& recognizer, const TrainingSet& set,
       fine_tunes_(!job.init.empty()),
       fits_faster_(fits_faster(set, recognizer.config(), recipe_)),
       options_(options),
+      stored_(stored_part(recognizer.model())),
       optimizer_(recognizer.parallel(), {.weight_decay = recipe_.weight_decay,
                                          .max_gradient_norm = recipe_.max_gradient_norm}) {}
 
@@ -75,10 +76,7 @@ io::Json SpeechTask::plan() const {
 }
 
 void SpeechTask::add_to(train::Checkpoints& checkpoints) {
-  for (const auto& part : recognizer_.model()->named_children()) {
-    if (part.key() != "features") learnt_.register_module(part.key(), part.value());
-  }
-  optimizer_.add_to(checkpoints.add("model", learnt_));
+  optimizer_.add_to(checkpoints.add("model", stored_));
 }
 
 int64_t SpeechTask::begin_epoch(int64_t epoch) {

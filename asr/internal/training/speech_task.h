@@ -39,9 +39,8 @@ class SpeechTask : public trainer::Task {
   const bool fine_tunes_;
   const std::vector<bool> fits_faster_;
   const trainer::RunOptions& options_;
+  torch::nn::Module stored_;
   trainer::Optimizer optimizer_;
-  // The model without its features, which the plan determines.
-  torch::nn::Module learnt_;
   // From the first epoch on, only the optimizer changes the weights.
   std::optional<dp::WeightHold> held_;
   std::optional<Loader> loader_;

@@ -155,6 +155,7 @@ TEST_F(Attempts, ProgramsTakeTurnsInAnAgentsStoreButDoNotMix) {
   EXPECT_THAT(error_of([&] { start(1, 2, "stranger").get(); }), says("rank 0's is ours"));
   job_.name = "ours";
   EXPECT_THAT(start(1, 2, "b").get().notes, ElementsAre("a", "b"));
+  EXPECT_THAT(first.get().notes, ElementsAre("a", "b"));
 }
 
 using Variables = std::map<std::string, std::string>;

@@ -1,4 +1,4 @@
-# The parts of ShardedOptimizer that do not need the other ranks, and any optimizer's saved state.
+# The parts of ShardedOptimizer, and any optimizer's saved state.
 
 load("//bazel:defs.bzl", "tutti_library")
 
@@ -11,6 +11,7 @@ tutti_library(
         "group_links.cc",
         "optimizer_state.cc",
         "options.cc",
+        "rank_options.cc",
         "saved_state.cc",
         "share.cc",
         "slots.cc",
@@ -22,6 +23,7 @@ tutti_library(
         "group_links.h",
         "optimizer_state.h",
         "options.h",
+        "rank_options.h",
         "saved_state.h",
         "share.h",
         "slots.h",
@@ -29,6 +31,7 @@ tutti_library(
         "update.h",
     ],
     deps = [
+        "//dp/internal/communicators:peers",
         "//dp/internal/gradients",
         "//dp/internal/replicas",
         "//dp/internal/tensors",
