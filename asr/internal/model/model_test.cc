@@ -22,6 +22,7 @@
 #include "tutti/dp/apply/workers.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json.h"
+#include "tutti/internal/io/module_state.h"
 #include "tutti/internal/io/safetensors.h"
 #include "tutti/tests/support/checks.h"
 

@@ -16,11 +16,11 @@ torch::jit::Module& module_of(OutputArchive& archive);
 torch::jit::Module& module_of(InputArchive& archive);
 
 template <class Archive, torch::jit::Module Archive::* kMember>
-struct ModuleAccess {
+struct ArchiveAccess {
   friend torch::jit::Module& module_of(Archive& archive) { return archive.*kMember; }
 };
-template struct ModuleAccess<OutputArchive, &OutputArchive::module_>;
-template struct ModuleAccess<InputArchive, &InputArchive::module_>;
+template struct ArchiveAccess<OutputArchive, &OutputArchive::module_>;
+template struct ArchiveAccess<InputArchive, &InputArchive::module_>;
 
 c10::IValue with_tensors_replaced(const c10::IValue& value,
                                   c10::function_ref<at::Tensor(const at::Tensor&)> replace) {
