@@ -42,23 +42,23 @@ set(tutti_dp_sources
   dp/internal/batch_norm/stock_layers.cc
   dp/internal/checkpoint/block.cc
   dp/internal/checkpoint/proxies.cc
-  dp/internal/communicators/c10d_communicator.cc
-  dp/internal/communicators/control.cc
-  dp/internal/communicators/device_group.cc
-  dp/internal/communicators/device_share.cc
-  dp/internal/communicators/gloo_group.cc
-  dp/internal/communicators/job_identity.cc
-  dp/internal/communicators/launch_environment.cc
-  dp/internal/communicators/listen_address.cc
-  dp/internal/communicators/open_groups.cc
-  dp/internal/communicators/peers.cc
-  dp/internal/communicators/rank_gathers.cc
-  dp/internal/communicators/roll_call.cc
-  dp/internal/communicators/shared_group.cc
-  dp/internal/communicators/shared_slots.cc
-  dp/internal/communicators/sockets.cc
-  dp/internal/communicators/store.cc
-  dp/internal/communicators/wait_log.cc
+  dp/internal/transports/c10d_communicator.cc
+  dp/internal/lockstep/control.cc
+  dp/internal/transports/device_group.cc
+  dp/internal/lockstep/device_share.cc
+  dp/internal/transports/gloo_group.cc
+  dp/internal/joining/job_identity.cc
+  dp/internal/joining/launch_environment.cc
+  dp/internal/joining/listen_address.cc
+  dp/internal/transports/open_groups.cc
+  dp/internal/lockstep/peers.cc
+  dp/internal/lockstep/rank_gathers.cc
+  dp/internal/joining/roll_call.cc
+  dp/internal/transports/shared_group.cc
+  dp/internal/transports/shared_slots.cc
+  dp/internal/joining/sockets.cc
+  dp/internal/joining/store.cc
+  dp/internal/joining/wait_log.cc
   dp/internal/engine/advice.cc
   dp/internal/engine/engine.cc
   dp/internal/engine/joint_graph.cc
@@ -129,12 +129,12 @@ set(tutti_dp_sources
 )
 
 set(tutti_no_nccl_sources
-  dp/internal/communicators/no_nccl.cc
+  dp/internal/transports/no_nccl.cc
 )
 
 set(tutti_nccl_sources
-  dp/internal/communicators/nccl_environment.cc
-  dp/internal/communicators/nccl_group.cc
+  dp/internal/transports/nccl_environment.cc
+  dp/internal/transports/nccl_group.cc
 )
 
 set(tutti_threads_sources

@@ -19,9 +19,9 @@ tutti_library(
     hdrs = ["process_group.h"],
     visibility = ["//dp:__subpackages__"],
     deps = [
-        "//dp/internal/communicators:c10d",
-        "//dp/internal/communicators:control",
-        "//dp/internal/communicators:sockets",
+        "//dp/internal/joining",
+        "//dp/internal/joining:sockets",
+        "//dp/internal/lockstep:control",
     ],
 )
 
@@ -29,7 +29,7 @@ tutti_test(
     name = "collective_test",
     deps = [
         ":collective",
-        "//dp/internal/communicators:launch_environment",
+        "//dp/internal/joining:launch_environment",
         "//internal/base:launcher",
         "//tests/support:checks",
     ],

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "tutti/dp/collective/process_group.h"
-#include "tutti/dp/internal/communicators/launch_environment.h"
+#include "tutti/dp/internal/joining/launch_environment.h"
 #include "tutti/internal/base/launcher.h"
 #include "tutti/tests/support/checks.h"
 

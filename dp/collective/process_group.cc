@@ -5,9 +5,9 @@
 #include <mutex>
 #include <stdexcept>
 
-#include "tutti/dp/internal/communicators/control.h"
-#include "tutti/dp/internal/communicators/sockets.h"
-#include "tutti/dp/internal/communicators/store.h"
+#include "tutti/dp/internal/joining/sockets.h"
+#include "tutti/dp/internal/joining/store.h"
+#include "tutti/dp/internal/lockstep/control.h"
 
 namespace tutti::dp {
 

@@ -37,9 +37,9 @@ tutti_library(
     ],
     deps = [
         "//dp",
-        "//dp/internal/communicators:c10d",
-        "//dp/internal/communicators:control",
+        "//dp/internal/lockstep:control",
         "//dp/internal/optimizer",
+        "//dp/internal/transports:c10d",
     ],
 )
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tutti/dp/internal/communicators/control.h"
-#include "tutti/dp/internal/communicators/open_groups.h"
+#include "tutti/dp/internal/lockstep/control.h"
 #include "tutti/dp/internal/optimizer/optimizer_state.h"
+#include "tutti/dp/internal/transports/open_groups.h"
 #include "tutti/dp/sharded_optimizer.h"
 
 // For saving a run: any optimizer's state by parameter, and the health of a job's transports.

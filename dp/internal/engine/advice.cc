@@ -9,7 +9,7 @@
 #include <map>
 
 #include "tutti/dp/internal/batch_norm/stock_layers.h"
-#include "tutti/dp/internal/communicators/launch_environment.h"
+#include "tutti/dp/internal/joining/launch_environment.h"
 #include "tutti/internal/base/errors.h"
 
 namespace tutti::dp::internal {

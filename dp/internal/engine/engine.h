@@ -9,10 +9,10 @@
 #include <thread>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/peers.h"
 #include "tutti/dp/internal/engine/advice.h"
 #include "tutti/dp/internal/engine/plan.h"
 #include "tutti/dp/internal/gradients/owners.h"
+#include "tutti/dp/internal/lockstep/peers.h"
 #include "tutti/dp/internal/ranks/drift.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/internal/workers/waiter.h"

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/rank_gathers.h"
 #include "tutti/dp/internal/engine/engine.h"
+#include "tutti/dp/internal/lockstep/rank_gathers.h"
 
 namespace tutti::dp::internal {
 

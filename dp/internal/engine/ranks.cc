@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "tutti/dp/internal/communicators/device_share.h"
+#include "tutti/dp/internal/lockstep/device_share.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/text.h"
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/peers.h"
 #include "tutti/dp/internal/gradients/owners.h"
+#include "tutti/dp/internal/lockstep/peers.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/options.h"
 

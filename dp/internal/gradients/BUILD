@@ -42,7 +42,7 @@ tutti_library(
     ],
     deps = [
         "//dp/internal/batch",
-        "//dp/internal/communicators:peers",
+        "//dp/internal/lockstep",
         "//dp/internal/replicas",
         "//dp/internal/tensors",
         "//dp/internal/workers",

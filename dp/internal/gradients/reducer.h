@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/peers.h"
 #include "tutti/dp/internal/gradients/owners.h"
 #include "tutti/dp/internal/gradients/sums.h"
+#include "tutti/dp/internal/lockstep/peers.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/internal/workers/worker_pool.h"
 

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/peers.h"
 #include "tutti/dp/internal/gradients/bucket_round.h"
 #include "tutti/dp/internal/gradients/sums.h"
+#include "tutti/dp/internal/lockstep/peers.h"
 
 namespace tutti::dp::internal {
 

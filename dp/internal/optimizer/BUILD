@@ -31,8 +31,8 @@ tutti_library(
         "update.h",
     ],
     deps = [
-        "//dp/internal/communicators:peers",
         "//dp/internal/gradients",
+        "//dp/internal/lockstep",
         "//dp/internal/replicas",
         "//dp/internal/tensors",
         "//dp/internal/workers",

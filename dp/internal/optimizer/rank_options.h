@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/peers.h"
+#include "tutti/dp/internal/lockstep/peers.h"
 #include "tutti/dp/internal/optimizer/group_links.h"
 
 namespace tutti::dp::internal {

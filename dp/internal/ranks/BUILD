@@ -23,8 +23,8 @@ tutti_library(
     ],
     deps = [
         "//dp/internal/batch",
-        "//dp/internal/communicators:peers",
         "//dp/internal/gradients",
+        "//dp/internal/lockstep",
         "//dp/internal/tensors",
         "//dp/internal/workers",
         "//internal/base:errors",

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/peers.h"
+#include "tutti/dp/internal/lockstep/peers.h"
 
 // Sums over the ranks of tensors that not every rank has, or knows the shape of. The ranks first
 // tell each other what they have, on the host, and the tensors then travel in flat buckets.

@@ -33,8 +33,8 @@ tutti_library(
     ],
     deps = [
         "//device",
-        "//dp/internal/communicators:device_group",
         "//dp/internal/tensors",
+        "//dp/internal/transports:device_group",
         "//internal/base:libtorch",
         "//internal/base:numbers",
         "//internal/transport",

@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "tutti/device/policy.h"
-#include "tutti/dp/internal/communicators/device_group.h"
 #include "tutti/dp/internal/replicas/any_module.h"
 #include "tutti/dp/internal/replicas/device_copies.h"
 #include "tutti/dp/internal/replicas/layers.h"
 #include "tutti/dp/internal/replicas/links.h"
 #include "tutti/dp/internal/tensors/buckets.h"
+#include "tutti/dp/internal/transports/device_group.h"
 
 // The copies of the model. The user's factory builds each one once, and every call then starts by
 // giving them those of the master's tensors that have changed.

@@ -36,7 +36,7 @@ tutti_library(
     ],
     deps = [
         "//dp/apply:replica_error",
-        "//dp/internal/communicators:peers",
+        "//dp/internal/lockstep",
         "//dp/internal/tensors",
         "//internal/base:errors",
         "//internal/base:libtorch",

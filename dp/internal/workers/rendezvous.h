@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/communicators/peers.h"
-#include "tutti/dp/internal/communicators/rank_gathers.h"
+#include "tutti/dp/internal/lockstep/peers.h"
+#include "tutti/dp/internal/lockstep/rank_gathers.h"
 #include "tutti/dp/internal/workers/waiter.h"
 
 namespace tutti::dp::internal {

@@ -1,0 +1,164 @@
+#include "tutti/dp/internal/joining/store.h"
+
+#include <c10/util/StringUtil.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <future>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tutti/dp/internal/joining/background.h"
+#include "tutti/dp/internal/joining/job_identity.h"
+#include "tutti/dp/internal/joining/listen_address.h"
+#include "tutti/dp/internal/joining/roll_call.h"
+#include "tutti/dp/internal/joining/sockets.h"
+#include "tutti/dp/internal/joining/wait_log.h"
+#include "tutti/internal/base/errors.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+constexpr std::chrono::milliseconds kDialPatience(2000);
+constexpr std::chrono::milliseconds kLongestRedial(250);
+
+// One rank's way into the job. All its steps share one time-out.
+class Joining {
+ public:
+  Joining(LaunchEnvironment environment, std::chrono::milliseconds timeout)
+      : environment_(std::move(environment)),
+        job_(identify_job(std::getenv)),
+        host_(environment_.address == "localhost" ? "127.0.0.1" : environment_.address),
+        timeout_(timeout),
+        deadline_(std::chrono::steady_clock::now() + timeout) {}
+
+  Membership run() const {
+    auto store = hosts_store() ? host_store() : nullptr;
+    const Route route = wait_for_store();
+    if (!store) store = connect_to(route.to);
+    const auto side_store = connect_to(route.to);
+
+    const Roll roll = meet(*store, route);
+    std::vector<Route> routes;
+    for (const auto& note : roll.notes) routes.push_back(parse_route(note));
+    return {.store = c10::make_intrusive<c10d::PrefixStore>(roll.prefix, store),
+            .side_store = c10::make_intrusive<c10d::PrefixStore>(roll.prefix, side_store),
+            .rank = environment_.rank,
+            .size = environment_.size,
+            .timeout = timeout_,
+            .address = listen_address(routes, environment_.rank),
+            .broken = std::make_shared<std::atomic<bool>>(false)};
+  }
+
+  std::runtime_error unreachable(const std::string& cause) const {
+    return std::runtime_error(
+        c10::str("rank ", environment_.rank, " cannot reach rank 0 at ", where(), " (", cause,
+                 "); check MASTER_ADDR and MASTER_PORT, and that rank 0 is running"));
+  }
+
+ private:
+  std::string where() const { return c10::str(host_, ":", environment_.port); }
+  bool hosts_store() const { return environment_.rank == 0 && !environment_.agent_store; }
+  bool is_private() const { return is_loopback(host_) && !environment_.several_machines; }
+
+  c10d::TCPStoreOptions options() const {
+    c10d::TCPStoreOptions options;
+    options.port = environment_.port;
+    options.timeout = timeout_;
+    options.waitWorkers = false;
+    return options;
+  }
+
+  c10::intrusive_ptr<c10d::TCPStore> host_store() const {
+    auto server = options();
+    server.isServer = true;
+    try {
+      // Left to itself, TCPStore listens on every interface.
+      if (is_private()) server.masterListenFd = listen_on(host_, server.port);
+      return c10::make_intrusive<c10d::TCPStore>(host_, server);
+    } catch (const std::exception& error) {
+      throw std::runtime_error(c10::str("rank 0 cannot listen on ", where(), " (",
+                                        base_internal::message_of(error),
+                                        "); if the port is in use, set MASTER_PORT to another"));
+    }
+  }
+
+  // TCPStore would wait too, but it does not tell which route it took.
+  Route wait_for_store() const {
+    Reminder reminder;
+    for (std::chrono::milliseconds pause(5);; pause = std::min(2 * pause, kLongestRedial)) {
+      try {
+        return dial(host_, environment_.port, kDialPatience);
+      } catch (const std::runtime_error& error) {
+        if (std::chrono::steady_clock::now() > deadline_) throw unreachable(error.what());
+        if (reminder.is_due()) {
+          reminder.log(environment_.rank, c10::str("rank 0 at ", where(), " (", error.what(), ")"),
+                       kJoiningCall);
+        }
+      }
+      std::this_thread::sleep_for(pause);
+    }
+  }
+
+  c10::intrusive_ptr<c10d::TCPStore> connect_to(const std::string& address) const {
+    try {
+      return c10::make_intrusive<c10d::TCPStore>(address, options());
+    } catch (const std::exception& error) {
+      throw unreachable(base_internal::message_of(error));
+    }
+  }
+
+  Roll meet(c10d::Store& store, const Route& route) const {
+    const Attendee attendee{.rank = environment_.rank,
+                            .size = environment_.size,
+                            .job = job_,
+                            .store_is_reused = environment_.agent_store,
+                            .note = format_route(route)};
+    try {
+      return call_roll(store, attendee, deadline_);
+    } catch (const OtherJob& error) {
+      throw std::runtime_error(c10::str(
+          "rank ", environment_.rank, " found another job at ", where(), ": ", error.what(),
+          ". Give each job its own MASTER_PORT. If they are one job, set TUTTI_JOB_ID to "
+          "the same text on all its ranks"));
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(
+          c10::str("rank ", environment_.rank, " could not meet all ", environment_.size,
+                   " ranks within ", timeout_.count() / 1000.0, " s: ", error.what(),
+                   ". Check that each one started, with a rank of its own and the same size",
+                   hosts_store() && is_private()
+                       ? c10::str(". Other machines cannot reach ", host_,
+                                  "; if the job has any, set MASTER_ADDR to this machine's address")
+                       : ""));
+    }
+  }
+
+  LaunchEnvironment environment_;
+  JobIdentity job_;
+  std::string host_;
+  std::chrono::milliseconds timeout_;
+  std::chrono::steady_clock::time_point deadline_;
+};
+
+}  // namespace
+
+Membership join_store(const LaunchEnvironment& environment, std::chrono::milliseconds timeout) {
+  const Joining joining(environment, timeout);
+  // A TCPStore waits for ever if its host has frozen. The margin lets a step name a better cause.
+  auto membership = in_background([joining] { return joining.run(); });
+  if (membership.wait_for(timeout + kDialPatience + 2 * kLongestRedial) !=
+      std::future_status::ready) {
+    throw joining.unreachable("it does not answer");
+  }
+  return membership.get();
+}
+
+}  // namespace tutti::dp::internal

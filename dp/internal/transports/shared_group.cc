@@ -1,0 +1,141 @@
+#include "tutti/dp/internal/transports/shared_group.h"
+
+#include <ATen/Dispatch.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <optional>
+#include <stdexcept>
+#include <utility>
+
+#include "tutti/dp/internal/joining/sockets.h"
+#include "tutti/dp/internal/transports/shared_slots.h"
+#include "tutti/internal/base/launcher.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+class DeferredWork final : public c10d::Work {
+ public:
+  explicit DeferredWork(std::function<void()> run) : run_(std::move(run)) {}
+
+  bool wait(std::chrono::milliseconds /*timeout*/) override {
+    run_();
+    return true;
+  }
+
+ private:
+  std::function<void()> run_;
+};
+
+class SharedBackend final : public c10d::Backend {
+ public:
+  using Tensors = std::vector<at::Tensor>;
+  using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
+  SharedBackend(const Membership& membership, std::unique_ptr<SharedSlots> slots)
+      : Backend(membership.rank, membership.size),
+        timeout_(membership.timeout),
+        slots_(std::move(slots)) {}
+
+  WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
+    return defer({tensors[0], /*adds=*/false, static_cast<int>(options.rootRank)});
+  }
+  WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& /*options*/) override {
+    return defer({tensors[0], /*adds=*/true, std::nullopt});
+  }
+  WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
+    return defer({tensors[0], /*adds=*/true, static_cast<int>(options.rootRank)});
+  }
+
+ private:
+  struct Operation {
+    at::Tensor tensor;
+    bool adds;
+    std::optional<int> root;
+  };
+
+  WorkPtr defer(Operation operation) {
+    pending_.push_back(std::move(operation));
+    return c10::make_intrusive<DeferredWork>([this, count = done_ + pending_.size()] {
+      for (; done_ < count; ++done_, pending_.pop_front()) run(pending_.front());
+    });
+  }
+
+  void run(const Operation& operation) {
+    const at::Tensor& tensor = operation.tensor;
+    auto* data = static_cast<std::byte*>(tensor.data_ptr());
+    for (size_t done = 0; done < tensor.nbytes(); done += SharedSlots::kSlotBytes) {
+      const size_t bytes = std::min(SharedSlots::kSlotBytes, tensor.nbytes() - done);
+      if (!operation.adds) {
+        copy_from(*operation.root, data + done, bytes);
+        continue;
+      }
+      AT_DISPATCH_ALL_TYPES_AND2(at::kHalf, at::kBFloat16, tensor.scalar_type(), "a sum", [&] {
+        add(reinterpret_cast<scalar_t*>(data + done), bytes / sizeof(scalar_t),
+            operation.root.value_or(getRank()) == getRank());
+      });
+    }
+  }
+
+  void copy_from(int root, std::byte* data, size_t bytes) {
+    if (root == getRank()) std::memcpy(slots_->next_slot(), data, bytes);
+    slots_->post(timeout_);
+    if (root != getRank()) std::memcpy(data, slots_->posted(root), bytes);
+  }
+
+  // Each rank adds up one stretch, in the order of the ranks, and then reads the others' sums.
+  template <class Number>
+  void add(Number* data, size_t count, bool receives) {
+    const auto start_of = [&](int rank) { return count * rank / getSize(); };
+    const auto length_of = [&](int rank) { return start_of(rank + 1) - start_of(rank); };
+    const auto posted = [&](int rank) {
+      return reinterpret_cast<const Number*>(slots_->posted(rank));
+    };
+    std::copy_n(data, count, reinterpret_cast<Number*>(slots_->next_slot()));
+    slots_->post(timeout_);
+
+    const size_t start = start_of(getRank());
+    auto* sum = reinterpret_cast<Number*>(slots_->next_slot());
+    for (int rank = 1; rank < getSize(); ++rank) {
+      const Number* before = rank == 1 ? posted(0) + start : sum;
+      std::transform(before, before + length_of(getRank()), posted(rank) + start, sum,
+                     std::plus<Number>());
+    }
+    slots_->post(timeout_);
+    for (int rank = 0; rank < getSize() && receives; ++rank)
+      std::copy_n(posted(rank), length_of(rank), data + start_of(rank));
+  }
+
+  const std::chrono::milliseconds timeout_;
+  const std::unique_ptr<SharedSlots> slots_;
+  std::deque<Operation> pending_;
+  size_t done_ = 0;
+};
+
+bool allows_shared_memory() {
+  const std::string value = base_internal::read_variable(std::getenv, "TUTTI_SHARED_MEMORY");
+  if (value.empty() || value == "1") return true;
+  if (value == "0") return false;
+  throw std::invalid_argument("the environment variable TUTTI_SHARED_MEMORY is '" + value +
+                              "'; it must be 0 or 1");
+}
+
+}  // namespace
+
+std::unique_ptr<Communicator> make_shared_group(const Membership& membership,
+                                                const GatherTexts& gather) {
+  const bool allowed = allows_shared_memory();
+  auto slots = allowed && membership.rank == 0 ? SharedSlots::create(membership.size) : nullptr;
+  const std::string address = gather(slots ? slots->address() : "")[0];
+  if (address.empty()) return nullptr;
+  if (allowed && !slots) slots = SharedSlots::open(address, membership.rank, membership.size);
+  const auto hosts = gather(slots ? "at " + host_name() : "");
+  if (std::ranges::count(hosts, hosts[0]) < membership.size) return nullptr;
+  return adapt_c10d(c10::make_intrusive<SharedBackend>(membership, std::move(slots)), membership,
+                    c10::kCPU);
+}
+
+}  // namespace tutti::dp::internal
