@@ -213,8 +213,9 @@ TEST_P(Checkpoint, OneWrittenByHandIsRightOrNamesOurs) {
   EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
   EXPECT_THAT(error_of([&] { parallel.apply(by_hand(true), x).backward(); }),
               says("other random numbers", "dp::checkpoint"));
-  EXPECT_THAT(error_of([&] { parallel.apply(by_hand(false), x).backward(); }),
-              says("only one shard", "dp::checkpoint"));
+  parallel.apply(by_hand(false), x).backward();
+  testing::reference_step(reference, by_hand(false), x);
+  EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
 }
 
 TEST_P(Checkpoint, AHookMayStillDrawNoise) {

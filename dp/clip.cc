@@ -3,6 +3,7 @@
 #include <ATen/Functions.h>
 #include <ATen/core/grad_mode.h>
 
+#include <algorithm>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -31,15 +32,34 @@ std::vector<std::vector<at::Tensor>> fusable_lists(const std::vector<at::Tensor>
   return lists;
 }
 
-// Undefined if there are no tensors.
-at::Tensor joint_norm(const std::vector<at::Tensor>& tensors, c10::Device device) {
-  std::vector<at::Tensor> norms;
-  for (const auto& list : fusable_lists(tensors)) {
-    const auto own =
-        at::_foreach_norm(list, 2, at::promote_types(list[0].scalar_type(), at::kFloat));
-    norms.push_back(move_to(at::stack(own), device));
+// The norm of each defined tensor, on `device`.
+std::vector<at::Tensor> norms_of(const std::vector<at::Tensor>& tensors, c10::Device device) {
+  std::vector<at::Tensor> norms(tensors.size());
+  for (const auto& bucket : internal::make_buckets(tensors, std::numeric_limits<int64_t>::max())) {
+    std::vector<at::Tensor> list;
+    for (const size_t index : bucket.members) list.push_back(tensors[index]);
+    const auto own = at::_foreach_norm(list, 2, at::promote_types(bucket.dtype, at::kFloat));
+    const auto moved = bucket.device == device ? own : move_to(at::stack(own), device).unbind();
+    for (size_t i = 0; i < moved.size(); ++i) norms[bucket.members[i]] = moved[i];
   }
-  return norms.empty() ? at::Tensor() : at::linalg_vector_norm(at::cat(norms));
+  return norms;
+}
+
+// Joins them in an order that does not depend on where the gradients are: by type, and last first.
+at::Tensor joint_norm(const std::vector<at::Tensor>& norms,
+                      const std::vector<at::Tensor>& parameters) {
+  std::vector<at::ScalarType> types;
+  for (size_t i = norms.size(); i-- > 0;) {
+    const auto type = parameters[i].scalar_type();
+    if (norms[i].defined() && std::ranges::count(types, type) == 0) types.push_back(type);
+  }
+  std::vector<at::Tensor> ordered;
+  for (const auto type : types) {
+    for (size_t i = norms.size(); i-- > 0;) {
+      if (norms[i].defined() && parameters[i].scalar_type() == type) ordered.push_back(norms[i]);
+    }
+  }
+  return at::linalg_vector_norm(at::stack(ordered));
 }
 
 // The parameters whose gradients are divided among the ranks.
@@ -60,18 +80,27 @@ struct RankShares {
   std::shared_ptr<internal::Engine> engine;
 };
 
-// The norm of all ranks' `own` gradients, and of those that are the same on each.
-at::Tensor norm_over_ranks(internal::Engine& engine, const at::Tensor& own,
-                           const at::Tensor& common, const at::Tensor& like) {
-  const auto held = engine.lock_with_ranks();
-  const auto part = own.defined() ? own.to(at::kDouble).square() : own;
-  auto squares =
-      internal::sum_over_ranks(*engine.peers(), "dp::clip_grad_norm()", {{"a norm", part}})[0]
-          .tensor;
-  if (!squares.defined()) return common;
-  squares = move_to(squares, like.device());
-  if (common.defined()) squares = squares.add(common.to(at::kDouble).square());
-  return squares.sqrt().to(c10::toRealValueType(at::promote_types(like.scalar_type(), at::kFloat)));
+// Gives each parameter that has an owner and is `present` that owner's norm. Only one rank adds to
+// each, so the sum is exact.
+void share_norms(const RankShares& shares, const std::vector<bool>& present,
+                 const std::vector<at::Tensor>& parameters, std::vector<at::Tensor>& norms) {
+  internal::Ranks& ranks = shares.engine->ranks();
+  const auto held = shares.engine->lock(ranks);
+  auto type = at::kFloat;
+  for (size_t i = 0; i < norms.size(); ++i) {
+    if (present[i])
+      type = at::promote_types(type, c10::toRealValueType(parameters[i].scalar_type()));
+  }
+  std::vector own(norms.size(), at::zeros({}, at::TensorOptions(ranks.device()).dtype(type)));
+  for (size_t i = 0; i < norms.size(); ++i) {
+    const auto& owner = shares.owners[i];
+    if (owner && owner->rank == ranks.rank() && norms[i].defined()) own[i] = norms[i];
+  }
+  const auto all =
+      internal::sum_over_ranks(ranks, "dp::clip_grad_norm()", {{"the norms", at::stack(own)}})[0];
+  for (size_t i = 0; i < norms.size(); ++i) {
+    if (shares.owners[i] && present[i]) norms[i] = all[static_cast<int64_t>(i)];
+  }
 }
 
 }  // namespace
@@ -84,32 +113,25 @@ at::Tensor clip_grad_norm(const std::vector<at::Tensor>& parameters, double max_
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
   const RankShares shares(parameters);
-  std::vector<at::Tensor> values;
-  std::vector<at::Tensor> own;
-  std::vector<at::Tensor> common;
-  at::Tensor first;
+  std::vector<at::Tensor> values(parameters.size());
+  std::vector<bool> present(parameters.size());
   std::unordered_set<const void*> seen;
   for (size_t i = 0; i < parameters.size(); ++i) {
     auto& gradient = parameters[i].mutable_grad();
     // Module::parameters() lists a tied weight twice.
-    if (!gradient.defined() || !seen.insert(parameters[i].unsafeGetTensorImpl()).second) continue;
-    if (!first.defined()) first = parameters[i];
-    if (internal::is_kept_elsewhere(gradient)) continue;
+    present[i] = gradient.defined() && seen.insert(parameters[i].unsafeGetTensorImpl()).second;
+    if (!present[i] || internal::is_kept_elsewhere(gradient)) continue;
     if (gradient.is_sparse()) gradient = gradient.coalesce();
-    values.push_back(internal::is_dense(gradient) ? gradient : gradient.values());
-    if (!shares.owners[i]) {
-      common.push_back(values.back());
-    } else if (shares.owners[i]->rank == shares.engine->options().group.rank()) {
-      own.push_back(values.back());
-    }
+    values[i] = internal::is_dense(gradient) ? gradient : gradient.values();
   }
-  if (!first.defined() && !shares.engine) return at::zeros({});
-  if (!first.defined()) first = parameters[0];
-
-  auto norm = joint_norm(common, first.device());
-  if (shares.engine)
-    norm = norm_over_ranks(*shares.engine, joint_norm(own, first.device()), norm, first);
-  if (!norm.defined()) return at::zeros({});
+  const auto first = static_cast<size_t>(std::ranges::find(present, true) - present.begin());
+  const auto device = shares.engine            ? shares.engine->ranks().device()
+                      : first < present.size() ? parameters[first].device()
+                                               : c10::Device(c10::kCPU);
+  auto norms = norms_of(values, device);
+  if (shares.engine) share_norms(shares, present, parameters, norms);
+  if (std::ranges::none_of(norms, &at::Tensor::defined)) return at::zeros({});
+  const auto norm = joint_norm(norms, parameters);
   const auto scale = norm.add(1e-6).reciprocal().mul(max_norm).clamp_max(1);
   for (const auto& list : fusable_lists(values))
     at::_foreach_mul_(list, move_to(scale, list[0].device()));

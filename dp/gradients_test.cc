@@ -162,15 +162,17 @@ TEST_P(Gradients, DoubleBackwardGoesThroughForward) {
   EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
 }
 
-TEST_P(Gradients, APenaltyInsideBackwardSeesTheWholeBatchNorm) {
+TEST_P(Gradients, APenaltyInsideTheFunctionSeesTheWholeBatchNorm) {
   DataParallel parallel(make_kit, place(3));
   const auto step = [](Net& net, const Tensor& own) {
     const auto x = own.detach().requires_grad_();
     return Loss{penalty(net->normalized(x), x), x.size(0)};
   };
   expect_step_matches(parallel, reference_, step, noise({7, 4}));
-  EXPECT_THAT(error_of([&] { parallel.apply(step, noise({7, 4})); }),
-              says("cannot differentiate", "backward()"));
+  const auto x = noise({7, 4});
+  parallel.apply(step, x).backward();
+  reference_step(reference_, step, x);
+  EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
 }
 
 TEST_P(Gradients, ReachSplitSharedAndCapturedTensors) {
@@ -332,11 +334,12 @@ TEST_P(Gradients, ABadLossIsExplained) {
   EXPECT_THAT(
       run([](Net& net, const Tensor& x) { return Loss{x.sum(), net->forward(x).abs().sum()}; }),
       says("count", "requires a gradient"));
-  const auto derived = parallel.module()->out->bias.softmax(0);
+  std::vector<Tensor> derived;
+  parallel.for_each_replica([&](Net& net) { derived.push_back(net->out->bias.softmax(0)); });
   EXPECT_THAT(run([&](Net& net, const Tensor& x) {
-                return squares(net->forward(x) * derived.to(x.device()));
+                return squares(net->forward(x) * derived[replica_index()]);
               }),
-              says("computed from a parameter", "dp::shared"));
+              says("computed from a parameter", "inside the function"));
   const torch::NoGradGuard no_grad;
   EXPECT_THAT(run(plain_loss), says("grad mode"));
 }

@@ -4,7 +4,6 @@
 
 #include "tutti/device/sim.h"
 #include "tutti/dp/internal/gradients/shard_tree.h"
-#include "tutti/dp/sampler.h"
 #include "tutti/dp/verify.h"
 #include "tutti/internal/base/thread_budget.h"
 #include "tutti/tests/support/checksums.h"
@@ -129,34 +128,24 @@ TEST_P(Shards, WhatCannotKeepTheBitsIsRefusedByName) {
     return DataParallel(make_kit, place(2), options);
   };
   EXPECT_THAT(error_of([&] { wrap({.shards = -1}); }), says("Options::shards", "-1"));
-  EXPECT_THAT(error_of([&] { wrap({.shard_gradients = true, .shards = 2}); }),
-              says("Options::shards", "shard_gradients"));
-  EXPECT_THAT(error_of([&] { wrap({.same_batch_on_all_ranks = true, .shards = 2}); }),
-              says("Options::shards", "same_batch_on_all_ranks"));
 
   auto parallel = wrap({.shards = 4});
   const Tensor x = noise({8, 4});
-  EXPECT_THAT(error_of([&] { parallel.forward(x).sum().backward(); }),
-              says("Options::shards", "through forward()"));
   auto other = wrap({});
   const auto nested = [&](Net& net, const Tensor& own) {
     return testing::squares(net->forward(own) + other.forward(own));
   };
   EXPECT_THAT(error_of([&] { parallel.backward(nested, x); }), says("4 shards", "0 shards"));
-
-  const Sampler sampler(8, {.shards = 6});
-  EXPECT_THAT(error_of([&] { parallel.backward(testing::plain_loss, x); }),
-              says("SamplerOptions::shards is 6", "Options::shards is 4"));
 }
 
 TEST(ShardNodes, AreThoseThatATreeIsLeftWith) {
   for (int64_t shards = 1; shards <= 33; ++shards) {
     for (int64_t begin = 0; begin <= shards; ++begin) {
-      internal::ShardTree tree(shards, /*bucket_bytes=*/1);
       for (int64_t end = begin; end <= shards; ++end) {
-        if (end > begin) tree.add({end - 1, end}, {});
+        internal::ShardTree tree(shards);
+        for (int64_t shard = begin; shard < end; ++shard) tree.add(shard, torch::kCPU, {});
         std::vector<internal::ShardRange> left;
-        for (const auto& [node, sum] : tree.sums()) left.push_back(node);
+        for (const auto& [node, sum] : tree.take()) left.push_back(node);
         ASSERT_EQ(internal::largest_nodes({begin, end}, shards), left)
             << begin << " to " << end << " of " << shards;
       }

@@ -4,9 +4,10 @@
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <utility>
 
-#include "tutti/dp/internal/engine/shards.h"
+#include "tutti/dp/internal/lockstep/shards.h"
 #include "tutti/internal/base/seeds.h"
 
 namespace tutti::dp {
@@ -19,8 +20,7 @@ Sampler::Sampler(int64_t items, const SamplerOptions& options, ProcessGroup grou
     throw std::invalid_argument("dp::SamplerOptions::batch_size must be positive, not " +
                                 std::to_string(options.batch_size));
   }
-  internal::check_shard_count(options.shards, "dp::SamplerOptions::shards");
-  note_ = internal::note_sampler(options.shards);
+  std::ignore = internal::Shards(options.shards, group_.size(), "dp::SamplerOptions::shards");
 }
 
 std::vector<std::vector<int64_t>> Sampler::batches(int64_t epoch) const {
@@ -56,10 +56,8 @@ std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const Process
 
 std::vector<int64_t> rank_share(const std::vector<int64_t>& batch, const ProcessGroup& group,
                                 int64_t shards) {
-  internal::check_shard_count(shards, "dp::rank_share's shards");
-  if (shards == 0) return rank_share(batch, group);
-  return rank_share(batch, group,
-                    Split::sizes(internal::deal_rows(std::ssize(batch), shards, group.size())));
+  const internal::Shards dealer(shards, group.size(), "dp::rank_share's shards");
+  return rank_share(batch, group, Split::sizes(dealer.deal(std::ssize(batch))));
 }
 
 }  // namespace tutti::dp

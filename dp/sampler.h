@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -47,8 +46,6 @@ class Sampler {
   int64_t items_;
   SamplerOptions options_;
   ProcessGroup group_;
-  // Lets a wrapper notice that it has another number of shards.
-  std::shared_ptr<const void> note_;
 };
 
 // This rank's consecutive part of a batch that you formed yourself, alike on every rank. Throws

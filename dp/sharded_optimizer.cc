@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/engine/masters.h"
 #include "tutti/dp/internal/optimizer/group_links.h"
 #include "tutti/dp/internal/optimizer/optimizer_state.h"
 #include "tutti/dp/internal/optimizer/rank_options.h"
@@ -134,7 +134,7 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
     const at::AutoGradMode with_grad(true);
     loss = closure();
   }
-  const auto held = engine_->lock_with_ranks();
+  const auto held = engine_->lock(engine_->ranks());
   const int64_t bucket_bytes = engine_->options().bucket_bytes;
   const auto settle_options = [&] {
     if (!state_.empty()) {
@@ -148,12 +148,7 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
         parts_->shares, engine_->replicas(), engine_->workers(),
         engine_->options().shard_gradients ? internal::Check::kIfWorthIt : internal::Check::kNever);
   };
-  auto* peers = engine_->peers();
-  if (!peers) {
-    settle_options();
-    step_shares();
-    return loss;
-  }
+  internal::Ranks& ranks = engine_->ranks();
   auto by_rank = parts_->by_rank;
   size_t frozen = 0;
   std::vector<internal::ReplicaSet::Use> received;
@@ -161,17 +156,17 @@ at::Tensor ShardedOptimizer::step(LossClosure closure) {
     frozen += std::erase_if(by_rank[rank], [](const at::Tensor& parameter) {
       return !parameter.requires_grad() && !parameter.grad().defined();
     });
-    if (rank == peers->group().rank()) continue;
+    if (rank == ranks.rank()) continue;
     for (const auto& parameter : by_rank[rank]) received.push_back({parameter, 0});
   }
   // The ranks meet first, so that a step which one of them skips changes nothing.
   internal::begin_with_same_options(
-      *peers, c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"),
+      ranks, c10::str("ShardedOptimizer::step()", parts_->coverage, ", ", frozen, " frozen"),
       parts_->links, base_internal::attempt(settle_options));
-  peers->end(base_internal::attempt(step_shares));
+  ranks.end(base_internal::attempt(step_shares));
   for (int rank = 0; rank < std::ssize(by_rank); ++rank)
-    internal::broadcast_from(rank, *peers, by_rank[rank], bucket_bytes);
-  engine_->replicas().note_changes(received);
+    internal::broadcast_from(rank, ranks, by_rank[rank], bucket_bytes);
+  if (!received.empty()) engine_->replicas().note_changes(received);
   return loss;
 }
 
@@ -186,17 +181,15 @@ internal::OptimizerState internal::OptimizerAccess::state_of(torch::optim::Optim
 }
 
 void internal::OptimizerAccess::check_ranks_agree(ShardedOptimizer& optimizer) {
-  const auto held = optimizer.engine_->lock_with_ranks();
-  auto* peers = optimizer.engine_->peers();
-  if (!peers) return;
+  const auto held = optimizer.engine_->lock(optimizer.engine_->ranks());
   auto& parts = *optimizer.parts_;
   internal::begin_with_same_options(
-      *peers, "the saving of a ShardedOptimizer" + parts.coverage, parts.links,
+      optimizer.engine_->ranks(), "the saving of a ShardedOptimizer" + parts.coverage, parts.links,
       base_internal::attempt([&] { push_options(optimizer.param_groups(), parts.links); }));
 }
 
 void ShardedOptimizer::save(torch::serialize::OutputArchive& archive) const {
-  const auto held = engine_->lock_with_ranks();
+  const auto held = engine_->lock(engine_->ranks());
   const auto own_part = [&] {
     // Saving only reads the groups.
     auto& groups = const_cast<internal::ParamGroups&>(param_groups_);
@@ -204,8 +197,8 @@ void ShardedOptimizer::save(torch::serialize::OutputArchive& archive) const {
         internal::OptimizerState(parts_->shares, parts_->covered, groups, parts_->links, {}, {})
             .save());
   };
-  auto* peers = engine_->peers();
-  if (!peers) {
+  internal::Ranks& ranks = engine_->ranks();
+  if (ranks.is_alone()) {
     // The archive may be written after a later step.
     const auto copy = [](const at::Tensor& own) {
       return own.to(c10::kCPU, own.dtype(), false, true);
@@ -214,11 +207,11 @@ void ShardedOptimizer::save(torch::serialize::OutputArchive& archive) const {
   }
   std::string own;
   internal::begin_with_same_options(
-      *peers, "ShardedOptimizer::save()" + parts_->coverage, parts_->links,
+      ranks, "ShardedOptimizer::save()" + parts_->coverage, parts_->links,
       base_internal::attempt([&] { own = internal::to_bytes(own_part()); }));
   internal::SavedState all;
   // Every rank has the tensors from outside the master. Rank 0's are kept.
-  for (auto& bytes : peers->group().all_gather(std::exchange(own, {})))
+  for (auto& bytes : ranks.all_gather("the state of a ShardedOptimizer", std::exchange(own, {})))
     all.merge(internal::read_state(internal::from_bytes(std::exchange(bytes, {}))));
   internal::write_fields(internal::write_state(all), archive);
 }

@@ -134,12 +134,12 @@ std::optional<Finding> compare_replicas(Engine& engine, const Subject& subject, 
 std::optional<Finding> compare_ranks(Engine& engine, std::string& text) {
   if (Advice::lacks_group(engine.options()))
     text = " This process is one of several ranks, but the wrapper was not given the group.";
-  if (!engine.peers()) return std::nullopt;
-  const auto held = engine.lock_with_ranks();
+  if (engine.ranks().is_alone()) return std::nullopt;
+  const auto held = engine.lock(engine.ranks());
   const auto& [names, tensors] = engine.replicas().inventory(0).parameters;
   std::vector<Term> parameters;
   for (size_t i = 0; i < names.size(); ++i) parameters.push_back({names[i], tensors[i]});
-  const auto values = fingerprints(parameters, engine.peers()->device()).cpu();
+  const auto values = fingerprints(parameters, engine.ranks().device()).cpu();
   const std::string own(static_cast<const char*>(values.data_ptr()), values.nbytes());
   const auto numbers = [](const std::string& bytes) {
     std::vector<double> list(bytes.size() / sizeof(double));
@@ -147,7 +147,7 @@ std::optional<Finding> compare_ranks(Engine& engine, std::string& text) {
     return list;
   };
   // The last byte keeps a model without parameters from looking absent.
-  const auto all = engine.peers()->control().gather_from_those_present(own + '.');
+  const auto all = engine.ranks().control().gather_from_those_present(own + '.');
   for (size_t rank = 0; rank < all.size(); ++rank) {
     if (!all[rank]) continue;
     const auto place =

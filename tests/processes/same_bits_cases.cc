@@ -39,11 +39,8 @@ TEST_F(BitRanks, WhatCannotKeepTheBitsIsRefusedByName) {
   auto parallel = with_shards(2 * int64_t{group().size()});
   const auto x = testing::noise({4, 4});
   const auto scale = torch::ones({}, torch::kDouble).requires_grad_();
-  const auto scaled = [](testing::Net& net, const at::Tensor& own, const at::Tensor& factor) {
-    return testing::plain_loss(net, own * factor);
-  };
-  EXPECT_THAT(testing::error_of([&] { parallel.backward(scaled, x, scale); }),
-              testing::says("Options::shards", "the gradient of argument"));
+  EXPECT_THAT(testing::error_of([&] { parallel.backward(testing::plain_loss, x * scale); }),
+              testing::says("Options::shards", "the gradient of argument 1", "its own rows"));
   EXPECT_THAT(
       testing::error_of([&] { parallel.backward(Split::sizes({1, 3}), testing::plain_loss, x); }),
       testing::says("Options::shards", "dp::Split"));

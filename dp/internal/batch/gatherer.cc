@@ -11,7 +11,13 @@
 
 namespace tutti::dp::internal {
 
+namespace {
+
 using transport_internal::move_to;
+
+constexpr const char* kResultRemedies =
+    "Return a mean as dp::Loss{sum, count}, a total as dp::sum, a list with one item a row as "
+    "dp::per_sample, and a tensor to be joined on some axis as dp::along";
 
 bool same_values(const at::Tensor& a, const at::Tensor& b) {
   if (a.sizes() != b.sizes() || a.scalar_type() != b.scalar_type()) return false;
@@ -24,6 +30,69 @@ bool same_values(const at::Tensor& a, const at::Tensor& b) {
   return first.allclose(second, tolerance, tolerance / 100, /*equal_nan=*/true);
 }
 
+at::Tensor add_up_results(const std::string& path, const std::vector<at::Tensor>& pieces,
+                          const std::vector<Origin>& origins) {
+  // As Tensor::sum does, so that truth values are counted. 16-bit totals would stall or overflow.
+  auto type = pieces[0].scalar_type();
+  if (c10::isIntegralType(type, /*includeBool=*/true)) type = at::kLong;
+  if (c10::isReducedFloatingType(type)) type = at::kFloat;
+  auto total = pieces[0].to(type);
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    if (pieces[i].sizes() != total.sizes()) {
+      throw std::invalid_argument(c10::str(path, " is a dp::sum, but has the shape ", total.sizes(),
+                                           " on ", origins[0].name(), " and ", pieces[i].sizes(),
+                                           " on ", origins[i].name(),
+                                           ". Sum over the rows first, to a fixed shape"));
+    }
+    total = total.add(pieces[i]);
+  }
+  return total;
+}
+
+at::Tensor agreed_value(const std::string& path, const std::vector<at::Tensor>& pieces,
+                        const std::vector<Origin>& origins) {
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    if (same_values(pieces[0], pieces[i])) continue;
+    const auto describe = [&](size_t shard) {
+      const auto& rows = origins[shard].rows;
+      return c10::str(origins[shard].name(), " (shape ", pieces[shard].sizes(),
+                      rows ? c10::str(" for ", *rows, " rows") : "", ")");
+    };
+    throw std::invalid_argument(c10::str(path, " has no batch axis, yet differs between ",
+                                         describe(0), " and ", describe(i), ". ", kResultRemedies));
+  }
+  return pieces[0];
+}
+
+at::Tensor concatenate(const Joined& part, std::vector<at::Tensor> pieces,
+                       const std::vector<Origin>& origins) {
+  const int64_t axis = part.rule.axis.value_or(0);
+  auto largest = pieces[0].sizes().vec();
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    const auto refuse = [&](const char* remedy) {
+      throw std::invalid_argument(
+          c10::str(part.path, " cannot be joined on axis ", axis, ": ", origins[0].name(), " gave ",
+                   pieces[0].scalar_type(), " ", pieces[0].sizes(), " and ", origins[i].name(),
+                   " gave ", pieces[i].scalar_type(), " ", pieces[i].sizes(), ". ", remedy));
+    };
+    if (pieces[i].dim() != pieces[0].dim())
+      refuse("A squeeze() without an axis drops the batch axis of a one-row shard");
+    for (int64_t dim = 0; dim < pieces[0].dim(); ++dim) {
+      if (dim == axis || pieces[i].size(dim) == pieces[0].size(dim)) continue;
+      if (!part.rule.pad)
+        refuse("Return it as dp::padded(tensor, value), or set Options::pad_value");
+      largest[dim] = std::max(largest[dim], pieces[i].size(dim));
+    }
+  }
+  for (auto& piece : pieces) {
+    largest[axis] = piece.size(axis);
+    piece = pad_to(piece, largest, part.rule.pad.value_or(0));
+  }
+  return at::cat(pieces, axis);
+}
+
+}  // namespace
+
 at::Tensor pad_to(const at::Tensor& piece, at::IntArrayRef shape, double fill) {
   if (piece.sizes() == shape) return piece;
   auto filled = at::full(shape, fill, piece.options());
@@ -34,39 +103,42 @@ at::Tensor pad_to(const at::Tensor& piece, at::IntArrayRef shape, double fill) {
 }
 
 at::Tensor Flattened::tensor(const at::Tensor& tensor) {
-  if (tensor.defined()) {
-    parts.push_back({.kind = Kind::kTensor,
-                     .path = path(),
-                     .note = "a tensor",
-                     .tensor = tensor,
-                     .rule = rule});
-  } else {
+  if (!tensor.defined()) {
     take_note("an undefined tensor");
+  } else if (!rule.item || tensor.requires_grad()) {
+    (rule.item ? in_items : parts)
+        .push_back({.kind = Kind::kTensor,
+                    .path = path(),
+                    .note = "a tensor",
+                    .tensor = tensor,
+                    .rule = rule});
   }
   return tensor;
 }
 
 std::vector<Items> Flattened::items(const Items& all) {
+  if (rule.item) return {all};
   parts.push_back({.kind = Kind::kItems,
                    .path = path(),
                    .note = "per-sample items",
                    .items = all,
                    .rule = rule});
-  return {};
+  return {all};
 }
 
 Loss Flattened::loss(const Loss& loss) {
+  if (rule.item) return {tensor(loss.sum), loss.count};
   parts.push_back(
       {.kind = Kind::kLoss, .path = path(), .note = "a dp::Loss", .loss = checked(loss)});
   return parts.back().loss;
 }
 
 void Flattened::see_number() {
-  if (!rule.shared) numbers.push_back(path());
+  if (!rule.shared && !rule.item) numbers.push_back(path());
 }
 
 void Flattened::take_note(const std::string& text) {
-  parts.push_back({.kind = Kind::kNote, .path = path(), .note = text});
+  if (!rule.item) parts.push_back({.kind = Kind::kNote, .path = path(), .note = text});
 }
 
 Gatherer::Gatherer(const std::vector<Flattened>& results, std::vector<Origin> origins,
@@ -88,15 +160,32 @@ Gatherer::Gatherer(const std::vector<Flattened>& results, std::vector<Origin> or
                                          ". What has no batch axis must agree. ", kResultRemedies));
   }
   unmarked = results[0].numbers;
-  const base_internal::NoAutocast no_autocast;
   for (size_t index = 0; index < first.size(); ++index) {
     Parts parts;
     for (const auto& result : results) parts.push_back(&result.parts[index]);
     structure += first[index].path + " as " + first[index].note + "; ";
     const auto kind = first[index].kind;
-    if (kind == Flattened::Kind::kTensor) joined.push_back(join_tensors(parts));
     if (kind == Flattened::Kind::kItems) joined.push_back(join_items(parts));
-    if (kind == Flattened::Kind::kLoss) joined.push_back(join_losses(parts));
+    if (kind == Flattened::Kind::kItems || kind == Flattened::Kind::kNote) continue;
+    Joined& part = joined.emplace_back(describe_tensors(parts));
+    part.place = index;
+    join(part, part.sources, part.counts, origins_);
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (size_t place = 0; place < results[i].in_items.size(); ++place) {
+      const auto& each = results[i].in_items[place];
+      const at::Tensor& tensor = each.tensor;
+      if (!item_places_.emplace(tensor.unsafeGetTensorImpl(), in_items.size()).second) continue;
+      Joined& part =
+          in_items.emplace_back(Joined{.kind = Joined::Kind::kSum,
+                                       .path = each.path,
+                                       .rule = each.rule,
+                                       .tensor = deliver(tensor, tensor.is_cpu(), each.rule.host),
+                                       .sources = std::vector<at::Tensor>(results.size()),
+                                       .place = first.size() + place,
+                                       .differentiable = true});
+      part.sources[i] = tensor;
+    }
   }
 }
 
@@ -106,102 +195,64 @@ at::Tensor Gatherer::deliver(const at::Tensor& tensor, bool all_on_host, bool to
   return move_to(value, to_host ? c10::kCPU : *options_.device);
 }
 
-Joined Gatherer::join_tensors(const Parts& parts) {
-  Joined result{.kind = Joined::Kind::kSame, .path = parts[0]->path, .rule = parts[0]->rule};
-  Rule& marks = result.rule;
-  std::vector<at::Tensor> pieces;
-  for (const auto* part : parts) pieces.push_back(part->tensor);
-  const bool all_on_host = std::ranges::all_of(pieces, &at::Tensor::is_cpu);
+Joined Gatherer::describe_tensors(const Parts& parts) {
+  const bool is_loss = parts[0]->kind == Flattened::Kind::kLoss;
+  Joined result{.kind = is_loss ? Joined::Kind::kLoss : Joined::Kind::kSum,
+                .path = parts[0]->path,
+                .rule = parts[0]->rule};
+  for (const auto* part : parts) {
+    result.sources.push_back(is_loss ? part->loss.sum : part->tensor);
+    result.counts.push_back(part->loss.count);
+  }
+  result.differentiable = std::ranges::any_of(result.sources, &at::Tensor::requires_grad);
+  const Rule& marks = result.rule;
+  if (is_loss || marks.sum) return result;
 
   const int64_t axis = marks.axis.value_or(0);
-  bool batched = !marks.shared && !marks.sum;
-  for (size_t i = 0; i < pieces.size() && batched; ++i) {
-    const int64_t dims = pieces[i].dim();
+  bool batched = !marks.shared;
+  for (size_t i = 0; i < parts.size() && batched; ++i) {
+    const at::Tensor& piece = result.sources[i];
+    const int64_t dims = piece.dim();
     if (dims > 0 && (axis < -dims || axis >= dims)) {
-      throw std::invalid_argument(c10::str(result.path, " has the shape ", pieces[i].sizes(),
+      throw std::invalid_argument(c10::str(result.path, " has the shape ", piece.sizes(),
                                            ", so dp::along cannot join its axis ", axis));
     }
     const auto& rows = origins_[i].rows;
-    batched = dims > 0 && (marks.axis || !rows || pieces[i].size(axis) == *rows);
+    batched = dims > 0 && (marks.axis || !rows || piece.size(axis) == *rows);
   }
-  if (!batched && !marks.sum) {
-    if (!marks.shared) unmarked.push_back(result.path);
-    result.tensor = deliver(agree(result.path, pieces), all_on_host, marks.host);
-    return result;
-  }
-  for (auto& piece : pieces) piece = deliver(piece, all_on_host, marks.host);
-  if (marks.sum) {
-    result.kind = Joined::Kind::kSum;
-    result.tensor = add_up(result.path, pieces);
-    if (!options_.keep_terms) return result;
-    for (const auto& piece : pieces)
-      result.terms.push_back({piece.to(result.tensor.scalar_type()), {}});
-    return result;
-  }
-  result.kind = Joined::Kind::kRows;
-  marks.axis = axis < 0 ? axis + pieces[0].dim() : axis;
-  if (!marks.pad) marks.pad = options_.pad_value;
-  result.tensor = pieces.size() == 1 ? pieces[0] : concatenate(result, std::move(pieces));
+  if (!batched && !marks.shared) unmarked.push_back(result.path);
+  result.kind = batched ? Joined::Kind::kRows : Joined::Kind::kSame;
   return result;
 }
 
-at::Tensor Gatherer::add_up(const std::string& path, const std::vector<at::Tensor>& pieces) const {
-  // As Tensor::sum does, so that truth values are counted. 16-bit totals would stall or overflow.
-  auto type = pieces[0].scalar_type();
-  if (c10::isIntegralType(type, /*includeBool=*/true)) type = at::kLong;
-  if (c10::isReducedFloatingType(type)) type = at::kFloat;
-  auto total = pieces[0].to(type);
-  for (size_t i = 1; i < pieces.size(); ++i) {
-    if (pieces[i].sizes() != total.sizes()) {
-      throw std::invalid_argument(c10::str(path, " is a dp::sum, but has the shape ", total.sizes(),
-                                           " on replica ", origins_[0].replica, " and ",
-                                           pieces[i].sizes(), " on replica ", origins_[i].replica,
-                                           ". Sum over the rows first, to a fixed shape"));
+void Gatherer::join(Joined& part, std::vector<at::Tensor> pieces, const std::vector<Count>& counts,
+                    const std::vector<Origin>& origins) const {
+  const base_internal::NoAutocast no_autocast;
+  if (part.kind == Joined::Kind::kLoss) {
+    Loss total;
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      total = add(total, {options_.detach ? pieces[i].detach() : pieces[i], counts[i]},
+                  options_.device.value_or(pieces[0].device()));
     }
-    total = total.add(pieces[i]);
+    part.tensor = total.sum;
+    part.count = total.count;
+    return;
   }
-  return total;
-}
-
-at::Tensor Gatherer::agree(const std::string& path, const std::vector<at::Tensor>& pieces) const {
-  for (size_t i = 1; i < pieces.size(); ++i) {
-    if (same_values(pieces[0], pieces[i])) continue;
-    const auto describe = [&](size_t shard) {
-      const auto& rows = origins_[shard].rows;
-      return c10::str("replica ", origins_[shard].replica, " (shape ", pieces[shard].sizes(),
-                      rows ? c10::str(" for ", *rows, " rows") : "", ")");
-    };
-    throw std::invalid_argument(c10::str(path, " has no batch axis, yet differs between ",
-                                         describe(0), " and ", describe(i), ". ", kResultRemedies));
+  Rule& marks = part.rule;
+  const bool all_on_host = std::ranges::all_of(pieces, &at::Tensor::is_cpu);
+  if (part.kind == Joined::Kind::kSame) pieces = {agreed_value(part.path, pieces, origins)};
+  for (auto& piece : pieces) piece = deliver(piece, all_on_host, marks.host);
+  if (part.kind == Joined::Kind::kRows) {
+    marks.axis = c10::maybe_wrap_dim(marks.axis.value_or(0), pieces[0].dim());
+    if (!marks.pad) marks.pad = options_.pad_value;
   }
-  return pieces[0];
-}
-
-at::Tensor Gatherer::concatenate(const Joined& part, std::vector<at::Tensor> pieces) const {
-  const int64_t axis = part.rule.axis.value_or(0);
-  auto largest = pieces[0].sizes().vec();
-  for (size_t i = 1; i < pieces.size(); ++i) {
-    const auto refuse = [&](const char* remedy) {
-      throw std::invalid_argument(
-          c10::str(part.path, " cannot be joined on axis ", axis, ": replica ", origins_[0].replica,
-                   " gave ", pieces[0].scalar_type(), " ", pieces[0].sizes(), " and replica ",
-                   origins_[i].replica, " gave ", pieces[i].scalar_type(), " ", pieces[i].sizes(),
-                   ". ", remedy));
-    };
-    if (pieces[i].dim() != pieces[0].dim())
-      refuse("A squeeze() without an axis drops the batch axis of a one-row shard");
-    for (int64_t dim = 0; dim < pieces[0].dim(); ++dim) {
-      if (dim == axis || pieces[i].size(dim) == pieces[0].size(dim)) continue;
-      if (!part.rule.pad)
-        refuse("Return it as dp::padded(tensor, value), or set Options::pad_value");
-      largest[dim] = std::max(largest[dim], pieces[i].size(dim));
-    }
+  if (part.kind == Joined::Kind::kSum) {
+    part.tensor = add_up_results(part.path, pieces, origins);
+  } else {
+    part.tensor = pieces.size() == 1 ? pieces[0] : concatenate(part, std::move(pieces), origins);
   }
-  for (auto& piece : pieces) {
-    largest[axis] = piece.size(axis);
-    piece = pad_to(piece, largest, part.rule.pad.value_or(0));
-  }
-  return at::cat(pieces, axis);
+  if (options_.contiguous && part.tensor.layout() == at::kStrided)
+    part.tensor = part.tensor.contiguous();
 }
 
 Joined Gatherer::join_items(const Parts& parts) const {
@@ -219,24 +270,15 @@ Joined Gatherer::join_items(const Parts& parts) const {
   return result;
 }
 
-Joined Gatherer::join_losses(const Parts& parts) const {
-  Loss total;
-  std::vector<Loss> terms;
-  for (const auto* part : parts) {
-    total = add(total, part->loss, options_.device.value_or(parts[0]->loss.sum.device()));
-    if (options_.keep_terms) terms.push_back(part->loss);
-  }
-  return {.kind = Joined::Kind::kLoss,
-          .path = parts[0]->path,
-          .rule = {},
-          .tensor = options_.detach ? total.sum.detach() : total.sum,
-          .count = total.count,
-          .terms = std::move(terms)};
+at::Tensor Gatherer::item(const at::Tensor& tensor) const {
+  const auto place = item_places_.find(tensor.unsafeGetTensorImpl());
+  return place == item_places_.end() ? deliver(tensor, tensor.is_cpu(), rule.host)
+                                     : in_items[place->second].tensor;
 }
 
 at::Tensor Gatherer::tensor(const at::Tensor& tensor) {
   if (!tensor.defined()) return tensor;
-  return rule.item ? deliver(tensor, tensor.is_cpu(), rule.host) : joined.at(next_++).tensor;
+  return rule.item ? item(tensor) : joined.at(next_++).tensor;
 }
 
 std::vector<Items> Gatherer::items(const Items& all) {
@@ -244,7 +286,7 @@ std::vector<Items> Gatherer::items(const Items& all) {
 }
 
 Loss Gatherer::loss(const Loss& loss) {
-  if (rule.item) return checked(loss);
+  if (rule.item) return checked({tensor(loss.sum), loss.count});
   const Joined& part = joined.at(next_++);
   return {part.tensor, part.count};
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "tutti/dp/internal/batch/batch_visitor.h"
@@ -31,6 +32,8 @@ class Flattened final : public BatchVisitor {
   void see_number() override;
 
   std::vector<Part> parts;
+  // The tensors in the items of dp::per_sample that need a gradient.
+  std::vector<Part> in_items;
   // The paths of plain numbers that have no marker.
   std::vector<std::string> numbers;
 
@@ -44,6 +47,10 @@ struct Origin {
   size_t replica = 0;
   // Unset if unknown: then every tensor with an axis has the batch on it.
   std::optional<int64_t> rows{};
+  // What `replica` counts, for messages.
+  const char* unit = "replica";
+
+  std::string name() const { return unit + (" " + std::to_string(replica)); }
 };
 
 struct GatherOptions {
@@ -53,7 +60,8 @@ struct GatherOptions {
   bool keep_on_host = false;
   std::optional<double> pad_value{};
   bool detach = false;
-  bool keep_terms = false;
+  // For a layout that does not depend on which pieces had to travel.
+  bool contiguous = false;
 };
 
 // One part of the results, after they were joined.
@@ -66,8 +74,15 @@ struct Joined {
   at::Tensor tensor{};
   Count count{};
   std::vector<Items> items{};
-  // For kSum and kLoss, what each shard added, under GatherOptions::keep_terms.
-  std::vector<Loss> terms{};
+  // What each shard gave, with its graph, and for kLoss its count. Of kSame only the first counts.
+  std::vector<at::Tensor> sources{};
+  std::vector<Count> counts{};
+  // The place of the sources among the parts of their results, and then those in items.
+  size_t place = 0;
+  // For kRows: where the first source lies on the axis.
+  int64_t begin = 0;
+  // Whether any rank's source needs a gradient.
+  bool differentiable = false;
 };
 
 // Joins results part by part. Walking the first result then puts each join in its part's place.
@@ -81,8 +96,14 @@ class Gatherer final : public BatchVisitor {
   std::vector<Items> items(const Items& all) override;
   Loss loss(const Loss& loss) override;
 
-  // In the order of the walk. Other ranks' parts may be added before it.
+  // Makes the part's tensor and count anew, by its kind, from these of all ranks.
+  void join(Joined& part, std::vector<at::Tensor> pieces, const std::vector<Count>& counts,
+            const std::vector<Origin>& origins) const;
+
+  // In the order of the walk.
   std::vector<Joined> joined;
+  // Those of Flattened::in_items, each with one source.
+  std::vector<Joined> in_items;
   // The containers' layouts and the plain values, which all results share.
   std::string structure;
   // The paths of the values that have no batch axis and no marker.
@@ -92,28 +113,18 @@ class Gatherer final : public BatchVisitor {
   using Parts = std::vector<const Flattened::Part*>;
 
   at::Tensor deliver(const at::Tensor& tensor, bool all_on_host, bool to_host) const;
-  Joined join_tensors(const Parts& parts);
+  Joined describe_tensors(const Parts& parts);
   Joined join_items(const Parts& parts) const;
-  Joined join_losses(const Parts& parts) const;
-  at::Tensor add_up(const std::string& path, const std::vector<at::Tensor>& pieces) const;
-  at::Tensor concatenate(const Joined& part, std::vector<at::Tensor> pieces) const;
-  at::Tensor agree(const std::string& path, const std::vector<at::Tensor>& pieces) const;
+  at::Tensor item(const at::Tensor& tensor) const;
 
   std::vector<Origin> origins_;
   GatherOptions options_;
+  std::unordered_map<const void*, size_t> item_places_;
   size_t next_ = 0;
 };
 
-// Whether two replicas gave the same for a result without a batch axis.
-bool same_values(const at::Tensor& a, const at::Tensor& b);
-
 // `piece` at the start of a tensor of `shape` that is otherwise `fill`. Differentiable.
 at::Tensor pad_to(const at::Tensor& piece, at::IntArrayRef shape, double fill);
-
-// What to do about a result that has no batch axis.
-inline constexpr const char* kResultRemedies =
-    "Return a mean as dp::Loss{sum, count}, a total as dp::sum, a list with one item a row as "
-    "dp::per_sample, and a tensor to be joined on some axis as dp::along";
 
 // `result(i)` returns a reference to the result of `origins[i]`.
 template <class Result>

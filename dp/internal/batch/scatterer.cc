@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "tutti/dp/internal/tensors/fan_out.h"
+#include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
@@ -151,6 +152,8 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
                            "from other ranks. Pad the items into one tensor");
   }
   auto piece = rule.item ? tensor : scatterer_.pieces_.at(next_++).by_shard[index_];
+  const bool is_cut = cuts_ && piece.requires_grad();
+  if (is_cut) piece = piece.detach();
   const c10::Device origin = piece.device();
   if (scatterer_.moves_) {
     piece = transport_internal::move_to(piece,
@@ -158,10 +161,12 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
   }
   if (scatterer_.copies_pieces_ && !rule.shared && !rule.item && piece.device() == origin)
     piece = piece.clone();
-  if (!cuts_ || !piece.requires_grad()) return piece;
-  cuts_->push_back({.leaf = piece.detach().requires_grad_(), .piece = piece});
+  if (!is_cut) return piece;
+  piece.requires_grad_();
+  cuts_->push_back(rule.item ? Cut{piece, std::nullopt, edge_of(tensor)}
+                             : Cut{piece, next_ - 1, {}});
   // A leaf would refuse in-place operators that the argument allows.
-  return tensor.is_leaf() ? cuts_->back().leaf : cuts_->back().leaf.clone();
+  return tensor.is_leaf() ? piece : piece.clone();
 }
 
 std::vector<Items> ShardReader::items(const Items& all) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/csrc/autograd/edge.h>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -35,8 +37,8 @@ class Scatterer final : public BatchVisitor {
   // The batch size, if anything is split. Throws std::invalid_argument if the parts disagree.
   std::optional<int64_t> rows() const;
 
-  // In the order of the walk. A tensor may be exchanged for a stand-in before cut().
-  std::vector<Argument>& arguments() { return arguments_; }
+  // In the order of the walk.
+  const std::vector<Argument>& arguments() const { return arguments_; }
 
   // Makes the readers throw for a tensor in an item of dp::per_sample that needs a gradient.
   void refuse_item_gradients() { item_gradients_ = false; }
@@ -90,7 +92,9 @@ class Scatterer final : public BatchVisitor {
 // A leaf that stands in for a shard's piece of an argument, so that backward stops there.
 struct Cut {
   at::Tensor leaf;
-  at::Tensor piece;
+  // The argument's place, or for a tensor in an item of dp::per_sample its own edge.
+  std::optional<size_t> argument;
+  torch::autograd::Edge item;
 };
 
 // Gives one shard's part of the value. Readers of different shards may run at once.

@@ -10,7 +10,6 @@
 #include <optional>
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
-#include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/no_autocast.h"
@@ -74,7 +73,6 @@ at::Tensor intercept_batch_norm(const at::Tensor& input, const MaybeTensor& weig
   const auto arguments = bundle(input, weight, bias, mean, variance, momentum, eps);
   training = training || (scope && scope->disguise().unmask(arguments.running_mean));
   if (training) tell_tape(arguments);
-  if (training && !ReplicaContext::current()) check_whole_batch();
   // The stock kernel has the words for malformed arguments.
   if (scope && training && is_well_formed(arguments)) {
     if (scope->rule() == BatchNorm::kWholeBatch) return train_batch_norm(arguments);

@@ -103,12 +103,8 @@ class Proxy final : public ProxyNode {
         twins_(std::move(twins)),
         index_(index) {
     hides_users_function = is_users_function(original);
-    for (uint32_t i = 0; i < original.num_inputs(); ++i) {
-      // It can be copied, but not assigned.
-      auto* metadata = &mutable_input_metadata(add_input_metadata(undefined_input()));
-      std::destroy_at(metadata);
-      std::construct_at(metadata, original.input_metadata(i));
-    }
+    for (uint32_t i = 0; i < original.num_inputs(); ++i)
+      add_input(*this, original.input_metadata(i));
     tensor_pre_hooks().swap(original.tensor_pre_hooks());
     pre_hooks().swap(original.pre_hooks());
     post_hooks().swap(original.post_hooks());

@@ -63,11 +63,11 @@ void Advice::on_loss(const Loss& loss, bool divided) {
 }
 
 void Advice::on_captured_leaves(const std::vector<Shard>& shards,
-                                const std::vector<ShardOutcome>& outcomes) {
+                                const std::vector<std::vector<OutsideGradient>>& outside) {
   std::map<const void*, std::set<size_t>> users;
   for (size_t i = 0; i < shards.size(); ++i) {
-    for (const auto& each : outcomes[i].outside) {
-      if (each.is_captured) users[each.target.unsafeGetTensorImpl()].insert(shards[i].replica);
+    for (const auto& each : outside[i]) {
+      if (each.is_captured) users[each.to.edge.function.get()].insert(shards[i].replica);
     }
   }
   std::set<size_t> owners;

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "tutti/dp/internal/batch/scatterer.h"
-#include "tutti/dp/internal/gradients/replica_backward.h"
+#include "tutti/dp/internal/gradients/sums.h"
+#include "tutti/dp/internal/replicas/any_module.h"
 #include "tutti/dp/internal/tensors/readback.h"
 #include "tutti/dp/options.h"
 
@@ -29,7 +30,7 @@ class Advice {
   // Before the loss is checked. `divided` says that other shards may add to it.
   void on_loss(const Loss& loss, bool divided);
   void on_captured_leaves(const std::vector<Shard>& shards,
-                          const std::vector<ShardOutcome>& outcomes);
+                          const std::vector<std::vector<OutsideGradient>>& outside);
   // Across ranks, for a split argument that needs a gradient.
   void on_leaf_behind_rows(const Argument& argument, const at::Tensor& leaf);
   // A call that trains, or a backward pass through forward(), that no other rank hears of.

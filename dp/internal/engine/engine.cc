@@ -1,17 +1,14 @@
 #include "tutti/dp/internal/engine/engine.h"
 
-#include <c10/core/GradMode.h>
-#include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
-#include "tutti/dp/internal/engine/ranks.h"
-#include "tutti/dp/internal/engine/shards.h"
+#include "tutti/dp/internal/engine/masters.h"
+#include "tutti/dp/internal/gradients/bucket_round.h"
 #include "tutti/dp/internal/gradients/deliver.h"
-#include "tutti/dp/internal/gradients/reducer.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/require.h"
 #include "tutti/internal/base/thread_budget.h"
@@ -25,13 +22,26 @@ void check_options(const Options& options) {
                          options.micro_batch_rows);
   base_internal::require(options.bucket_bytes > 0,
                          "dp::Options::bucket_bytes must be positive, not ", options.bucket_bytes);
-  check_shard_options(options);
+  base_internal::require(
+      options.shards == 0 || options.batch_norm != BatchNorm::kPerShard ||
+          options.group.size() == 1,
+      "dp::Options::shards cannot keep the same bits with BatchNorm::kPerShard on several ranks; "
+      "unset one of the two");
 }
 
-std::optional<Turns> turns_for(const device::Placement& placement, const Options& options) {
-  if (options.shards == 0) return std::nullopt;
-  return Turns{shards_of_rank(options.shards, options.group.rank(), options.group.size()).begin,
-               placement.devices};
+// `placement` with one replica for each of the shards `own`, and at least one.
+device::Placement replica_for_each(ShardRange own, const device::Placement& placement) {
+  if (placement.devices.empty()) return placement;
+  base_internal::require(
+      placement.moves,
+      "dp::Options::shards needs a placement that names its devices, such as 'cpu'");
+  const auto count = static_cast<size_t>(std::max<int64_t>(own.end - own.begin, 1));
+  const size_t used = std::min(count, placement.devices.size());
+  auto spread = placement;
+  spread.devices.clear();
+  for (size_t shard = 0; shard < count; ++shard)
+    spread.devices.push_back(placement.devices[shard * used / count]);
+  return spread;
 }
 
 // The wrappers that have a group. The mutex also guards what they have published.
@@ -48,42 +58,51 @@ Registry& registry() {
 }  // namespace
 
 Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
-               const Options& options)
+               const Options& options, const Shards& shards)
     : options_(options),
-      replicas_(factory, replica_for_each_shard(placement, options), options.bucket_bytes),
-      workers_(replicas_.placement().devices, turns_for(placement, options)),
-      range_{.all = replicas_.size()},
-      has_micro_batches_(options.micro_batch_rows > 0) {
-  if (options.group.size() == 1) return;
-  const auto held = control_of(options.group)->hold();
+      replicas_(factory,
+                shards.are_fixed()
+                    ? replica_for_each(shards.of_rank(options.group.rank()), placement)
+                    : placement,
+                options.bucket_bytes),
+      workers_(replicas_.placement().devices,
+               shards.are_fixed() ? std::optional(Turns{shards.of_rank(options.group.rank()).begin,
+                                                        placement.devices})
+                                  : std::nullopt),
+      this_process_({}, replicas_.master_device(),
+                    {shards.are_fixed() ? std::ssize(workers_.devices()) : 0, 1, "its shards"}) {
+  Control* control = control_of(options.group);
+  const auto held = control ? control->hold() : std::unique_lock<std::recursive_mutex>();
   check_ranks_match(replicas_, options);
-  peers_ = std::make_unique<Peers>(options.group, replicas_.master_device());
-  broadcast_from(0, *peers_, replicas_.parameters(0), options.bucket_bytes);
-  broadcast_from(0, *peers_, replicas_.inventory(0).buffers.tensors, options.bucket_bytes);
+  ranks_ = std::make_unique<Ranks>(options.group, replicas_.master_device(), shards);
+  broadcast_from(0, *ranks_, replicas_.parameters(0), options.bucket_bytes);
+  broadcast_from(0, *ranks_, replicas_.inventory(0).buffers.tensors, options.bucket_bytes);
   std::vector<ReplicaSet::Use> received;
   for (const auto& parameter : replicas_.parameters(0)) received.push_back({parameter, 0});
-  replicas_.note_changes(received);
-  range_.all = 0;
-  const auto sizes =
-      gather_numbers(*peers_, "the count of replicas",
-                     std::vector<size_t>{replicas_.size(), has_micro_batches_ ? 1U : 0U});
-  for (int rank = 0; rank < options.group.size(); ++rank) {
-    if (rank == options.group.rank()) range_.first = range_.all;
+  if (control) replicas_.note_changes(received);
+  const auto sizes = ranks_->all_gather(
+      "the count of replicas",
+      std::vector<size_t>{replicas_.size(), options.micro_batch_rows > 0 ? 1U : 0U});
+  for (int rank = 0; rank < ranks_->size(); ++rank) {
+    if (rank == ranks_->rank()) range_.first = range_.all;
     range_.all += sizes[rank][0];
     has_micro_batches_ = has_micro_batches_ || sizes[rank][1] > 0;
   }
+  // A rank without a shard has a replica all the same.
+  if (shards.are_fixed()) range_.all = shards.count();
   publish_parameters();
 }
 
 std::shared_ptr<Engine> Engine::make(const ModuleFactory& factory,
                                      const device::Placement& placement, const Options& options) {
+  const Shards shards(options.shards, options.group.size(), "dp::Options::shards");
   check_options(options);
   // The factory draws the first weights.
-  const auto limit = options.shards > 0 ? base_internal::keep_to_one_thread() : nullptr;
+  const auto limit = shards.are_fixed() ? base_internal::keep_to_one_thread() : nullptr;
   std::shared_ptr<Engine> engine(
-      new Engine(factory, local_share(placement, options.group), options));
+      new Engine(factory, local_share(placement, options.group), options, shards));
   if (limit) engine->thread_limits_.insert(limit);
-  if (engine->peers_) {
+  if (!engine->ranks_->is_alone()) {
     const std::lock_guard lock(registry().mutex);
     std::erase_if(registry().engines, [](const auto& each) { return each.expired(); });
     registry().engines.push_back(engine);
@@ -105,7 +124,7 @@ std::vector<Term> Engine::parameters_with_group() {
   for (const auto& engine : with_group()) {
     const std::lock_guard lock(registry().mutex);
     const auto& [names, tensors] = engine->published_;
-    const auto owner = "' of wrapper " + std::to_string(engine->peers_->wrapper());
+    const auto owner = "' of wrapper " + std::to_string(engine->ranks_->wrapper());
     for (size_t i = 0; i < names.size(); ++i)
       parameters.push_back({"'" + names[i] + owner, tensors[i]});
   }
@@ -115,9 +134,15 @@ std::vector<Term> Engine::parameters_with_group() {
 void Engine::publish_parameters() {
   const auto& now = replicas_.inventory(0).parameters;
   const auto same = [](const at::Tensor& a, const at::Tensor& b) { return a.is_same(b); };
-  if (!peers_ || std::ranges::equal(now.tensors, published_.tensors, same)) return;
+  if (ranks_->is_alone() || std::ranges::equal(now.tensors, published_.tensors, same)) return;
   const std::lock_guard lock(registry().mutex);
   published_ = now;
+}
+
+ReplicaRange Engine::range(const Ranks& ranks) const {
+  return options_.same_batch_on_all_ranks && !ranks.is_alone()
+             ? range_
+             : ReplicaRange{.all = replicas_.size()};
 }
 
 void Engine::check_caller() const {
@@ -141,35 +166,29 @@ Engine::Held Engine::wait_for_turn() {
   return {.group = {}, .wrapper = {this, release}};
 }
 
-Engine::Held Engine::lock() {
+Engine::Held Engine::lock(const Ranks& ranks) {
   check_caller();
   if (Tape::current()) {
     throw std::logic_error(
         "dp::checkpoint cannot repeat a call of a DataParallel. Put the checkpoint inside the "
         "model, or inside the function that the replicas run");
   }
+  // The group comes first, since its holder may need this wrapper as a guest.
+  auto group = ranks.hold();
   Held held = wait_for_turn();
+  held.group = std::move(group);
   // The threads of an operator decide its rounding, also in the caller's optimizer.
   if (options_.shards > 0 && !ReplicaContext::current())
     thread_limits_.insert(base_internal::keep_to_one_thread());
   return held;
 }
 
-// The group comes first, since its holder may need this wrapper as a guest.
-Engine::Held Engine::lock_with_ranks() {
-  check_caller();
-  auto group = peers_ ? peers_->control().hold() : std::unique_lock<std::recursive_mutex>();
-  Held held = lock();
-  held.group = std::move(group);
-  return held;
-}
-
-void Engine::check_drift(std::vector<Term> others) {
-  if (!drift_.is_due()) return;
+void Engine::check_drift(const Ranks& ranks, std::vector<Term> others) {
+  if (ranks.is_alone() || !drift_.is_due()) return;
   const auto& [names, parameters] = replicas_.inventory(0).parameters;
   for (size_t i = 0; i < names.size(); ++i)
     others.push_back({"the parameter '" + names[i] + "'", parameters[i]});
-  drift_.run(*peers_, others);
+  drift_.run(ranks, others);
 }
 
 Owners Engine::owners_of_gradients() {
@@ -187,11 +206,10 @@ Owners Engine::owners_of_gradients() {
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (has_hooks(parameters[i])) owners[i].reset();
   }
-  return gradients_travel(replicas_, peers()) ? owners : Owners();
+  return gradients_travel(replicas_, *ranks_) ? owners : Owners();
 }
 
 void Engine::refresh(Check check) {
-  replicas_.unlink();
   replicas_.refresh(check);
   publish_parameters();
 }
@@ -206,19 +224,8 @@ void Engine::for_each_replica(const std::function<void(size_t)>& change) {
   const auto held = lock();
   editor_ = std::this_thread::get_id();
   const auto leave = c10::make_scope_exit([&] { editor_ = std::thread::id(); });
-  replicas_.unlink();
   replicas_.for_each(change);
   publish_parameters();
-  relink();
-}
-
-void Engine::link() {
-  has_graphs_ = has_graphs_ || c10::GradMode::is_enabled();
-  if (has_graphs_ || !c10::InferenceMode::is_enabled()) replicas_.link();
-}
-
-void Engine::relink() {
-  if (has_graphs_) replicas_.link();
 }
 
 }  // namespace tutti::dp::internal

@@ -12,7 +12,7 @@
 #include "tutti/dp/internal/engine/advice.h"
 #include "tutti/dp/internal/engine/plan.h"
 #include "tutti/dp/internal/gradients/owners.h"
-#include "tutti/dp/internal/lockstep/peers.h"
+#include "tutti/dp/internal/lockstep/ranks.h"
 #include "tutti/dp/internal/ranks/drift.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/internal/workers/waiter.h"
@@ -44,10 +44,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Options& options() const { return options_; }
   ReplicaSet& replicas() { return replicas_; }
   WorkerPool& workers() { return workers_; }
-  // Null in a group of one.
-  Peers* peers() { return peers_.get(); }
-  // This process's replicas among those of all ranks.
-  ReplicaRange range() const { return range_; }
+  Ranks& ranks() { return *ranks_; }
+  // For a call that involves no other rank.
+  Ranks& this_process() { return this_process_; }
+  // This process's replicas among those that share a batch which is passed to `ranks`.
+  ReplicaRange range(const Ranks& ranks) const;
   // On any rank.
   bool has_micro_batches() const { return has_micro_batches_; }
   Ownership& ownership() { return ownership_; }
@@ -57,32 +58,27 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // Throws std::logic_error if one of the wrapper's own replicas is asking.
   void check_caller() const;
-  // Holds the wrapper for one call. It also throws inside a dp::checkpoint.
-  [[nodiscard]] Held lock();
-  // The same for a call that involves the other ranks.
-  [[nodiscard]] Held lock_with_ranks();
+  // Holds the wrapper for one call, and the group if `ranks` has others. It also throws inside a
+  // dp::checkpoint.
+  [[nodiscard]] Held lock(const Ranks& ranks = Ranks::alone());
   // lock() without its checks.
   [[nodiscard]] Held wait_for_turn();
 
-  // Counts a call of all ranks, and now and then compares their parameters and `others`.
-  void check_drift(std::vector<Term> others);
+  // Counts a call of several ranks, and now and then compares their parameters and `others`.
+  void check_drift(const Ranks& ranks, std::vector<Term> others);
 
   // Where the gradients of a training call go, as of the last refresh.
   Owners owners_of_gradients();
 
-  // Brings the master's state to the other replicas, which are then unlinked.
+  // Brings the master's state to the other replicas.
   void refresh(Check check);
   std::shared_ptr<const void> hold_weights(const std::optional<std::vector<at::Tensor>>& tensors);
   void for_each_replica(const std::function<void(size_t)>& change);
 
-  // Links the replicas' parameters to the master's, for a backward pass that the caller runs.
-  void link();
-  // Restores those links after other work, if a graph from an earlier call may still need them.
-  void relink();
-
  private:
   // `placement` is this rank's.
-  Engine(const ModuleFactory& factory, const device::Placement& placement, const Options& options);
+  Engine(const ModuleFactory& factory, const device::Placement& placement, const Options& options,
+         const Shards& shards);
 
   void publish_parameters();
 
@@ -91,9 +87,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   WorkerPool workers_;
   // Under Options::shards, one for each thread that has used the wrapper.
   std::set<std::shared_ptr<const void>> thread_limits_;
-  std::unique_ptr<Peers> peers_;
-  ReplicaRange range_;
-  bool has_micro_batches_;
+  std::unique_ptr<Ranks> ranks_;
+  Ranks this_process_;
+  ReplicaRange range_{.all = 0};
+  bool has_micro_batches_ = false;
   Ownership ownership_;
   bool warned_of_owners_ = false;
   Advice advice_;
@@ -107,7 +104,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Waiter turns_;
   // The thread that is in for_each_replica, if any.
   std::atomic<std::thread::id> editor_;
-  bool has_graphs_ = false;
 };
 
 }  // namespace tutti::dp::internal

@@ -1,216 +1,347 @@
 #include "tutti/dp/internal/engine/joint_graph.h"
 
 #include <ATen/Functions.h>
+#include <ATen/SequenceNumber.h>
 #include <c10/core/AutogradState.h>
-#include <torch/csrc/autograd/engine.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include <algorithm>
+#include <map>
 #include <stdexcept>
 #include <utility>
 
-#include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/dp/internal/batch_norm/batch_norm.h"
+#include "tutti/dp/internal/engine/run.h"
+#include "tutti/dp/internal/gradients/shard_backward.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
-#include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/transport/link.h"
+#include "tutti/internal/transport/streams.h"
 
 namespace tutti::dp::internal {
 namespace {
 
 namespace autograd = torch::autograd;
+using ShardGradients = std::vector<std::vector<OutsideGradient>>;
 
-// Gradients are caught before they get here, so it runs only by mistake.
-class Entry final : public StandInNode {
- public:
-  explicit Entry(const at::Tensor& tensor) : StandInNode(/*sequence_nr=*/0) {
-    if (tensor.is_leaf()) leaf = tensor;
-  }
-
- private:
-  std::vector<at::Tensor> apply(std::vector<at::Tensor>&& /*gradients*/) override {
-    throw std::logic_error(
-        "a tensor that was kept from inside forward() covers only this rank's rows, and cannot be "
-        "differentiated. Return it as a result instead");
-  }
+// What the node of a call shares with those of its derivatives.
+struct Family {
+  // A node holds them until a backward pass frees it, so that a kept loss keeps no threads.
+  std::vector<std::weak_ptr<Engine>> engines;
+  Ranks& ranks;
+  std::string name;
+  std::vector<Shard> shards;
+  Exits exits;
+  std::vector<at::Tensor> parameters;
+  std::vector<c10::Stream> streams;
+  // For each of the caller's passes, by shard: gradients that wait for an earlier graph to run.
+  std::map<int, ShardGradients> waiting{};
 };
 
-at::Tensor move_for(const autograd::Edge& edge, const at::Tensor& gradient) {
-  return transport_internal::move_to(gradient,
-                                     edge.function->input_metadata(edge.input_nr).device());
+// A replica differentiates a wrapper that it has called in several passes of its own.
+int key_of_pass() { return ReplicaContext::current() ? -1 : autograd::get_current_graph_task_id(); }
+
+// Runs `work` on the streams of the forward pass, whichever thread autograd has chosen.
+void on_streams(const std::vector<c10::Stream>& streams, const std::function<void()>& work) {
+  std::vector<c10::Device> devices;
+  for (const auto& stream : streams) devices.push_back(stream.device());
+  const auto current = transport_internal::current_streams(devices);
+  for (size_t i = 0; i < streams.size(); ++i)
+    transport_internal::order_after(streams[i], current[i]);
+  {
+    const c10::MultiStreamGuard guard(streams);
+    work();
+  }
+  for (size_t i = 0; i < streams.size(); ++i)
+    transport_internal::order_after(current[i], streams[i]);
 }
 
-// A loss with a derivative in it passes through the inner graph once for each of the two.
-void check_no_hook_sees_a_part(const autograd::edge_list& roots) {
-  walk_graph(roots, [](autograd::Node& node) {
-    if (!is_hooked(node)) return true;
-    throw std::logic_error(
-        "under Options::same_batch_on_all_ranks, a hook inside forward() or apply() would get the "
-        "gradient of a loss with second derivatives in two parts. Hook the call's result, or "
-        "compute the loss under DataParallel::backward");
-  });
+// A port without a name carries nothing but the order of the nodes. Every node's first result is
+// one, and it is the first input of the node's derivatives.
+bool is_token(const Port& port) { return port.name.empty(); }
+
+class JointBackward final : public autograd::Node {
+ public:
+  // Each graph has one result for each of `outputs`.
+  JointBackward(std::shared_ptr<Family> family, std::vector<std::shared_ptr<Engine>> engines,
+                Ports inputs, std::vector<Port> outputs, std::vector<ShardGraph> graphs,
+                bool is_derivative)
+      : Node(std::exchange(inputs.outside, {})),
+        family_(std::move(family)),
+        engines_(std::move(engines)),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        graphs_(std::move(graphs)),
+        is_derivative_(is_derivative) {
+    add_input_metadata(at::zeros({}));
+  }
+
+  // The shards' graphs free what a pass has used of them. Another may use the rest.
+  void release_variables() override { engines_.clear(); }
+
+ private:
+  // One run of the node.
+  struct Pass {
+    std::vector<std::shared_ptr<Engine>> engines{};
+    Gradients gradients;
+    const int key = key_of_pass();
+    const bool keep_graph = autograd::get_current_graph_task_keep_graph();
+    const bool create_graph = c10::GradMode::is_enabled();
+    // The next edges, with those invalid that the caller does not want.
+    autograd::edge_list wanted{};
+    // Only for Tensor::backward through a call, whose parameters' gradients leave as they come.
+    std::vector<Gradients> sums{};
+    std::optional<Reduction> reduction{};
+    ShardGradients found{};
+    // If it makes a graph.
+    uint64_t call = Exits().call();
+    std::vector<std::optional<ShardGraph>> graphs{};
+  };
+
+  std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) override {
+    Gradients totals(num_outputs());
+    if (std::ranges::none_of(gradients, &at::Tensor::defined)) return totals;
+    Pass pass{.gradients = std::move(gradients)};
+    std::vector<Engine::Held> held;
+    for (const auto& each : family_->engines) {
+      const auto& engine = pass.engines.emplace_back(each.lock());
+      if (!engine) {
+        throw std::logic_error(
+            "an earlier backward pass has freed the graph of this forward(); give it retain_graph");
+      }
+      held.push_back(held.empty() ? engine->lock(family_->ranks) : engine->wait_for_turn());
+    }
+    for (size_t i = 0; i < num_outputs(); ++i)
+      pass.wanted.push_back(task_should_compute_output(i) ? next_edge(i) : autograd::Edge());
+    on_streams(family_->streams, [&] {
+      run_shards(pass);
+      totals = join(pass);
+    });
+    if (pass.create_graph) attach_derivative(pass, totals);
+    return totals;
+  }
+
+  // The caller's own pass would run a part of a shard's graph a second time.
+  void check_nothing_was_kept() const {
+    for (const autograd::Node* node : *autograd::get_current_graph_task_nodes_in_graph()) {
+      const Exit* exit = as_exit(*node);
+      if (exit && exit->call == family_->exits.call()) throw std::logic_error(kKeptTensor);
+    }
+  }
+
+  void run_shards(Pass& pass) {
+    Engine& engine = *pass.engines[0];
+    const auto& shards = family_->shards;
+    const bool is_whole = !is_derivative_ && !pass.create_graph &&
+                          autograd::get_current_graph_task_exec_info()->empty();
+    Run run(engine, family_->ranks);
+    run.begin((is_derivative_ ? "backward pass of a derivative of " : "backward pass of ") +
+                  family_->name,
+              shards, base_internal::attempt([&] { check_nothing_was_kept(); }));
+    if (is_whole) {
+      pass.sums.resize(engine.replicas().size());
+      pass.reduction.emplace(route_of(engine, family_->ranks, shards, family_->parameters),
+                             engine.workers(), pass.sums);
+    }
+    // Unless a derivative has run before this node, they are left from a pass that failed.
+    if (!is_derivative_ && !pass.gradients[0].defined()) family_->waiting.erase(pass.key);
+    family_->waiting[pass.key].resize(shards.size());
+    pass.found.resize(shards.size());
+    pass.graphs.resize(shards.size());
+    const auto failure = base_internal::attempt([&] {
+      const Links links = family_->exits.relink();
+      run.on_shards(shards, Run::meetings(shards, family_->ranks),
+                    [&](ReplicaContext& context) { run_shard(context, pass); });
+    });
+    if (!is_derivative_) family_->waiting.erase(pass.key);
+    run.end(failure, {}, pass.reduction ? &*pass.reduction : nullptr);
+  }
+
+  void run_shard(ReplicaContext& context, Pass& pass) const {
+    const size_t shard = context.shard;
+    context.is_after_call = true;
+    // For a block that the user's own function recomputes.
+    const BatchNormScope batch_norm(
+        context, std::make_shared<const BatchNormScope::Settings>(BatchNormScope::Settings{
+                     pass.engines[0]->options().batch_norm, context.rows, {}}));
+    if (pass.create_graph) pass.graphs[shard].emplace(pass.call).is_derivative = true;
+
+    ShardBackward::Request request{.keep_graph = pass.keep_graph,
+                                   .create_graph = pass.create_graph};
+    add_seeds(request, pass, shard);
+    auto& waiting = family_->waiting.at(pass.key)[shard];
+    take_waiting(request, waiting, graphs_[shard]);
+    std::optional<ParameterSums> sums;
+    if (pass.reduction) {
+      const bool reports = pass.reduction->wants_pass(is_last_of_replica(family_->shards, shard));
+      sums.emplace(ParameterSums{family_->parameters, pass.sums[context.replica],
+                                 reports ? &*pass.reduction : nullptr});
+    } else {
+      request.is_wanted = [&](const Destination& to) {
+        return pass.wanted[waits(to) ? 0 : inputs_.place_of(to)].is_valid();
+      };
+    }
+    auto found = ShardBackward(context, graphs_[shard], sums).run(std::move(request));
+
+    if (auto& next = pass.graphs[shard]) {
+      next->results.resize(1 + inputs_.ports.size());
+      for (const auto& each : found) {
+        (waits(each.to) ? next->results.emplace_back()
+                        : next->results[1 + inputs_.place_of(each.to)]) = edge_of(each.gradient);
+      }
+      next->close(context);
+    }
+    for (auto& each : found)
+      (waits(each.to) ? waiting : pass.found[shard]).push_back(std::move(each));
+  }
+
+  // Whether it is for one of the graphs that this derivative was taken of.
+  bool waits(const Destination& to) const { return is_derivative_ && to.edge.is_valid(); }
+
+  void add_seeds(ShardBackward::Request& request, const Pass& pass, size_t shard) const {
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const autograd::Edge& root = graphs_[shard].results[i];
+      const at::Tensor& whole = pass.gradients[i];
+      if (!root.is_valid() || !whole.defined()) continue;
+      at::Tensor seed = transport_internal::move_to(outputs_[i].piece_of(whole.detach(), shard),
+                                                    tensor_at(root).device());
+      // Its alignment and strides would depend on whether it had to travel.
+      if (family_->ranks.shards().are_fixed() && is_dense(seed))
+        seed = seed.clone(at::MemoryFormat::Contiguous);
+      if (pass.create_graph && whole.requires_grad()) {
+        seed = seed.detach();
+        autograd::set_history(
+            seed, base_internal::make_node<Exit>(at::sequence_number::get_and_increment(),
+                                                 pass.call, Destination{.argument = i}));
+      }
+      request.roots.push_back(root);
+      request.seeds.push_back(std::move(seed));
+    }
+  }
+
+  // The call's own graph runs last, and takes all that is left.
+  static void take_waiting(ShardBackward::Request& request, std::vector<OutsideGradient>& waiting,
+                           const ShardGraph& graph) {
+    std::erase_if(waiting, [&](const OutsideGradient& each) {
+      if (graph.is_derivative && !graph.nodes.holds(*each.to.edge.function)) return false;
+      const auto exit = std::ranges::find(graph.exits, each.to.edge, [](const auto& edge) {
+        return as_exit(*edge.function)->to.edge;
+      });
+      request.roots.push_back(exit == graph.exits.end() ? each.to.edge : *exit);
+      request.seeds.push_back(each.gradient);
+      return true;
+    });
+  }
+
+  Gradients join(Pass& pass) const {
+    auto edges = pass.wanted;
+    Gradients totals(edges.size());
+    Gradients reduced = pass.reduction ? pass.reduction->finish() : Gradients();
+    for (size_t i = 0; i < edges.size(); ++i) {
+      if (!edges[i].is_valid()) continue;
+      if (is_token(inputs_.ports[i])) totals[i] = at::zeros({});
+      if (is_token(inputs_.ports[i]) || i < reduced.size()) edges[i] = {};
+      if (i < reduced.size()) totals[i] = std::move(reduced[i]);
+    }
+    Gradients joined = inputs_.join(*pass.engines[0], family_->ranks, edges, family_->shards,
+                                    std::move(pass.found));
+    for (size_t i = 0; i < edges.size(); ++i) {
+      if (joined[i].defined()) totals[i] = std::move(joined[i]);
+      if (totals[i].defined()) totals[i] = totals[i].to(tensor_at(next_edge(i)).dtype());
+    }
+    return totals;
+  }
+
+  void attach_derivative(Pass& pass, const Gradients& totals) {
+    Ports inputs;
+    inputs.add({}, {}, {getptr(), 0});
+    for (size_t i = 0; i < outputs_.size(); ++i)
+      inputs.add({.argument = i}, outputs_[i], edge_of(pass.gradients[i]));
+    std::vector<Port> outputs(1);
+    outputs.insert(outputs.end(), inputs_.ports.begin(), inputs_.ports.end());
+    std::vector<ShardGraph> graphs;
+    for (auto& graph : pass.graphs) {
+      if (graph) graphs.push_back(std::move(*graph));
+    }
+    const auto node = base_internal::make_node<JointBackward>(
+        family_, pass.engines, std::move(inputs), std::move(outputs), std::move(graphs), true);
+    for (const auto& total : totals) autograd::set_history(total, node);
+  }
+
+  std::shared_ptr<Family> family_;
+  std::vector<std::shared_ptr<Engine>> engines_;
+  // Their edges are the node's next ones. Those of a call begin with its parameters.
+  Ports inputs_;
+  std::vector<Port> outputs_;
+  std::vector<ShardGraph> graphs_;
+  bool is_derivative_;
+};
+
+Port port_of(const Joined& part, size_t place, size_t shards) {
+  Port port{c10::str(part.path, " (", place, ")"), /*is_common=*/true};
+  if (part.kind != Joined::Kind::kRows) return port;
+  port.axis = part.rule.axis;
+  port.begin = part.begin;
+  for (size_t shard = 0; shard < shards; ++shard)
+    port.shapes.push_back(part.sources[shard].sizes().vec());
+  return port;
 }
 
 }  // namespace
 
-class JointGraph::SumBackward final : public autograd::Node {
- public:
-  SumBackward(std::shared_ptr<JointGraph> graph, std::string what, const std::vector<Term>& terms,
-              Boundary boundary, bool idle)
-      : Node(autograd::edge_list(boundary.outside)),
-        graph_(std::move(graph)),
-        what_(std::move(what)),
-        boundary_(std::move(boundary)),
-        last_gather_(std::exchange(graph_->gathers_->last(), {})),
-        idle_(idle) {
-    for (const auto& [name, tensor] : terms) {
-      const bool differentiable = tensor.defined() && tensor.requires_grad();
-      terms_.push_back(differentiable ? autograd::impl::gradient_edge(tensor) : autograd::Edge());
-    }
+autograd::edge_list result_edges(const Flattened& results) {
+  autograd::edge_list edges;
+  for (const auto* list : {&results.parts, &results.in_items}) {
+    for (const auto& part : *list)
+      edges.push_back(edge_of(part.kind == Flattened::Kind::kLoss ? part.loss.sum : part.tensor));
   }
-
-  void release_variables() override {
-    graph_.reset();
-    terms_.clear();
-    last_gather_.reset();
-  }
-
- private:
-  std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) override {
-    if (!graph_) {
-      throw std::logic_error(
-          "an earlier backward pass has freed the graph of this forward(); give it retain_graph");
-    }
-    const auto held = graph_->engine_->lock_with_ranks();
-    const base_internal::NoAutocast no_autocast;
-    Peers& peers = *graph_->engine_->peers();
-    const std::string what = "backward pass of " + what_;
-    peers.begin(what, idle_ ? 0 : 1, nullptr);
-
-    Boundary boundary = boundary_;
-    std::vector<Term> parts;
-    peers.end(base_internal::attempt([&] { parts = run_inner_graph(gradients, boundary); }));
-    auto sums = graph_->attach(what, parts, std::move(boundary), idle_);
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] = move_for(next_edge(i), sums[i]);
-    return sums;
-  }
-
-  // This rank's part of each gradient. Gradients that need one in turn are added to `boundary`.
-  std::vector<Term> run_inner_graph(const std::vector<at::Tensor>& gradients, Boundary& boundary) {
-    const bool create_graph = c10::GradMode::is_enabled();
-    graph_->is_shared_ = graph_->is_shared_ || create_graph;
-    autograd::edge_list roots;
-    std::vector<at::Tensor> seeds;
-    for (size_t i = 0; i < gradients.size(); ++i) {
-      if (!gradients[i].defined()) continue;
-      const auto seed = create_graph && gradients[i].requires_grad() ? boundary.enter(gradients[i])
-                                                                     : gradients[i];
-      if (terms_[i].is_valid()) seeds.push_back(move_for(roots.emplace_back(terms_[i]), seed));
-    }
-    if (last_gather_.defined()) {
-      roots.push_back(autograd::impl::gradient_edge(last_gather_));
-      seeds.push_back(at::zeros_like(last_gather_));
-    }
-    std::vector<Term> parts;
-    autograd::edge_list wanted;
-    std::vector<size_t> places;
-    for (size_t i = 0; i < num_outputs(); ++i) {
-      parts.push_back({c10::str("gradient ", i), {}});
-      if (!task_should_compute_output(i)) continue;
-      wanted.push_back(boundary_.entries[i]);
-      places.push_back(i);
-    }
-    if (roots.empty() || wanted.empty()) return parts;
-    const int pass = autograd::get_current_graph_task_id();
-    if (std::exchange(graph_->last_pass_, pass) == pass) check_no_hook_sees_a_part(roots);
-
-    // Autograd reads saved parameters only if they are linked as they were.
-    const Scope scope(*graph_);
-    graph_->gathers_->last() = last_gather_;
-    const CallerRunsBackward here;
-    const bool keep = graph_->is_shared_ || autograd::get_current_graph_task_keep_graph();
-    const auto results = autograd::Engine::get_default_engine().execute(
-        roots, seeds, keep, create_graph, /*accumulate_grad=*/false, wanted);
-    for (size_t i = 0; i < places.size(); ++i) parts[places[i]].tensor = results[i];
-    return parts;
-  }
-
-  std::shared_ptr<JointGraph> graph_;
-  std::string what_;
-  Boundary boundary_;
-  autograd::edge_list terms_;
-  at::Tensor last_gather_;
-  bool idle_;
-};
-
-at::Tensor JointGraph::Boundary::enter(const at::Tensor& tensor) {
-  auto stand_in = tensor.detach();
-  autograd::set_history(stand_in, base_internal::make_node<Entry>(tensor));
-  outside.push_back(autograd::impl::gradient_edge(tensor));
-  entries.push_back(autograd::impl::gradient_edge(stand_in));
-  return stand_in;
+  return edges;
 }
 
-JointGraph::JointGraph(Engine& engine, std::vector<Argument>& arguments)
-    : engine_(engine.shared_from_this()), gathers_(std::make_shared<RankGathers>(*engine.peers())) {
-  for (const auto& parameter : engine.replicas().parameters(0)) {
-    if (parameter.requires_grad()) boundary_.enter(parameters_.emplace_back(parameter));
-  }
-  for (auto& argument : arguments) {
-    if (argument.tensor.requires_grad()) argument.tensor = boundary_.enter(argument.tensor);
-  }
-}
-
-JointGraph::Scope::Scope(JointGraph& graph) : engine_(*graph.engine_) {
-  engine_.replicas().unlink();
-  for (size_t i = 0; i < graph.parameters_.size(); ++i)
-    masters_.add(graph.parameters_[i], graph.boundary_.entries[i]);
-  engine_.replicas().link();
-}
-
-JointGraph::Scope::~Scope() {
-  engine_.replicas().unlink();
-  masters_.clear();
-  engine_.relink();
-}
-
-void JointGraph::check_closed(const std::vector<at::Tensor>& results) {
-  walk_graph(edges_of(results), [](const autograd::Node& node) {
-    const auto leaf = leaf_of(node);
-    if (!leaf.defined()) return true;
-    throw Refusal("a captured tensor",
-                  c10::str("the function uses a tensor of shape ", leaf.sizes(),
-                           " that needs a gradient but is neither a parameter nor an argument, so "
-                           "that gradient cannot be summed over the ranks. Pass it as an argument, "
-                           "with dp::shared if it has no batch axis. Call another network's "
-                           "DataParallel outside the function"));
-  });
-}
-
-std::vector<at::Tensor> JointGraph::add(const std::string& what, const std::vector<Term>& terms,
-                                        bool idle) {
-  // The ranks must reach these nodes in one order. Autograd's device threads race, and number the
-  // nodes of a second derivative differently on each rank. The caller starts the backward pass at a
-  // time that we cannot know, so this stays set.
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
-  return attach(c10::str("call ", engine_->calls(), ", ", what), terms, boundary_, idle);
-}
-
-std::vector<at::Tensor> JointGraph::attach(const std::string& what, const std::vector<Term>& terms,
-                                           Boundary boundary, bool idle) {
-  const auto totals = sum_over_ranks(*engine_->peers(), what, terms);
-  const auto node = base_internal::make_node<SumBackward>(shared_from_this(), what, terms,
-                                                          std::move(boundary), idle);
-  std::vector<at::Tensor> sums;
-  for (const auto& [sum, differentiable] : totals) {
-    if (differentiable && c10::GradMode::is_enabled()) {
-      autograd::set_history(sum, node);
-    } else {
-      node->add_input_metadata(autograd::Node::undefined_input());
+void attach_results(JointCall call, Gatherer& results) {
+  Engine& engine = *call.engines[0];
+  const size_t shards = call.shards.size();
+  std::vector<Port> outputs(1);
+  std::vector<at::Tensor> tensors;
+  std::vector<autograd::edge_list> roots(shards, autograd::edge_list(1));
+  for (auto* list : {&results.joined, &results.in_items}) {
+    for (Joined& part : *list) {
+      if (!part.differentiable) continue;
+      outputs.push_back(port_of(part, outputs.size(), shards));
+      tensors.push_back(part.tensor = part.tensor.detach());
+      const size_t sources =
+          std::min(part.sources.size(), part.kind == Joined::Kind::kSame ? 1 : shards);
+      for (size_t shard = 0; shard < shards; ++shard) {
+        const bool gives = shard < sources && part.sources[shard].defined();
+        roots[shard].push_back(gives ? call.graphs[shard].results[part.place] : autograd::Edge());
+      }
     }
-    sums.push_back(sum);
   }
-  return sums;
+  if (tensors.empty()) return;
+  for (size_t shard = 0; shard < shards; ++shard)
+    call.graphs[shard].results = std::move(roots[shard]);
+
+  const auto parameters = trainable_parameters(engine.replicas());
+  // The ranks must reach these nodes in one order, and fixed shards must add their gradients in
+  // one. Autograd's device threads race. The caller starts the backward pass at a time that we
+  // cannot know, so this stays set.
+  if (!call.ranks.is_alone() || call.ranks.shards().are_fixed())
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  auto family = std::make_shared<Family>(
+      Family{{call.engines.begin(), call.engines.end()},
+             call.ranks,
+             std::move(call.name),
+             std::move(call.shards),
+             std::move(call.exits),
+             parameters,
+             transport_internal::current_streams(engine.workers().devices())});
+  const auto node = base_internal::make_node<JointBackward>(
+      std::move(family), call.engines, std::move(call.inputs), std::move(outputs),
+      std::move(call.graphs), false);
+  for (const auto& tensor : tensors) autograd::set_history(tensor, node);
 }
 
 }  // namespace tutti::dp::internal

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "tutti/dp/internal/engine/masters.h"
 #include "tutti/dp/internal/engine/model_guard.h"
-#include "tutti/dp/internal/engine/ranks.h"
 #include "tutti/dp/internal/replicas/buffer_journal.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/transport/link.h"
@@ -27,7 +27,7 @@ void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
                        sharing_.shards[context.shard].rows,
                        context.is_recomputation() ? repeated : uses_[context.shard]);
   }
-  if (!guard && !context.rendezvous.options().own_backward) return work();
+  if (!guard && !sharing_.exits) return work();
   const auto flags = trainable_flags(inventory);
   work();
   check_flags(inventory, flags, guard.has_value());
@@ -40,7 +40,12 @@ void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
   }
 }
 
-void ModelRun::merge_buffers() {
+void ModelRun::merge_buffers(const Ranks& ranks) {
+  if (ranks.shards().are_fixed() && !ranks.is_alone() &&
+      !std::ranges::all_of(uses_, std::ranges::empty)) {
+    refuse_under_shards("the running statistics of InstanceNorm on several ranks",
+                        "Turn off track_running_stats");
+  }
   auto& replicas = engine_.replicas();
   const auto& shards = sharing_.shards;
   const auto& [names, buffers] = replicas.inventory(shards.back().replica).buffers;
@@ -94,10 +99,10 @@ ModelRun& Guests::admit(Engine& guest) {
   const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
   guest.refresh(c10::GradMode::is_enabled() ? Check::kIfWorthIt : Check::kAlways);
   note_buffers(guest.replicas(), caller_);
-  guest.link();
   if (plan_.on_guest) plan_.on_guest(guest);
-  guests_.push_back({guest.shared_from_this(), std::move(held),
-                     PausedHooks(guest.replicas().parameters(0)), ModelRun(guest, sharing_)});
+  if (sharing_.exits)
+    sharing_.exits->link(guest.replicas(), active_replicas(sharing_.shards), /*is_guest=*/true);
+  guests_.push_back({guest.shared_from_this(), std::move(held), ModelRun(guest, sharing_)});
   return guests_.back().run;
 }
 
@@ -118,23 +123,22 @@ bool caller_has_shard() {
   return context && context->guests && context->guests->may_divide();
 }
 
-void share_buffers_of_guests(const std::vector<ModelRun*>& own, Peers& peers,
+void share_buffers_of_guests(const std::vector<ModelRun*>& own, Ranks& ranks,
                              const std::vector<int64_t>& rows) {
+  if (ranks.is_alone()) return;
   std::vector<int> numbers;
-  for (const ModelRun* run : own) {
-    if (run->engine().peers()) numbers.push_back(run->engine().peers()->wrapper());
-  }
-  const auto all = gather_numbers(peers, "the buffers of other wrappers", numbers);
+  for (const ModelRun* run : own) numbers.push_back(run->engine().ranks().wrapper());
+  const auto all = ranks.all_gather("the buffers of other wrappers", numbers);
   for (const auto& engine : Engine::with_group()) {
-    const int number = engine->peers()->wrapper();
+    const int number = engine->ranks().wrapper();
     const auto has = [&](const auto& list) { return std::ranges::count(list, number) > 0; };
     if (std::ranges::none_of(all, has)) continue;
     std::optional<Engine::Held> held;
     if (!has(numbers)) held = engine->wait_for_turn();
     auto used = rows;
     for (size_t rank = 0; rank < all.size(); ++rank) used[rank] = has(all[rank]) ? rows[rank] : 0;
-    share_buffers(engine->replicas(), *engine->peers(), engine->options().batch_norm, used);
-    engine->check_drift({});
+    share_buffers(engine->replicas(), engine->ranks(), engine->options().batch_norm, used);
+    engine->check_drift(engine->ranks(), {});
   }
 }
 

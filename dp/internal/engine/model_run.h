@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -10,7 +9,7 @@
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
 #include "tutti/dp/internal/engine/engine.h"
-#include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/dp/internal/gradients/shard_graph.h"
 
 // A model's part in one call, under the rules for BatchNorm, parameters and buffers. The wrapper
 // that was called has one, and so has each other wrapper that its function calls.
@@ -24,6 +23,8 @@ struct Sharing {
   // They would have with a larger batch. Refusals go by this, so that they do not depend on the
   // data.
   bool may_divide;
+  // Null if the shards need no graphs of their own.
+  Exits* exits;
 };
 
 class ModelRun {
@@ -35,11 +36,8 @@ class ModelRun {
   // Runs `work` for the context's shard, on its thread.
   void run(ReplicaContext& context, const std::function<void()>& work);
 
-  bool has_statistics_to_merge() const {
-    return std::ranges::any_of(uses_, [](const auto& own) { return !own.empty(); });
-  }
   // After all shards: gives the master the buffers of the whole batch, as far as this rank has it.
-  void merge_buffers();
+  void merge_buffers(const Ranks& ranks);
   // After the ranks have shared theirs: warns if a replica's write to a buffer was lost.
   void check_buffers();
 
@@ -70,7 +68,8 @@ class Guests {
   // Whether the wrapper has a replica on the device of each of the host's.
   bool can_admit(Engine& guest) const;
 
-  // The first replica to ask refreshes the guest, which is then held until the host's call ends.
+  // The first replica to ask refreshes and links the guest, which is then held until the host's
+  // call ends.
   ModelRun& admit(Engine& guest);
 
   // Only once the replicas have stopped.
@@ -80,8 +79,6 @@ class Guests {
   struct Guest {
     std::shared_ptr<Engine> engine;
     Engine::Held held;
-    // A replica of the host's backward() differentiates up to the guest's master.
-    PausedHooks hooks;
     ModelRun run;
   };
 
@@ -101,7 +98,7 @@ void note_buffers(const ReplicaSet& replicas, std::thread::id loop = std::this_t
 bool caller_has_shard();
 
 // share_buffers for every wrapper that was a guest on any rank. `own` are those of this one.
-void share_buffers_of_guests(const std::vector<ModelRun*>& own, Peers& peers,
+void share_buffers_of_guests(const std::vector<ModelRun*>& own, Ranks& ranks,
                              const std::vector<int64_t>& rows);
 
 }  // namespace tutti::dp::internal

@@ -3,6 +3,9 @@
 #include <numeric>
 #include <span>
 
+#include "tutti/dp/internal/lockstep/ranks.h"
+#include "tutti/dp/internal/workers/refusal.h"
+
 namespace tutti::dp::internal {
 
 std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, ReplicaRange range,
@@ -13,6 +16,7 @@ std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, Re
     return {{replica, devices[replica], 0, rows.value_or(1)}};
   }
   const auto all = plan.split.resolve(*rows, range.all);
+  if (range.first >= range.all) return {};
   const auto sizes = std::span(all).subspan(range.first, devices.size());
   std::vector<Shard> shards;
   int64_t begin = std::accumulate(all.data(), sizes.data(), int64_t{0});
@@ -25,6 +29,15 @@ std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, Re
     }
   }
   return shards;
+}
+
+void keep_to_own_shards(std::vector<Shard>& shards, const Plan& plan, std::optional<int64_t> rows,
+                        size_t replicas, const Ranks& ranks) {
+  if (!rows && ranks.rank() > 0) shards.clear();
+  if (!rows || ranks.is_alone()) return;
+  if (plan.split.resolve(*rows, replicas) == Split().resolve(*rows, replicas)) return;
+  refuse_under_shards("a dp::Split of each rank's own rows",
+                      "Leave the split out, or set Options::same_batch_on_all_ranks");
 }
 
 std::vector<size_t> active_replicas(const std::vector<Shard>& shards) {

@@ -13,6 +13,7 @@
 namespace tutti::dp::internal {
 
 class Engine;
+class Ranks;
 
 // What the caller asks for.
 struct Plan {
@@ -35,6 +36,11 @@ struct ReplicaRange {
 // gets no rows. A call that has nothing to split, and thus no `rows`, counts as one row.
 std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, ReplicaRange range,
                                const std::vector<c10::Device>& devices, int64_t micro_batch_rows);
+
+// For fixed shards, where each rank passes its own rows. Throws std::logic_error for a split that
+// would depend on the ranks, and lets only the first rank run a call that has nothing to split.
+void keep_to_own_shards(std::vector<Shard>& shards, const Plan& plan, std::optional<int64_t> rows,
+                        size_t replicas, const Ranks& ranks);
 
 // The replicas that have a shard, in order.
 std::vector<size_t> active_replicas(const std::vector<Shard>& shards);

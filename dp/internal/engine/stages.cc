@@ -1,40 +1,28 @@
 #include "tutti/dp/internal/engine/stages.h"
 
 #include <ATen/Functions.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <stdexcept>
 
-#include "tutti/dp/internal/engine/ranks.h"
-#include "tutti/dp/internal/engine/shards.h"
-#include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/dp/internal/engine/joint_graph.h"
+#include "tutti/dp/internal/engine/masters.h"
+#include "tutti/dp/internal/gradients/shard_backward.h"
+#include "tutti/dp/internal/ranks/outside.h"
 #include "tutti/dp/internal/workers/plain_script.h"
-#include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
 
 namespace tutti::dp::internal {
 namespace {
 
-// What the ranks tell each other at the end of a call.
-constexpr int64_t kHadGuests = 1;
-constexpr int64_t kDrewSeed = 2;
-
-bool involves_ranks(Engine& engine, Stages::Kind kind, const Plan& plan) {
-  return !plan.local && (kind != Stages::Kind::kApply || engine.options().same_batch_on_all_ranks);
-}
-
 // By the options and not by the batch, so that all ranks agree, and refusals come at once.
-CountKnown when_count_is_known(Stages::Kind kind, const Engine& engine, bool same_bits) {
+CountKnown when_count_is_known(Stages::Kind kind, const Engine& engine, const Ranks& ranks) {
   if (kind == Stages::Kind::kAccumulate || engine.has_micro_batches()) return CountKnown::kTooLate;
-  return same_bits ? CountKnown::kOnRequest : CountKnown::kBeforeBackward;
-}
-
-std::pair<Loss, Value> run_user_function(const ShardFunction& function, ShardReader& reader) {
-  const PlainScript plain_script;
-  return function.run(reader);
+  return ranks.shards().are_fixed() ? CountKnown::kOnRequest : CountKnown::kBeforeBackward;
 }
 
 Loss checked_for_training(const Loss& loss) {
@@ -44,347 +32,309 @@ Loss checked_for_training(const Loss& loss) {
                 "or dp::from_mean(mean, count)");
 }
 
-std::vector<at::Tensor> tensors_of(const Results& results) {
-  std::vector<at::Tensor> tensors;
-  for (const Joined& part : results.gatherer->joined) tensors.push_back(part.tensor);
-  return tensors;
+// The loss is joined as the last of the results.
+void add_loss(Flattened& results, const Loss& loss) {
+  results.parts.push_back({.kind = Flattened::Kind::kLoss, .path = "the loss", .loss = loss});
 }
 
 }  // namespace
 
-Stages::Stages(Engine& engine, Kind kind, const Plan& plan, Scatterer& inputs,
+Stages::Stages(Engine& engine, Ranks& ranks, Kind kind, const Plan& plan, Scatterer& inputs,
                const ShardFunction& function)
     : engine_(engine),
       replicas_(engine.replicas()),
+      ranks_(ranks),
       kind_(kind),
       plan_(plan),
       inputs_(inputs),
       function_(function),
-      peers_(involves_ranks(engine, kind, plan) && !caller_has_shard() ? engine.peers() : nullptr),
-      same_batch_(peers_ && engine.options().same_batch_on_all_ranks),
-      same_bits_(engine.options().shards > 0 && !plan.local),
-      coverage_(same_batch_ ? Coverage::kEverything : Coverage::kTotals),
-      may_recompute_(replicas_.size()) {}
-
-ReducerSetup Stages::reducer_setup() const {
-  ReducerSetup setup{replicas_, engine_.workers(), peers_, owners_};
-  if (same_bits_) setup.shards = engine_.options().shards;
-  setup.passes.resize(replicas_.size());
-  for (const Shard& shard : shards_) {
-    size_t& passes = setup.passes[shard.replica];
-    if (!idle_) passes = owners_.empty() ? 1 : passes + 1;
-    setup.most_passes = std::max(setup.most_passes, passes);
-  }
-  if (peers_ && !owners_.empty() && engine_.options().micro_batch_rows > 0) {
-    const std::vector own = {setup.most_passes};
-    for (const auto& other : gather_numbers(*peers_, "the count of micro-batches", own))
-      setup.most_passes = std::max(setup.most_passes, other[0]);
-  }
-  return setup;
+      coverage_(engine.options().same_batch_on_all_ranks && !ranks.is_alone()
+                    ? Coverage::kEverything
+                    : Coverage::kTotals),
+      run_(engine, ranks) {
+  const auto failure = base_internal::attempt([&] { prepare(); });
+  rows_by_rank_ = run_.begin(signature(), shards_, failure);
+  if (coverage_ == Coverage::kTotals) ranks.shards().check_dealt(rows_by_rank_);
+  engine.check_drift(ranks, must_match_);
 }
 
 void Stages::prepare() {
-  if (!peers_) return prepare_alone();
-  meet_ranks(base_internal::attempt([&] { prepare_alone(); }));
-}
-
-void Stages::prepare_alone() {
   if (trains() && !c10::GradMode::is_enabled()) {
     throw std::logic_error(
         "DataParallel::backward needs grad mode; use evaluate() to get a loss alone");
   }
   const auto& devices = replicas_.placement().devices;
+  const int64_t micro_batch_rows = engine_.options().micro_batch_rows;
   const auto rows = inputs_.rows();
-  const auto range = same_batch_ ? engine_.range() : ReplicaRange{.all = devices.size()};
-  shards_ = plan_shards(plan_, rows, range, devices, engine_.options().micro_batch_rows);
-  if (trains() && !plan_.local) check_samplers(engine_.options().shards);
-  if (same_bits_) prepare_for_same_bits();
-  if (shards_.empty()) {
-    // Somebody must give a graph to the results of an empty batch.
-    idle_ = kind_ != Kind::kApply || rows != 0 || range.first > 0;
-    shards_.push_back({0, devices[0], 0, rows.value_or(1)});
+  const ReplicaRange range = engine_.range(ranks_);
+  shards_ = plan_shards(plan_, rows, range, devices, micro_batch_rows);
+  if (ranks_.shards().are_fixed()) {
+    inputs_.copy_pieces();
+    if (coverage_ == Coverage::kTotals)
+      keep_to_own_shards(shards_, plan_, rows, devices.size(), ranks_);
   }
+  const std::vector whole = {Shard{0, devices[0], 0, rows.value_or(1)}};
+  // Somebody must give a graph to the results of an empty batch.
+  if (kind_ == Kind::kApply && rows == 0 && range.first == 0) shards_ = whole;
+  may_divide_ = devices.size() > 1 || micro_batch_rows > 0 || !ranks_.is_alone() ||
+                ranks_.shards().are_fixed() || caller_has_shard();
+
   engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
   note_buffers(replicas_);
   if (trains() && !plan_.local) owners_ = engine_.owners_of_gradients();
-  if (peers_) prepare_for_ranks();
-  inputs_.cut(shards_, replicas_.placement().moves);
+  for (const Argument& each : inputs_.arguments()) {
+    if (coverage_ == Coverage::kEverything) must_match_.push_back({each.path, each.tensor});
+  }
+  if (trains() || (may_divide_ && c10::GradMode::is_enabled())) prepare_gradients();
+  inputs_.cut(shards_.empty() ? whole : shards_, replicas_.placement().moves);
 }
 
-void Stages::prepare_for_same_bits() {
-  inputs_.copy_pieces();
-  if (!peers_) return;
-  const auto rows = inputs_.rows();
-  // A call that has nothing to split runs once, as in one process.
-  if (!rows && peers_->group().rank() > 0) shards_.clear();
-  if (rows) check_split_keeps_bits(plan_.split, *rows, replicas_.size());
-  if (trains()) check_arguments_keep_bits(inputs_.arguments());
+void Stages::prepare_gradients() {
+  exits_.emplace();
+  if (!trains()) ports_.add_parameters(replicas_.parameters(0));
+  const bool same_batch = coverage_ == Coverage::kEverything;
+  const bool same_whole = same_batch || ranks_.is_alone() || ranks_.shards().are_fixed();
+  if (same_batch) inputs_.refuse_item_gradients();
+  ports_.add_arguments(inputs_, shards_, same_batch, same_whole);
+  if (!same_whole) common_leaves_.emplace();
+  if (same_batch || ports_.ports.empty()) return;
+  if (common_leaves_) {
+    must_match_ = *common_leaves_ =
+        find_common_leaves(inputs_.arguments(), Engine::parameters_with_group(),
+                           [&](const Argument& argument, const at::Tensor& leaf) {
+                             engine_.advice().on_leaf_behind_rows(argument, leaf);
+                           });
+    return;
+  }
+  for (const auto& [path, tensor, axis] : inputs_.arguments()) {
+    if (!axis && tensor.requires_grad()) must_match_.push_back({path, tensor});
+  }
 }
 
-void Stages::prepare_for_ranks() {
-  for_ranks_ = prepare_arguments_for_ranks(
-      inputs_, {.trains = trains(),
-                .same_batch = same_batch_,
-                .parameters = Engine::parameters_with_group,
-                .on_leaf_behind_rows = [&](const Argument& argument, const at::Tensor& leaf) {
-                  engine_.advice().on_leaf_behind_rows(argument, leaf);
-                }});
-  if (kind_ == Kind::kApply && c10::GradMode::is_enabled())
-    graph_ = std::make_shared<JointGraph>(engine_, inputs_.arguments());
-}
-
-void Stages::meet_ranks(const std::exception_ptr& failure) {
+std::string Stages::signature() const {
   constexpr std::array kNames = {"forward() or apply()", "evaluate()", "backward()",
                                  "accumulate()"};
-  std::string what = call_signature(replicas_, kNames.at(static_cast<size_t>(kind_)), owners_);
-  for (const auto& [name, tensor] : for_ranks_.must_match)
-    what += c10::str(", ", name, " ", tensor.sizes());
-  if (graph_) what += ", with gradients";
-  int64_t rows = 0;
-  for (const Shard& shard : shards_) rows += std::max<int64_t>(shard.rows, 1);
-  rows_by_rank_ = peers_->begin(what, idle_ ? 0 : rows, failure);
-  if (same_bits_) {
-    check_dealt(rows_by_rank_, engine_.options().shards);
-    seed_.replace(
-        gather_numbers(*peers_, "the seed of the call", std::vector{CallSeed::peek()})[0][0]);
-  }
-  engine_.check_drift(for_ranks_.must_match);
+  std::string what =
+      call_signature(ranks_, replicas_, kNames.at(static_cast<size_t>(kind_)), owners_);
+  if (ranks_.is_alone()) return what;
+  for (const auto& [name, tensor] : must_match_)
+    what += c10::str(", ", name, " ", tensor.sizes(),
+                     tensor.requires_grad() && exits_ ? " with a gradient" : "");
+  return exits_ && !trains() ? what + ", with gradients" : what;
 }
 
-// Runs `work` for every shard on its replica's thread.
-void Stages::run_shards(RendezvousOptions collectives,
-                        const std::function<void(ReplicaContext&)>& work) {
-  const Options& options = engine_.options();
-  auto active = internal::active_replicas(shards_);
-  collectives.accumulates = kind_ == Kind::kAccumulate;
-  collectives.same_bits = same_bits_;
-  if (caller_has_shard()) {
-    collectives.obstacle =
-        "a DataParallel does not have inside another's call, unless both have the same placement";
-  } else if (shards_.size() > active.size()) {
-    collectives.obstacle =
-        "micro-batches prevent. Unset Options::micro_batch_rows, or for BatchNorm set "
-        "Options::batch_norm to dp::BatchNorm::kPerShard";
-  }
-  const bool is_divided =
-      shards_.size() > 1 || collectives.peers || collectives.obstacle || same_bits_;
-  const Sharing sharing{
-      .shards = shards_,
-      .is_divided = is_divided,
-      .may_divide = is_divided || replicas_.size() > 1 || peers_ || options.micro_batch_rows > 0};
+// An idle rank runs its one shard by itself.
+void Stages::run_shards(const std::function<void(ReplicaContext&)>& work) {
+  const auto& shards = inputs_.shards();
+  Ranks& ranks = shards_.empty() && !ranks_.is_alone() ? engine_.this_process() : ranks_;
+  RendezvousOptions meetings = Run::meetings(shards, ranks);
+  meetings.accumulates = kind_ == Kind::kAccumulate;
+  const Sharing sharing{.shards = shards,
+                        .is_divided = shards.size() > 1 || meetings.obstacle || !ranks.is_alone() ||
+                                      ranks.shards().are_fixed(),
+                        .may_divide = may_divide_,
+                        .exits = exits_ && !shards_.empty() ? &*exits_ : nullptr};
   ModelRun& model = model_.emplace(engine_, sharing);
   Guests& guests = guests_.emplace(engine_, plan_, sharing);
-
-  const auto run_own_shards = [&](ReplicaContext& context) {
-    context.guests = &guests;
-    for (context.shard = 0; context.shard < shards_.size(); ++context.shard) {
-      if (shards_[context.shard].replica != context.replica) continue;
-      context.rows = shards_[context.shard].rows;
+  values_.resize(shards.size());
+  flattened_.resize(shards.size());
+  {
+    const auto unlink = c10::make_scope_exit([&] {
+      if (exits_) exits_->unlink();
+    });
+    // All are linked before any runs, so that a function which strays into the master is noticed.
+    if (sharing.exits) sharing.exits->link(replicas_, active_replicas(shards), /*is_guest=*/false);
+    run_.on_shards(shards, meetings, [&](ReplicaContext& context) {
+      context.guests = &guests;
       model.run(context, [&] { work(context); });
-    }
-    may_recompute_[context.replica] = context.may_recompute;
-  };
-  engine_.workers().run({.replicas = std::move(active),
-                         .body = run_own_shards,
-                         .collectives = collectives,
-                         .rank = options.group.rank(),
-                         .ranks = options.group.size(),
-                         .seed = &seed_});
-
+    });
+  }
   inputs_.check_shared_unchanged();
-  if (same_bits_across_ranks()) check_statistics_keep_bits(model);
-  model.merge_buffers();
-  for (ModelRun* guest : guests.runs()) guest->merge_buffers();
+  model.merge_buffers(ranks);
+  for (ModelRun* guest : guests.runs()) guest->merge_buffers(ranks);
 }
 
-std::vector<Value> Stages::run_function(Peers* peers) {
-  std::vector<Value> values(shards_.size());
-  run_shards({.peers = peers, .rank_gathers = peers && graph_ ? &graph_->gathers() : nullptr},
-             [&](ReplicaContext& context) {
-               ShardReader reader(inputs_, context.shard);
-               values[context.shard] = run_user_function(function_, reader).second;
-             });
-  return values;
+Loss Stages::call_function(size_t shard, std::vector<Cut>* cuts) {
+  ShardReader reader(inputs_, shard, cuts);
+  const PlainScript plain_script;
+  Loss loss;
+  std::tie(loss, values_[shard]) = function_.run(reader);
+  flattened_[shard] = function_.flatten(values_[shard]);
+  return loss;
 }
 
 // Many models cannot take an empty batch, so it is run only for the sake of the results.
-std::vector<Value> Stages::run_without_rows() {
-  const bool has_results = !function_.blank || !function_.flatten(function_.blank).parts.empty();
-  if (function_.blank && (peers_ || (trains() && !has_results))) return {function_.blank};
-  return run_function(nullptr);
+void Stages::run_without_rows() {
+  if (function_.blank) {
+    values_ = {function_.blank};
+    flattened_ = {function_.flatten(function_.blank)};
+    if (!ranks_.is_alone() || (trains() && flattened_[0].parts.empty())) return;
+  }
+  run_shards([&](ReplicaContext& /*context*/) { call_function(0, nullptr); });
 }
 
-// Fills `sums`, and returns the extras.
-std::vector<Value> Stages::differentiate(Sums& sums, Reducer* reducer, CountKnown count) {
-  std::vector<Value> extras(shards_.size());
-  std::vector<ShardOutcome> outcomes(shards_.size());
-  CapturedHooks captured_hooks;
-  // All are linked before any runs, so that a function which strays into the master is noticed.
-  std::vector<std::optional<ReplicaBackward>> passes(replicas_.size());
-  for (const size_t replica : internal::active_replicas(shards_)) {
-    passes[replica].emplace(replicas_, replica, sums.gradients[replica], reducer, captured_hooks);
-  }
-  const double all_rows = peers_ ? std::accumulate(rows_by_rank_.begin(), rows_by_rank_.end(), 0.0)
-                                 : static_cast<double>(inputs_.rows().value_or(1));
-  run_shards({.own_backward = true, .peers = peers_}, [&](ReplicaContext& context) {
-    const size_t shard = context.shard;
-    std::vector<Cut> cuts;
-    ShardReader reader(inputs_, shard, &cuts);
-    auto [given, own_extras] = run_user_function(function_, reader);
-    const Loss loss = checked_for_training(given);
-    engine_.advice().on_loss(given, context.guests->may_divide() && context.rows > 1);
-    outcomes[shard] = passes[context.replica]->run(
-        context, loss, cuts,
-        {.last = shard + 1 == shards_.size() || shards_[shard + 1].replica != context.replica,
-         .batch_ratio = all_rows / static_cast<double>(shards_[shard].rows),
-         .count = count});
-    extras[shard] = std::move(own_extras);
+std::vector<ShardGraph> Stages::make_graphs() {
+  const uint64_t call = exits_ ? exits_->call() : 0;
+  std::vector graphs(shards_.size(), ShardGraph(call));
+  run_shards([&](ReplicaContext& context) {
+    ShardGraph& graph = graphs[context.shard] = ShardGraph(call);
+    call_function(context.shard, &graph.cuts);
+    graph.results = result_edges(flattened_[context.shard]);
+    graph.close(context);
   });
-
-  for (size_t i = 0; i < outcomes.size(); ++i) {
-    if (std::ranges::any_of(outcomes[i].outside, &OutsideGradient::is_captured))
-      clear_own_leaves(outcomes[i].outside, inputs_, function_.flatten(extras[i]));
+  for (const ShardGraph& graph : graphs) {
+    for (const Cut& cut : graph.cuts) {
+      if (!cut.argument) ports_.add_edge(ranks_, cut.item, /*is_captured=*/false);
+    }
+    for (size_t i = 0; i < graph.exits.size(); ++i)
+      ports_.add_edge(ranks_, as_exit(*graph.exits[i].function)->to.edge,
+                      i < graph.exits_of_results);
   }
-  engine_.advice().on_captured_leaves(shards_, outcomes);
-  const auto device =
-      replicas_.placement().moves ? replicas_.master_device() : outcomes[0].loss.sum.device();
-  for (auto& outcome : outcomes) {
-    sums.loss = add(sums.loss, outcome.loss, device);
-    if (same_bits_across_ranks()) losses_.push_back(outcome.loss);
-    std::ranges::move(outcome.outside, std::back_inserter(sums.outside));
-  }
-  if (same_bits_across_ranks()) check_outside_keeps_bits(sums.outside);
-  if (peers_ && std::ranges::any_of(sums.outside, &OutsideGradient::is_captured))
-    check_captured(sums.outside, Engine::parameters_with_group());
-  if (!peers_ && sums.loss.count.number() > 0 &&
-      std::ranges::none_of(outcomes, &ShardOutcome::differentiable)) {
-    throw std::logic_error("dp::Loss::sum does not depend on anything that requires a gradient");
-  }
-  return extras;
+  return graphs;
 }
 
-Results Stages::join(std::vector<Value> values) {
-  std::vector<Flattened> flattened;
-  std::vector<Origin> origins;
-  for (size_t i = 0; i < values.size(); ++i) {
-    flattened.push_back(function_.flatten(values[i]));
-    origins.push_back({shards_[i].replica, shards_[i].rows});
+void Stages::differentiate(Sums& sums, Reduction* reduction) {
+  const uint64_t call = exits_ ? exits_->call() : 0;
+  const CountKnown count = when_count_is_known(kind_, engine_, ranks_);
+  const double all_rows = std::accumulate(rows_by_rank_.begin(), rows_by_rank_.end(), 0.0);
+  const auto& parameters = replicas_.parameters(0);
+  outside_.resize(shards_.size());
+  run_shards([&](ReplicaContext& context) {
+    const size_t shard = context.shard;
+    const bool reports = reduction && reduction->wants_pass(is_last_of_replica(shards_, shard));
+    ShardGraph graph(call);
+    ShardBackward backward(
+        context, graph,
+        ParameterSums{parameters, sums.gradients[context.replica], reports ? reduction : nullptr});
+    const Loss given = call_function(shard, &graph.cuts);
+    const Loss loss = checked_for_training(given);
+    engine_.advice().on_loss(given, may_divide_ && context.rows > 1);
+    graph.results = {edge_of(loss.sum)};
+    graph.close(context);
+    outside_[shard] = backward.of_loss(loss, count, all_rows / static_cast<double>(context.rows));
+    find_captured(outside_[shard], graph, inputs_, flattened_[shard]);
+    add_loss(flattened_[shard], loss);
+  });
+  engine_.advice().on_captured_leaves(shards_, outside_);
+  for (const auto& of_shard : outside_) {
+    for (const OutsideGradient& each : of_shard) {
+      if (each.to.edge.is_valid()) ports_.add_edge(ranks_, each.to.edge, each.is_captured);
+    }
   }
+  ports_.check_keeps_bits(ranks_);
+}
+
+Results Stages::join(bool detach) {
+  std::vector<Origin> origins;
+  for (const Shard& shard : inputs_.shards()) origins.push_back({shard.replica, shard.rows});
   GatherOptions options{.keep_on_host = true,
                         .pad_value = engine_.options().pad_value,
-                        .detach = trains() || (idle_ && peers_),
-                        .keep_terms = same_bits_across_ranks()};
+                        .detach = detach,
+                        .contiguous = ranks_.shards().are_fixed()};
   if (replicas_.placement().moves) options.device = replicas_.master_device();
-  Results results{std::move(values), Gatherer(flattened, std::move(origins), options)};
+  Results results{std::move(values_), Gatherer(flattened_, std::move(origins), options)};
   if (const auto& unmarked = results.gatherer->unmarked; !unmarked.empty())
     engine_.advice().on_unmarked_result(function_.name, unmarked[0]);
-  if (peers_) check_results_can_travel(*results.gatherer, coverage_);
+  check_results_can_travel(ranks_, *results.gatherer, coverage_);
   return results;
+}
+
+// Unless it throws, the ranks have the same buffers and totals afterwards.
+Run::News Stages::end(const std::exception_ptr& failure, Results& results, Reduction* reduction) {
+  const auto guests = guests_ ? guests_->runs() : std::vector<ModelRun*>();
+  const bool has_outside =
+      trains() ? !std::ranges::all_of(outside_, std::ranges::empty) : ports_.has_captured();
+  const Run::News news = run_.end(failure, {!guests.empty(), has_outside}, reduction);
+  try {
+    share_buffers(replicas_, ranks_, engine_.options().batch_norm, rows_by_rank_);
+    if (news.had_guests) share_buffers_of_guests(guests, ranks_, rows_by_rank_);
+    if (model_) model_->check_buffers();
+    for (ModelRun* guest : guests) guest->check_buffers();
+    guests_.reset();
+    cover_all_ranks(ranks_, *results.gatherer, coverage_, /*idle=*/shards_.empty());
+  } catch (...) {
+    if (reduction) reduction->abandon();
+    throw;
+  }
+  if (news.has_outside_gradients && !common_leaves_) ports_.share_captured(ranks_);
+  return news;
 }
 
 // Makes the checks that must wait for the caller's backward pass.
 void Stages::watch_backward(const Results& results) {
-  const auto tensors = tensors_of(results);
-  watch_for_recomputation(tensors, may_recompute_);
-  if (graph_) JointGraph::check_closed(tensors);
-  const auto check = [versions = inputs_.version_watch(), alone = !graph_ && !plan_.local,
-                      same_bits = same_bits_, weak = engine_.weak_from_this()] {
-    if (same_bits) refuse_callers_backward();
+  const auto check = [versions = inputs_.version_watch(), alone = ranks_.is_alone() && !plan_.local,
+                      weak = engine_.weak_from_this()] {
     if (versions) versions();
     // autograd::grad, which names the gradients that it wants, leaves the parameters alone.
     if (!alone || !torch::autograd::get_current_graph_task_exec_info()->empty()) return;
     if (const auto engine = weak.lock()) engine->advice().on_training_alone(engine->options());
   };
-  for (const auto& tensor : tensors) {
-    if (tensor.defined() && tensor.grad_fn()) before_backward(*tensor.grad_fn(), check);
+  for (const Joined& part : results.gatherer->joined) {
+    if (part.tensor.defined() && part.tensor.grad_fn())
+      before_backward(*part.tensor.grad_fn(), check);
   }
 }
 
 Results Stages::run_forward() {
-  if (!peers_ && !plan_.local)
+  if (ranks_.is_alone() && !plan_.local)
     engine_.advice().on_forward_alone(engine_.options(), replicas_.inventory(0));
   Results results;
-  end(base_internal::attempt([&] {
-    std::optional<JointGraph::Scope> scope;
-    if (graph_) {
-      scope.emplace(*graph_);
+  std::vector<ShardGraph> graphs;
+  std::vector engines = {engine_.shared_from_this()};
+  const auto failure = base_internal::attempt([&] {
+    if (shards_.empty()) {
+      run_without_rows();
+    } else if (exits_) {
+      graphs = make_graphs();
+      for (const ModelRun* guest : guests_ ? guests_->runs() : std::vector<ModelRun*>())
+        engines.push_back(guest->engine().shared_from_this());
     } else {
-      engine_.link();
+      run_shards([&](ReplicaContext& context) { call_function(context.shard, nullptr); });
     }
-    results = join(idle_ ? run_without_rows() : run_function(peers_));
-    if (c10::GradMode::is_enabled()) watch_backward(results);
-  }));
-  settle(results);
+    results = join(/*detach=*/exits_.has_value());
+  });
+  end(failure, results, nullptr);
+  if (exits_) {
+    attach_results({std::move(engines), ranks_, "call " + std::to_string(engine_.calls()), shards_,
+                    std::move(*exits_), std::move(graphs), std::move(ports_)},
+                   *results.gatherer);
+  }
+  if (c10::GradMode::is_enabled()) watch_backward(results);
   return results;
 }
 
-Results Stages::run_backward(Sums& sums, Reducer* reducer) {
-  if (!peers_ && !plan_.local) engine_.advice().on_training_alone(engine_.options());
-  sums.common = for_ranks_.common;
-  const CountKnown count = when_count_is_known(kind_, engine_, same_bits_);
-  sums.are_divided = count == CountKnown::kBeforeBackward;
-  Results extras;
-  try {
-    end(base_internal::attempt([&] {
-          extras = join(idle_ ? run_without_rows() : differentiate(sums, reducer, count));
-        }),
-        reducer);
-    if (reducer) reducer->flush();
-    settle(extras);
-    if (same_bits_across_ranks())
-      sums.loss = add_in_order(*peers_, "the loss", losses_, peers_->device());
-    if (kind_ == Kind::kAccumulate) loss_of_batch_ = over_all_ranks(sums.loss);
-  } catch (...) {
-    if (reducer) reducer->abandon();
-    throw;
+Results Stages::run_backward(Sums& sums) {
+  if (ranks_.is_alone() && !plan_.local) engine_.advice().on_training_alone(engine_.options());
+  sums.are_divided = when_count_is_known(kind_, engine_, ranks_) == CountKnown::kBeforeBackward;
+  sums.has_whole_gradients =
+      kind_ == Kind::kAccumulate && owners_.empty() && !ranks_.shards().are_fixed();
+  std::optional<Reduction> own;
+  if (!sums.has_whole_gradients) {
+    own.emplace(route_of(engine_, ranks_, shards_, trainable_parameters(replicas_), owners_),
+                engine_.workers(), sums.gradients);
   }
+  Reduction* const reduction = own ? &*own : nullptr;
+  Results extras;
+  const auto failure = base_internal::attempt([&] {
+    shards_.empty() ? run_without_rows() : differentiate(sums, reduction);
+    if (shards_.empty()) add_loss(flattened_[0], blank_loss(replicas_));
+    extras = join(/*detach=*/true);
+  });
+  const Run::News news = end(failure, extras, reduction);
+  if (reduction) sums.reduced = reduction->finish();
+
+  const Joined& loss = extras.gatherer->joined.back();
+  sums.loss = {loss.tensor, loss.count};
+  if (!loss.differentiable && loss.count.number() > 0)
+    throw std::logic_error("dp::Loss::sum does not depend on anything that requires a gradient");
+  if (!news.has_outside_gradients) return extras;
+  auto totals = ports_.join(engine_, ranks_, ports_.outside, shards_, std::move(outside_));
+  for (size_t i = 0; i < totals.size(); ++i) {
+    if (totals[i].defined()) sums.outside.push_back({{ports_.outside[i]}, std::move(totals[i])});
+  }
+  sums.outside_is_per_rank = common_leaves_.has_value();
+  sums.common = common_leaves_.value_or(std::vector<Term>());
   return extras;
-}
-
-Loss Stages::over_all_ranks(const Loss& own) const {
-  if (!peers_ || same_bits_) return own;
-  return add_in_order(*peers_, "the loss", idle_ ? std::vector<Loss>() : std::vector{own},
-                      peers_->device());
-}
-
-at::Tensor Stages::mean_of_batch() const {
-  return loss_of_batch_.sum.defined() ? loss_of_batch_.mean()
-                                      : at::zeros({}, replicas_.master_device());
-}
-
-void Stages::end(const std::exception_ptr& failure, Reducer* reducer) {
-  if (!peers_ && failure) std::rethrow_exception(failure);
-  if (!peers_) return;
-  // The other ranks' devices may be waiting for these buckets, so they leave before this host
-  // waits.
-  const auto catch_up = [&] { reducer->flush(); };
-  const auto late_failure = peers_->is_committed() ? base_internal::attempt(catch_up) : nullptr;
-  const int64_t flags = peers_->end(
-      failure ? failure : late_failure,
-      (guests_ && !guests_->runs().empty() ? kHadGuests : 0) | (seed_.is_drawn() ? kDrewSeed : 0),
-      catch_up);
-  guests_on_any_rank_ = (flags & kHadGuests) != 0;
-  // The ranks' next batches are the same only if their generators are.
-  if ((same_batch_ || same_bits_) && (flags & kDrewSeed) != 0) seed_.get();
-}
-
-void Stages::settle(Results& results) {
-  const auto guests = guests_ ? guests_->runs() : std::vector<ModelRun*>();
-  if (peers_) share_buffers(replicas_, *peers_, engine_.options().batch_norm, rows_by_rank_);
-  if (guests_on_any_rank_) share_buffers_of_guests(guests, *peers_, rows_by_rank_);
-  if (model_) model_->check_buffers();
-  for (ModelRun* guest : guests) guest->check_buffers();
-  guests_.reset();
-
-  if (!peers_ || !has_results_to_cover(*results.gatherer, coverage_)) return;
-  if (same_bits_) return cover_in_order(*results.gatherer, coverage_, idle_, *peers_);
-  const auto add = [&](const std::string& what, const std::vector<Term>& terms) {
-    if (graph_) return graph_->add(what, terms, idle_);
-    std::vector<at::Tensor> sums;
-    for (const Total& total : sum_over_ranks(*peers_, what, terms)) sums.push_back(total.tensor);
-    return sums;
-  };
-  cover_all_ranks(*results.gatherer, coverage_, idle_, *peers_, add);
 }
 
 }  // namespace tutti::dp::internal

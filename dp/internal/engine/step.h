@@ -66,8 +66,8 @@ Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
 // Window::finish: empties `window`. Returns the mean loss over all its batches and all ranks.
 at::Tensor finish_step(Engine& engine, Sums& window);
 
-// For dp::verify: backward_step, but the gradients go to `means` and `sums` and no further.
+// For dp::verify: backward_step, but the gradients go to `sums` and no further.
 Trained trial_step(Engine& engine, const Plan& plan, Scatterer& inputs,
-                   const ShardFunction& function, Gradients& means, Sums& sums);
+                   const ShardFunction& function, Sums& sums);
 
 }  // namespace tutti::dp::internal

@@ -10,66 +10,75 @@
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
+namespace {
 
-BucketRound::BucketRound(const ReducerSetup& setup, bool overlaps)
-    : replicas_(setup.replicas),
-      peers_(setup.peers),
-      owners_(setup.owners),
+// Where nothing travels, small buckets are added while they are in the cache, and by many threads.
+constexpr int64_t kHostBucketBytes = 64 << 10;
+
+}  // namespace
+
+BucketRound::BucketRound(const Route& route, bool overlaps)
+    : route_(route),
+      ranks_(route.ranks),
       overlaps_(overlaps),
-      members_(replicas_.size()),
-      used_(replicas_.parameters(0).size()),
+      travels_(gradients_travel(route.replicas, ranks_)),
+      shards_(static_cast<int64_t>(route.replicas.size())),
+      own_{0, shards_},
+      members_(route.replicas.size()),
+      used_(route.targets.size()),
       sums_(used_.size()) {
-  auto trainable = replicas_.parameters(0);
-  for (auto& parameter : trainable) {
-    if (!parameter.requires_grad()) parameter.reset();
+  if (ranks_.shards().are_fixed()) {
+    shards_ = ranks_.shards().count();
+    own_ = ranks_.shards().of_rank(ranks_.rank());
   }
-  buckets_ = make_buckets(trainable, replicas_.bucket_bytes());
-  for (auto& bucket : buckets_) {
-    bucket.dtype = type_of_sum(bucket.dtype);
-    parts_.push_back(divide(bucket));
-  }
-  for (size_t pass = 0; pass < setup.most_passes; ++pass) {
+  const bool stays_on_host = !travels_ && route.replicas.master_device().is_cpu();
+  buckets_ =
+      make_buckets(route.targets, stays_on_host ? kHostBucketBytes : route.replicas.bucket_bytes());
+  for (size_t pass = 0; pass < route.most_passes; ++pass) {
     const size_t members =
-        std::ranges::count_if(setup.passes, [&](size_t passes) { return passes > pass; });
-    for (const auto& parts : parts_) {
-      transfers_.push_back(
-          {.flats = {parts.size(), std::vector<at::Tensor>(replicas_.size())}, .missing = members});
-    }
+        std::ranges::count_if(route.passes, [&](size_t passes) { return passes > pass; });
+    for (size_t bucket = 0; bucket < buckets_.size(); ++bucket)
+      transfers_.emplace_back(shards_).missing = members;
   }
-  for (size_t replica = 0; replica < setup.passes.size(); ++replica)
-    members_[replica].to_come = setup.passes[replica] * buckets_.size();
+  for (size_t replica = 0; replica < route.passes.size(); ++replica)
+    members_[replica].to_come = route.passes[replica] * buckets_.size();
 }
 
 // The side streams must be done with the flat tensors before their memory is used again.
 BucketRound::~BucketRound() {
   try {
-    replicas_.device_group().join();
+    if (!under_way_.empty()) route_.replicas.device_group().join();
   } catch (const std::exception& error) {
     TORCH_WARN("Tutti could not wait for its side streams: ", error.what());
   }
 }
 
-c10::Device BucketRound::home_of(size_t parameter) const {
-  const auto owner = owners_.empty() ? std::nullopt : owners_[parameter];
-  return owner && owner->replica > 0 ? replicas_.placement().devices[owner->replica]
-                                     : replicas_.parameters(0)[parameter].device();
+std::optional<Owner> BucketRound::owner_of(size_t target) const {
+  return route_.owners.empty() ? std::nullopt : route_.owners[target];
 }
 
-// Between ranks everything passes through the master's device, which has the connection.
+c10::Device BucketRound::home_of(size_t target) const {
+  const auto owner = owner_of(target);
+  return owner && owner->replica > 0 ? route_.replicas.placement().devices[owner->replica]
+                                     : route_.targets[target].device();
+}
+
+// Between ranks everything passes through the device that has the connection.
 std::vector<BucketRound::Part> BucketRound::divide(const Bucket& bucket) const {
   std::vector<Part> parts;
   for (const size_t index : bucket.members) {
-    const auto owner = owners_.empty() ? std::nullopt : owners_[index];
-    const auto rank = owner && peers_ ? std::optional(owner->rank) : std::nullopt;
-    const size_t device = owner && !peers_ ? replicas_.device_group().index_of(home_of(index)) : 0;
-    auto part = std::ranges::find_if(
-        parts, [&](const Part& each) { return each.rank == rank && each.device == device; });
-    if (part == parts.end()) {
-      part = parts.insert(
-          part, {{.members = {}, .dtype = bucket.dtype, .device = bucket.device}, rank, device});
-    }
-    part->bucket.members.push_back(index);
-    part->bucket.numel += replicas_.parameters(0)[index].numel();
+    const auto owner = owner_of(index);
+    const auto rank = owner ? std::optional(owner->rank) : std::nullopt;
+    const auto device = ranks_.is_alone() ? home_of(index) : ranks_.device();
+    const auto is_its = [&](const Part& part) {
+      return part.rank == rank && part.bucket.device == device;
+    };
+    if (std::ranges::none_of(parts, is_its))
+      parts.push_back(
+          {{.members = {}, .dtype = type_of_sum(bucket.dtype), .device = device}, rank});
+    Bucket& part = std::ranges::find_if(parts, is_its)->bucket;
+    part.members.push_back(index);
+    part.numel += route_.targets[index].numel();
   }
   return parts;
 }
@@ -77,42 +86,36 @@ std::vector<BucketRound::Part> BucketRound::divide(const Bucket& bucket) const {
 void BucketRound::deposit(size_t replica, size_t pass, size_t bucket, Gradients& gradients) {
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
-  const auto& parameters = replicas_.parameters(replica);
-  const auto is_there = [&](size_t index) { return is_dense(gradients[index]); };
-  std::vector<at::Tensor> flats;
-  for (const Part& part : parts_[bucket]) {
-    const auto& members = part.bucket.members;
-    flats.push_back(std::ranges::any_of(members, is_there)
-                        ? pack(part.bucket, gradients, parameters, parameters[members[0]].device())
-                        : at::Tensor());
+  Gradients own;
+  std::vector<size_t> given;
+  for (const size_t index : buckets_[bucket].members) {
+    own.push_back(is_dense(gradients[index]) ? std::exchange(gradients[index], {}) : at::Tensor());
+    if (own.back().defined()) given.push_back(index);
   }
+  const size_t index = pass * buckets_.size() + bucket;
+  Transfer& transfer = transfers_[index];
+  transfer.tree.add(own_.begin + static_cast<int64_t>(replica),
+                    route_.replicas.placement().devices[replica], std::move(own));
 
   const std::lock_guard lock(mutex_);
-  for (const size_t index : buckets_[bucket].members) {
-    if (!is_there(index)) continue;
-    used_[index] = true;
-    gradients[index].reset();
-  }
-  if (std::ranges::any_of(flats, &at::Tensor::defined)) ++members_[replica].waiting;
+  for (const size_t target : given) used_[target] = true;
+  if (!given.empty()) ++members_[transfer.givers.emplace_back(replica)].waiting;
   --members_[replica].to_come;
-  const size_t index = pass * buckets_.size() + bucket;
-  for (size_t part = 0; part < flats.size(); ++part)
-    transfers_[index].flats[part][replica] = std::move(flats[part]);
-  if (--transfers_[index].missing == 0 && overlaps_) launch_complete(index);
+  if (--transfer.missing == 0 && overlaps_) launch_complete(index);
 }
 
 bool BucketRound::is_ahead(size_t replica) const {
   const auto has_room = [](const Member& member) { return member.waiting < 2; };
-  return !owners_.empty() && !has_room(members_[replica]) &&
-         std::ranges::any_of(
-             members_, [&](const Member& each) { return each.to_come > 0 && has_room(each); });
+  return !has_room(members_[replica]) && std::ranges::any_of(members_, [&](const Member& each) {
+    return each.to_come > 0 && has_room(each);
+  });
 }
 
 // Ranks must send their buckets in one order. Devices need only keep that of the passes.
 void BucketRound::launch_complete(size_t index) {
-  const size_t step = peers_ ? 1 : buckets_.size();
+  const size_t step = ranks_.is_alone() ? buckets_.size() : 1;
   if (index >= step && !transfers_[index - step].has_left) return;
-  if (peers_ && !peers_->start_overlap(/*wait=*/!owners_.empty())) return;
+  if (!ranks_.start_overlap(/*wait=*/!route_.owners.empty())) return;
   for (; index < transfers_.size() && transfers_[index].missing == 0; index += step) launch(index);
 }
 
@@ -124,83 +127,108 @@ void BucketRound::flush() {
   }
 }
 
-std::vector<at::Tensor> BucketRound::add_by_device(std::vector<at::Tensor> deposits,
-                                                   const Part& part) const {
-  const auto& group = replicas_.device_group();
-  std::vector<at::Tensor> flats(group.devices().size());
-  for (size_t replica = 0; replica < deposits.size(); ++replica) {
-    if (!deposits[replica].defined()) continue;
-    auto& flat = flats[group.index_of(replicas_.placement().devices[replica])];
-    flat = flat.defined() ? flat.add_(deposits[replica]) : deposits[replica];
+void BucketRound::launch(size_t index) {
+  if (!route_.owners.empty()) collect();
+  Transfer& transfer = transfers_[index];
+  const Bucket& bucket = buckets_[index % buckets_.size()];
+  for (const size_t replica : std::exchange(transfer.givers, {})) --members_[replica].waiting;
+  transfer.has_left = true;
+  if (!travels_) {
+    Gradients sums = add_in_tree(transfer.tree.take(), own_);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const size_t target = bucket.members[i];
+      sums_[target] = transport_internal::move_to(sums[i], home_of(target));
+    }
+    return;
   }
-  if (!flats[part.device].defined() &&
-      (peers_ || std::ranges::any_of(flats, &at::Tensor::defined))) {
-    const auto device = part.device == 0 ? part.bucket.device : group.devices()[part.device];
-    flats[part.device] =
-        at::zeros({part.bucket.numel}, at::TensorOptions(device).dtype(part.bucket.dtype));
-  }
-  return flats;
+  auto parts = divide(bucket);
+  pack_parts(parts, bucket, transfer.tree.take());
+  const auto side_streams = route_.replicas.device_group().fork();
+  for (Part& part : parts) send(under_way_.emplace_back(std::move(part)), index);
 }
 
-void BucketRound::launch(size_t index) {
-  if (!owners_.empty()) collect();
-  Transfer& transfer = transfers_[index];
-  const auto& parts = parts_[index % buckets_.size()];
-  for (size_t replica = 0; replica < members_.size(); ++replica) {
-    const auto has_deposit = [&](const auto& flats) { return flats[replica].defined(); };
-    if (std::ranges::any_of(transfer.flats, has_deposit)) --members_[replica].waiting;
+void BucketRound::pack_parts(std::vector<Part>& parts, const Bucket& bucket, NodeSums sums) const {
+  Gradients by_target(route_.targets.size());
+  for (auto& [node, sum] : sums) {
+    for (size_t i = 0; i < sum.size(); ++i) by_target[bucket.members[i]] = std::move(sum[i]);
+    for (Part& part : parts) {
+      const auto& members = part.bucket.members;
+      const auto some =
+          std::ranges::find_if(members, [&](size_t index) { return by_target[index].defined(); });
+      if (some == members.end()) continue;
+      part.flats[node] = {pack(part.bucket, by_target, route_.targets, by_target[*some].device())};
+    }
   }
-  for (size_t part = 0; part < parts.size(); ++part)
-    transfer.flats[part] = add_by_device(std::move(transfer.flats[part]), parts[part]);
+}
 
-  const auto side_streams = replicas_.device_group().fork();
-  for (size_t part = 0; part < parts.size(); ++part) {
-    DeviceGroup::reduce(transfer.flats[part], parts[part].device);
-    if (!peers_) continue;
-    const auto flat = as_real(transfer.flats[part][0]);
-    const auto rank = parts[part].rank;
-    transfer.waits.push_back(rank ? peers_->bulk().reduce_to(flat, *rank)
-                                  : peers_->bulk().reduce(flat));
+void BucketRound::send(Part& part, size_t bucket) {
+  const auto& devices = route_.replicas.placement().devices;
+  const auto& distinct = route_.replicas.device_group().devices();
+  const bool is_fixed = ranks_.shards().are_fixed();
+  // A tree that always ended on the master would send it one sum for each level.
+  const bool rotates = is_fixed && route_.owners.empty() && distinct.size() > 2;
+  const auto root =
+      std::ranges::find(devices, rotates ? distinct[bucket % distinct.size()] : part.bucket.device);
+  const int64_t towards = own_.begin + (root == devices.end() ? 0 : root - devices.begin());
+
+  std::vector<Gradients> sums;
+  if (!is_fixed) sums.push_back(add_in_ring(part.flats, towards));
+  for (const ShardRange node : is_fixed ? largest_nodes(own_, shards_) : std::vector<ShardRange>())
+    sums.push_back(add_in_tree(part.flats, node, towards));
+  sums.resize(std::max<size_t>(sums.size(), 1));
+  if (ranks_.is_alone()) {
+    if (!sums[0].empty()) part.sum = transport_internal::move_to(sums[0][0], part.bucket.device);
+    return;
   }
-  transfer.has_left = true;
-  under_way_.push_back(index);
+  const auto options = at::TensorOptions(part.bucket.device).dtype(part.bucket.dtype);
+  std::vector<at::Tensor> terms;
+  for (const Gradients& sum : sums) {
+    terms.push_back(sum.empty() ? neutral(part.bucket.numel, options)
+                                : transport_internal::move_to(sum[0], part.bucket.device));
+  }
+  part.over_ranks.emplace(ranks_, std::move(terms), part.rank);
 }
 
 // Waits for the buckets that have left, and keeps only their sums.
 void BucketRound::collect() {
-  replicas_.device_group().join();
-  for (const size_t index : std::exchange(under_way_, {})) {
-    Transfer& transfer = transfers_[index];
-    for (const auto& wait : std::exchange(transfer.waits, {}))
-      peers_->control().logged("the sum of gradients", wait);
-    const auto& parts = parts_[index % buckets_.size()];
-    for (size_t part = 0; part < parts.size(); ++part)
-      keep(parts[part], transfer.flats[part][parts[part].device]);
-    transfer.flats.clear();
+  if (under_way_.empty()) return;
+  const at::NoGradGuard no_grad;
+  route_.replicas.device_group().join();
+  auto parts = std::exchange(under_way_, {});
+  for (Part& part : parts) {
+    part.flats.clear();
+    if (part.over_ranks) part.over_ranks->gather();
+  }
+  for (Part& part : parts) {
+    if (part.over_ranks) part.sum = part.over_ranks->wait();
+    if (part.sum.defined()) keep(part);
+    part.over_ranks.reset();
+    part.sum.reset();
   }
 }
 
-void BucketRound::keep(const Part& part, const at::Tensor& flat) {
-  if (!flat.defined()) return;
-  const auto& parameters = replicas_.parameters(0);
+void BucketRound::keep(const Part& part) {
   const auto& members = part.bucket.members;
-  if (part.rank && *part.rank != peers_->group().rank()) {
-    for (const size_t index : members) sums_[index] = kept_elsewhere(parameters[index]);
+  if (part.rank && *part.rank != ranks_.rank()) {
+    for (const size_t index : members) sums_[index] = kept_elsewhere(route_.targets[index]);
     return;
   }
-  // A view would keep the memory of the parameters that go on to other devices.
+  // A view would keep the memory of members that go on to other devices. Its alignment would also
+  // depend on the placement, and so would the rounding of its norm.
   const bool stays =
-      std::ranges::all_of(members, [&](size_t index) { return home_of(index) == flat.device(); });
+      !ranks_.shards().are_fixed() && std::ranges::all_of(members, [&](size_t index) {
+        return home_of(index) == part.sum.device();
+      });
   int64_t offset = 0;
   for (const size_t index : members) {
-    const auto& parameter = parameters[index];
+    const auto& target = route_.targets[index];
     auto sum = transport_internal::move_to(
-        flat.narrow(0, offset, parameter.numel()).view(parameter.sizes()), home_of(index));
-    offset += parameter.numel();
-    if (stays && !sums_[index].defined() && parameter.is_contiguous()) {
+        part.sum.narrow(0, offset, target.numel()).view(target.sizes()), home_of(index));
+    offset += target.numel();
+    if (stays && !sums_[index].defined() && target.is_contiguous()) {
       sums_[index] = sum.variable_data();
     } else {
-      accumulate_into(sums_[index], std::move(sum), parameter);
+      accumulate_into(sums_[index], std::move(sum), target);
     }
   }
 }

@@ -1,25 +1,46 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "tutti/dp/internal/gradients/reducer.h"
+#include "tutti/dp/internal/gradients/owners.h"
+#include "tutti/dp/internal/gradients/rank_sum.h"
+#include "tutti/dp/internal/replicas/replica_set.h"
 
 namespace tutti::dp::internal {
 
-// Sums one round of dense gradients across devices and ranks, a bucket at a time. A bucket leaves
-// on the side streams as soon as every member has handed it in, while backward goes on. The order
-// of the additions is fixed, whoever comes first.
+// Where gradients come from, and where their sums go.
+struct Route {
+  const ReplicaSet& replicas;
+  // Their shards decide the order of the sum.
+  Ranks& ranks;
+  // What the gradients are for. An undefined one gets none.
+  std::vector<at::Tensor> targets;
+  // A sum without an owner goes to its target's device, on every rank.
+  Owners owners{};
+  // How many times each replica hands in its gradients, and the most on any rank.
+  std::vector<size_t> passes{};
+  size_t most_passes = 1;
+};
+
+// Whether gradients have to leave their device.
+inline bool gradients_travel(const ReplicaSet& replicas, const Ranks& ranks) {
+  return !ranks.is_alone() || replicas.device_group().devices().size() > 1;
+}
+
+// Sums one round of dense gradients, a bucket at a time: on each device, then among the devices,
+// and then among the ranks. A bucket leaves on the side streams as soon as every replica has handed
+// it in, while backward goes on. The order of the additions is fixed, whoever comes first.
 //
 // If there are owners, each receives only its own part of a bucket, and a bucket's memory is freed
 // when the next one leaves.
 class BucketRound {
  public:
-  // A replica deposits every bucket once for each of its passes.
-  // Unless the round `overlaps`, nothing leaves before flush().
-  BucketRound(const ReducerSetup& setup, bool overlaps);
+  // Unless the round `overlaps`, nothing leaves before flush(). `route` must outlive it.
+  BucketRound(const Route& route, bool overlaps);
   ~BucketRound();
 
   const std::vector<Bucket>& buckets() const { return buckets_; }
@@ -33,29 +54,32 @@ class BucketRound {
   // Sends the remaining buckets as they are. Every rank must, even after a failure.
   void flush();
 
-  // Whether any member deposited a gradient for the parameter.
-  bool is_used(size_t parameter) const { return used_[parameter]; }
+  // Whether any replica deposited a gradient for the target.
+  bool is_used(size_t target) const { return used_[target]; }
 
-  // Waits, and returns the sums: with their owners, or else on the master's device. Those of other
-  // ranks are placeholders, and those that nobody deposited are zeros or undefined.
+  // Waits, and returns the sums. Those that other ranks own are placeholders, and those that nobody
+  // deposited are zeros or undefined.
   Gradients finish();
 
  private:
-  // The members of a bucket that end up in one place.
+  // The members of a bucket that end up in one place, and their flat tensors on the way there.
   struct Part {
     Bucket bucket;
     // Unset if all ranks get the sum.
     std::optional<int> rank;
-    // Where this process adds it up, in the group of devices.
-    size_t device;
+    NodeSums flats{};
+    at::Tensor sum{};
+    std::optional<RankSum> over_ranks{};
   };
   // One bucket of one pass.
   struct Transfer {
-    // By part, and then by replica. Once it has left, by device.
-    std::vector<std::vector<at::Tensor>> flats;
+    explicit Transfer(int64_t shards) : tree(shards) {}
+
+    ShardTree tree;
     size_t missing = 0;
+    // The replicas that had gradients for it.
+    std::vector<size_t> givers;
     bool has_left = false;
-    std::vector<Communicator::Wait> waits{};
   };
   struct Member {
     // Deposits that it has yet to make, and those with gradients that have yet to leave.
@@ -63,27 +87,31 @@ class BucketRound {
     std::atomic<size_t> waiting = 0;
   };
 
+  std::optional<Owner> owner_of(size_t target) const;
+  c10::Device home_of(size_t target) const;
   std::vector<Part> divide(const Bucket& bucket) const;
-  c10::Device home_of(size_t parameter) const;
   void launch_complete(size_t index);
   void launch(size_t index);
-  std::vector<at::Tensor> add_by_device(std::vector<at::Tensor> deposits, const Part& part) const;
+  void pack_parts(std::vector<Part>& parts, const Bucket& bucket, NodeSums sums) const;
+  void send(Part& part, size_t bucket);
   void collect();
-  void keep(const Part& part, const at::Tensor& flat);
+  void keep(const Part& part);
 
-  const ReplicaSet& replicas_;
-  Peers* const peers_;
-  const Owners owners_;
+  const Route& route_;
+  Ranks& ranks_;
   const bool overlaps_;
+  const bool travels_;
+  // The replicas are the shards `own_` of these. Without fixed shards, each rank has a tree of its
+  // own.
+  int64_t shards_;
+  ShardRange own_;
   std::vector<Bucket> buckets_;
-  // By bucket.
-  std::vector<std::vector<Part>> parts_;
   std::vector<Member> members_;
 
   std::mutex mutex_;
   // By pass, and then by bucket.
-  std::vector<Transfer> transfers_;
-  std::vector<size_t> under_way_;
+  std::deque<Transfer> transfers_;
+  std::vector<Part> under_way_;
   std::vector<bool> used_;
   Gradients sums_;
 };

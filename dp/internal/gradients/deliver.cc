@@ -2,7 +2,6 @@
 
 #include <ATen/core/grad_mode.h>
 #include <c10/core/DeviceGuard.h>
-#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <utility>
@@ -15,34 +14,6 @@
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
-namespace {
-
-// The gradients must have memory of their own.
-void send_to_targets(const std::vector<OutsideGradient>& gradients) {
-  std::vector<at::Tensor> roots;
-  std::vector<at::Tensor> seeds;
-  for (const auto& each : gradients) {
-    if (!has_hooks(each.target)) continue;
-    roots.push_back(each.target);
-    seeds.push_back(each.gradient);
-  }
-  // An argument may come from a forward() across ranks, which needs what this thread holds.
-  const CallerRunsBackward here;
-  // Autograd uses events on this thread, whose device may be another rank's.
-  c10::OptionalDeviceGuard device;
-  for (const auto& root : roots) {
-    if (!root.is_cpu()) device.reset_device(root.device());
-  }
-  if (!roots.empty()) torch::autograd::backward(roots, seeds);
-
-  // Autograd would warn of leaves on several devices.
-  for (const auto& each : gradients) {
-    if (!has_hooks(each.target))
-      add_at_owner(each.target.mutable_grad(), each.gradient, each.target);
-  }
-}
-
-}  // namespace
 
 bool has_hooks(const at::Tensor& tensor) {
   namespace impl = torch::autograd::impl;
@@ -50,7 +21,7 @@ bool has_hooks(const at::Tensor& tensor) {
          impl::post_acc_grad_hooks(tensor) != nullptr;
 }
 
-at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums) {
+at::Tensor deliver(const ReplicaSet& replicas, Sums& sums) {
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
   auto loss = sums.loss.mean();
@@ -67,13 +38,17 @@ at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums
   }
   // Autograd goes first, since it may throw.
   const auto failure = base_internal::attempt([&] {
-    backward_outside(sums.outside);
-    std::vector<OutsideGradient> own;
+    backward_outside(std::move(sums.outside));
+    Gradients& means = sums.reduced;
+    std::vector<OutsideGradient> hooked;
     for (size_t i = 0; i < parameters.size(); ++i) {
-      if (means[i].defined() && parameters[i].requires_grad())
-        own.push_back({parameters[i], std::move(means[i])});
+      if (!parameters[i].requires_grad()) means[i].reset();
+      if (means[i].defined() && has_hooks(parameters[i]))
+        hooked.push_back({{edge_of(parameters[i])}, std::exchange(means[i], {})});
     }
-    send_to_targets(own);
+    backward_outside(std::move(hooked));
+    for (size_t i = 0; i < parameters.size(); ++i)
+      add_at_owner(parameters[i].mutable_grad(), std::move(means[i]), parameters[i]);
   });
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!aside[i].defined()) continue;
@@ -84,13 +59,30 @@ at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums
   return loss;
 }
 
-void backward_outside(const std::vector<OutsideGradient>& outside) {
-  auto gradients = outside;
-  for (auto& [target, gradient, is_captured] : gradients) {
-    if (has_hooks(target)) continue;
-    accumulate_into(gradient, std::exchange(gradient, {}).to(target.scalar_type()), target);
+void backward_outside(std::vector<OutsideGradient> outside) {
+  torch::autograd::edge_list roots;
+  std::vector<at::Tensor> seeds;
+  // Autograd uses events on this thread, whose device may be another rank's.
+  c10::OptionalDeviceGuard device;
+  for (auto& each : outside) {
+    const at::Tensor leaf = leaf_of(*each.to.edge.function);
+    if (leaf.defined() && !has_hooks(leaf)) continue;
+    roots.push_back(each.to.edge);
+    seeds.push_back(std::exchange(each.gradient, {}));
+    if (!seeds.back().is_cpu()) device.reset_device(seeds.back().device());
   }
-  send_to_targets(gradients);
+  // An argument may come from a forward(), whose backward pass needs what this thread holds.
+  const CallerRunsBackward here;
+  backward_from(roots, seeds);
+
+  // Autograd would warn of leaves on several devices.
+  for (auto& each : outside) {
+    const at::Tensor leaf = leaf_of(*each.to.edge.function);
+    if (!each.gradient.defined() || !leaf.requires_grad()) continue;
+    at::Tensor own;
+    accumulate_into(own, std::exchange(each.gradient, {}).to(leaf.scalar_type()), leaf);
+    add_at_owner(leaf.mutable_grad(), std::move(own), leaf);
+  }
 }
 
 }  // namespace tutti::dp::internal

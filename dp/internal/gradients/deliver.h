@@ -11,11 +11,11 @@ namespace tutti::dp::internal {
 // Whether a gradient for the tensor must pass through autograd, and so be whole on its device.
 bool has_hooks(const at::Tensor& tensor);
 
-// Adds `means` to the master's gradients, and passes on the outside gradients of the reduced
-// `sums`. With a count of zero it does neither. Returns the mean loss.
-at::Tensor deliver(const ReplicaSet& replicas, Gradients means, const Sums& sums);
+// Adds the divided `sums` to the master's gradients, and passes on their outside gradients. With a
+// count of zero it does neither. Returns the mean loss.
+at::Tensor deliver(const ReplicaSet& replicas, Sums& sums);
 
-// Tensor::backward from the targets, on this thread.
-void backward_outside(const std::vector<OutsideGradient>& outside);
+// Tensor::backward from the edges, on this thread.
+void backward_outside(std::vector<OutsideGradient> outside);
 
 }  // namespace tutti::dp::internal

@@ -6,42 +6,41 @@
 #include <vector>
 
 #include "tutti/dp/internal/gradients/sums.h"
+#include "tutti/dp/internal/lockstep/shards.h"
 
+// The order of a sum of gradients: the shards in pairs, those sums in pairs, and so on. A *node* is
+// a range of shards that this order adds up by itself. Where its sum is made changes no bit.
 namespace tutti::dp::internal {
 
-struct ShardRange {
-  int64_t begin;
-  int64_t end;
-  auto operator<=>(const ShardRange&) const = default;
-};
+// The sums of nodes that do not overlap. An undefined gradient is left out of a sum.
+using NodeSums = std::map<ShardRange, Gradients>;
 
-// Consecutive shards, as evenly as possible. The last ranks may get none.
-ShardRange shards_of_rank(int64_t shards, int rank, int ranks);
-
-// The sums that a ShardTree is left with once it has been given the shards of `range`, in order.
+// The largest nodes that make up `range`, in order.
 std::vector<ShardRange> largest_nodes(ShardRange range, int64_t shards);
 
-// Adds the shards' gradients in pairs, those sums in pairs, and so on, whatever the order in which
-// they come. A sum is made as soon as both of its halves are there, so shards that come in order
-// leave only one sum waiting on each level.
+// The sum of `node`, or an empty list if it has no terms. It is made in their memory, and each pair
+// meets on the side that leads to the shard `towards`.
+Gradients add_in_tree(const NodeSums& sums, ShardRange node, int64_t towards = 0);
+
+// For a sum whose order is free: it goes round a ring that ends at the shard `towards`, so each
+// link carries it once.
+Gradients add_in_ring(const NodeSums& sums, int64_t towards);
+
+// Collects the shards' gradients as they come. Two halves of a node that are on one device are
+// added at once, so shards that take turns leave only one sum waiting on each level.
 class ShardTree {
  public:
-  ShardTree(int64_t shards, int64_t bucket_bytes) : shards_(shards), bucket_bytes_(bucket_bytes) {}
+  explicit ShardTree(int64_t shards) : shards_(shards) {}
 
-  // `node` is one shard, or a range that another tree has summed. An empty list, or an undefined
-  // gradient, is left out of the sum. Thread-safe.
-  void add(ShardRange node, Gradients gradients);
-
-  // The largest sums that could be made. Each is on the device of its first shard.
-  std::map<ShardRange, Gradients>& sums() { return sums_; }
+  // Thread-safe.
+  void add(int64_t shard, c10::Device device, Gradients gradients);
+  // Once no more are being added.
+  NodeSums take();
 
  private:
-  void merge(Gradients& left, Gradients right) const;
-
   int64_t shards_;
-  int64_t bucket_bytes_;
   std::mutex mutex_;
-  std::map<ShardRange, Gradients> sums_;
+  std::map<ShardRange, std::pair<c10::Device, Gradients>> sums_;
 };
 
 }  // namespace tutti::dp::internal

@@ -1,13 +1,19 @@
 #include "tutti/dp/internal/gradients/sums.h"
 
+#include <ATen/Functions.h>
+#include <ATen/core/grad_mode.h>
+
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
+#include "tutti/dp/internal/gradients/owners.h"
+#include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/dp/internal/replicas/replica_set.h"
 #include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/dp/internal/tensors/fan_out.h"
 #include "tutti/dp/internal/workers/worker_pool.h"
+#include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -42,11 +48,47 @@ void accumulate_into(at::Tensor& slot, at::Tensor gradient, const at::Tensor& li
   }
 }
 
+Loss blank_loss(const ReplicaSet& replicas) {
+  const auto& parameters = replicas.parameters(0);
+  const bool precise = !parameters.empty() && parameters[0].scalar_type() == at::kDouble;
+  return {
+      at::zeros(
+          {},
+          at::TensorOptions(replicas.master_device()).dtype(precise ? at::kDouble : at::kFloat)),
+      0};
+}
+
+void Sums::add_reduced(Gradients sums, const ReplicaSet& replicas) {
+  reduced.resize(std::max(reduced.size(), sums.size()));
+  for (size_t i = 0; i < sums.size(); ++i)
+    add_at_owner(reduced[i], std::move(sums[i]), replicas.parameters(0)[i]);
+}
+
+void Sums::divide(const ReplicaSet& replicas) {
+  const at::NoGradGuard no_grad;
+  const base_internal::NoAutocast no_autocast;
+  const auto& parameters = replicas.parameters(0);
+  reduced.resize(parameters.size());
+  if (!are_divided) {
+    const Scale scale(loss.count);
+    scale.apply(reduced);
+    for (auto& each : outside) each.gradient = scale.times(each.gradient);
+  }
+  for (size_t i = 0; i < reduced.size(); ++i) {
+    if (reduced[i].defined() && !is_kept_elsewhere(reduced[i]))
+      reduced[i] = reduced[i].to(parameters[i].scalar_type());
+  }
+}
+
 void Sums::absorb(Sums batch, const ReplicaSet& replicas, WorkerPool& workers) {
+  const at::NoGradGuard no_grad;
   std::ranges::move(batch.common, std::back_inserter(common));
-  if (!batch.loss.sum.defined()) return;
-  loss = add(loss, batch.loss, batch.loss.sum.device());
   std::ranges::move(batch.outside, std::back_inserter(outside));
+  outside_is_per_rank = outside_is_per_rank || batch.outside_is_per_rank;
+  loss = add(loss, batch.loss, batch.loss.sum.device());
+  add_reduced(std::move(batch.reduced), replicas);
+  if (!batch.has_whole_gradients) return;
+  has_whole_gradients = true;
   workers.run_all([&](size_t replica) {
     auto& fresh = batch.gradients[replica];
     auto& held = gradients[replica];

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/csrc/autograd/edge.h>
 
-#include <string>
+#include <optional>
+#include <tuple>
 #include <vector>
 
+#include "tutti/dp/internal/lockstep/ranks.h"
 #include "tutti/dp/transfer/loss.h"
 
 // What backward leaves behind in one process, before it is reduced. It is kept apart
@@ -17,19 +20,23 @@ class WorkerPool;
 // One for each parameter; undefined where there is none.
 using Gradients = std::vector<at::Tensor>;
 
-// A gradient for something that is no parameter: a piece of an argument, or a captured leaf.
-struct OutsideGradient {
-  at::Tensor target;
-  at::Tensor gradient;
-  bool is_captured = false;
+// Where a gradient belongs that leaves a shard's graph: at an edge outside the call, or at one of
+// the call's arguments or of the wrapper's parameters, by its place.
+struct Destination {
+  torch::autograd::Edge edge{};
+  std::optional<size_t> argument{};
+  std::optional<size_t> parameter{};
+
+  // Equal for equal destinations.
+  using Key = std::tuple<const void*, uint32_t, std::optional<size_t>, std::optional<size_t>>;
+  Key key() const { return {edge.function.get(), edge.input_nr, argument, parameter}; }
 };
 
-// A tensor that is the same on every rank, so that the ranks must add up its gradient. That is
-// caught at `leaf`, which is the tensor itself or stands in for it during the call.
-struct CommonTensor {
-  std::string name;
-  at::Tensor tensor;
-  at::Tensor leaf;
+struct OutsideGradient {
+  Destination to;
+  at::Tensor gradient;
+  // The function found the tensor by itself, and it is none of the shard's own.
+  bool is_captured = false;
 };
 
 struct Sums {
@@ -37,26 +44,30 @@ struct Sums {
 
   // Adds another batch's, each replica's on its own thread.
   void absorb(Sums batch, const ReplicaSet& replicas, WorkerPool& workers);
+  void add_reduced(Gradients sums, const ReplicaSet& replicas);
+  // Makes `reduced` and `outside` the gradients of the mean.
+  void divide(const ReplicaSet& replicas);
 
-  // What the gradients have yet to be divided by.
-  Count divisor() const { return are_divided ? Count(1) : loss.count; }
-
-  // By replica; empty for one that has not run.
+  // By replica; empty for one that has not run, or once they are reduced.
   std::vector<Gradients> gradients;
-  // What a window has reduced already, under Options::shard_gradients or shards.
+  // The sums of all replicas and ranks.
   Gradients reduced;
-  // Whether a window has had a batch that was not, on any rank.
+  // Whether a window has had a batch that was not reduced at once.
   bool has_whole_gradients = false;
+  // For edges, and added up over the shards.
   std::vector<OutsideGradient> outside;
-  // Only across ranks.
-  std::vector<CommonTensor> common;
+  // Whether the ranks have yet to add up what those bring to the wrappers' parameters, and to the
+  // leaves that are `common` to them.
+  bool outside_is_per_rank = false;
+  std::vector<Term> common;
   // The replicas knew the count of the batch, and have differentiated the mean.
   bool are_divided = false;
-  // Set by the reducer.
-  bool outside_on_any_rank = false;
-  // Its sum is undefined until a shard has run.
+  // Of all ranks. Its sum is undefined until there has been a batch.
   Loss loss;
 };
+
+// That of a batch without rows.
+Loss blank_loss(const ReplicaSet& replicas);
 
 // A sum of float16 gradients would overflow before it is divided, so it is kept in float32.
 inline at::ScalarType type_of_sum(at::ScalarType type) {

@@ -7,12 +7,12 @@ package(default_visibility = ["//dp:__subpackages__"])
 tutti_library(
     name = "lockstep",
     srcs = [
-        "peers.cc",
-        "rank_gathers.cc",
+        "ranks.cc",
+        "shards.cc",
     ],
     hdrs = [
-        "peers.h",
-        "rank_gathers.h",
+        "ranks.h",
+        "shards.h",
     ],
     deps = [
         ":control",

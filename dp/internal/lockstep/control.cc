@@ -33,6 +33,11 @@ bool go_together(const Control::Header& a, const Control::Header& b) {
   return a.state == b.state && a.what == b.what;
 }
 
+// Only for reading.
+at::Tensor viewed_as_tensor(const std::string& bytes) {
+  return at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte);
+}
+
 // What each rank is at, with the ranks that agree named together.
 std::string describe_calls(const std::vector<std::string>& calls) {
   std::string text;
@@ -101,13 +106,13 @@ Control::Messages Control::exchange(Header own, const std::string& what,
   // Gloo's threads write to these tensors outside the caller's inference mode.
   const c10::InferenceMode normal(false);
   constexpr int64_t kHeaderBytes = sizeof(Header);
-  const auto all = at::zeros({size(), kHeaderBytes + payload_bytes_}, at::kByte);
+  const auto sent = at::zeros({kHeaderBytes + payload_bytes_}, at::kByte);
+  std::memcpy(sent.data_ptr(), &own, sizeof(Header));
+  if (payload.defined()) sent.narrow(0, kHeaderBytes, payload.numel()).copy_(payload);
+  const auto all = at::empty({size(), sent.numel()}, at::kByte);
+  host_->all_gather(all.view({-1}), sent)();
   Messages messages{.headers = std::vector<Header>(size()), .payloads = all.slice(1, kHeaderBytes)};
   auto& headers = messages.headers;
-  std::memcpy(all[rank()].data_ptr(), &own, sizeof(Header));
-  if (payload.defined()) messages.payloads[rank()].narrow(0, 0, payload.numel()).copy_(payload);
-  // A sum in which each rank fills only its own part is a gather.
-  host_->reduce(all.view({-1}).view(at::kLong))();
   for (int other = 0; other < size(); ++other)
     std::memcpy(&headers[other], all[other].data_ptr(), sizeof(Header));
 
@@ -134,28 +139,18 @@ Control::Messages Control::exchange(Header own, const std::string& what,
 }
 
 std::vector<std::string> Control::gather_in_step(const std::string& bytes) {
-  const c10::InferenceMode normal(false);
-  const auto sizes = at::zeros({size()}, at::kLong);
-  auto* size_of = sizes.data_ptr<int64_t>();
-  size_of[rank()] = std::ssize(bytes);
-  host_->reduce(sizes)();
-
-  const auto all = at::zeros({sizes.sum().item<int64_t>()}, at::kByte);
-  auto* data = static_cast<char*>(all.data_ptr());
-  std::ranges::copy(bytes, data + sizes.slice(0, 0, rank()).sum().item<int64_t>());
-  host_->reduce(all)();
-
+  std::vector<int64_t> sizes;
+  const auto own = at::full({1}, std::ssize(bytes), at::kLong);
+  for (const auto& each : host_->gather(own, std::vector<int64_t>(size(), 1)))
+    sizes.push_back(each.item<int64_t>());
   std::vector<std::string> result;
-  for (int r = 0; r < size(); data += size_of[r++]) result.emplace_back(data, data + size_of[r]);
+  for (const auto& part : host_->gather(viewed_as_tensor(bytes), sizes))
+    result.emplace_back(static_cast<const char*>(part.data_ptr()), part.numel());
   return result;
 }
 
 std::vector<std::string> Control::all_gather(const std::string& what, const std::string& bytes) {
-  at::Tensor payload;
-  if (std::ssize(bytes) <= payload_bytes_) {
-    payload = at::empty({std::ssize(bytes)}, at::kByte);
-    std::ranges::copy(bytes, static_cast<char*>(payload.data_ptr()));
-  }
+  const auto payload = std::ssize(bytes) <= payload_bytes_ ? viewed_as_tensor(bytes) : at::Tensor();
   const auto [headers, payloads] = exchange({.bytes = std::ssize(bytes)}, what, nullptr, payload);
   if (std::ranges::find(headers, 0, &Header::has_payload) != headers.end()) {
     const WaitLog::Scope waiting(*wait_log_, what);

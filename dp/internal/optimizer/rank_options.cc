@@ -37,8 +37,9 @@ int64_t digest_of(const std::vector<GroupLink>& links) {
   return static_cast<int64_t>(std::hash<std::string>()(all) >> 2U) + 1;
 }
 
-void check_same_options(const std::vector<GroupLink>& links, const ProcessGroup& group) {
-  const auto all = group.all_gather(to_bytes(list_options(links)));
+void check_same_options(const std::vector<GroupLink>& links, const Ranks& ranks) {
+  const auto all =
+      ranks.all_gather("the options of a ShardedOptimizer", to_bytes(list_options(links)));
   std::map<std::string, std::vector<std::tuple<size_t, std::string, bool>>> groups;
   std::set<std::string> pulled;
   for (size_t rank = 0; rank < all.size(); ++rank) {
@@ -65,12 +66,12 @@ void check_same_options(const std::vector<GroupLink>& links, const ProcessGroup&
 
 }  // namespace
 
-void begin_with_same_options(Peers& peers, const std::string& call,
+void begin_with_same_options(Ranks& ranks, const std::string& call,
                              const std::vector<GroupLink>& links,
                              const std::exception_ptr& failure) {
-  const auto digests = peers.begin(call, digest_of(links), failure);
+  const auto digests = ranks.begin(call, ranks.is_alone() ? 1 : digest_of(links), failure);
   if (std::ranges::adjacent_find(digests, std::not_equal_to()) != digests.end())
-    check_same_options(links, peers.group());
+    check_same_options(links, ranks);
 }
 
 }  // namespace tutti::dp::internal

@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/lockstep/peers.h"
+#include "tutti/dp/internal/lockstep/ranks.h"
 #include "tutti/dp/internal/optimizer/group_links.h"
 
 namespace tutti::dp::internal {
 
-// Peers::begin, which also throws std::runtime_error on every rank if a group's options differ
+// Ranks::begin, which also throws std::runtime_error on every rank if a group's options differ
 // between them. Their weights would still agree, so the drift check cannot find that.
-void begin_with_same_options(Peers& peers, const std::string& call,
+void begin_with_same_options(Ranks& ranks, const std::string& call,
                              const std::vector<GroupLink>& links,
                              const std::exception_ptr& failure);
 

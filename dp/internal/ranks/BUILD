@@ -26,7 +26,6 @@ tutti_library(
         "//dp/internal/gradients",
         "//dp/internal/lockstep",
         "//dp/internal/tensors",
-        "//dp/internal/workers",
         "//internal/base:errors",
         "//internal/base:libtorch",
         "//internal/transport",

@@ -57,11 +57,11 @@ std::optional<size_t> first_drifted(const std::vector<double>& a, const std::vec
   return std::nullopt;
 }
 
-void DriftCheck::run(const Peers& peers, const std::vector<Term>& tensors) {
+void DriftCheck::run(const Ranks& ranks, const std::vector<Term>& tensors) {
   std::vector<std::string> names;
   for (const auto& each : tensors) names.push_back(each.name);
   samples_.push_back({calls_, std::move(names), drift_tolerances(tensors),
-                      Readback(fingerprints(tensors, peers.device()))});
+                      Readback(fingerprints(tensors, ranks.device()))});
   if (samples_.size() > 2) samples_.pop_front();
 
   // Two lists, each after its length. The list of a sample that has not arrived is empty.
@@ -72,7 +72,7 @@ void DriftCheck::run(const Peers& peers, const std::vector<Term>& tensors) {
     if (own.back() > 0)
       own.insert(own.end(), values.data_ptr<double>(), values.data_ptr<double>() + values.numel());
   }
-  auto all = gather_numbers(peers, "the comparison of weights", own);
+  auto all = ranks.all_gather("the comparison of weights", own);
   for (const Sample& sample : samples_) {
     std::vector<double> first;
     size_t first_rank = 0;

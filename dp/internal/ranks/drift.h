@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/ranks/totals.h"
+#include "tutti/dp/internal/lockstep/ranks.h"
 #include "tutti/dp/internal/tensors/readback.h"
 
 // Notices when tensors that should be the same on all ranks are not, as when one rank alone has
@@ -33,7 +33,7 @@ class DriftCheck {
 
   // Throws std::runtime_error on every rank if the tensors differ. Those on an accelerator are
   // judged in the next run, so that the host does not wait for them.
-  void run(const Peers& peers, const std::vector<Term>& tensors);
+  void run(const Ranks& ranks, const std::vector<Term>& tensors);
 
  private:
   struct Sample {

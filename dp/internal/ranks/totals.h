@@ -5,42 +5,34 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/lockstep/peers.h"
+#include "tutti/dp/internal/lockstep/ranks.h"
 
-// Sums over the ranks of tensors that not every rank has, or knows the shape of. The ranks first
-// tell each other what they have, on the host, and the tensors then travel in flat buckets.
+// Shares tensors that not every rank has, or knows the shape of. The ranks first tell each other
+// what they have, on the host. Single numbers go along with that, and the rest follows flat.
 namespace tutti::dp::internal {
 
-struct Term {
-  // Pairs it with the other ranks' terms.
+struct Offer {
+  // Pairs it with the other ranks' offers.
   std::string name;
-  // Undefined if this rank adds nothing.
-  at::Tensor tensor;
+  // Undefined ones are left out.
+  std::vector<at::Tensor> tensors;
+  // The ranks want only the sum, in any order that repeats. Each then has one tensor at most.
+  bool is_added = false;
 };
 
-struct Total {
-  // Detached. Undefined if no rank had the term, and on the host if all had it there.
-  at::Tensor tensor;
-  // Whether any rank's term needed a gradient.
-  bool differentiable = false;
+struct Offered {
+  // Detached, and in the order of the ranks. A sum is on the host if all its terms were.
+  std::vector<at::Tensor> tensors;
+  // Where each came from. For a sum, the first that added to it.
+  std::vector<int> ranks;
 };
 
-// One for each of `terms`. The ranks must agree on `what`. Throws std::invalid_argument on every
-// rank if the shapes or types of a term differ.
-std::vector<Total> sum_over_ranks(Peers& peers, const std::string& what,
-                                  const std::vector<Term>& terms);
+// What all ranks have under the name of each of `offers`. They must agree on `what`. Throws
+// std::invalid_argument on every rank if the terms of a sum differ in shape.
+std::vector<Offered> share(Ranks& ranks, const std::string& what, const std::vector<Offer>& offers);
 
-// Every rank's numbers.
-template <class Number>
-std::vector<std::vector<Number>> gather_numbers(const Peers& peers, const std::string& what,
-                                                const std::vector<Number>& own) {
-  const std::string bytes(reinterpret_cast<const char*>(own.data()), own.size() * sizeof(Number));
-  std::vector<std::vector<Number>> all;
-  for (const auto& other : peers.control().all_gather(what, bytes)) {
-    auto& numbers = all.emplace_back(other.size() / sizeof(Number));
-    other.copy(reinterpret_cast<char*>(numbers.data()), other.size());
-  }
-  return all;
-}
+// share() for sums alone. One that no rank adds to is undefined.
+std::vector<at::Tensor> sum_over_ranks(Ranks& ranks, const std::string& what,
+                                       const std::vector<Term>& terms);
 
 }  // namespace tutti::dp::internal

@@ -37,6 +37,21 @@ at::Tensor as_real(const at::Tensor& flat) {
   return flat.is_complex() ? at::view_as_real(flat).view({-1}) : flat;
 }
 
+at::Tensor neutral(int64_t elements, const at::TensorOptions& options) {
+  const bool is_complex = c10::isComplexType(options.dtype().toScalarType());
+  return at::full({elements}, is_complex ? at::Scalar(c10::complex<double>(-0.0, -0.0)) : -0.0,
+                  options);
+}
+
+at::Tensor flat_bytes(const at::Tensor& tensor) {
+  return tensor.detach()
+      .resolve_conj()
+      .resolve_neg()
+      .reshape({-1})
+      .clone(at::MemoryFormat::Contiguous)
+      .view(at::kByte);
+}
+
 std::vector<Bucket> make_buckets(const std::vector<at::Tensor>& tensors, int64_t bytes) {
   std::vector<Bucket> buckets;
   for (size_t index = tensors.size(); index-- > 0;) {
@@ -63,7 +78,7 @@ at::Tensor pack(const Bucket& bucket, const std::vector<at::Tensor>& tensors,
     parts.push_back(
         is_dense(tensors[index])
             ? tensors[index].reshape({-1})
-            : at::zeros({like[index].numel()}, at::TensorOptions(device).dtype(bucket.dtype)));
+            : neutral(like[index].numel(), at::TensorOptions(device).dtype(bucket.dtype)));
   }
   return at::cat(parts);
 }

@@ -29,12 +29,17 @@ at::Tensor copy_laid_out_as(const at::Tensor& tensor, const at::Tensor& like);
 at::ScalarType type_in_transit(at::ScalarType type);
 // A flat tensor's memory as real numbers.
 at::Tensor as_real(const at::Tensor& flat);
+// A flat tensor that changes no bit of what it is added to, not even the sign of a zero.
+at::Tensor neutral(int64_t elements, const at::TensorOptions& options);
+// A copy of a dense tensor's values, as bytes.
+at::Tensor flat_bytes(const at::Tensor& tensor);
 
 // Groups the dense tensors, last first, since that is the order in which gradients appear. A bucket
 // is closed once it has `bytes`.
 std::vector<Bucket> make_buckets(const std::vector<at::Tensor>& tensors, int64_t bytes);
 
-// A new flat tensor of the members. One that is not dense counts as zeros, as many as `like` has.
+// A new flat tensor of the members. One that is not dense is neutral, with as many elements as
+// `like` has.
 at::Tensor pack(const Bucket& bucket, const std::vector<at::Tensor>& tensors,
                 const std::vector<at::Tensor>& like, c10::Device device);
 

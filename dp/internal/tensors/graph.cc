@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/tensors/graph.h"
 
 #include <c10/util/flat_hash_map.h>
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <algorithm>
@@ -57,6 +58,35 @@ torch::autograd::edge_list edges_of(const std::vector<at::Tensor>& tensors) {
       edges.push_back(torch::autograd::impl::gradient_edge(tensor));
   }
   return edges;
+}
+
+torch::autograd::Edge edge_of(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad() ? torch::autograd::impl::gradient_edge(tensor)
+                                                    : torch::autograd::Edge();
+}
+
+void add_input(torch::autograd::Node& node, const torch::autograd::InputMetadata& like) {
+  // It can be copied, but not assigned.
+  auto* metadata = &node.mutable_input_metadata(
+      node.add_input_metadata(torch::autograd::Node::undefined_input()));
+  std::destroy_at(metadata);
+  std::construct_at(metadata, like);
+}
+
+void backward_from(const torch::autograd::edge_list& roots, const std::vector<at::Tensor>& seeds,
+                   bool keep_graph) {
+  if (roots.empty()) return;
+  torch::autograd::Engine::get_default_engine().execute(
+      roots, seeds, keep_graph, /*create_graph=*/false, /*accumulate_grad=*/true);
+}
+
+std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& wanted,
+                                     const torch::autograd::edge_list& roots,
+                                     const std::vector<at::Tensor>& seeds, bool keep_graph,
+                                     bool create_graph) {
+  if (roots.empty() || wanted.empty()) return std::vector<at::Tensor>(wanted.size());
+  return torch::autograd::Engine::get_default_engine().execute(
+      roots, seeds, keep_graph, create_graph, /*accumulate_grad=*/false, wanted);
 }
 
 at::Tensor leaf_of(const torch::autograd::Node& node) {

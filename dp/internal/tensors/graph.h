@@ -19,6 +19,24 @@ void walk_graph(const torch::autograd::edge_list& roots,
 // The edges of those tensors that need a gradient.
 torch::autograd::edge_list edges_of(const std::vector<at::Tensor>& tensors);
 
+// The edge of a tensor that needs a gradient, or else an invalid one.
+torch::autograd::Edge edge_of(const at::Tensor& tensor);
+
+// What autograd knows of the tensor at an edge.
+inline const torch::autograd::InputMetadata& tensor_at(const torch::autograd::Edge& edge) {
+  return edge.function->input_metadata(edge.input_nr);
+}
+// Gives the node one more input.
+void add_input(torch::autograd::Node& node, const torch::autograd::InputMetadata& like);
+
+// Tensor::backward and autograd::grad, from edges.
+void backward_from(const torch::autograd::edge_list& roots, const std::vector<at::Tensor>& seeds,
+                   bool keep_graph = false);
+std::vector<at::Tensor> gradients_at(const torch::autograd::edge_list& wanted,
+                                     const torch::autograd::edge_list& roots,
+                                     const std::vector<at::Tensor>& seeds, bool keep_graph,
+                                     bool create_graph = false);
+
 // The leaf whose grad() the node writes, or undefined.
 at::Tensor leaf_of(const torch::autograd::Node& node);
 

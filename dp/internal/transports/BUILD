@@ -6,6 +6,7 @@ package(default_visibility = ["//dp:__subpackages__"])
 
 tutti_library(
     name = "interface",
+    srcs = ["communicator.cc"],
     hdrs = ["communicator.h"],
 )
 

@@ -1,5 +1,6 @@
 #include "tutti/dp/internal/transports/c10d_communicator.h"
 
+#include <array>
 #include <stdexcept>
 #include <string>
 #include <tuple>
@@ -49,17 +50,45 @@ class C10dCommunicator final : public Communicator {
     return start(tensor, [&](auto& list) { return group_->reduce(list, options); });
   }
 
+  Wait all_gather(const at::Tensor& all, const at::Tensor& own) override {
+    if (own.numel() == 0) return [] {};
+    return start(all.view(at::kByte), own.view(at::kByte),
+                 [&](auto& output, auto& input) { return group_->_allgather_base(output, input); });
+  }
+
+  Wait all_to_all(const at::Tensor& received, const std::vector<int64_t>& from,
+                  const at::Tensor& sent, const std::vector<int64_t>& to) override {
+    std::array bytes = {from, to};
+    for (auto& sizes : bytes) {
+      for (int64_t& size : sizes) size *= sent.element_size();
+    }
+    return start(received.view(at::kByte), sent.view(at::kByte), [&](auto& output, auto& input) {
+      return group_->alltoall_base(output, input, bytes[0], bytes[1]);
+    });
+  }
+
  private:
+  // In place.
   template <class Operation>
   Wait start(const at::Tensor& tensor, const Operation& operation) {
     if (tensor.numel() == 0) return [] {};
-    std::vector<at::Tensor> list = {tensor.device().type() == type_ ? tensor : tensor.cpu()};
+    return start(tensor, tensor, [&](auto& staged, auto& /*input*/) {
+      std::vector list = {staged};
+      return operation(list);
+    });
+  }
+
+  template <class Operation>
+  Wait start(const at::Tensor& output, const at::Tensor& input, const Operation& operation) {
+    const bool is_staged = input.device().type() != type_;
+    auto from = is_staged ? input.cpu() : input;
+    auto to = is_staged ? from : output;
+    if (is_staged && !output.is_same(input)) to = from.new_empty(output.sizes());
     c10::intrusive_ptr<c10d::Work> work;
-    guarded([&] { work = operation(list); });
-    return [this, work, tensor, staged = list[0]] {
+    guarded([&] { work = operation(to, from); });
+    return [this, work, output, from, to] {
       guarded([&] { work->wait(); });
-      if (!staged.is_same(tensor))
-        tensor.copy_(transport_internal::move_to(staged, tensor.device()));
+      if (!to.is_same(output)) output.copy_(transport_internal::move_to(to, output.device()));
     };
   }
 

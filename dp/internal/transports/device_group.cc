@@ -21,16 +21,6 @@ DeviceGroup::DeviceGroup(const std::vector<c10::Device>& replicas) {
   transport_internal::check_links(devices_);
 }
 
-void DeviceGroup::reduce(const std::vector<at::Tensor>& flats, size_t root) {
-  at::Tensor sum;
-  for (size_t step = 1; step <= flats.size(); ++step) {
-    const at::Tensor& flat = flats[(root + step) % flats.size()];
-    if (!flat.defined()) continue;
-    if (sum.defined()) flat.add_(transport_internal::move_to(sum, flat.device()));
-    sum = flat;
-  }
-}
-
 size_t DeviceGroup::index_of(c10::Device device) const {
   return std::ranges::find(devices_, device) - devices_.begin();
 }

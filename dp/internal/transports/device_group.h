@@ -22,10 +22,6 @@ class DeviceGroup {
   const std::vector<c10::Device>& devices() const { return devices_; }
   size_t index_of(c10::Device device) const;
 
-  // Adds up `flats`, one for each device, in the one of `root`. Undefined ones are left out, and
-  // the others mean nothing afterwards. The sum goes round a ring, so each link carries it once.
-  static void reduce(const std::vector<at::Tensor>& flats, size_t root);
-
   // Orders the side streams after the current ones, and makes them current while the result lives.
   [[nodiscard]] c10::MultiStreamGuard fork() const;
   // Orders the current streams after the side streams.

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
-#include <optional>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
@@ -41,42 +41,89 @@ class SharedBackend final : public c10d::Backend {
         slots_(std::move(slots)) {}
 
   WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
-    return defer({tensors[0], /*adds=*/false, static_cast<int>(options.rootRank)});
+    return in_rounds(tensors[0], [this, tensor = tensors[0], root = options.rootRank](
+                                     size_t offset, size_t bytes) {
+      copy_from(static_cast<int>(root), memory_of(tensor) + offset, bytes);
+    });
   }
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& /*options*/) override {
-    return defer({tensors[0], /*adds=*/true, std::nullopt});
+    return add_up(tensors[0], /*receives=*/true);
   }
   WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
-    return defer({tensors[0], /*adds=*/true, static_cast<int>(options.rootRank)});
+    return add_up(tensors[0], options.rootRank == getRank());
+  }
+  WorkPtr _allgather_base(at::Tensor& all, at::Tensor& own,
+                          const c10d::AllgatherOptions& /*options*/) override {
+    return in_rounds(own, [this, all, own](size_t offset, size_t bytes) {
+      std::memcpy(slots_->next_slot(), memory_of(own) + offset, bytes);
+      slots_->post(timeout_);
+      for (int rank = 0; rank < getSize(); ++rank)
+        std::memcpy(memory_of(all) + rank * own.nbytes() + offset, slots_->posted(rank), bytes);
+    });
+  }
+  WorkPtr alltoall_base(at::Tensor& received, at::Tensor& sent, std::vector<int64_t>& from,
+                        std::vector<int64_t>& to,
+                        const c10d::AllToAllOptions& /*options*/) override {
+    return defer([=, this] { swap(parts_of(received, from), parts_of(sent, to)); });
   }
 
  private:
-  struct Operation {
-    at::Tensor tensor;
-    bool adds;
-    std::optional<int> root;
-  };
+  using Parts = std::vector<std::span<std::byte>>;
 
-  WorkPtr defer(Operation operation) {
+  static std::byte* memory_of(const at::Tensor& tensor) {
+    return static_cast<std::byte*>(tensor.data_ptr());
+  }
+  static Parts parts_of(const at::Tensor& bytes, const std::vector<int64_t>& sizes) {
+    Parts parts;
+    std::byte* next = memory_of(bytes);
+    for (const int64_t size : sizes) parts.emplace_back(std::exchange(next, next + size), size);
+    return parts;
+  }
+
+  WorkPtr defer(std::function<void()> operation) {
     pending_.push_back(std::move(operation));
     return c10::make_intrusive<DeferredWork>([this, count = done_ + pending_.size()] {
-      for (; done_ < count; ++done_, pending_.pop_front()) run(pending_.front());
+      for (; done_ < count; ++done_, pending_.pop_front()) pending_.front()();
     });
   }
 
-  void run(const Operation& operation) {
-    const at::Tensor& tensor = operation.tensor;
-    auto* data = static_cast<std::byte*>(tensor.data_ptr());
-    for (size_t done = 0; done < tensor.nbytes(); done += SharedSlots::kSlotBytes) {
-      const size_t bytes = std::min(SharedSlots::kSlotBytes, tensor.nbytes() - done);
-      if (!operation.adds) {
-        copy_from(*operation.root, data + done, bytes);
-        continue;
-      }
+  // Calls `round(offset, bytes)` for each part of the tensor that fills a slot.
+  template <class Round>
+  WorkPtr in_rounds(const at::Tensor& tensor, const Round& round) {
+    return defer([round, bytes = tensor.nbytes()] {
+      for (size_t done = 0; done < bytes; done += SharedSlots::kSlotBytes)
+        round(done, std::min(SharedSlots::kSlotBytes, bytes - done));
+    });
+  }
+
+  WorkPtr add_up(const at::Tensor& tensor, bool receives) {
+    return in_rounds(tensor, [=, this](size_t offset, size_t bytes) {
       AT_DISPATCH_ALL_TYPES_AND2(at::kHalf, at::kBFloat16, tensor.scalar_type(), "a sum", [&] {
-        add(reinterpret_cast<scalar_t*>(data + done), bytes / sizeof(scalar_t),
-            operation.root.value_or(getRank()) == getRank());
+        add(reinterpret_cast<scalar_t*>(memory_of(tensor) + offset), bytes / sizeof(scalar_t),
+            receives);
       });
+    });
+  }
+
+  // A slot has a cell for each rank, and then a byte that says whether more is to come.
+  void swap(Parts received, Parts sent) {
+    constexpr size_t kLast = SharedSlots::kSlotBytes - 1;
+    const size_t cell = kLast / getSize();
+    const auto take = [&](std::span<std::byte>& part) {
+      const size_t bytes = std::min(cell, part.size());
+      return std::exchange(part, part.subspan(bytes)).first(bytes);
+    };
+    for (bool goes_on = true; std::exchange(goes_on, false);) {
+      std::byte* slot = slots_->next_slot();
+      for (int rank = 0; rank < getSize(); ++rank)
+        std::ranges::copy(take(sent[rank]), slot + rank * cell);
+      slot[kLast] = static_cast<std::byte>(!std::ranges::all_of(sent, std::ranges::empty));
+      slots_->post(timeout_);
+      for (int rank = 0; rank < getSize(); ++rank) {
+        const auto part = take(received[rank]);
+        std::copy_n(slots_->posted(rank) + getRank() * cell, part.size(), part.data());
+        goes_on = goes_on || slots_->posted(rank)[kLast] != std::byte{0};
+      }
     }
   }
 
@@ -111,7 +158,7 @@ class SharedBackend final : public c10d::Backend {
 
   const std::chrono::milliseconds timeout_;
   const std::unique_ptr<SharedSlots> slots_;
-  std::deque<Operation> pending_;
+  std::deque<std::function<void()>> pending_;
   size_t done_ = 0;
 };
 

@@ -3,7 +3,6 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Functions.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
 #include <list>
@@ -11,6 +10,7 @@
 #include <utility>
 
 #include "tutti/dp/internal/tensors/fan_out.h"
+#include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
@@ -81,7 +81,8 @@ std::vector<OutsideGradient> project(const Flattened& results) {
     const auto tensor = part.kind == Flattened::Kind::kLoss ? part.loss.mean() : part.tensor;
     if (!tensor.defined() || !tensor.requires_grad()) continue;
     const auto seed = at::randn(tensor.sizes(), generator).to(tensor.scalar_type());
-    seeds.push_back({tensor.to_dense(), transport_internal::move_to(seed, tensor.device())});
+    seeds.push_back(
+        {{edge_of(tensor.to_dense())}, transport_internal::move_to(seed, tensor.device())});
   }
   return seeds;
 }
@@ -107,18 +108,14 @@ std::vector<Observed> observe_gradients(const NamedTensors& parameters, Gradient
   }
   known.resize(inputs.tensors.size());
 
-  std::vector<at::Tensor> roots;
+  torch::autograd::edge_list roots;
   std::vector<at::Tensor> values;
   for (const auto& seed : seeds) {
-    roots.push_back(seed.target);
+    roots.push_back(seed.to.edge);
     values.push_back(seed.gradient);
   }
   // The arguments' own graphs are needed again.
-  const auto fresh =
-      roots.empty() || known.empty()
-          ? Gradients(known.size())
-          : torch::autograd::grad(roots, inputs.tensors, values, /*retain_graph=*/true,
-                                  /*create_graph=*/false, /*allow_unused=*/true);
+  const auto fresh = gradients_at(edges_of(inputs.tensors), roots, values, /*keep_graph=*/true);
   std::vector<Observed> gradients;
   for (size_t i = 0; i < known.size(); ++i) {
     // A backward pass that is nested in another writes to grad().
@@ -165,7 +162,6 @@ Outcome observe(Engine& engine, const Subject& subject, Path path, std::optional
   include(engine);
   const Plan plan{.whole_on = whole_on, .local = true, .on_guest = include};
   Outcome outcome;
-  Gradients means;
   Sums sums(engine.replicas().size());
   const Flattened results =
       path == Path::kApply
@@ -175,7 +171,7 @@ Outcome observe(Engine& engine, const Subject& subject, Path path, std::optional
               return joined;
             })
           : subject.backward([&](Scatterer& inputs, const ShardFunction& function) {
-              Trained trained = trial_step(engine, plan, inputs, function, means, sums);
+              Trained trained = trial_step(engine, plan, inputs, function, sums);
               outcome.unmarked = trained.extras.gatherer->unmarked;
               return trained;
             });
@@ -187,8 +183,9 @@ Outcome observe(Engine& engine, const Subject& subject, Path path, std::optional
                                                : Observed{.name = part.path, .text = part.note});
   }
   const Inventory master = all_tensors_of(models);
-  outcome.gradients = observe_gradients(master.parameters, std::move(means), subject.arguments,
-                                        path == Path::kApply ? project(results) : sums.outside);
+  outcome.gradients =
+      observe_gradients(master.parameters, std::move(sums.reduced), subject.arguments,
+                        path == Path::kApply ? project(results) : sums.outside);
   for (size_t i = 0; i < master.buffers.names.size(); ++i) {
     outcome.buffers.push_back(
         value_of("the buffer " + master.buffers.names[i], master.buffers.tensors[i]));

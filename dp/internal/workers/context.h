@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/csrc/autograd/edge.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -73,11 +74,11 @@ class ReplicaContext {
   int64_t collectives = 0;
   // Their differentiable results. The replica's backward must pass through those that any replica's
   // loss uses, since that loss depends on what this one put in.
-  std::vector<at::Tensor> collective_results;
+  std::vector<torch::autograd::Edge> collective_results;
   // Where the nodes that this replica makes begin.
   const NodeRange start = NodeRange::from_now();
-  // The nodes that may recompute something which is right only inside a replica. See recompute.h.
-  NodeRange may_recompute = start;
+  // The call has returned, and this is a backward pass through its results.
+  bool is_after_call = false;
 
  private:
   const WorkerPool* const pool_;

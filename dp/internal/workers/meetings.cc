@@ -10,7 +10,7 @@
 #include "tutti/dp/internal/tensors/fan_out.h"
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/context.h"
-#include "tutti/dp/internal/workers/recompute.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/libtorch.h"
 #include "tutti/internal/base/no_autocast.h"
@@ -31,9 +31,7 @@ enum class Meeting {
 
 bool is_alone() {
   const ReplicaContext* context = ReplicaContext::current();
-  const bool alone = !context || context->rendezvous.is_alone();
-  if (!alone || !context) check_whole_batch();
-  return alone;
+  return !context || context->rendezvous.is_alone();
 }
 
 std::string numbered(const std::string& name, int64_t step) {
@@ -54,9 +52,9 @@ void hand_out(const at::Tensor& result, std::vector<Piece>& pieces, bool own_mem
     before_backward(*result.grad_fn(), [] {
       if (!ReplicaContext::current()) return;
       throw std::logic_error(
-          "under forward() or apply(), a replica cannot differentiate through a collective by "
-          "itself. Take that gradient outside the call or under backward(), or for BatchNorm set "
-          "Options::batch_norm to dp::BatchNorm::kPerShard");
+          "under dp::parallel_apply, a replica cannot differentiate through a collective by "
+          "itself. "
+          "Take that gradient outside the call, or use a DataParallel");
     });
   }
   std::vector<c10::Device> devices;
@@ -65,47 +63,33 @@ void hand_out(const at::Tensor& result, std::vector<Piece>& pieces, bool own_mem
   for (size_t member = 0; member < pieces.size(); ++member) pieces[member].tensor = copies[member];
 }
 
-// Each piece's number becomes the place of its rows in the whole.
-void join_rows(std::vector<Piece>& pieces, const std::string& what,
-               const RendezvousOptions& options) {
-  std::vector<at::Tensor> parts;
+std::vector<at::Tensor> on_first_device(const std::vector<Piece>& pieces) {
+  std::vector<at::Tensor> tensors;
   for (const Piece& piece : pieces)
-    parts.push_back(move_to(piece.tensor, pieces[0].tensor.device()));
-  Gathered whole{.all = at::cat(parts)};
-  if (options.rank_gathers) {
-    whole = options.rank_gathers->gather(what, whole.all);
-  } else if (options.peers) {
-    whole = options.peers->gather(what, whole.all);
-  }
+    tensors.push_back(move_to(piece.tensor, pieces[0].tensor.device()));
+  return tensors;
+}
+
+// Each piece's number becomes the place of its rows in the whole.
+void join_rows(std::vector<Piece>& pieces, const std::string& what, Ranks& ranks) {
+  Gathered whole = ranks.gather(what, at::cat(on_first_device(pieces)));
   for (Piece& piece : pieces)
     piece.number = std::exchange(whole.offset, whole.offset + piece.tensor.size(0));
   hand_out(whole.all, pieces, /*own_memory=*/true);
 }
 
-// The tensors of the members of all ranks, on the first one's device.
-std::vector<at::Tensor> of_all_ranks(const std::vector<Piece>& pieces, const std::string& what,
-                                     Peers& peers) {
-  std::vector<at::Tensor> own;
-  for (const Piece& piece : pieces) own.push_back(move_to(piece.tensor, pieces[0].tensor.device()));
-  return peers.gather(what, at::stack(own)).all.unbind();
+// For the same bits, the ranks exchange the members' terms, and not what they have made of them.
+bool travel_one_by_one(const Ranks& ranks) {
+  return ranks.shards().are_fixed() && !ranks.is_alone();
 }
 
-void add_up(std::vector<Piece>& pieces, Meeting kind, const std::string& what,
-            const RendezvousOptions& options) {
+void add_up(std::vector<Piece>& pieces, Meeting kind, const std::string& what, Ranks& ranks) {
   const auto type = pieces[0].tensor.scalar_type();
-  // For the same bits, the ranks exchange the terms and not their sums.
-  const bool by_terms = options.same_bits && options.peers && kind != Meeting::kKnownSum;
-  std::vector<at::Tensor> terms;
-  for (const Piece& piece : pieces) terms.push_back(piece.tensor);
-  if (by_terms) terms = of_all_ranks(pieces, what, *options.peers);
+  auto terms = on_first_device(pieces);
+  if (travel_one_by_one(ranks)) terms = ranks.gather(what, at::stack(terms)).all.unbind();
   auto total = terms[0].to(type_in_transit(type));
-  for (size_t i = 1; i < terms.size(); ++i) total = total.add(move_to(terms[i], total.device()));
-  if (options.rank_gathers) {
-    total = kind == Meeting::kKnownSum ? options.rank_gathers->known_sum(what, total)
-                                       : options.rank_gathers->sum(what, total);
-  } else if (options.peers && kind != Meeting::kKnownSum && !by_terms) {
-    total = options.peers->sum(what, total);
-  }
+  for (size_t i = 1; i < terms.size(); ++i) total = total.add(terms[i]);
+  if (!travel_one_by_one(ranks)) total = ranks.sum(what, total);
   hand_out(total.to(type), pieces, /*own_memory=*/kind == Meeting::kSum);
 }
 
@@ -124,8 +108,7 @@ class MeetingBackward final : public torch::autograd::Node {
  private:
   std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) override {
     if (!ReplicaContext::current()) {
-      throw std::logic_error(
-          "a tensor made inside DataParallel::backward was differentiated outside it");
+      throw std::logic_error(kKeptTensor);
     }
     const auto sum =
         hold_meeting(kind_ == Meeting::kKnownSum ? Meeting::kSharedSum : Meeting::kSum,
@@ -147,8 +130,8 @@ at::Tensor hold_meeting(Meeting kind, const std::string& label, const at::Tensor
   const auto meet = [&](const at::Tensor& own) {
     const std::string what = with_shape(label, own, kind == Meeting::kGather);
     return context.rendezvous.meet(context.member, what, {own}, [&](std::vector<Piece>& pieces) {
-      kind == Meeting::kGather ? join_rows(pieces, what, options)
-                               : add_up(pieces, kind, what, options);
+      kind == Meeting::kGather ? join_rows(pieces, what, *options.ranks)
+                               : add_up(pieces, kind, what, *options.ranks);
     });
   };
   if (!options.own_backward) return meet(tensor).tensor;
@@ -157,8 +140,8 @@ at::Tensor hold_meeting(Meeting kind, const std::string& label, const at::Tensor
     result = result.variable_data();
     torch::autograd::set_history(
         result, base_internal::make_node<MeetingBackward>(kind, label, tensor, offset));
-    context.collective_results.push_back(result);
-    if (options.peers) options.peers->expect_exchanges_in_backward();
+    context.collective_results.push_back(edge_of(result));
+    options.ranks->expect_exchanges_in_backward();
   }
   return result;
 }
@@ -176,27 +159,26 @@ at::Tensor collective(Meeting kind, const std::string& name, const at::Tensor& t
 }
 
 void fold_pieces(std::vector<Piece>& pieces, const Fold& fold, const std::string& what,
-                 const RendezvousOptions& options) {
-  Peers* const peers = options.peers;
-  auto parts = pieces;
-  for (Piece& part : parts) part.tensor = move_to(part.tensor, pieces[0].tensor.device());
-  if (peers && options.same_bits) {
-    std::vector<int64_t> own;
-    for (const Piece& part : parts) own.push_back(part.number);
-    const auto numbers = peers->gather("the counts of " + what, at::tensor(own)).all;
-    const auto tensors = of_all_ranks(parts, what, *peers);
-    parts.clear();
-    for (const auto& tensor : tensors)
-      parts.push_back({tensor, numbers.data_ptr<int64_t>()[parts.size()]});
+                 Ranks& ranks) {
+  auto tensors = on_first_device(pieces);
+  std::vector<int64_t> numbers;
+  for (const Piece& piece : pieces) numbers.push_back(piece.number);
+  const auto fold_all = [&] {
+    std::vector<Piece> parts;
+    for (size_t i = 0; i < tensors.size(); ++i) parts.push_back({tensors[i], numbers[i]});
+    return fold(parts);
+  };
+  if (travel_one_by_one(ranks)) {
+    const auto all = ranks.gather("the counts of " + what, at::tensor(numbers)).all;
+    numbers.assign(all.data_ptr<int64_t>(), all.data_ptr<int64_t>() + all.numel());
+    tensors = ranks.gather(what, at::stack(tensors)).all.unbind();
+  } else if (!ranks.is_alone()) {
+    const Piece own = fold_all();
+    Gathered all = ranks.gather(what, own.tensor.unsqueeze(0), own.number);
+    numbers = std::move(all.numbers);
+    tensors = all.all.unbind();
   }
-  Piece whole = fold(parts);
-  if (peers && !options.same_bits) {
-    const Gathered ranks = peers->gather(what, whole.tensor.unsqueeze(0), whole.number);
-    parts.clear();
-    for (const int64_t number : ranks.numbers)
-      parts.push_back({ranks.all[std::ssize(parts)], number});
-    whole = fold(parts);
-  }
+  const Piece whole = fold_all();
   for (Piece& piece : pieces) piece.number = whole.number;
   hand_out(whole.tensor, pieces, /*own_memory=*/false);
 }
@@ -228,10 +210,10 @@ Piece fold_as(const std::string& name, const Piece& own, const Fold& fold) {
   Piece whole;
   const auto tensor = on_tape(own.tensor, [&](const at::Tensor& posted) {
     const std::string what = with_shape(numbered(name, 1), posted, /*rows_differ=*/false);
-    whole = context.rendezvous.meet(context.member, what, {posted, own.number},
-                                    [&](std::vector<Piece>& pieces) {
-                                      fold_pieces(pieces, fold, what, context.rendezvous.options());
-                                    });
+    whole = context.rendezvous.meet(
+        context.member, what, {posted, own.number}, [&](std::vector<Piece>& pieces) {
+          fold_pieces(pieces, fold, what, *context.rendezvous.options().ranks);
+        });
     return whole.tensor;
   });
   if (!Tape::current()) return whole;
@@ -242,7 +224,8 @@ Piece fold_as(const std::string& name, const Piece& own, const Fold& fold) {
 void post_count(const at::Tensor& count) {
   auto& context = *ReplicaContext::current();
   context.rendezvous.post(context.member, {count}, [&](std::vector<Piece>& pieces) {
-    add_up(pieces, Meeting::kSharedSum, "the count of the loss", context.rendezvous.options());
+    add_up(pieces, Meeting::kSharedSum, "the count of the loss",
+           *context.rendezvous.options().ranks);
   });
 }
 

@@ -77,14 +77,21 @@ Piece Rendezvous::collect(size_t member) {
 
 void Rendezvous::pause_until(const std::function<bool()>& done) {
   const auto is_meeting = [&](const Place& place) { return place.round > finished_round_; };
-  waiter_.wait([&] { return done() || failed_ || std::ranges::any_of(places_, is_meeting); });
+  waiter_.wait(
+      [&] { return done() || failed_ || queued_ > 0 || std::ranges::any_of(places_, is_meeting); });
 }
 
 void Rendezvous::wait_for_lane(const std::vector<size_t>& before, size_t lanes) {
   const auto is_running = [&](size_t member) { return !places_[member].left; };
-  waiter_.wait([&] {
+  const auto may_run = [&] {
     return failed_ || needs_all_ || std::cmp_less(std::ranges::count_if(before, is_running), lanes);
-  });
+  };
+  if (!may_run()) {
+    ++queued_;
+    waiter_.notify();
+    waiter_.wait(may_run);
+    --queued_;
+  }
   if (failed_) throw Released();
 }
 

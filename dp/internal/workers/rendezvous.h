@@ -8,8 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "tutti/dp/internal/lockstep/peers.h"
-#include "tutti/dp/internal/lockstep/rank_gathers.h"
+#include "tutti/dp/internal/lockstep/ranks.h"
 #include "tutti/dp/internal/workers/waiter.h"
 
 namespace tutti::dp::internal {
@@ -20,19 +19,16 @@ struct Released : std::runtime_error {
 };
 
 struct RendezvousOptions {
-  // True if each replica runs its own backward, where it meets the others again. Otherwise the
-  // caller runs it, maybe on one thread, so a collective's graph must span the replicas.
+  // True if each replica runs its own backward, where it meets the others again. After
+  // dp::parallel_apply the caller runs it, maybe on one thread, so a collective's graph must span
+  // the replicas.
   bool own_backward = false;
   // True if the batch is one of several in a window.
   bool accumulates = false;
   // If the members cannot meet, why not. It completes "... needs the whole batch at once, which".
   const char* obstacle = nullptr;
-  // The other ranks, if they take part.
-  Peers* peers = nullptr;
-  // Set with `peers` if the caller runs the backward pass.
-  RankGathers* rank_gathers = nullptr;
-  // Options::shards: the arithmetic must not depend on which members are in this process.
-  bool same_bits = false;
+  // Never null.
+  Ranks* ranks = &Ranks::alone();
 };
 
 // What a member brings to a meeting, and what it takes away.
@@ -49,7 +45,8 @@ class Rendezvous {
 
   const RendezvousOptions& options() const { return options_; }
   bool is_alone() const {
-    return replicas_.size() == 1 && !options_.peers && !options_.obstacle && !options_.same_bits;
+    return replicas_.size() == 1 && !options_.obstacle && options_.ranks->is_alone() &&
+           !options_.ranks->shards().are_fixed();
   }
 
   // The first member's `combine` replaces every member's piece by its result. Throws if the members
@@ -63,8 +60,8 @@ class Rendezvous {
   void post(size_t member, Piece piece, const Combine& combine);
   Piece collect(size_t member);
 
-  // Waits for `done`, but not while a member waits in meet(), nor after a failure. Whoever makes
-  // `done` true must call notify().
+  // Waits for `done`, but not while a member waits in meet() or for a lane, nor after a failure.
+  // Whoever makes `done` true must call notify().
   void pause_until(const std::function<bool()>& done);
   void notify() { waiter_.notify(); }
 
@@ -95,6 +92,7 @@ class Rendezvous {
   std::vector<Piece> posts_;
   std::atomic<size_t> posted_ = 0;
   std::atomic<bool> posts_combined_ = false;
+  std::atomic<size_t> queued_ = 0;
   std::atomic<bool> needs_all_ = false;
   std::atomic<bool> failed_ = false;
   Waiter waiter_;

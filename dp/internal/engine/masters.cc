@@ -1,4 +1,4 @@
-#include "tutti/dp/internal/engine/ranks.h"
+#include "tutti/dp/internal/engine/masters.h"
 
 #include <ATen/core/grad_mode.h>
 
@@ -60,6 +60,7 @@ device::Placement local_share(const device::Placement& placement, const ProcessG
 }
 
 void check_ranks_match(const ReplicaSet& replicas, const Options& options) {
+  if (options.group.size() == 1) return;
   const auto models =
       control_of(options.group)
           ->all_gather("the construction of a DataParallel", describe(replicas, options));
@@ -78,7 +79,9 @@ void check_ranks_match(const ReplicaSet& replicas, const Options& options) {
   }
 }
 
-std::string call_signature(const ReplicaSet& replicas, const char* call, const Owners& owners) {
+std::string call_signature(const Ranks& ranks, const ReplicaSet& replicas, const char* call,
+                           const Owners& owners) {
+  if (ranks.is_alone()) return call;
   std::string shapes;
   for (const auto& owner : owners) shapes += owner ? std::to_string(owner->rank) + "," : "all,";
   int64_t trainable = 0;
@@ -101,14 +104,16 @@ std::string call_signature(const ReplicaSet& replicas, const char* call, const O
                   " (layout ", std::hash<std::string>()(shapes) % 1000000, ")");
 }
 
-void broadcast_from(int root, Peers& peers, const std::vector<at::Tensor>& tensors,
+void broadcast_from(int root, Ranks& ranks, const std::vector<at::Tensor>& tensors,
                     int64_t bucket_bytes) {
+  if (ranks.is_alone()) return;
   exchange_in_buckets(tensors, bucket_bytes,
-                      [&](const at::Tensor& flat) { return peers.bulk().broadcast(flat, root); });
+                      [&](const at::Tensor& flat) { return ranks.bulk().broadcast(flat, root); });
 }
 
-void share_buffers(const ReplicaSet& replicas, Peers& peers, BatchNorm rule,
+void share_buffers(const ReplicaSet& replicas, Ranks& ranks, BatchNorm rule,
                    const std::vector<int64_t>& rows) {
+  if (ranks.is_alone()) return;
   const auto first = std::ranges::find_if(rows, [](int64_t count) { return count > 0; });
   const auto& buffers = replicas.inventory(0).buffers;
   auto copied = buffers.tensors;
@@ -119,11 +124,11 @@ void share_buffers(const ReplicaSet& replicas, Peers& peers, BatchNorm rule,
       averaged.push_back(std::exchange(copied[i], {}));
     }
   }
-  broadcast_from(first == rows.end() ? 0 : static_cast<int>(first - rows.begin()), peers, copied,
+  broadcast_from(first == rows.end() ? 0 : static_cast<int>(first - rows.begin()), ranks, copied,
                  replicas.bucket_bytes());
   exchange_in_buckets(averaged, replicas.bucket_bytes(), [&](const at::Tensor& flat) {
     const double total = std::accumulate(rows.begin(), rows.end(), 0.0);
-    return peers.bulk().reduce(flat.mul_(static_cast<double>(rows[peers.group().rank()]) / total));
+    return ranks.bulk().reduce(flat.mul_(static_cast<double>(rows[ranks.rank()]) / total));
   });
 }
 

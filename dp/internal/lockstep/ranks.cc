@@ -1,4 +1,4 @@
-#include "tutti/dp/internal/lockstep/peers.h"
+#include "tutti/dp/internal/lockstep/ranks.h"
 
 #include <ATen/Functions.h>
 #include <c10/core/InferenceMode.h>
@@ -14,15 +14,6 @@ namespace {
 
 using Header = Control::Header;
 
-at::Tensor flat_bytes(const at::Tensor& tensor) {
-  return tensor.detach()
-      .resolve_conj()
-      .resolve_neg()
-      .reshape({-1})
-      .clone(at::MemoryFormat::Contiguous)
-      .view(at::kByte);
-}
-
 // Whether every rank's tensor came with its header.
 bool is_complete(const std::vector<Header>& headers) {
   return std::ranges::all_of(
@@ -31,14 +22,34 @@ bool is_complete(const std::vector<Header>& headers) {
 
 }  // namespace
 
-Peers::Peers(ProcessGroup group, c10::Device device)
-    : group_(std::move(group)),
-      wrapper_(control().next_wrapper()),
-      device_(device),
-      bulk_(control().connect(device)),
-      activations_(control().connect(device)) {}
+Ranks::Ranks(ProcessGroup group, c10::Device device, Shards shards)
+    : group_(std::move(group)), control_(control_of(group_)), device_(device), shards_(shards) {
+  if (is_alone()) return;
+  wrapper_ = control_->next_wrapper();
+  bulk_ = control_->connect(device);
+  activations_ = control_->connect(device);
+}
 
-Control::Messages Peers::exchange(const Header& own, const std::string& what,
+Ranks& Ranks::alone() {
+  static Ranks one({}, c10::kCPU, {});
+  return one;
+}
+
+std::unique_lock<std::recursive_mutex> Ranks::hold() const {
+  return is_alone() ? std::unique_lock<std::recursive_mutex>() : control_->hold();
+}
+
+std::vector<std::string> Ranks::all_gather(const std::string& what,
+                                           const std::string& bytes) const {
+  return is_alone() ? std::vector{bytes} : control_->all_gather(what, bytes);
+}
+
+void Ranks::share_failure(const std::string& what, const std::exception_ptr& failure) const {
+  if (!is_alone()) control_->exchange({}, what, failure);
+  if (failure) std::rethrow_exception(failure);
+}
+
+Control::Messages Ranks::exchange(const Header& own, const std::string& what,
                                   const std::exception_ptr& failure,
                                   const at::Tensor& payload) try {
   return control().exchange(own, what, failure, payload);
@@ -47,8 +58,12 @@ Control::Messages Peers::exchange(const Header& own, const std::string& what,
   std::rethrow_exception(ended_);
 }
 
-std::vector<int64_t> Peers::begin(const std::string& what, int64_t rows,
+std::vector<int64_t> Ranks::begin(const std::string& what, int64_t rows,
                                   const std::exception_ptr& failure) {
+  if (is_alone()) {
+    share_failure(what, failure);
+    return {rows};
+  }
   ended_ = nullptr;
   idle_ = rows == 0;
   exchanges_in_backward_ = false;
@@ -60,30 +75,23 @@ std::vector<int64_t> Peers::begin(const std::string& what, int64_t rows,
   return result;
 }
 
-at::Tensor Peers::gather_bytes(const Control::Messages& messages, const at::Tensor& own) {
+at::Tensor Ranks::gather_bytes(const Control::Messages& messages, const at::Tensor& own) {
   const auto& headers = messages.headers;
   if (is_complete(headers)) {
     std::vector<at::Tensor> parts;
-    for (int rank = 0; rank < group_.size(); ++rank)
+    for (int rank = 0; rank < size(); ++rank)
       parts.push_back(messages.payloads[rank].narrow(0, 0, headers[rank].bytes));
     return at::cat(parts);
   }
-  // A sum in which each rank fills only its own bytes is a gather.
-  int64_t total = 0;
-  int64_t offset = 0;
-  for (int rank = 0; rank < group_.size(); ++rank) {
-    if (rank == group_.rank()) offset = total;
-    total += headers[rank].bytes;
-  }
-  const c10::InferenceMode normal(false);
-  auto all = at::zeros({total}, at::TensorOptions(device_).dtype(at::kByte));
-  if (own.defined())
-    all.narrow(0, offset, own.numel()).copy_(transport_internal::move_to(own, device_));
-  activations_->reduce(all)();
-  return all;
+  std::vector<int64_t> sizes;
+  for (const Header& header : headers) sizes.push_back(header.bytes);
+  return at::cat(activations_->gather(
+      own.defined() ? transport_internal::move_to(own, device_)
+                    : at::empty({0}, at::TensorOptions(device_).dtype(at::kByte)),
+      sizes));
 }
 
-at::Tensor Peers::sum_bytes(const Control::Messages& messages, const at::Tensor& own) {
+at::Tensor Ranks::sum_bytes(const Control::Messages& messages, const at::Tensor& own) {
   const auto& headers = messages.headers;
   const auto some = std::ranges::max_element(headers, {}, &Header::bytes);
   if (some->bytes == 0) return {};
@@ -91,7 +99,7 @@ at::Tensor Peers::sum_bytes(const Control::Messages& messages, const at::Tensor&
   const c10::InferenceMode normal(false);
   at::Tensor total;
   if (is_complete(headers)) {
-    for (int rank = 0; rank < group_.size(); ++rank) {
+    for (int rank = 0; rank < size(); ++rank) {
       if (headers[rank].bytes == 0) continue;
       const auto part = messages.payloads[rank].narrow(0, 0, some->bytes).clone().view(type);
       total = total.defined() ? total.add_(part) : part;
@@ -104,32 +112,34 @@ at::Tensor Peers::sum_bytes(const Control::Messages& messages, const at::Tensor&
   return total.view(type);
 }
 
-Control::Messages Peers::post(Header own, const std::string& what, const at::Tensor& bytes) {
+Control::Messages Ranks::post(Header own, const std::string& what, const at::Tensor& bytes) {
   if (ended_) std::rethrow_exception(ended_);
   own.bytes = bytes.defined() ? bytes.numel() : 0;
   const bool small = own.bytes > 0 && bytes.is_cpu() && own.bytes <= control().payload_bytes();
   return exchange(own, what, nullptr, small ? bytes : at::Tensor());
 }
 
-at::Tensor Peers::sum(const std::string& what, const at::Tensor& tensor, bool present) {
-  const auto own = present ? flat_bytes(tensor) : at::Tensor();
+at::Tensor Ranks::sum(const std::string& what, const at::Tensor& tensor) {
+  if (is_alone()) return tensor;
+  const auto own = flat_bytes(tensor);
   const auto total = sum_bytes(
       post({.state = Control::State::kSum, .number = static_cast<int64_t>(tensor.scalar_type())},
            what, own),
       own);
-  if (!total.defined()) return present ? tensor.detach().clone() : at::Tensor();
+  if (!total.defined()) return tensor.detach().clone();
   return transport_internal::move_to(total, tensor.device()).view(tensor.sizes());
 }
 
-Gathered Peers::gather(const std::string& what, const at::Tensor& rows, int64_t number) {
+Gathered Ranks::gather(const std::string& what, const at::Tensor& rows, int64_t number) {
+  if (is_alone()) return {.all = rows, .numbers = {number}};
   const auto own = flat_bytes(rows);
   const auto messages =
       post({.state = Control::State::kGather, .number = rows.size(0), .extra = number}, what, own);
   Gathered result;
   auto shape = rows.sizes().vec();
   shape[0] = 0;
-  for (int rank = 0; rank < group_.size(); ++rank) {
-    if (rank == group_.rank()) result.offset = shape[0];
+  for (int rank = 0; rank < size(); ++rank) {
+    if (rank == this->rank()) result.offset = shape[0];
     const Header& header = messages.headers[rank];
     if (header.state != Control::State::kGather) continue;
     shape[0] += header.number;
@@ -141,8 +151,8 @@ Gathered Peers::gather(const std::string& what, const at::Tensor& rows, int64_t 
   return result;
 }
 
-bool Peers::start_overlap(bool wait) {
-  if (committed_ || (device_.is_cpu() && !wait)) return true;
+bool Ranks::start_overlap(bool wait) {
+  if (is_alone() || committed_ || (device_.is_cpu() && !wait)) return true;
   if (exchanges_in_backward_) return false;
   if (ended_) std::rethrow_exception(ended_);
   exchange({.state = Control::State::kOverlap}, "its first bucket of gradients", nullptr);
@@ -150,8 +160,12 @@ bool Peers::start_overlap(bool wait) {
   return true;
 }
 
-int64_t Peers::end(const std::exception_ptr& failure, int64_t flags,
+int64_t Ranks::end(const std::exception_ptr& failure, int64_t flags,
                    const std::function<void()>& catch_up) {
+  if (is_alone()) {
+    share_failure("", failure);
+    return flags;
+  }
   if (ended_) std::rethrow_exception(ended_);
   const auto state = idle_ ? Control::State::kIdle : Control::State::kEnd;
   while (true) {

@@ -1,0 +1,205 @@
+#include <torch/torch.h>
+
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "tutti/tests/support/loops.h"
+#include "tutti/tests/support/nets.h"
+
+// Backward passes that the caller starts, through forward() and apply().
+namespace tutti::dp {
+namespace {
+
+using testing::close;
+using testing::error_of;
+using testing::make_kit;
+using testing::Net;
+using testing::noise;
+using testing::normalized;
+using testing::same_gradients;
+using testing::says;
+using torch::Tensor;
+
+Tensor slope(const Tensor& y, const Tensor& x) {
+  return torch::autograd::grad({y.sin().sum()}, {x}, {}, true, /*create_graph=*/true)[0];
+}
+
+class ThroughForward : public testing::OnDevices {
+ protected:
+  // `loop(call)` trains through `call(arguments...)`, and returns a tensor to compare.
+  template <class Fn, class Loop>
+  static void expect_as_unwrapped(const Fn& fn, const Loop& loop) {
+    for (const int64_t shards : {0, 5}) {
+      SCOPED_TRACE(shards);
+      DataParallel parallel(make_kit, place(3), {.bucket_bytes = 64, .shards = shards});
+      Net reference = make_kit();
+      const Tensor ours =
+          loop(parallel.module(), [&](const Tensor& x) { return parallel.apply(fn, x); });
+      EXPECT_TRUE(close(ours, loop(reference, [&](const Tensor& x) { return fn(reference, x); })));
+      EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
+    }
+  }
+
+  const Tensor x_ = noise({7, 4});
+};
+TUTTI_ON_ALL_DEVICES(ThroughForward);
+
+TEST_P(ThroughForward, EachReplicaDifferentiatesItsShardOnAThreadOfItsOwn) {
+  DataParallel parallel(make_kit, place(3));
+  std::mutex mutex;
+  std::set<std::thread::id> threads;
+  std::set<size_t> replicas;
+  const auto step = [&](Net& net, const Tensor& x) {
+    const Tensor y = net->forward(x);
+    y.register_hook([&](const Tensor&) {
+      barrier();
+      const std::lock_guard lock(mutex);
+      threads.insert(std::this_thread::get_id());
+      replicas.insert(replica_index());
+    });
+    return y;
+  };
+  parallel.apply(step, x_).sum().backward();
+  EXPECT_EQ(threads.size(), 3);
+  EXPECT_EQ(replicas.size(), 3);
+}
+
+TEST_P(ThroughForward, AHookSeesItsWholeGradientAlsoUnderASecondDerivative) {
+  const auto hooked = [](Net& net, const Tensor& x) {
+    const Tensor hidden = net->norm(net->in(x));
+    hidden.register_hook([](const Tensor& gradient) { return gradient.tanh(); });
+    return net->out(hidden.sin());
+  };
+  expect_as_unwrapped(hooked, [&](Net&, const auto& call) {
+    const Tensor x = x_.clone().requires_grad_();
+    const Tensor y = call(x);
+    (y.square().sum().cpu() + slope(y, x).square().sum()).backward();
+    return x.grad();
+  });
+}
+
+TEST_P(ThroughForward, DerivativesOfAnyOrderWork) {
+  expect_as_unwrapped(normalized, [&](Net& net, const auto& call) {
+    const Tensor x = x_.clone().requires_grad_();
+    const Tensor y = call(x);
+    const Tensor first = slope(y, x);
+    const Tensor second = slope(first.to(y.device()).sum(1, true) * y, net->in->weight);
+    (slope(second, x).sum() + second.square().sum().cpu() + first.cos().sum()).backward();
+    return x.grad();
+  });
+}
+
+TEST_P(ThroughForward, GradLeavesTheParametersAloneAndARetainedGraphRunsAgain) {
+  expect_as_unwrapped(normalized, [&](Net& net, const auto& call) {
+    const Tensor loss = call(x_).square().sum();
+    const Tensor gradient = torch::autograd::grad({loss}, {net->in->weight}, {}, true)[0];
+    EXPECT_FALSE(net->out->weight.grad().defined());
+    loss.backward({}, /*retain_graph=*/true);
+    loss.backward();
+    EXPECT_THAT(error_of([&] { loss.backward(); }), says("second time"));
+    return gradient;
+  });
+}
+
+TEST_P(ThroughForward, ResultsThatShareNoGraphTakeAPassEach) {
+  const auto both = [](Net& net, const Tensor& x) {
+    return std::pair(net->forward(x), net->spare(x).tanh());
+  };
+  expect_as_unwrapped(both, [&](Net&, const auto& call) {
+    const auto [first, second] = call(x_);
+    first.sum().backward();
+    second.sum().backward();
+    return second;
+  });
+}
+
+TEST_P(ThroughForward, CapturedTensorsGetTheirGradientsOnceAndWhole) {
+  Tensor gain;
+  Tensor squared;
+  const auto scaled = [&](Net& net, const Tensor& x) {
+    return net->forward(x) * gain.to(x.device()) + squared.to(x.device());
+  };
+  expect_as_unwrapped(scaled, [&](Net&, const auto& call) {
+    const Tensor leaf = x_[0].slice(0, 0, 3).clone().requires_grad_();
+    gain = leaf.exp();
+    squared = gain.square();
+    gain.register_hook([](const Tensor& gradient) { return gradient.tanh(); });
+    const Tensor y = call(x_);
+    (y.square().sum().cpu() + slope(y, squared).square().sum()).backward();
+    return leaf.grad();
+  });
+}
+
+TEST_P(ThroughForward, PerSampleItemsPassGradientsBothWays) {
+  const auto each = [](Net& net, const std::vector<Tensor>& items) {
+    std::vector<Tensor> results;
+    for (const Tensor& item : items) results.push_back(net->forward(item));
+    return results;
+  };
+  const Tensor x = x_.clone().requires_grad_();
+  DataParallel parallel(make_kit, place(3));
+  const auto ours = parallel.apply(
+      [&](Net& net, const std::vector<Tensor>& items) { return per_sample(each(net, items)); },
+      per_sample(x.split_with_sizes({1, 2, 3, 1})));
+  torch::cat(ours).cumsum(0).square().sum().backward();
+  const Tensor gradient = std::exchange(x.mutable_grad(), {});
+  Net reference = make_kit();
+  torch::cat(each(reference, x.split_with_sizes({1, 2, 3, 1}))).cumsum(0).square().sum().backward();
+  EXPECT_TRUE(close(gradient, x.grad()));
+  EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
+}
+
+TEST_P(ThroughForward, ParametersCountAsTheyWereInTheCall) {
+  expect_as_unwrapped(normalized, [&](Net& net, const auto& call) {
+    net->out->weight.requires_grad_(false);
+    const Tensor y = call(x_);
+    net->out->weight.requires_grad_(true);
+    (y * call(x_.cos())).sum().backward();
+    return y;
+  });
+}
+
+TEST_P(ThroughForward, AGraphOutlivesItsWrapper) {
+  std::optional parallel = DataParallel(make_kit, place(3));
+  const Net master = parallel->module();
+  const Tensor y = parallel->forward(x_);
+  parallel.reset();
+  y.square().sum().backward();
+  Net reference = make_kit();
+  reference->forward(x_).square().sum().backward();
+  EXPECT_TRUE(same_gradients(*master, *reference));
+}
+
+TEST_P(ThroughForward, ATensorThatIsKeptFromInsideCannotBeDifferentiated) {
+  DataParallel parallel(make_kit, place(2));
+  std::vector<Tensor> kept(2);
+  const auto step = [&](Net& net, const Tensor& x) {
+    return net->out(kept[replica_index()] = net->in(x));
+  };
+  for (const bool with_result : {false, true}) {
+    const Tensor y = parallel.apply(step, x_);
+    const Tensor loss = with_result ? kept[0].sum() + y.sum() : kept[0].sum();
+    EXPECT_THAT(error_of([&] { loss.backward(); }), says("kept from inside", "Return it"));
+  }
+  EXPECT_FALSE(parallel.module()->in->weight.grad().defined());
+}
+
+TEST_P(ThroughForward, AFailureInThePassLeavesNoTrace) {
+  DataParallel parallel(make_kit, place(3), {.bucket_bytes = 1});
+  const auto failing = [](Net& net, const Tensor& x) {
+    const Tensor hidden = net->in(x);
+    if (replica_index() == 2)
+      hidden.register_hook([](const Tensor&) { throw std::runtime_error("broken"); });
+    return net->out(net->norm(hidden));
+  };
+  EXPECT_THAT(error_of([&] { parallel.apply(failing, x_).sum().backward(); }),
+              says("replica 2", "broken"));
+  EXPECT_FALSE(parallel.module()->out->weight.grad().defined());
+  parallel.forward(x_).sum().backward();
+  EXPECT_TRUE(parallel.module()->out->weight.grad().defined());
+}
+
+}  // namespace
+}  // namespace tutti::dp
