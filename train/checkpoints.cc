@@ -111,9 +111,9 @@ struct Checkpoints::Parts {
   }
 
   // The newest checkpoint as rank 0 sees it, or an empty path.
-  std::filesystem::path newest(bool adopt) {
+  std::filesystem::path newest() {
     const std::string name =
-        job::from_first_rank(group, [&] { return folder.newest(adopt).filename(); });
+        job::from_first_rank(group, [&] { return folder.newest().filename(); });
     return name.empty() ? std::filesystem::path() : folder.path() / name;
   }
 
@@ -123,6 +123,7 @@ struct Checkpoints::Parts {
   void check_same_run(const io::Json& record) const;
   std::function<void()> prepare_optimizer(const std::string& name, io::Checkpoint& saved) const;
   Changes prepare(io::Checkpoint& saved, Position& position) const;
+  Position restore(const std::filesystem::path& path) const;
 
   internal::CheckpointFolder folder;
   dp::ProcessGroup group;
@@ -266,6 +267,24 @@ Changes Checkpoints::Parts::prepare(io::Checkpoint& saved, Position& position) c
   return changes;
 }
 
+Position Checkpoints::Parts::restore(const std::filesystem::path& path) const {
+  Position position;
+  std::optional<io::Checkpoint> saved;
+  Changes changes;
+  job::on_every_rank(group, [&] {
+    saved = internal::open_checkpoint(path);
+    if (const auto failure = base_internal::attempt([&] { changes = prepare(*saved, position); }))
+      throw std::runtime_error(path.string() + ": " + base_internal::message_of(failure));
+    io::check_fit(saved->tensors, state(), path, std::bind_front(&io::Checkpoint::read, &*saved));
+  });
+  job::on_every_rank(group, [&] {
+    for (const auto& change : changes) change();
+    const io::NamedTensors own = state();
+    for (const auto& [name, stored] : saved->tensors) saved->read_into(stored, own.at(name));
+  });
+  return position;
+}
+
 Checkpoints::Checkpoints(std::filesystem::path folder, dp::ProcessGroup group)
     : parts_(new Parts{internal::CheckpointFolder(std::move(folder)), std::move(group)}) {
   base_internal::require(!parts_->folder.path().empty(),
@@ -322,7 +341,7 @@ Checkpoints& Checkpoints::require_same(const std::string& name, const std::strin
 }
 
 std::optional<std::string> Checkpoints::saved_setting(const std::string& name) {
-  const std::filesystem::path path = parts_->newest(/*adopt=*/false);
+  const std::filesystem::path path = parts_->newest();
   if (path.empty()) return std::nullopt;
   const io::Json value = io::parse_json(job::from_first_rank(parts_->group, [&] {
     return internal::open_checkpoint(path).record["settings"][as_utf8(name)].dump();
@@ -359,29 +378,13 @@ void Checkpoints::save(const Position& position) {
 Position Checkpoints::resume() {
   const c10::AutoGradMode no_grad(false);
   Parts& parts = *parts_;
+  parts.folder.forget_inherited();
   // Ranks that disagreed on the batches would wait for each other until the time-out.
   job::check_ranks_agree(parts.group, parts.settings);
-  const std::filesystem::path path = parts.newest(/*adopt=*/true);
-  Position position;
-  if (path.empty()) {
-    internal::resume_in(0, 0, {});
-    return position;
-  }
-  std::optional<io::Checkpoint> saved;
-  Changes changes;
-  job::on_every_rank(parts.group, [&] {
-    saved = internal::open_checkpoint(path);
-    if (const auto failure =
-            base_internal::attempt([&] { changes = parts.prepare(*saved, position); }))
-      throw std::runtime_error(path.string() + ": " + base_internal::message_of(failure));
-    io::check_fit(saved->tensors, parts.state(), path,
-                  std::bind_front(&io::Checkpoint::read, &*saved));
-  });
-  job::on_every_rank(parts.group, [&] {
-    for (const auto& change : changes) change();
-    const io::NamedTensors state = parts.state();
-    for (const auto& [name, stored] : saved->tensors) saved->read_into(stored, state.at(name));
-  });
+  const std::filesystem::path path = parts.newest();
+  if (path.empty()) internal::resume_in(0, 0, {});
+  const Position position = path.empty() ? Position() : parts.restore(path);
+  if (parts.group.rank() == 0) parts.folder.adopt();
   return position;
 }
 

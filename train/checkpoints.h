@@ -76,8 +76,8 @@ class Checkpoints {
   void save(const Position& position);
 
   // Restores the newest checkpoint and returns its position, or zeros if there is none. If it is
-  // damaged, of a newer format or does not fit what was added, nothing changes. A folder that
-  // cannot be read is an error.
+  // damaged, of a newer format or does not fit what was added, nothing changes, and save() does
+  // not replace it. A folder that cannot be read is an error.
   Position resume();
 
  private:

@@ -384,6 +384,36 @@ TEST(Checkpoints, AnotherJobsFilesAreNeverReplaced) {
   EXPECT_TRUE(files_in(own).contains("checkpoint-00000009.safetensors.partial"));
 }
 
+TEST(Checkpoints, ARefusedResumeGivesNoRightToTheFolder) {
+  const at::Tensor theirs = torch::ones(2);
+  for (const std::string fault : {"setting", "shape", "part", "damage"}) {
+    const fs::path written_here = fresh_folder(), written_elsewhere = fresh_folder();
+    for (const int64_t step : {1, 2})
+      Checkpoints(written_here).add("x", theirs).require_same("rows", "6").save({.step = step});
+    if (fault == "damage") fs::resize_file(io::checkpoint_path(written_here, 2), 20);
+    fs::copy(written_here, written_elsewhere);
+    for (const fs::path& folder : {written_here, written_elsewhere}) {
+      SCOPED_TRACE(fault + " in " + folder.string());
+      const auto contents = [&] {
+        std::vector<std::string> all;
+        for (const std::string& name : files_in(folder))
+          all.push_back(name + io::read_file(folder / name, 1 << 20));
+        return all;
+      };
+      const std::vector<std::string> before = contents();
+      Checkpoints other(folder);
+      other.add(fault == "part" ? "y" : "x", torch::zeros(fault == "shape" ? 3 : 2));
+      other.require_same("rows", fault == "setting" ? "7" : "6");
+      EXPECT_THROW(other.resume(), std::runtime_error);
+      for (const int64_t step : {2, 3, 4})
+        EXPECT_THAT(error_of([&] { other.save({.step = step}); }), says("another run has written"));
+      EXPECT_TRUE(contents() == before);
+    }
+    EXPECT_THAT(error_of([&] { Checkpoints(written_elsewhere).save({.step = 3}); }),
+                says("another run has written"));
+  }
+}
+
 TEST(Checkpoints, OnlyAnAbsentOrEmptyFolderStartsAfresh) {
   const fs::path folder = fresh_folder(), file = io::checkpoint_path(folder, 1);
   EXPECT_EQ(Checkpoints(folder / "absent").resume(), Position());

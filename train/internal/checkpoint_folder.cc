@@ -32,14 +32,20 @@ std::set<int64_t> own_steps(const fs::path& folder, const std::set<int64_t>* now
 CheckpointFolder::CheckpointFolder(fs::path path)
     : path_(std::move(path)), known_(own_steps(path_)) {}
 
-fs::path CheckpointFolder::newest(bool adopt) {
+fs::path CheckpointFolder::newest() {
   const auto all = io::list_checkpoints(path_);
-  if (adopt) {
-    known_.clear();
-    for (const auto& [step, file] : all) known_.insert(step);
-    own_steps(path_, &known_);
-  }
+  seen_.clear();
+  for (const auto& [step, file] : all) seen_.insert(step);
   return all.empty() ? fs::path() : all.rbegin()->second;
+}
+
+void CheckpointFolder::forget_inherited() {
+  if (std::exchange(is_inherited_, false)) known_.clear();
+}
+
+void CheckpointFolder::adopt() {
+  known_ = seen_;
+  own_steps(path_, &known_);
 }
 
 void CheckpointFolder::claim(int64_t step) {
@@ -65,6 +71,7 @@ void CheckpointFolder::claim(int64_t step) {
 void CheckpointFolder::finish(int64_t step) {
   constexpr size_t kKept = 2;
   known_.insert(step);
+  is_inherited_ = false;
   const auto all = io::list_checkpoints(path_);
   size_t left = all.size();
   for (const auto& [other, file] : all) {
