@@ -7,6 +7,7 @@ set(tutti_device_sources
   device/policy.cc
   internal/base/cores.cc
   internal/base/launcher.cc
+  internal/base/pipeline.cc
   internal/base/thread_budget.cc
   internal/transport/link.cc
   internal/values/visitor.cc
@@ -146,7 +147,7 @@ set(tutti_train_sources
   train/internal/batches.cc
   train/internal/draws.cc
   train/internal/epochs.cc
-  train/internal/pipeline.cc
+  train/internal/loader_threads.cc
   train/internal/updates.cc
   train/loss_scaler.cc
   train/optimizers.cc

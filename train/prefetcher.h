@@ -7,11 +7,12 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <type_traits>
 #include <utility>
 
 #include "tutti/train/internal/batches.h"
-#include "tutti/train/internal/pipeline.h"
+#include "tutti/train/internal/loader_threads.h"
 
 namespace tutti::train {
 
@@ -39,7 +40,7 @@ class Prefetcher {
  public:
   // For the batches 0 to `count` - 1. Throws std::invalid_argument for an option out of range.
   Prefetcher(int64_t count, std::function<Batch(int64_t)> make, const LoaderOptions& options = {})
-      : pipeline_(std::make_unique<internal::Pipeline>(
+      : pipeline_(internal::start_loading(
             options.first_batch, count, options.threads,
             [make = std::move(make), device = options.pin_for](int64_t number) {
               return std::make_shared<Batch>(pinned(make(number), device));
@@ -49,7 +50,10 @@ class Prefetcher {
 
   // Throws what `make` threw for this batch; the next call goes on with the following one. Throws
   // std::out_of_range once done().
-  Batch next() { return std::move(*std::static_pointer_cast<Batch>(pipeline_->take())); }
+  Batch next() {
+    if (done()) throw std::out_of_range("the loader has no batch left");
+    return std::move(*pipeline_->take<Batch>());
+  }
 
   // For one pass of a range-based for loop. A batch is taken when it is first looked at.
   class Iterator {
@@ -80,7 +84,7 @@ class Prefetcher {
         batch, [&](const at::Tensor& tensor) { return internal::pinned_for(device, tensor); });
   }
 
-  std::unique_ptr<internal::Pipeline> pipeline_;
+  std::unique_ptr<base_internal::Pipeline> pipeline_;
 };
 
 template <class Make>

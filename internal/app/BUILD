@@ -30,12 +30,6 @@ tutti_library(
 )
 
 tutti_library(
-    name = "concurrently",
-    hdrs = ["concurrently.h"],
-    deps = ["//device"],
-)
-
-tutti_library(
     name = "program",
     srcs = [
         "logging.cc",

@@ -58,6 +58,20 @@ tutti_library(
 )
 
 tutti_library(
+    name = "pipeline",
+    srcs = ["pipeline.cc"],
+    hdrs = ["pipeline.h"],
+    torch = False,
+    deps = [":cores"],
+)
+
+tutti_test(
+    name = "pipeline_test",
+    torch = False,
+    deps = [":pipeline"],
+)
+
+tutti_library(
     name = "text",
     hdrs = ["text.h"],
     torch = False,

@@ -17,17 +17,18 @@ tutti_library(
     srcs = [
         "batches.cc",
         "draws.cc",
-        "pipeline.cc",
+        "loader_threads.cc",
     ],
     hdrs = [
         "batches.h",
         "draws.h",
-        "pipeline.h",
+        "loader_threads.h",
     ],
     deps = [
         "//device",
         "//internal/base:errors",
         "//internal/base:numbers",
+        "//internal/base:pipeline",
         "//internal/base:thread_budget",
         "//internal/values",
     ],

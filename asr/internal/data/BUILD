@@ -27,9 +27,9 @@ tutti_library(
     deps = [
         ":batches",
         "//asr/internal/corpus",
-        "//internal/app:concurrently",
         "//internal/app:program",
         "//internal/app:progress",
+        "//internal/base:pipeline",
         "//internal/decoding",
         "//internal/io:files",
         "//internal/io:json",

@@ -17,9 +17,9 @@
 #include <unordered_map>
 
 #include "tutti/asr/internal/corpus/fingerprint.h"
-#include "tutti/internal/app/concurrently.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/app/progress.h"
+#include "tutti/internal/base/pipeline.h"
 #include "tutti/internal/decoding/block_reader.h"
 
 namespace tutti::asr::internal {
@@ -77,7 +77,7 @@ std::vector<ClipSize> measure_clips(std::vector<Utterance>& utterances, bool lim
   std::map<size_t, std::string> warnings;
   app::Progress progress("Checking the audio", std::ssize(utterances));
   std::mutex mutex;
-  app::concurrently(utterances.size(), [&](size_t i) {
+  base_internal::concurrently(utterances.size(), [&](size_t i) {
     std::optional<std::string> fault, warning;
     try {
       sizes[i] = measure(utterances[i], limited, warning);

@@ -17,8 +17,8 @@
 #include <system_error>
 #include <vector>
 
-#include "tutti/internal/app/concurrently.h"
 #include "tutti/internal/app/progress.h"
+#include "tutti/internal/base/pipeline.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/json.h"
 
@@ -96,7 +96,7 @@ void synthesize_digits(const fs::path& flite, const fs::path& folder,
   const std::vector<Line> lines = write_script(options);
   app::Progress progress("Synthesising", std::ssize(lines));
   std::mutex progress_mutex;
-  app::concurrently(lines.size(), [&](size_t i) {
+  base_internal::concurrently(lines.size(), [&](size_t i) {
     speak(flite, lines[i], folder / lines[i].file);
     const std::scoped_lock lock(progress_mutex);
     progress.advance();

@@ -40,6 +40,7 @@ tutti_library(
         "//dp",
         "//dp/apply",
         "//dp/collective",
+        "//internal/base:pipeline",
         "//internal/decoding",
         "//internal/trainer:hold",
         "//internal/trainer:precision",

@@ -1,7 +1,7 @@
 #include "tutti/asr/internal/inference/pipeline.h"
 
 #include <algorithm>
-#include <future>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tutti/asr/internal/inference/chunks.h"
+#include "tutti/internal/base/pipeline.h"
 
 namespace tutti::asr::internal {
 namespace {
@@ -79,19 +80,21 @@ void append(const ModelConfig& config, const Chunk& chunk, const Hypothesis& hea
 void transcribe_chunks(Listener& listener, const ChunkSource& source, int64_t beam,
                        const std::function<bool(size_t, Transcript)>& deliver) {
   const ModelConfig& config = listener.config();
-  const auto read = [&] {
-    return read_group(source, config.mel.sample_rate, std::ssize(listener.devices()));
-  };
   const auto held = listener.hold_weights();
+  base_internal::Pipeline groups(
+      {.threads = 1, .ahead = 1}, [&](int64_t /*number*/, int /*thread*/) {
+        return std::make_shared<std::vector<Chunk>>(
+            read_group(source, config.mel.sample_rate, std::ssize(listener.devices())));
+      });
   Transcript transcript;
-  for (std::vector<Chunk> group = read(); !group.empty();) {
-    auto next = std::async(std::launch::async, read);
+  while (true) {
+    const std::vector<Chunk> group = std::move(*groups.take<std::vector<Chunk>>());
+    if (group.empty()) return;
     const std::vector<Hypothesis> heard = recognize_group(listener, group, beam);
     for (size_t i = 0; i < group.size(); ++i) {
       append(config, group[i], heard[i], transcript);
       if (group[i].total && !deliver(group[i].recording, std::exchange(transcript, {}))) return;
     }
-    group = next.get();
   }
 }
 

@@ -33,8 +33,8 @@ tutti_library(
     deps = [
         "//dp",
         "//dp/collective",
-        "//internal/app:concurrently",
         "//internal/app:program",
+        "//internal/base:pipeline",
         "//internal/io:digest",
         "//internal/io:escape",
         "//internal/io:files",

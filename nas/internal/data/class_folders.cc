@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tutti/internal/app/concurrently.h"
 #include "tutti/internal/app/logging.h"
+#include "tutti/internal/base/pipeline.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/io/text.h"
 #include "tutti/nas/internal/data/formats.h"
@@ -117,7 +117,7 @@ ImageSet read_classes(const std::filesystem::path& folder, const Listing& listin
   }
   const at::Tensor pixels = allocate_pixels({std::ssize(files), size, size, 3}, folder);
   const std::optional<Levels> levels = levels_for(files, training);
-  app::concurrently(files.size(), [&](size_t i) {
+  base_internal::concurrently(files.size(), [&](size_t i) {
     pixels[i].copy_(fit_square(read_picture(files[i], levels), size));
   });
   return {pixels, at::tensor(labels, at::kLong), classes};

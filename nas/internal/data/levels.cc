@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "tutti/internal/app/concurrently.h"
+#include "tutti/internal/base/pipeline.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/nas/internal/data/picture.h"
 
@@ -100,7 +100,7 @@ std::vector<std::filesystem::path> with_16_bits(const std::vector<std::filesyste
 std::optional<Levels> measure_levels(const std::vector<std::filesystem::path>& files) {
   UsedValues all;
   std::mutex mutex;
-  app::concurrently(files.size(), [&](size_t i) {
+  base_internal::concurrently(files.size(), [&](size_t i) {
     const std::string bytes = io::read_file(files[i], kMaxPictureBytes);
     const UsedValues used =
         used_values(io::about_file(files[i], [&] { return decode_16_bits(bytes); }));

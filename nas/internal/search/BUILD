@@ -41,6 +41,7 @@ tutti_library(
         "//dp",
         "//dp/collective",
         "//internal/app:signals",
+        "//internal/base:pipeline",
         "//internal/base:thread_budget",
         "//internal/io:json",
         "//internal/io:tensors",

@@ -11,11 +11,9 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cfloat>
 #include <cmath>
 #include <cstddef>
-#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -23,6 +21,7 @@
 #include <string_view>
 #include <utility>
 
+#include "tutti/internal/base/pipeline.h"
 #include "tutti/internal/base/thread_budget.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/job/ranks.h"
@@ -143,26 +142,6 @@ std::vector<Untrained> screen(const Space& space, const std::vector<Choices>& ca
   const auto ranks = static_cast<size_t>(options.group.size());
   const auto rank = static_cast<size_t>(options.group.rank());
   std::vector<std::array<double, 2>> own((candidates.size() + ranks - 1 - rank) / ranks);
-  std::atomic<size_t> next = 0;
-  std::mutex mutex;
-  const auto work = [&](const std::shared_ptr<SharedWeights>& net, c10::Device device) {
-    const base_internal::ThreadBudget one_thread(1);
-    const c10::DeviceGuard on_device(device);
-    try {
-      net->to(device);
-      for (const at::Tensor& weight : net->parameters()) weight.set_requires_grad(false);
-      const at::Tensor images = batch.images.to(device), labels = batch.labels.to(device);
-      for (size_t i = next++; i < own.size(); i = next++) {
-        const Untrained score = score_untrained(*net, candidates[i * ranks + rank], images, labels);
-        own[i] = {score.separation, score.sensitivity};
-        const std::scoped_lock lock(mutex);
-        if (options.on_scored) options.on_scored();
-      }
-    } catch (...) {
-      next = own.size();
-      throw;
-    }
-  };
   job::on_every_rank(options.group, [&] {
     const std::vector<c10::Device> devices = screening_devices(options.devices, own.size());
     std::vector<std::shared_ptr<SharedWeights>> nets;
@@ -170,10 +149,24 @@ std::vector<Untrained> screen(const Space& space, const std::vector<Choices>& ca
       torch::manual_seed(options.seed);
       nets.push_back(space.supernet());
     }
-    std::vector<std::future<void>> threads;
-    for (size_t i = 0; i < devices.size(); ++i)
-      threads.push_back(std::async(std::launch::async, work, nets[i], devices[i]));
-    for (std::future<void>& thread : threads) thread.get();
+    std::vector<at::Tensor> images(nets.size()), labels(nets.size());
+    std::mutex mutex;
+    base_internal::concurrently(own.size(), std::ssize(nets), [&](size_t i, int thread) {
+      const base_internal::ThreadBudget one_thread(1);
+      const c10::DeviceGuard on_device(devices[thread]);
+      SharedWeights& net = *nets[thread];
+      if (!images[thread].defined()) {
+        net.to(devices[thread]);
+        for (const at::Tensor& weight : net.parameters()) weight.set_requires_grad(false);
+        labels[thread] = batch.labels.to(devices[thread]);
+        images[thread] = batch.images.to(devices[thread]);
+      }
+      const Untrained score =
+          score_untrained(net, candidates[i * ranks + rank], images[thread], labels[thread]);
+      own[i] = {score.separation, score.sensitivity};
+      const std::scoped_lock lock(mutex);
+      if (options.on_scored) options.on_scored();
+    });
   });
   std::vector<Untrained> scores(candidates.size());
   for (size_t from = 0; const std::string& text : options.group.all_gather(io::Json(own).dump())) {

@@ -1,0 +1,32 @@
+#include "tutti/train/internal/loader_threads.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "tutti/device/policy.h"
+#include "tutti/internal/base/require.h"
+#include "tutti/internal/base/thread_budget.h"
+#include "tutti/train/internal/draws.h"
+
+namespace tutti::train::internal {
+
+std::unique_ptr<base_internal::Pipeline> start_loading(
+    int64_t first, int64_t end, int threads, std::function<std::shared_ptr<void>(int64_t)> make) {
+  base_internal::require(first >= 0 && first <= end, "LoaderOptions::first_batch is ", first,
+                         ", but there are ", end, " batches");
+  base_internal::require(threads >= 0, "LoaderOptions::threads must not be negative");
+  // A GPU needs many threads to keep up with it.
+  if (threads == 0) threads = std::clamp<int>(device::usable_cores(), 2, 16);
+  return std::make_unique<base_internal::Pipeline>(
+      base_internal::Pipeline::Options{
+          .first = first, .end = end, .threads = threads, .ahead = int64_t{threads} + 1},
+      [make = std::move(make)](int64_t number, int /*thread*/) {
+        // Otherwise each of these threads would start a team as large as the model's.
+        const base_internal::ThreadBudget alone(1);
+        const Draws refused(std::nullopt);
+        return make(number);
+      });
+}
+
+}  // namespace tutti::train::internal
