@@ -145,7 +145,6 @@ set(tutti_threads_sources
 set(tutti_train_sources
   train/autocast.cc
   train/internal/batches.cc
-  train/internal/draws.cc
   train/internal/epochs.cc
   train/internal/loader_threads.cc
   train/internal/updates.cc

@@ -8,8 +8,8 @@
 
 #include "tutti/dp/sampler.h"
 #include "tutti/train/internal/batches.h"
-#include "tutti/train/internal/draws.h"
 #include "tutti/train/internal/epochs.h"
+#include "tutti/train/internal/loader_threads.h"
 #include "tutti/train/prefetcher.h"
 
 namespace tutti::train {
@@ -17,7 +17,7 @@ namespace internal {
 
 template <class Read>
 auto read_item(const Read& read, uint64_t seed, int64_t epoch, int64_t number) try {
-  const Draws draws(item_seed(seed, epoch, number));
+  const auto draws = draw_from(item_seed(seed, epoch, number));
   return read(number);
 } catch (...) {
   blame_items("read", {number});
@@ -43,8 +43,8 @@ auto read_items(const Read& read, uint64_t seed, int64_t epoch,
 // form, with the items stacked on a new first axis. An empty batch has the shapes of item 0.
 //
 // `read` is copied, and runs on several threads at once. What it draws with LibTorch's random
-// operators on the CPU depends only on the options' seed, the epoch and the item. So the batches
-// are the same for any threads and ranks, and in a resumed run.
+// operators depends only on the options' seed, the epoch and the item. So the batches are the
+// same for any threads and ranks, and in a resumed run.
 //
 // If an item cannot be read or stacked, taking its batch throws std::runtime_error with its number.
 // Resuming within an epoch throws that at once if Checkpoints saved it with another kind of
@@ -79,7 +79,7 @@ auto load_batches(const dp::Sampler& sampler, int64_t epoch, Read read, Collate 
                seed = options.seed, epoch](int64_t batch) {
     auto items = internal::read_items(read, seed, epoch, batches[batch]);
     try {
-      const internal::Draws draws(internal::batch_seed(seed, epoch, batches[batch]));
+      const auto draws = internal::draw_from(internal::batch_seed(seed, epoch, batches[batch]));
       return collate(std::move(items));
     } catch (...) {
       internal::blame_items("collate", batches[batch]);

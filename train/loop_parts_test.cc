@@ -15,6 +15,7 @@
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
 #include "tutti/train/autocast.h"
+#include "tutti/train/internal/batches.h"
 #include "tutti/train/loader.h"
 #include "tutti/train/loss_scaler.h"
 
@@ -271,9 +272,45 @@ TEST(Loader, DrawsAreRepeatableAndLeaveTheDefaultGeneratorAlone) {
   EXPECT_NE(first[0][0].item<float>(), load(1, 1)[0][0].item<float>());
 }
 
+// Stored runs resume exactly only while this holds.
+TEST(Loader, AnItemDrawsWhatTheDefaultGeneratorWouldWithItsSeed) {
+  namespace nn = torch::nn;
+  const auto read = [](int64_t /*item*/) {
+    const at::Tensor ones = torch::ones(20);
+    return torch::cat({torch::randn(20), torch::randperm(9), torch::randint_like(ones, 99),
+                       torch::dropout(ones, 0.5, true), torch::alpha_dropout(ones, 0.5, true),
+                       torch::rrelu(-ones, 0.1, 0.9, true), at::normal(ones, ones),
+                       torch::bernoulli(ones / 2), ones.clone().exponential_(),
+                       torch::multinomial(ones, 9), torch::binomial(9 * ones, ones / 2),
+                       nn::functional::gumbel_softmax(ones), nn::Linear(20, 2)(ones).detach()});
+  };
+  const dp::Sampler sampler(2, {.batch_size = 2, .shuffle = false});
+  const at::Tensor batch = load_batches(sampler, 4, read, {.seed = 7}).next();
+  for (const int64_t item : {0, 1}) {
+    torch::manual_seed(internal::item_seed(7, 4, item));
+    EXPECT_TRUE(batch[item].equal(read(item)));
+  }
+}
+
+// The fused dropout of an accelerator takes no generator.
+TEST_P(PartsOn, ALoadersDrawsOnTheDeviceAreRepeatable) {
+  const auto read = [&](int64_t /*item*/) {
+    const at::Tensor noise = torch::rand(64, first_device());
+    return std::get<0>(at::native_dropout(noise, 0.5, true)).cpu();
+  };
+  const dp::Sampler sampler(2, {.batch_size = 2});
+  const at::Tensor first = load_batches(sampler, 0, read).next();
+  EXPECT_TRUE(load_batches(sampler, 0, read).next().equal(first));
+  EXPECT_FALSE(first[0].equal(first[1]));
+}
+
 TEST(Prefetcher, RefusesADrawWithoutAGenerator) {
   const auto draw = [] { return torch::rand(3, at::detail::createCPUGenerator(5)); };
-  Prefetcher batches(2, [&](int64_t number) { return number == 0 ? torch::rand(3) : draw(); });
+  Prefetcher batches(2, [&](int64_t number) {
+    if (number == 1) return draw();
+    EXPECT_THROW(torch::rand(3), std::logic_error);
+    return torch::rand(3);
+  });
   EXPECT_THAT(error_of([&] { batches.next(); }), says("default generator", "at::Generator"));
   EXPECT_TRUE(batches.next().equal(draw()));
 }

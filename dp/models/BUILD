@@ -19,6 +19,13 @@ tutti_library(
 )
 
 tutti_library(
+    name = "draws",
+    hdrs = ["draws.h"],
+    visibility = ["//train:__subpackages__"],
+    deps = ["//dp/internal/workers"],
+)
+
+tutti_library(
     name = "steps",
     hdrs = ["steps.h"],
     visibility = ["//train:__pkg__"],

@@ -16,16 +16,15 @@ tutti_library(
     name = "loading",
     srcs = [
         "batches.cc",
-        "draws.cc",
         "loader_threads.cc",
     ],
     hdrs = [
         "batches.h",
-        "draws.h",
         "loader_threads.h",
     ],
     deps = [
         "//device",
+        "//dp/models:draws",
         "//internal/base:errors",
         "//internal/base:numbers",
         "//internal/base:pipeline",

@@ -1,15 +1,33 @@
 #include "tutti/train/internal/loader_threads.h"
 
 #include <algorithm>
-#include <optional>
+#include <stdexcept>
 #include <utility>
 
 #include "tutti/device/policy.h"
+#include "tutti/dp/models/draws.h"
 #include "tutti/internal/base/require.h"
+#include "tutti/internal/base/seeds.h"
 #include "tutti/internal/base/thread_budget.h"
-#include "tutti/train/internal/draws.h"
 
 namespace tutti::train::internal {
+namespace {
+
+uint64_t refuse_draw(c10::Device /*device*/) {
+  throw std::logic_error(
+      "a train::Prefetcher's function drew from LibTorch's default generator, so the run would "
+      "depend on the threads' timing. Pass the operator an at::Generator with a seed for this "
+      "batch, or use train::load_batches");
+}
+
+}  // namespace
+
+std::shared_ptr<const void> draw_from(uint64_t seed) {
+  // Not by the device's index, which differs between ranks.
+  return std::make_shared<dp::models::ThreadStream>([seed](c10::Device device) {
+    return device.is_cpu() ? seed : base_internal::mix_seed(seed);
+  });
+}
 
 std::unique_ptr<base_internal::Pipeline> start_loading(
     int64_t first, int64_t end, int threads, std::function<std::shared_ptr<void>(int64_t)> make) {
@@ -24,7 +42,7 @@ std::unique_ptr<base_internal::Pipeline> start_loading(
       [make = std::move(make)](int64_t number, int /*thread*/) {
         // Otherwise each of these threads would start a team as large as the model's.
         const base_internal::ThreadBudget alone(1);
-        const Draws refused(std::nullopt);
+        const dp::models::ThreadStream refused(refuse_draw);
         return make(number);
       });
 }

@@ -6,7 +6,7 @@
 #include <string>
 
 // Catches LibTorch's random and in-place operators on this thread, with no change to the model.
-// Random ones get the generator of the replica or of the checkpoint that is running, and in-place
+// Random ones get the generator of the replica, checkpoint or loader that is running, and in-place
 // ones are reported before they write.
 namespace tutti::dp::internal {
 

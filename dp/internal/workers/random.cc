@@ -7,6 +7,11 @@
 #include "tutti/internal/base/seeds.h"
 
 namespace tutti::dp::internal {
+namespace {
+
+thread_local ThreadStream* thread_stream = nullptr;
+
+}  // namespace
 
 uint64_t CallSeed::get() {
   const std::lock_guard lock(mutex_);
@@ -24,21 +29,29 @@ uint64_t CallSeed::peek() {
   return generator.clone().get<at::CPUGeneratorImpl>()->random64();
 }
 
+RandomStream::RandomStream(CallSeed& seed, uint64_t id)
+    : RandomStream([this, &seed, id](c10::Device /*device*/) {
+        using base_internal::mix_seed;
+        return mix_seed(mix_seed(seed.get() + generators_.size() + 1) + id);
+      }) {}
+
 at::Generator RandomStream::generator(c10::Device device) {
-  auto& generator = generators_[device];
-  if (!generator.defined()) {
-    generator = device.is_cpu() ? at::detail::createCPUGenerator()
-                                : at::globalContext()
-                                      .getAcceleratorHooksInterface(device.type())
-                                      .getNewGenerator(device.index());
-    generator.set_current_seed(
-        base_internal::mix_seed(base_internal::mix_seed(seed_.get() + generators_.size()) + id_));
-  }
-  return generator;
+  if (const auto found = generators_.find(device); found != generators_.end()) return found->second;
+  auto generator = device.is_cpu() ? at::detail::createCPUGenerator()
+                                   : at::globalContext()
+                                         .getAcceleratorHooksInterface(device.type())
+                                         .getNewGenerator(device.index());
+  generator.set_current_seed(seeds_(device));
+  return generators_[device] = generator;
 }
+
+ThreadStream::ThreadStream(Seeds seeds)
+    : RandomStream(std::move(seeds)), outer_(std::exchange(thread_stream, this)) {}
+ThreadStream::~ThreadStream() { thread_stream = outer_; }
 
 at::Generator current_generator(c10::Device device, const at::Generator& given) {
   if (given.defined()) return given;
+  if (thread_stream) return thread_stream->generator(device);
   const ReplicaContext* context = ReplicaContext::current();
   return context && context->random ? context->random->generator(device)
                                     : at::globalContext().defaultGenerator(device);

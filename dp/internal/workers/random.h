@@ -3,9 +3,11 @@
 #include <ATen/core/Generator.h>
 
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include "tutti/dp/internal/workers/intercept.h"
 
@@ -31,23 +33,37 @@ class CallSeed {
   std::optional<uint64_t> replacement_;
 };
 
-// The stream `id` of the call's seed. While it lives, this thread's random operators are
-// intercepted, and draw from the stream that the ReplicaContext names.
+// A generator for each device. While it lives, this thread's random operators are intercepted, and
+// draw from the stream that the ReplicaContext names.
 class RandomStream {
  public:
-  RandomStream(CallSeed& seed, uint64_t id) : seed_(seed), id_(id) {}
+  // Is asked at the first draw on a device, and may throw to refuse it.
+  using Seeds = std::function<uint64_t(c10::Device)>;
+
+  explicit RandomStream(Seeds seeds) : seeds_(std::move(seeds)) {}
+  // The stream `id` of the call's seed.
+  RandomStream(CallSeed& seed, uint64_t id);
   RandomStream(const RandomStream&) = delete;
 
   at::Generator generator(c10::Device device);
 
  private:
-  CallSeed& seed_;
-  uint64_t id_;
+  Seeds seeds_;
   std::unordered_map<c10::Device, at::Generator> generators_;
   Interception interception_;
 };
 
-// What an operator draws from: `given` if that is defined, else the stream of this thread's
+// A stream that serves this thread while it lives, whether or not a replica runs there. They nest.
+class ThreadStream : public RandomStream {
+ public:
+  explicit ThreadStream(Seeds seeds);
+  ~ThreadStream();
+
+ private:
+  ThreadStream* const outer_;
+};
+
+// What an operator draws from: `given` if that is defined, else the stream of this thread or of its
 // replica, else the device's default generator.
 at::Generator current_generator(c10::Device device, const at::Generator& given);
 
