@@ -1,21 +1,23 @@
 #include "tutti/dp/models/shared_moments.h"
 
+#include <utility>
+
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
 #include "tutti/dp/internal/workers/meetings.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::models {
 
-SharedMoments::SharedMoments(SyncBatchNormImpl& layer, const at::Tensor& input,
-                             const at::Tensor& own) {
+SharedMoments::SharedMoments(c10::ArrayRef<NormArguments> layers, Moments own)
+    : all_(std::move(own)) {
   const base_internal::NoAutocast no_autocast;
-  internal::Moments moments{own, internal::Moments::kOnDevice};
-  name_ = internal::share_moments(internal::count_batch(layer, input), moments);
-  values_ = moments.values;
+  name_ = internal::share_moments(layers, all_);
 }
 
-at::Tensor SharedMoments::whole_pull(const at::Tensor& own) const {
+at::Tensor SharedMoments::zero_sum(const at::Tensor& own) const {
   return name_ ? internal::zeroed(internal::known_sum(*name_, own)) : own;
 }
+
+bool is_divided() { return internal::BatchNormScope::current() != nullptr; }
 
 }  // namespace tutti::dp::models

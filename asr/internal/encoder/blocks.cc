@@ -55,10 +55,12 @@ at::Tensor normalize_valid(dp::SyncBatchNormImpl& layer, const at::Tensor& x,
   if (!layer.is_training() || !ops::has_masked_norm_kernels({x, layer.weight, layer.bias})) {
     return layer.forward(x, padding.logical_not());
   }
-  const dp::models::SharedMoments moments(layer, x, ops::masked_moments(x, padding));
-  const ops::MaskedRows rows{padding, moments.values(), layer.options.eps()};
+  const dp::models::SharedMoments moments(
+      dp::models::count_batch(layer, x),
+      {ops::masked_moments(x, padding), dp::models::Moments::kOnDevice});
+  const ops::MaskedRows rows{padding, moments.all().values, layer.options.eps()};
   const at::Tensor pull =
-      x.requires_grad() ? moments.whole_pull(ops::moment_pull(x, rows)) : at::Tensor();
+      x.requires_grad() ? moments.zero_sum(ops::moment_pull(x, rows)) : at::Tensor();
   return ops::masked_norm(x, layer.weight, layer.bias, pull, rows);
 }
 

@@ -51,6 +51,19 @@ void apply_uses(const std::vector<const StatisticsUse*>& uses, const NamedTensor
                  /*correct_bias=*/!first.instance);
 }
 
+// In as many launches for many layers as for two.
+void update_layers(c10::ArrayRef<NormArguments> layers, const Moments& moments) {
+  const NormArguments& first = layers[0];
+  if (layers.size() == 1)
+    return update_running(moments, first.momentum, first.running_mean, first.running_var);
+  std::vector<at::Tensor> buffers;
+  for (const auto& layer : layers) buffers.push_back(layer.running_mean);
+  for (const auto& layer : layers) buffers.push_back(layer.running_var);
+  const auto joined = at::cat(buffers).view({2, -1});
+  update_running(moments, first.momentum, joined[0], joined[1]);
+  at::_foreach_copy_(buffers, joined.view({std::ssize(buffers), -1}).unbind());
+}
+
 }  // namespace
 
 bool has_running_statistics(const NormArguments& a) {
@@ -65,15 +78,20 @@ at::Tensor counter_beside(const NamedTensors& buffers, size_t place) {
                                       : buffers.tensors[found - buffers.names.begin()];
 }
 
-std::optional<std::string> share_moments(const NormArguments& a, Moments& moments) {
+std::optional<std::string> share_moments(c10::ArrayRef<NormArguments> layers, Moments& moments) {
   BatchNormScope* scope = BatchNormScope::current();
   if (scope && scope->rule() == BatchNorm::kPerShard) {
-    scope->defer(a, moments, false);
+    const auto parts = moments.values.tensor_split(std::ssize(layers), 1);
+    for (size_t i = 0; i < parts.size(); ++i)
+      scope->defer(layers[i], {parts[i], moments.count}, false);
     return std::nullopt;
   }
-  std::string name = scope ? scope->identify(a) : "BatchNorm";
-  moments = pool_members(name, moments);
-  update_running(moments, a.momentum, a.running_mean, a.running_var);
+  std::optional<std::string> name;
+  if (scope || layers[0].always_meets) {
+    name = scope ? scope->identify(layers[0]) : "BatchNorm";
+    moments = pool_members(*name, moments);
+  }
+  update_layers(layers, moments);
   return name;
 }
 

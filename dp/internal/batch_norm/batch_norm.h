@@ -19,36 +19,13 @@
 // intercept.cc sends the stock operators here.
 namespace tutti::dp::internal {
 
-// The arguments of one training-mode BatchNorm. Any tensor but `input` may be undefined.
-struct NormArguments {
-  at::Tensor input;
-  at::Tensor weight;
-  at::Tensor bias;
-  at::Tensor running_mean;
-  at::Tensor running_var;
-  double momentum;
-  double eps;
-};
-
 // Whether the layer has running statistics to update.
 bool has_running_statistics(const NormArguments& arguments);
 
-// Counts a batch in a module such as SyncBatchNorm, and returns the arguments for that batch.
-template <class Layer>
-NormArguments count_batch(Layer& layer, const at::Tensor& input) {
-  double momentum = 0;
-  if (layer.options.track_running_stats()) {
-    layer.num_batches_tracked += 1;
-    momentum = layer.options.momentum() ? *layer.options.momentum()
-                                        : 1 / layer.num_batches_tracked.template item<double>();
-  }
-  return {input,    layer.weight,       layer.bias, layer.running_mean, layer.running_var,
-          momentum, layer.options.eps()};
-}
-
-// Turns a shard's moments into those to normalise by, and sees to the running statistics. Returns
-// the name under which the members met, or nothing if the shard keeps its own moments.
-std::optional<std::string> share_moments(const NormArguments& arguments, Moments& moments);
+// Turns a shard's moments into those to normalise by, and sees to the running statistics. Layers of
+// one width and momentum may lie side by side on the channels' axis. Returns the name under which
+// the members met, or nothing if the shard keeps its own moments.
+std::optional<std::string> share_moments(c10::ArrayRef<NormArguments> layers, Moments& moments);
 
 // Normalises by the rule of the replica that runs on this thread, or plainly outside one. A layer
 // that can take a `mask`, bool [B, ...], passes it even if it is undefined.

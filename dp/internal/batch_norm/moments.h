@@ -10,6 +10,32 @@
 // cancellation in E[x^2] - E[x]^2 without a second exchange. Nothing here has a gradient.
 namespace tutti::dp::internal {
 
+// The arguments of one training-mode BatchNorm. Tensors that it lacks are undefined.
+struct NormArguments {
+  at::Tensor input;
+  at::Tensor weight;
+  at::Tensor bias;
+  at::Tensor running_mean;
+  at::Tensor running_var;
+  double momentum;
+  double eps;
+  // A SyncBatchNorm meets the other members even outside a BatchNormScope.
+  bool always_meets = false;
+};
+
+// Counts a batch in a SyncBatchNorm, and returns the arguments for that batch.
+template <class Layer>
+NormArguments count_batch(Layer& layer, const at::Tensor& input) {
+  double momentum = 0;
+  if (layer.options.track_running_stats()) {
+    layer.num_batches_tracked += 1;
+    momentum = layer.options.momentum() ? *layer.options.momentum()
+                                        : 1 / layer.num_batches_tracked.template item<double>();
+  }
+  return {input,    layer.weight,        layer.bias, layer.running_mean, layer.running_var,
+          momentum, layer.options.eps(), true};
+}
+
 struct Moments {
   static constexpr int64_t kOnDevice = -1;
 

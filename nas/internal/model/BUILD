@@ -27,7 +27,8 @@ tutti_library(
     ],
     deps = [
         "//device",
-        "//dp/models",
+        "//dp/models:shared_moments",
+        "//internal/base:libtorch",
         "//internal/ops:layers",
         "//nas:space",
     ],

@@ -3,7 +3,11 @@
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
 
-#include "tutti/dp/models/joint_moments.h"
+#include <algorithm>
+#include <utility>
+
+#include "tutti/dp/models/shared_moments.h"
+#include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/ops/mix.h"
 
 namespace tutti::nas::internal {
@@ -13,6 +17,34 @@ at::Tensor stacked(const std::vector<Pending>& layers, at::Tensor Norm::* field)
   std::vector<at::Tensor> rows;
   for (const Pending& layer : layers) rows.push_back(layer.norm->*field);
   return at::stack(rows);
+}
+
+// The mean and the variance to normalise by, from this shard's, with their gradient.
+std::pair<at::Tensor, at::Tensor> of_whole_batch(const std::vector<Pending>& layers, int64_t count,
+                                                 const at::Tensor& mean,
+                                                 const at::Tensor& variance) {
+  const base_internal::NoAutocast no_autocast;
+  std::vector<dp::models::NormArguments> norms;
+  for (const auto& [measured, norm] : layers) {
+    norms.push_back({measured.values,
+                     {},
+                     {},
+                     norm->running_mean,
+                     norm->running_var,
+                     Norm::kMomentum,
+                     Norm::kEpsilon});
+  }
+  const dp::models::SharedMoments shared(norms,
+                                         {at::stack({mean.detach(), variance.detach()}), count});
+  if (shared.is_own()) return {mean, variance};
+  const dp::models::Moments& all = shared.all();
+  if (!mean.requires_grad() && !variance.requires_grad()) return {all.mean(), all.variance()};
+  const auto gap = mean - all.mean();
+  const auto change = shared.zero_sum(
+      all.per_value(at::stack({gap, at::addcmul(variance, gap, gap)}), static_cast<double>(count)));
+  const auto moved = (all.values + change).unbind();
+  const auto shift = change[0];
+  return {moved[0], at::addcmul(moved[1], shift, shift, -1)};
 }
 
 }  // namespace
@@ -43,17 +75,15 @@ std::pair<at::Tensor, at::Tensor> Normalizer::statistics(const std::vector<Pendi
   if (!measures())
     return {stacked(layers, &Norm::running_mean), stacked(layers, &Norm::running_var)};
   std::vector<at::Tensor> moments;
-  std::vector<dp::models::RunningStatistics> running;
-  for (const auto& [measured, norm] : layers) {
-    moments.push_back(measured.moments);
-    running.push_back({norm->running_mean, norm->running_var});
-  }
+  for (const Pending& layer : layers) moments.push_back(layer.measured.moments);
   const std::vector<at::Tensor> own = at::stack(moments, 1).unbind();
   const at::Tensor& values = layers[0].measured.values;
   const int64_t count = values.numel() / values.size(-1);
   if (mode_ == Mode::kRecord) return {own[0], own[1] / count};
-  const auto joint = dp::models::joint_moments(count, own[0], own[1], running, Norm::kMomentum);
-  return {joint.mean.view(own[0].sizes()), joint.variance.view(own[0].sizes())};
+  const at::Tensor own_mean = own[0].flatten();
+  const auto [mean, variance] =
+      of_whole_batch(layers, count, own_mean, own[1].flatten() / std::max<int64_t>(count, 1));
+  return {mean.view(own[0].sizes()), variance.view(own[0].sizes())};
 }
 
 Affine Normalizer::fit(const std::vector<Pending>& layers) {

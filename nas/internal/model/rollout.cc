@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "tutti/device/to_device.h"
-#include "tutti/dp/models/joint_moments.h"
+#include "tutti/dp/models/shared_moments.h"
 
 namespace tutti::nas::internal {
 
