@@ -6,6 +6,7 @@ set(tutti_device_sources
   device/internal/policy/spec.cc
   device/policy.cc
   internal/base/cores.cc
+  internal/base/key_claim.cc
   internal/base/launcher.cc
   internal/base/pipeline.cc
   internal/base/thread_budget.cc

@@ -24,7 +24,7 @@ if(NOT tutti_recent_highway OR NOT tutti_highway OR NOT tutti_recent_mimalloc OR
 endif()
 
 tutti_library(stock ${tutti_stock_sources} ${tutti_stock_vector_sources})
-target_link_libraries(tutti_stock PRIVATE tutti_threads "${tutti_highway}" "${tutti_mimalloc}")
+target_link_libraries(tutti_stock PRIVATE tutti_device tutti_threads "${tutti_highway}" "${tutti_mimalloc}")
 # Highway includes each of these again, by its path, for each instruction set.
 set_source_files_properties(${tutti_stock_vector_sources} PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON

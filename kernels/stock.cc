@@ -7,10 +7,12 @@ namespace tutti::kernels {
 
 void accelerate_stock_layers() {
   // Never destroyed, since other threads may run operators while the process exits.
-  [[maybe_unused]] static const auto* const overrides = [] {
+  static const auto* const overrides = [] {
+    const auto* made = new ops::stock::Overrides;
     ops::cpu::use_mimalloc();
-    return new ops::stock::Overrides;
+    return made;
   }();
+  overrides->check();
 }
 
 }  // namespace tutti::kernels

@@ -17,7 +17,8 @@ namespace tutti::kernels {
 // and gives CPU tensors an allocator that keeps its memory. Values, gradients, shapes and strides
 // stay LibTorch's, up to rounding and dropout's draws. docs/stock_layers.md says what is covered.
 //
-// Call it before any other thread uses LibTorch. Further calls do nothing.
+// Call it before any other thread uses LibTorch. Further calls change nothing. Throws
+// std::runtime_error if another library has replaced one of the same kernels.
 void accelerate_stock_layers();
 
 }  // namespace tutti::kernels

@@ -19,3 +19,15 @@ compile_error_test(
     dep = "//dp/transfer",
     message = "so it might hide tensors. Wrap the value in dp::shared",
 )
+
+tutti_test(
+    name = "taken_keys_test",
+    deps = [
+        "//device:sim",
+        "//dp",
+        "//kernels:stock",
+        "//tests/support:checks",
+        "//train:loader",
+        "//train:loss_scaler",
+    ],
+)

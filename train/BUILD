@@ -62,6 +62,7 @@ tutti_library(
         "//dp/collective",
         "//dp/models:steps",
         "//internal/base:errors",
+        "//internal/base:key_claim",
         "//internal/base:libtorch",
     ],
 )

@@ -1,5 +1,6 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <gtest/gtest.h>
+#include <torch/library.h>
 #include <torch/torch.h>
 
 #include <atomic>
@@ -334,6 +335,37 @@ TEST(Loader, AnErrorNamesTheItemAndTheNextBatchWorks) {
   auto labelled =
       load_batches(sampler, 0, [](int64_t item) { return std::pair(torch::ones(1), item); });
   EXPECT_THAT(error_of([&] { labelled.next(); }), says("item[1], a plain number"));
+}
+
+// tests/taken_keys_test.cc has the libraries that come before Tutti.
+TEST(DispatchKeys, ALaterLibraryCannotTakeOneUnnoticed) {
+  using c10::DispatchKey;
+  const auto rival = [](const char* name_space, DispatchKey key) {
+    return torch::Library(torch::Library::IMPL, name_space, key, "rival.cc", 1);
+  };
+  device::select("sim:0");
+  for (const auto& [key, use] : {std::pair(DispatchKey::DeferredInit, "random operators"),
+                                 {DispatchKey::TESTING_ONLY_GenericWrapper, "shard_gradients"},
+                                 {DispatchKey::PrivateUse1, "simulated devices"}}) {
+    torch::Library library = rival("_", key);
+    EXPECT_THAT(error_of([&] { library.fallback(torch::CppFunction::makeFallthrough()); }),
+                says("Tutti needs", c10::toString(key), use));
+  }
+  const auto wrap = [] {
+    dp::DataParallel([] { return torch::nn::Linear(1, 1); }, device::select("cpu"));
+  };
+  const auto load = [] { Prefetcher(1, [](int64_t number) { return number; }); };
+  const auto scale = [] { LossScaler(); };
+  for (const auto& [key, op, use] : {std::tuple(DispatchKey::DeferredInit, "batch_norm", +wrap),
+                                     {DispatchKey::DeferredInit, "uniform_", +wrap},
+                                     {DispatchKey::DeferredInit, "uniform_", +load},
+                                     {DispatchKey::AutocastCPU, "batch_norm", +scale}}) {
+    torch::Library library = rival("aten", key);
+    library.impl(op, torch::CppFunction::makeFallthrough());
+    EXPECT_THAT(error_of(use), says(c10::toString(key), op, "rival.cc:1"));
+    library.reset();
+    EXPECT_NO_THROW(use());
+  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <stdexcept>
@@ -17,6 +18,7 @@
 #include <utility>
 
 #include "tutti/dp/models/steps.h"
+#include "tutti/internal/base/key_claim.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/require.h"
 
@@ -39,10 +41,23 @@ void note_statistics(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   op.redispatchBoxed(keys - c10::autocast_dispatch_keyset, stack);
 }
 
-void watch_statistics(torch::Library& library) {
-  for (const char* name : {"batch_norm", "instance_norm"})
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&note_statistics>());
+base_internal::KeyClaim watch_statistics(c10::DispatchKey key) {
+  return {key, "restore running statistics after a step that train::LossScaler skips",
+          [](torch::Library& library) {
+            for (const char* name : {"batch_norm", "instance_norm"})
+              library.impl(name, torch::CppFunction::makeFromBoxedFunction<&note_statistics>());
+          }};
 }
+
+const auto& statistics_claims() {
+  static const std::array claims = {watch_statistics(c10::DispatchKey::AutocastCPU),
+                                    watch_statistics(c10::DispatchKey::AutocastCUDA),
+                                    watch_statistics(c10::DispatchKey::AutocastPrivateUse1)};
+  return claims;
+}
+
+// At the start, since no other thread is in the dispatcher then.
+[[maybe_unused]] const auto& watched_from_start = statistics_claims();
 
 // A tensor without a grad_fn has no use for its output's number. Every zero_grad() resets that, and
 // adding to the gradient does not. So it can mark an unscaled gradient, with its version then.
@@ -126,15 +141,12 @@ at::Tensor sample_of(const at::Tensor& parameter) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(aten, AutocastCPU, library) { watch_statistics(library); }
-TORCH_LIBRARY_IMPL(aten, AutocastCUDA, library) { watch_statistics(library); }
-TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) { watch_statistics(library); }
-
 LossScaler::LossScaler(const LossScalerOptions& options, dp::ProcessGroup group)
     : options_(options),
       group_(std::move(group)),
       scale_(options.initial_scale),
       journal_(dp::models::BufferJournal::open()) {
+  for (const auto& claim : statistics_claims()) claim.check();
   using base_internal::require;
   require(scale_ >= kLeastScale && scale_ <= kMostScale,
           "LossScalerOptions::initial_scale must be from 2^-24 to 2^64, not ", scale_);

@@ -32,6 +32,12 @@ tutti_library(
 )
 
 tutti_library(
+    name = "key_claim",
+    srcs = ["key_claim.cc"],
+    hdrs = ["key_claim.h"],
+)
+
+tutti_library(
     name = "launcher",
     srcs = ["launcher.cc"],
     hdrs = ["launcher.h"],

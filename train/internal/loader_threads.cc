@@ -34,6 +34,7 @@ std::unique_ptr<base_internal::Pipeline> start_loading(
   base_internal::require(first >= 0 && first <= end, "LoaderOptions::first_batch is ", first,
                          ", but there are ", end, " batches");
   base_internal::require(threads >= 0, "LoaderOptions::threads must not be negative");
+  dp::models::Interception::check();
   // A GPU needs many threads to keep up with it.
   if (threads == 0) threads = std::clamp<int>(device::usable_cores(), 2, 16);
   return std::make_unique<base_internal::Pipeline>(

@@ -32,6 +32,7 @@ tutti_library(
     deps = [
         "//device:declarations",
         "//device/internal/policy",
+        "//internal/base:key_claim",
         "//internal/base:thread_budget",
         "//internal/transport:simulated",
     ],

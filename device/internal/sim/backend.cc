@@ -11,6 +11,7 @@
 #include "tutti/device/internal/sim/memory.h"
 #include "tutti/device/internal/sim/operators.h"
 #include "tutti/device/internal/sim/scheduler.h"
+#include "tutti/internal/base/key_claim.h"
 #include "tutti/internal/transport/simulated.h"
 
 namespace tutti::device::sim::internal {
@@ -121,11 +122,16 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 };
 
+// Null if another back end was there first.
+const Guard* own_guard = nullptr;
+
 // Waits for a spec to name the devices, because they take CUDA's place as LibTorch's accelerator.
 void activate() {
-  TORCH_CHECK(!c10::is_privateuse1_backend_registered(),
-              "simulated devices cannot share a process with the back end ",
-              c10::get_privateuse1_backend());
+  if (c10::is_privateuse1_backend_registered() ||
+      c10::impl::getDeviceGuardImpl(kSim) != own_guard) {
+    base_internal::throw_key_taken(c10::DispatchKey::PrivateUse1, kSimPurpose,
+                                   "the back end " + c10::get_privateuse1_backend());
+  }
   register_operators();
   transport_internal::launch_simulated = &launch_kernel;
   c10::SetAllocator(kSim, device_allocator());
@@ -136,7 +142,8 @@ void activate() {
 
 // The guard cannot wait: the autograd engine counts devices once, on the first backward.
 [[maybe_unused]] const bool offered = [] {
-  c10::impl::registerDeviceGuard(kSim, new Guard);
+  if (!c10::impl::hasDeviceGuardImpl(kSim))
+    c10::impl::registerDeviceGuard(kSim, own_guard = new Guard);
   device::internal::offer_sim(&activate);
   return true;
 }();

@@ -8,29 +8,25 @@
 #include <torch/library.h>
 
 #include <algorithm>
-#include <list>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "tutti/device/internal/sim/autocast.h"
 #include "tutti/device/internal/sim/copy.h"
 #include "tutti/device/internal/sim/fallback.h"
 #include "tutti/device/internal/sim/tensors.h"
+#include "tutti/internal/base/key_claim.h"
 
 namespace tutti::device::sim::internal {
 namespace {
 
 using at::Tensor;
 using c10::DispatchKey;
-
-// A library takes its kernels with it when destroyed, so these never are.
-torch::Library& new_library(const char* name_space, DispatchKey key) {
-  static auto* const libraries = new std::list<torch::Library>;
-  return libraries->emplace_back(torch::Library::IMPL, name_space, key, __FILE__, __LINE__);
-}
 
 template <c10::BoxedKernel::BoxedKernelFunction* kKernel>
 torch::CppFunction boxed() {
@@ -123,10 +119,7 @@ void register_cpu_kernels(torch::Library& library) {
   }
 }
 
-}  // namespace
-
-void register_operators() {
-  torch::Library& library = new_library("aten", DispatchKey::PrivateUse1);
+void register_kernels(torch::Library& library) {
   register_tensor_kernels(library);
   library.impl("copy_", &copy);
   library.impl("native_dropout", &dropout);
@@ -134,20 +127,29 @@ void register_operators() {
     library.impl(name, boxed<&run_on_host>());
   }
   register_cells(library);
-  register_cells(new_library("aten", DispatchKey::AutogradPrivateUse1));
   register_cpu_kernels(library);
+}
 
-  // For operators outside ATen that have a CPU kernel.
-  new_library("_", DispatchKey::PrivateUse1).fallback(boxed<&run_on_host>());
+}  // namespace
+
+void register_operators() {
+  using base_internal::KeyClaim;
+  auto claims = std::make_unique<std::vector<KeyClaim>>();
+  const auto claim = [&](DispatchKey key, const KeyClaim::Kernels& kernels,
+                         std::optional<torch::CppFunction> fallback) {
+    claims->emplace_back(key, kSimPurpose, kernels, std::move(fallback)).check();
+  };
+  // The fallback is for operators outside ATen that have a CPU kernel.
+  claim(DispatchKey::PrivateUse1, register_kernels, boxed<&run_on_host>());
+  claim(DispatchKey::AutogradPrivateUse1, register_cells, std::nullopt);
+  claim(DispatchKey::AutocastPrivateUse1, register_autocast, torch::CppFunction::makeFallthrough());
   for (const DispatchKey key :
        {DispatchKey::SparsePrivateUse1, DispatchKey::SparseCsrPrivateUse1,
         DispatchKey::QuantizedPrivateUse1, DispatchKey::NestedTensorPrivateUse1}) {
-    new_library("_", key).fallback(boxed<&refuse_layout>());
+    claim(key, {}, boxed<&refuse_layout>());
   }
-
-  new_library("_", DispatchKey::AutocastPrivateUse1)
-      .fallback(torch::CppFunction::makeFallthrough());
-  register_autocast(new_library("aten", DispatchKey::AutocastPrivateUse1));
+  // Claims take their kernels with them when destroyed, so these never are.
+  [[maybe_unused]] static const auto* volatile const kept = claims.release();
 }
 
 }  // namespace tutti::device::sim::internal

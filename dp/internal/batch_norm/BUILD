@@ -29,6 +29,7 @@ tutti_library(
         "//dp/internal/batch",
         "//dp/internal/replicas",
         "//dp/internal/workers",
+        "//internal/base:key_claim",
         "//internal/base:libtorch",
         "//internal/transport",
     ],

@@ -12,6 +12,7 @@
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/dp/internal/workers/tape.h"
+#include "tutti/internal/base/key_claim.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
@@ -112,14 +113,16 @@ auto intercept_optimized_batch_norm(const at::Tensor& input, const MaybeTensor& 
                                     cudnn);
 }
 
-}  // namespace
-
-void link_stock_norms() {}
-
-TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
+void add_norms(torch::Library& library) {
   library.impl("batch_norm", TORCH_FN(intercept_batch_norm));
   library.impl("_batch_norm_impl_index", TORCH_FN(intercept_optimized_batch_norm));
   library.impl("instance_norm", TORCH_FN(intercept_instance_norm));
 }
+
+[[maybe_unused]] const bool norms_added = (intercept_claim().add(add_norms), true);
+
+}  // namespace
+
+void link_stock_norms() {}
 
 }  // namespace tutti::dp::internal

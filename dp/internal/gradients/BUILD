@@ -44,6 +44,7 @@ tutti_library(
         "//dp/internal/workers",
         "//dp/transfer:batch_types",
         "//internal/base:errors",
+        "//internal/base:key_claim",
         "//internal/base:libtorch",
         "//internal/transport",
     ],

@@ -9,6 +9,7 @@
 
 #include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/dp/internal/tensors/fan_out.h"
+#include "tutti/internal/base/key_claim.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
@@ -27,11 +28,11 @@ void use_elsewhere(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) 
       "dp::clip_grad_norm and dp::ShardedOptimizer on such gradients, or unset the option");
 }
 
-}  // namespace
+const base_internal::KeyClaim elsewhere_claim(
+    kElsewhereKey, "mark the gradients that another rank keeps under Options::shard_gradients", {},
+    torch::CppFunction::makeFromBoxedFunction<&use_elsewhere>());
 
-TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericWrapper, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<&use_elsewhere>());
-}
+}  // namespace
 
 std::shared_ptr<const Ownership::Claim> Ownership::add(Claim claim) {
   auto shared = std::make_shared<const Claim>(std::move(claim));
@@ -57,6 +58,7 @@ Owners Ownership::of(const std::vector<at::Tensor>& parameters) const {
 }
 
 at::Tensor kept_elsewhere(const at::Tensor& parameter) {
+  elsewhere_claim.check();
   auto gradient = at::detail::make_tensor<c10::TensorImpl>(
       c10::DispatchKeySet({c10::DispatchKey::CPU, kElsewhereKey}), parameter.dtype(),
       c10::Device(c10::kCPU));

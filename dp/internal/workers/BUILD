@@ -39,6 +39,7 @@ tutti_library(
         "//dp/internal/lockstep",
         "//dp/internal/tensors",
         "//internal/base:errors",
+        "//internal/base:key_claim",
         "//internal/base:libtorch",
         "//internal/base:numbers",
         "//internal/base:thread_budget",

@@ -13,6 +13,7 @@
 #include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/recurrent.h"
 #include "tutti/dp/internal/workers/tape.h"
+#include "tutti/internal/base/key_claim.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -156,17 +157,8 @@ bool writes_values(const c10::OperatorHandle& op) {
          !op.hasTag(at::Tag::inplace_view) && schema.name().find("resize") == std::string::npos;
 }
 
-}  // namespace
-
-// Not inline: the linker keeps this file, and so its registrations, only if something here is used.
-Interception::Interception() : guard_(kInterceptKey) {}
-
-TORCH_LIBRARY_IMPL(_, DeferredInit, library) {
-  library.fallback(torch::CppFunction::makeFallthrough());
-}
-
 // Found by their schemas and tags, so that operators of later LibTorch versions are covered too.
-TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
+void add_interceptors(torch::Library& library) {
   using torch::CppFunction;
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const auto& name : dispatcher.getAllOpNames()) {
@@ -188,5 +180,23 @@ TORCH_LIBRARY_IMPL(aten, DeferredInit, library) {
       library.impl(c10::str(name, overload).c_str(), CppFunction::makeFromBoxedFunction<&recur>());
   }
 }
+
+// At the start, since no other thread is in the dispatcher then.
+[[maybe_unused]] const auto& claimed_at_start = intercept_claim();
+
+}  // namespace
+
+base_internal::KeyClaim& intercept_claim() {
+  static base_internal::KeyClaim claim(
+      kInterceptKey, "intercept random operators, in-place operators and BatchNorm",
+      add_interceptors, torch::CppFunction::makeFallthrough());
+  return claim;
+}
+
+Interception::Interception() : guard_(kInterceptKey) {
+  [[maybe_unused]] static const bool checked = (check(), true);
+}
+
+void Interception::check() { intercept_claim().check(); }
 
 }  // namespace tutti::dp::internal

@@ -5,6 +5,10 @@
 
 #include <string>
 
+namespace tutti::base_internal {
+class KeyClaim;
+}  // namespace tutti::base_internal
+
 // Catches LibTorch's random and in-place operators on this thread, with no change to the model.
 // Random ones get the generator of the replica, checkpoint or loader that is running, and in-place
 // ones are reported before they write.
@@ -15,10 +19,14 @@ namespace tutti::dp::internal {
 // end: including it would swap many CPU kernels for generic ones.)
 inline constexpr auto kInterceptKey = c10::DispatchKey::DeferredInit;
 
+base_internal::KeyClaim& intercept_claim();
+
 // Operators are intercepted while it lives.
 class Interception {
  public:
   Interception();
+  // Throws if another library has taken the key. The first Interception calls it too.
+  static void check();
 
  private:
   c10::impl::IncludeDispatchKeyGuard guard_;

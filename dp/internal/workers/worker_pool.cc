@@ -153,6 +153,7 @@ class WorkerPool::Worker {
 WorkerPool::WorkerPool(const std::vector<c10::Device>& devices, std::optional<Turns> turns)
     : devices_(devices), turns_(std::move(turns)) {
   if (devices.empty()) throw std::invalid_argument("the placement has no device");
+  Interception::check();
   workers_ = std::make_unique<std::vector<Worker>>(devices.size() - 1);
   if (devices.size() > 1) short_spin_.emplace();
 }

@@ -21,6 +21,7 @@ tutti_library(
     ],
     visibility = ["//kernels:__pkg__"],
     deps = [
+        "//internal/base:key_claim",
         "//internal/base:numbers",
         "//internal/ops/cpu:floats",
         "//internal/ops/cpu:product",

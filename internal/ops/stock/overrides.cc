@@ -1,21 +1,11 @@
 #include "tutti/internal/ops/stock/overrides.h"
 
-#include <c10/util/Exception.h>
-
 #include "tutti/internal/ops/stock/kernels.h"
 
 namespace tutti::ops::stock {
 namespace {
 
-// LibTorch warns of each kernel that replaces another.
-class IgnoredWarnings final : public c10::WarningHandler {
- public:
-  void process(const c10::Warning& /*warning*/) override {}
-};
-
-torch::Library aten_library(c10::DispatchKey key) {
-  return {torch::Library::IMPL, "aten", key, __FILE__, __LINE__};
-}
+constexpr const char* kPurpose = "put in the kernels of kernels::accelerate_stock_layers()";
 
 }  // namespace
 
@@ -29,16 +19,21 @@ bool OverrideOptions::our_products_are_faster() {
 }
 
 Overrides::Overrides(const OverrideOptions& options)
-    : cpu_(aten_library(c10::DispatchKey::CPU)),
-      autograd_(aten_library(c10::DispatchKey::AutogradCPU)) {
-  IgnoredWarnings ignored;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&ignored);
-  override_batch_norm(cpu_);
-  override_convolution(cpu_);
-  override_dropout(autograd_);
-  override_lstm(cpu_);
-  override_pooling(cpu_);
-  if (options.products) override_products(cpu_);
+    : cpu_(c10::DispatchKey::CPU, kPurpose,
+           [&](torch::Library& cpu) {
+             override_batch_norm(cpu);
+             override_convolution(cpu);
+             override_lstm(cpu);
+             override_pooling(cpu);
+             if (options.products) override_products(cpu);
+           }),
+      autograd_(c10::DispatchKey::AutogradCPU, kPurpose, override_dropout) {
+  check();
+}
+
+void Overrides::check() const {
+  cpu_.check();
+  autograd_.check();
 }
 
 }  // namespace tutti::ops::stock

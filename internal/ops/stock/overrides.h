@@ -1,6 +1,6 @@
 #pragma once
 
-#include <torch/library.h>
+#include "tutti/internal/base/key_claim.h"
 
 // Puts our kernels in the place of LibTorch's in its dispatcher. All but dropout's lie below
 // autograd, so LibTorch's own formulas give the derivatives of every order. Each kernel checks its
@@ -20,9 +20,12 @@ class Overrides {
  public:
   explicit Overrides(const OverrideOptions& options = {});
 
+  // Throws if another library has replaced one of the same kernels. So does the constructor.
+  void check() const;
+
  private:
-  torch::Library cpu_;
-  torch::Library autograd_;
+  base_internal::KeyClaim cpu_;
+  base_internal::KeyClaim autograd_;
 };
 
 }  // namespace tutti::ops::stock
