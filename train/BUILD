@@ -33,6 +33,7 @@ tutti_library(
         "//dp/models:saving",
         "//internal/base:errors",
         "//internal/base:libtorch",
+        "//internal/base:running_statistics",
         "//internal/io:json",
         "//internal/io:tensors",
         "//internal/job",

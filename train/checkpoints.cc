@@ -18,6 +18,7 @@
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/require.h"
+#include "tutti/internal/base/running_statistics.h"
 #include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/io/json_fields.h"
 #include "tutti/internal/io/module_state.h"
@@ -189,7 +190,7 @@ void Checkpoints::Parts::add_the_rest(io::Json record, internal::OwnTensors& own
   for (const auto& [name, tensor] : state()) {
     own.tensors[name] = tensor;
     // Other buffers may be masks, or the extremes so far.
-    if (tensor.requires_grad() || name.ends_with(".running_mean") || name.ends_with(".running_var"))
+    if (tensor.requires_grad() || base_internal::is_running_statistic(name))
       own.finite.insert(name);
   }
   for (const auto& [name, module] : modules) {

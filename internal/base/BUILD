@@ -78,6 +78,12 @@ tutti_test(
 )
 
 tutti_library(
+    name = "running_statistics",
+    hdrs = ["running_statistics.h"],
+    torch = False,
+)
+
+tutti_library(
     name = "text",
     hdrs = ["text.h"],
     torch = False,

@@ -68,6 +68,7 @@ tutti_library(
         "//internal/app:program",
         "//internal/app:progress",
         "//internal/app:signals",
+        "//internal/base:running_statistics",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tutti/dp/clip.h"
+#include "tutti/internal/base/running_statistics.h"
 
 namespace tutti::trainer {
 
@@ -21,7 +22,7 @@ Optimizer::Optimizer(const io::NamedTensors& state, const OptimizerOptions& opti
   for (const auto& [name, tensor] : state) {
     if (tensor.requires_grad()) {
       parameters_.push_back(tensor);
-    } else if (name.ends_with("running_mean") || name.ends_with("running_var")) {
+    } else if (base_internal::is_running_statistic(name)) {
       statistics_.push_back(tensor);
     }
   }
