@@ -44,45 +44,38 @@ set(tutti_dp_sources
   dp/internal/batch_norm/stock_layers.cc
   dp/internal/checkpoint/block.cc
   dp/internal/checkpoint/proxies.cc
-  dp/internal/transports/c10d_communicator.cc
-  dp/internal/lockstep/control.cc
-  dp/internal/transports/device_group.cc
-  dp/internal/lockstep/device_share.cc
-  dp/internal/transports/gloo_group.cc
-  dp/internal/joining/job_identity.cc
-  dp/internal/joining/launch_environment.cc
-  dp/internal/joining/listen_address.cc
-  dp/internal/transports/open_groups.cc
-  dp/internal/lockstep/peers.cc
-  dp/internal/lockstep/rank_gathers.cc
-  dp/internal/joining/roll_call.cc
-  dp/internal/transports/shared_group.cc
-  dp/internal/transports/shared_slots.cc
-  dp/internal/joining/sockets.cc
-  dp/internal/joining/store.cc
-  dp/internal/joining/wait_log.cc
   dp/internal/engine/advice.cc
   dp/internal/engine/engine.cc
   dp/internal/engine/joint_graph.cc
+  dp/internal/engine/masters.cc
   dp/internal/engine/model_guard.cc
   dp/internal/engine/model_run.cc
   dp/internal/engine/plan.cc
-  dp/internal/engine/ranks.cc
-  dp/internal/engine/shards.cc
+  dp/internal/engine/ports.cc
+  dp/internal/engine/run.cc
   dp/internal/engine/stages.cc
   dp/internal/engine/step.cc
-  dp/internal/gradients/bucket_reducer.cc
   dp/internal/gradients/bucket_round.cc
   dp/internal/gradients/deliver.cc
-  dp/internal/gradients/in_place_reducer.cc
   dp/internal/gradients/owners.cc
-  dp/internal/gradients/reducer.cc
-  dp/internal/gradients/replica_backward.cc
-  dp/internal/gradients/round_summary.cc
+  dp/internal/gradients/rank_sum.cc
+  dp/internal/gradients/reduction.cc
   dp/internal/gradients/scale.cc
+  dp/internal/gradients/shard_backward.cc
+  dp/internal/gradients/shard_graph.cc
   dp/internal/gradients/shard_tree.cc
   dp/internal/gradients/sums.cc
-  dp/internal/gradients/tree_reducer.cc
+  dp/internal/joining/job_identity.cc
+  dp/internal/joining/launch_environment.cc
+  dp/internal/joining/listen_address.cc
+  dp/internal/joining/roll_call.cc
+  dp/internal/joining/sockets.cc
+  dp/internal/joining/store.cc
+  dp/internal/joining/wait_log.cc
+  dp/internal/lockstep/control.cc
+  dp/internal/lockstep/device_share.cc
+  dp/internal/lockstep/ranks.cc
+  dp/internal/lockstep/shards.cc
   dp/internal/optimizer/fields.cc
   dp/internal/optimizer/group_links.cc
   dp/internal/optimizer/optimizer_state.cc
@@ -108,6 +101,13 @@ set(tutti_dp_sources
   dp/internal/tensors/buckets.cc
   dp/internal/tensors/fan_out.cc
   dp/internal/tensors/graph.cc
+  dp/internal/transports/c10d_communicator.cc
+  dp/internal/transports/communicator.cc
+  dp/internal/transports/device_group.cc
+  dp/internal/transports/gloo_group.cc
+  dp/internal/transports/open_groups.cc
+  dp/internal/transports/shared_group.cc
+  dp/internal/transports/shared_slots.cc
   dp/internal/verify/outcome.cc
   dp/internal/workers/context.cc
   dp/internal/workers/intercept.cc

@@ -53,6 +53,7 @@ tutti_library(
         "//dp/transfer:batch_types",
         "//internal/base:errors",
         "//internal/base:libtorch",
+        "//internal/base:running_statistics",
         "//internal/base:text",
         "//internal/base:thread_budget",
         "//internal/transport",

@@ -9,6 +9,7 @@
 
 #include "tutti/dp/internal/lockstep/device_share.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/running_statistics.h"
 #include "tutti/internal/base/text.h"
 
 namespace tutti::dp::internal {
@@ -120,7 +121,7 @@ void share_buffers(const ReplicaSet& replicas, Ranks& ranks, BatchNorm rule,
   std::vector<at::Tensor> averaged;
   for (size_t i = 0; i < copied.size() && rule == BatchNorm::kPerShard && first != rows.end();
        ++i) {
-    if (buffers.names[i].ends_with("running_mean") || buffers.names[i].ends_with("running_var")) {
+    if (base_internal::is_running_statistic(buffers.names[i])) {
       averaged.push_back(std::exchange(copied[i], {}));
     }
   }

@@ -50,9 +50,8 @@ void Exits::link(const ReplicaSet& replicas, const std::vector<size_t>& active, 
     if (!masters[i].requires_grad()) continue;
     const auto to = is_guest ? Destination{edge_of(masters[i])} : Destination{.parameter = i};
     for (const size_t replica : active) {
-      const auto made = base_internal::make_node<Exit>(kRunsFirst, call_, to, replica);
-      made->leaf = masters[i];
-      const base_internal::NodePtr exit = made;
+      const auto exit = base_internal::make_node<Exit>(kRunsFirst, call_, to, replica);
+      exit->leaf = masters[i];
       links_.add(all_.emplace_back(replicas.parameters(replica)[i], exit).first, exit);
     }
   }
