@@ -8,3 +8,8 @@ tutti_library(
     torch = False,
     deps = ["@tutti_google_benchmark//:benchmark"],
 )
+
+tutti_library(
+    name = "own_thread",
+    hdrs = ["own_thread.h"],
+)

@@ -21,6 +21,7 @@ tutti_binary(
     srcs = ["step_benchmark.cc"],
     deps = [
         ":step",
+        "//benchmarks:own_thread",
         "//benchmarks:paired",
         "//device",
         "@tutti_google_benchmark//:benchmark",

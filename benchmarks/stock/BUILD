@@ -1,4 +1,4 @@
-# Training steps of stock layers. benchmarks/compare starts both programs.
+# Training steps of stock layers. benchmarks/compare starts :plain and :tutti.
 
 load("//bazel:defs.bzl", "tutti_binary", "tutti_library")
 
@@ -25,5 +25,20 @@ tutti_binary(
         "//dp",
         "//kernels:stock",
         "//train:optimizers",
+    ],
+)
+
+tutti_binary(
+    name = "ways",
+    srcs = ["ways_benchmark.cc"],
+    deps = [
+        ":models",
+        "//benchmarks:own_thread",
+        "//benchmarks:paired",
+        "//device",
+        "//dp",
+        "//kernels:stock",
+        "//train:optimizers",
+        "@tutti_google_benchmark//:benchmark",
     ],
 )

@@ -15,6 +15,7 @@ namespace nn = torch::nn;
 using torch::Tensor;
 
 constexpr int64_t kClasses = 10;
+constexpr int64_t kObservations = 17;
 
 void add_conv(nn::Sequential& net, int64_t in, int64_t out, int64_t size, int64_t stride = 1,
               int64_t groups = 1) {
@@ -98,17 +99,30 @@ nn::Sequential transformer(int64_t width) {
   return nn::Sequential(Encoder(width), nn::Linear(width, kClasses));
 }
 
+template <class Layers>
 struct Recurrent : nn::Module {
-  explicit Recurrent(int64_t width)
-      : layers(register_module(
-            "layers", nn::LSTM(nn::LSTMOptions(width, width).num_layers(2).batch_first(true)))) {}
+  explicit Recurrent(Layers stack) : layers(register_module("layers", std::move(stack))) {}
   Tensor forward(const Tensor& x) { return std::get<0>(layers(x)).mean(1); }
 
-  nn::LSTM layers;
+  Layers layers;
 };
 
 nn::Sequential lstm(int64_t width) {
-  return nn::Sequential(Recurrent(width), nn::Linear(width, kClasses));
+  const auto options = nn::LSTMOptions(width, width).num_layers(2).batch_first(true);
+  Recurrent body{nn::LSTM(options)};
+  return nn::Sequential(std::move(body), nn::Linear(width, kClasses));
+}
+
+nn::Sequential gru(int64_t width) {
+  const auto options =
+      nn::GRUOptions(width, width).num_layers(2).bidirectional(true).batch_first(true);
+  Recurrent body{nn::GRU(options)};
+  return nn::Sequential(std::move(body), nn::Linear(2 * width, kClasses));
+}
+
+nn::Sequential policy(int64_t width) {
+  return nn::Sequential(nn::Linear(kObservations, width), nn::Tanh(), nn::Linear(width, width),
+                        nn::Tanh(), nn::Linear(width, kClasses));
 }
 
 nn::Sequential mlp(int64_t width) {
@@ -149,6 +163,13 @@ Task make_task(std::string_view family, std::string_view size) {
   if (family == "lstm") {
     const int64_t width = by_size(100, 256, 512);
     return task(lstm, width, {by_size(10, 32, 24), by_size(35, 48, 50), width});
+  }
+  if (family == "gru") {
+    const int64_t width = by_size(64, 128, 256);
+    return task(gru, width, {by_size(10, 32, 24), by_size(35, 48, 50), width});
+  }
+  if (family == "policy") {
+    return task(policy, by_size(32, 64, 256), {by_size(64, 256, 1024), kObservations});
   }
   if (family == "mlp") {
     const int64_t width = by_size(300, 1024, 2048);

@@ -5,7 +5,8 @@
 #include <functional>
 #include <string_view>
 
-// Five ordinary classifiers, built of torch::nn layers only. models.py has the same in Python.
+// Ordinary classifiers, built of torch::nn layers only. models.py has the same in Python, except
+// for "gru" and "policy".
 namespace stock_models {
 
 struct Task {
