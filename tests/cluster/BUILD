@@ -17,3 +17,14 @@ tutti_script_test(
         "//dp:launch",
     ],
 )
+
+tutti_binary(
+    name = "elastic",
+    testonly = True,
+    srcs = ["elastic.cc"],
+    deps = [
+        "//dp",
+        "//train:checkpoints",
+        "//train:weights",
+    ],
+)

@@ -10,6 +10,8 @@ from pathlib import Path
 from tests.cluster.network import MACHINES, Machine, ipv4, ipv6, isolate
 
 RANK = "bazel-bin/tests/processes/rank"
+ELASTIC = "bazel-bin/tests/cluster/elastic"
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--max-restarts=5"]
 LAUNCH = "bazel-bin/dp/launcher/launch"
 TRAIN = ["bazel-bin/asr/train", "--devices=cpu", "--epochs=2", "--timeout=40", "--resume"]
 # The longest wait for anything that should happen.
@@ -101,11 +103,10 @@ class Addresses(ClusterTest):
 
 class Replacement(ClusterTest):
     def start_agent(self, index: int, rendezvous: list[str], **variables: str) -> Machine:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=3", "--max-restarts=5"]
         announce = 'echo "restart count $TORCHELASTIC_RESTART_COUNT"; exec "$@"'
         worker = ["sh", "-c", announce, "sh", *TRAIN, f"--out={self.folder}/job"]
-        flags = [*rendezvous, f"--node-rank={index}", "--no-python"]
-        return self.start(index, torchrun + flags + worker, **variables)
+        flags = ["--nnodes=3", *rendezvous, f"--node-rank={index}", "--no-python"]
+        return self.start(index, TORCHRUN + flags + worker, **variables)
 
     def expect_job_outlives_a_machine(self, rendezvous: list[str], **variables: str) -> None:
         first, second, doomed = (self.start_agent(i, rendezvous, **variables) for i in range(3))
@@ -140,6 +141,41 @@ class Replacement(ClusterTest):
         self.expect_job_outlives_a_machine(
             ["--rdzv-backend=c10d", "--rdzv-endpoint=node0"], TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1"
         )
+
+
+class Resizing(ClusterTest):
+    def start_agent(self, index: int) -> Machine:
+        rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=node0"]
+        # By default, two agents wait half a minute for a third.
+        flags = ["--nnodes=2:3", *rendezvous, "--rdzv-conf=last_call_timeout=3", "--no-python"]
+        worker = [ELASTIC, f"{self.folder}/job", str(self.folder)]
+        return self.start(index, TORCHRUN + flags + worker, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
+
+    def await_all(self, machines: list[Machine], text: str) -> None:
+        for machine in machines:
+            machine.await_output(text, PATIENCE)
+
+    def test_a_job_that_loses_a_machine_and_gains_one_writes_the_bytes_of_one_device(self) -> None:
+        self.expect_status([self.start(2, [ELASTIC, f"{self.folder}/alone", str(self.folder)])], 0)
+        self.machines[0].cut_power()
+
+        gates = {step: self.folder / str(step) for step in (0, 4, 8)}
+        for gate in gates.values():
+            gate.touch()
+        *survivors, doomed = (self.start_agent(index) for index in range(3))
+        self.await_all([*survivors, doomed], "3 ranks from step 0 are at step 0.")
+        gates[0].unlink()
+        self.await_all([*survivors, doomed], "3 ranks from step 0 are at step 4.")
+        doomed.cut_power()
+        gates[4].unlink()
+        self.await_all(survivors, "2 ranks from step 3 are at step 8.")
+        machines = [*survivors, self.start_agent(2)]
+        self.await_all(machines, "3 ranks from step 6 are at step 8.")
+        gates[8].unlink()
+        self.expect_status(machines, 0)
+
+        weights = [self.folder / run / "model.safetensors" for run in ("job", "alone")]
+        self.assertTrue(weights[0].read_bytes() == weights[1].read_bytes(), "the weights differ")
 
 
 if __name__ == "__main__":
