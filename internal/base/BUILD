@@ -10,6 +10,7 @@ package(default_visibility = [
     "//internal:__subpackages__",
     "//kernels:__subpackages__",
     "//nas:__subpackages__",
+    "//tests/property:__pkg__",
     "//train:__subpackages__",
 ])
 

@@ -26,6 +26,7 @@ tutti_library(
     deps = [
         "//device",
         "//dp",
+        "//internal/base:thread_budget",
         "//tests/support:checks",
         "@tutti_googletest//:gtest",
     ],

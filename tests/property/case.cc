@@ -39,9 +39,14 @@ std::vector<RankPart> draw_ranks(std::mt19937& random, const Case& drawn, int ra
     all_replicas += replicas;
     parts.push_back(part);
   }
-  if (!drawn.same_batch) return parts;
-  const auto split = draw_split(random, drawn.weights, all_replicas);
-  for (auto& part : parts) part = {part.devices, 0, drawn.rows(), split};
+  if (drawn.same_batch) {
+    const auto split = draw_split(random, drawn.weights, all_replicas);
+    for (auto& part : parts) part = {part.devices, 0, drawn.rows(), split};
+  }
+  if (drawn.shards == 0) return parts;
+  // Several ranks refuse a split of the shards.
+  const auto split = ranks == 1 ? draw_split(random, drawn.weights, drawn.shards) : dp::Split();
+  for (auto& part : parts) part.split = split;
   return parts;
 }
 
@@ -58,6 +63,26 @@ Second draw_second(std::mt19937& random, const Case& drawn) {
   return second;
 }
 
+// Micro-batches refuse all that needs the whole batch at once.
+void avoid_collectives(Case& drawn) {
+  drawn.training = false;
+  drawn.two_terms = false;
+  if (drawn.second) drawn.second->training = false;
+}
+
+void avoid_what_shards_refuse(Case& drawn, int ranks) {
+  drawn.shard_gradients = false;
+  drawn.same_batch = false;
+  if (drawn.way == Way::kApply) drawn.way = Way::kBackward;
+  if (drawn.second && (ranks > 1 || drawn.second->home == Second::Home::kChained))
+    drawn.second->home = Second::Home::kRegistered;
+  for (auto& source : drawn.shared) source = Source::kConstant;
+  if (ranks == 1) return;
+  // A rank without rows cannot differentiate through BatchNorm inside the function.
+  if (drawn.penalty) drawn.totals_only = true;
+  if (drawn.captured) drawn.captured = Source::kConstant;
+}
+
 template <class Enum, class... Names>
 const char* name_of(Enum value, Names... names) {
   return std::array{names...}.at(static_cast<size_t>(value));
@@ -71,7 +96,8 @@ const char* source_name(Source source) {
 
 const char* Case::hook_refusal() const {
   if (!hook) return nullptr;
-  if (way == Way::kAccumulate) return "not known yet under accumulate()";
+  if (way == Way::kAccumulate || (way == Way::kBackward && micro_batch_rows > 0))
+    return "not known yet under accumulate()";
   return way == Way::kApply && same_batch && penalty ? "in two parts" : nullptr;
 }
 
@@ -99,10 +125,19 @@ Case draw_case(uint64_t seed, int ranks) {
   if (one_in(3)) drawn.captured = static_cast<Source>(random() % 3);
   if (one_in(2)) drawn.second = draw_second(random, drawn);
   drawn.totals_only = drawn.rows() > 0 && !drawn.has_second(Second::Home::kChained) && one_in(3);
-  drawn.ranks = draw_ranks(random, drawn, ranks);
   drawn.shard_gradients = one_in(3);
   drawn.hook = one_in(3);
   if (one_in(4)) drawn.script = one_in(2) ? Script::kWarm : Script::kCold;
+  if (one_in(3)) drawn.shards = 1 + static_cast<int64_t>(random() % 11);
+  if (one_in(5)) drawn.micro_batch_rows = 1 + static_cast<int64_t>(random() % 4);
+  if (drawn.micro_batch_rows > 0) avoid_collectives(drawn);
+  if (drawn.shards > 0) avoid_what_shards_refuse(drawn, ranks);
+  drawn.ranks = draw_ranks(random, drawn, ranks);
+  return drawn;
+}
+
+Case on_one_device(Case drawn) {
+  drawn.ranks = {{.devices = {0}, .begin = 0, .end = drawn.rows(), .split = drawn.ranks[0].split}};
   return drawn;
 }
 
@@ -120,6 +155,8 @@ std::string describe(const Case& drawn) {
   note(drawn.penalty, ", penalty");
   note(drawn.two_terms, ", two terms");
   note(drawn.shard_gradients, ", sharded gradients");
+  if (drawn.shards > 0) text << ", " << drawn.shards << " shards";
+  if (drawn.micro_batch_rows > 0) text << ", micro-batches of " << drawn.micro_batch_rows;
   note(drawn.totals_only, ", totals only");
   note(drawn.hook, ", hook");
   text << name_of(drawn.script, "", ", TorchScript", ", warm TorchScript");
@@ -131,8 +168,12 @@ std::string describe(const Case& drawn) {
     note(!second->training, " in eval mode");
     note(second->calls > 1, " called twice");
   }
-  for (const auto& part : drawn.ranks)
-    text << "; " << part.end - part.begin << " rows on " << part.devices.size() << " replicas";
+  text << ", buckets of " << drawn.bucket_bytes << " bytes, " << drawn.rows() << " rows";
+  for (const auto& part : drawn.ranks) {
+    text << "; ";
+    if (drawn.shards == 0) text << part.end - part.begin << " rows on ";
+    text << part.devices.size() << " devices";
+  }
   return text.str();
 }
 

@@ -40,7 +40,7 @@ struct Second {
 struct RankPart {
   // For each replica, an index into a placement with as many entries.
   std::vector<size_t> devices;
-  // The rows that the rank passes.
+  // The rows that the rank passes, unless it must pass whole shards.
   int64_t begin = 0;
   int64_t end = 0;
   dp::Split split;
@@ -67,6 +67,8 @@ struct Case {
   bool hook = false;
   Script script = Script::kNone;
   int64_t bucket_bytes = 1;
+  int64_t shards = 0;
+  int64_t micro_batch_rows = 0;
   std::vector<Source> shared;
   std::optional<Source> captured;
   std::optional<Second> second;
@@ -81,6 +83,9 @@ struct Case {
 };
 
 Case draw_case(uint64_t seed, int ranks);
+
+// The same case on one device in one process. It must have shards.
+Case on_one_device(Case drawn);
 
 // One line, for a failure's message.
 std::string describe(const Case& drawn);

@@ -4,10 +4,14 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "tutti/dp/sampler.h"
+#include "tutti/internal/base/thread_budget.h"
 #include "tutti/tests/property/reference.h"
 #include "tutti/tests/property/wrapped.h"
 #include "tutti/tests/support/checks.h"
@@ -20,6 +24,17 @@ using at::Tensor;
 uint64_t number_from(const char* variable, uint64_t fallback) {
   const char* setting = std::getenv(variable);
   return setting ? std::stoull(setting) : fallback;
+}
+
+RankPart part_of(const Case& drawn, const dp::ProcessGroup& group) {
+  RankPart part = drawn.ranks[group.rank()];
+  if (drawn.shards == 0 || drawn.same_batch) return part;
+  std::vector<int64_t> rows(drawn.rows());
+  std::iota(rows.begin(), rows.end(), 0);
+  const auto own = dp::rank_share(rows, group, drawn.shards);
+  part.begin = own.empty() ? 0 : own.front();
+  part.end = part.begin + std::ssize(own);
+  return part;
 }
 
 device::Placement placement_of(const RankPart& part, const CheckOptions& options) {
@@ -56,26 +71,27 @@ Tensor rows_of(const Tensor& whole, const RankPart& part) {
   return whole.defined() ? whole.slice(0, part.begin, part.end) : whole;
 }
 
-void expect_same(const Outcome& actual, const Outcome& expected, const RankPart& part) {
-  EXPECT_TRUE(close(actual.outputs.y, rows_of(expected.outputs.y, part)));
-  EXPECT_TRUE(close(actual.outputs.loss, expected.outputs.loss));
-  EXPECT_TRUE(close(actual.outputs.total, expected.outputs.total));
-  EXPECT_TRUE(close(actual.outputs.extra, expected.outputs.extra));
+void expect_same(const Outcome& actual, const Outcome& expected, const RankPart& part,
+                 double tolerance) {
+  EXPECT_TRUE(close(actual.outputs.y, rows_of(expected.outputs.y, part), tolerance));
+  EXPECT_TRUE(close(actual.outputs.loss, expected.outputs.loss, tolerance));
+  EXPECT_TRUE(close(actual.outputs.total, expected.outputs.total, tolerance));
+  EXPECT_TRUE(close(actual.outputs.extra, expected.outputs.extra, tolerance));
   EXPECT_EQ(actual.outputs.rows, expected.outputs.rows);
   // A rank without rows runs no backward pass.
-  EXPECT_TRUE(close(actual.data.batch.x.grad(), part.begin == part.end
-                                                    ? Tensor()
-                                                    : rows_of(expected.data.batch.x.grad(), part)));
+  const Tensor slope =
+      part.begin == part.end ? Tensor() : rows_of(expected.data.batch.x.grad(), part);
+  EXPECT_TRUE(close(actual.data.batch.x.grad(), slope, tolerance));
   for (size_t i = 0; i < actual.data.leaves.size(); ++i) {
     const auto& leaf = actual.data.leaves[i];
-    EXPECT_TRUE(close(leaf.grad(), expected.data.leaves[i].grad())) << "for leaf " << i;
+    EXPECT_TRUE(close(leaf.grad(), expected.data.leaves[i].grad(), tolerance)) << "for leaf " << i;
     EXPECT_TRUE(!leaf.grad().defined() || leaf.grad().device() == leaf.device());
   }
-  EXPECT_TRUE(same_gradients(*actual.first, *expected.first));
-  EXPECT_TRUE(same_buffers(*actual.first, *expected.first));
+  EXPECT_TRUE(same_gradients(*actual.first, *expected.first, tolerance));
+  EXPECT_TRUE(same_buffers(*actual.first, *expected.first, tolerance));
   if (!expected.second) return;
-  EXPECT_TRUE(same_gradients(*actual.second, *expected.second));
-  EXPECT_TRUE(same_buffers(*actual.second, *expected.second));
+  EXPECT_TRUE(same_gradients(*actual.second, *expected.second, tolerance));
+  EXPECT_TRUE(same_buffers(*actual.second, *expected.second, tolerance));
 }
 
 // Leaves a gradient that another rank keeps to that rank's check, and makes sure that there is one.
@@ -106,22 +122,47 @@ void expect_hook_refused(const Case& drawn, const RankPart& part, const CheckOpt
   EXPECT_THAT(error_of([&] { wrapped.run(data); }), says(drawn.hook_refusal()));
 }
 
+bool refuses_captured(const Case& drawn) {
+  return drawn.ranks.size() > 1 && drawn.way != Way::kEvaluate && drawn.captured &&
+         *drawn.captured != Source::kConstant;
+}
+
+// The remedy that the error names.
+void share_captured(Data& data) { data.shared.push_back(std::exchange(data.captured, {})); }
+
+// The case without the group, on one device and one thread.
+Outcome run_alone(const Case& drawn, const CheckOptions& options) {
+  const base_internal::ThreadBudget budget(1);
+  const Case alone = on_one_device(drawn);
+  Wrapped wrapped(alone, options.place(1), {});
+  Data data = make_data(alone, 0, alone.rows(), *wrapped.first());
+  if (refuses_captured(drawn)) share_captured(data);
+  return {wrapped.run(data), data, wrapped.first(), wrapped.second()};
+}
+
 void check_case(const Case& drawn, const CheckOptions& options) {
-  const RankPart& part = drawn.ranks[options.group.rank()];
+  const RankPart part = part_of(drawn, options.group);
   if (drawn.hook_refusal() && drawn.rows() > 0) expect_hook_refused(drawn, part, options);
-  Wrapped wrapped(drawn, placement_of(part, options), options.group);
+  const auto placement = placement_of(part, options);
+  std::optional<Outcome> alone;
+  // CUDA repeats its bits only with settings for the whole process.
+  if (drawn.shards > 0 && !placement.devices[0].is_cuda()) alone = run_alone(drawn, options);
+
+  Wrapped wrapped(drawn, placement, options.group);
   Data data = make_data(drawn, part.begin, part.end, *wrapped.first());
   if (drawn.script == Script::kWarm) warm_script();
-  if (drawn.ranks.size() > 1 && drawn.way != Way::kEvaluate && data.captured.defined() &&
-      data.captured.requires_grad()) {
+  if (refuses_captured(drawn)) {
     expect_refusal(drawn, wrapped, data);
-    // The remedy that the error names.
-    data.shared.push_back(std::exchange(data.captured, {}));
+    share_captured(data);
   }
-  const Outputs outputs = wrapped.run(data);
+  const Outcome actual{wrapped.run(data), data, wrapped.first(), wrapped.second()};
   const Outcome expected = run_reference(drawn);
-  if (drawn.shard_gradients) skip_others_gradients(wrapped.first(), expected.first, options.group);
-  expect_same({outputs, data, wrapped.first(), wrapped.second()}, expected, part);
+  if (drawn.shard_gradients)
+    skip_others_gradients(actual.first, alone ? alone->first : expected.first, options.group);
+  expect_same(actual, expected, part, /*tolerance=*/1e-9);
+  if (!alone) return;
+  SCOPED_TRACE("against the same shards on one device");
+  expect_same(actual, *alone, part, /*tolerance=*/0);
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ struct CheckOptions {
 };
 
 // Draws cases, and expects of each that DataParallel gives the outputs, loss, gradients and buffers
-// of the unwrapped model on the whole batch. All ranks stop after a case that fails on any of them.
+// of the unwrapped model on the whole batch. With shards, they must also be exactly those of one
+// device and one thread. All ranks stop after a case that fails on any of them.
 void check_cases(const CheckOptions& options);
 
 }  // namespace tutti::testing::property

@@ -13,10 +13,12 @@ using at::Tensor;
 using Others = std::pair<Tensor, std::vector<Tensor>>;
 
 dp::Options options_for(const Case& drawn, const dp::ProcessGroup& group) {
-  return {.bucket_bytes = drawn.bucket_bytes,
+  return {.micro_batch_rows = drawn.micro_batch_rows,
+          .bucket_bytes = drawn.bucket_bytes,
           .group = group,
           .same_batch_on_all_ranks = drawn.same_batch,
-          .shard_gradients = drawn.shard_gradients};
+          .shard_gradients = drawn.shard_gradients,
+          .shards = drawn.shards};
 }
 
 auto marked_others(const Data& data) {
