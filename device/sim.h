@@ -3,6 +3,7 @@
 #include <c10/core/Device.h>
 #include <c10/core/Stream.h>
 
+#include <array>
 #include <cstdint>
 
 // Simulated devices: a real LibTorch device type over host memory, which refuses mixed-device
@@ -31,6 +32,9 @@ struct Counters {
   // Operators that did work on a device, and copies within one. Views and allocations do none. A
   // _foreach_ operator counts once, since a GPU has one kernel for the whole list.
   int64_t launches = 0;
+  // `peer_bytes` by the index of the device that sent them, and of the one that received them.
+  std::array<int64_t, kDeviceCount> sent_bytes{};
+  std::array<int64_t, kDeviceCount> received_bytes{};
 };
 
 // Totals since the last reset().

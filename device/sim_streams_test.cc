@@ -221,6 +221,9 @@ TEST_F(SimStreams, CountersAreTheSameEagerAndLate) {
     const sim::Counters counters = sim::counters();
     EXPECT_EQ(counters.peer_copies, 1);
     EXPECT_EQ(counters.peer_bytes, 40);
+    EXPECT_EQ(counters.sent_bytes[first_.index()], 40);
+    EXPECT_EQ(counters.received_bytes[first_.index()], 0);
+    EXPECT_EQ(counters.received_bytes[second_.index()], 40);
     EXPECT_EQ(counters.host_copies, 2);
     EXPECT_EQ(counters.host_bytes, 44);
     EXPECT_EQ(counters.host_waits, 4);

@@ -53,6 +53,8 @@ void copy_between_devices(const at::Tensor& target, const at::Tensor& source) {
     const std::scoped_lock lock(links_mutex);
     ++traffic.peer_copies;
     traffic.peer_bytes += target.nbytes();
+    traffic.sent_bytes[source.get_device()] += target.nbytes();
+    traffic.received_bytes[target.get_device()] += target.nbytes();
     corrupt = corrupt_links[source.get_device()][target.get_device()];
   }
   const c10::Stream sender = current_stream(source.device());
