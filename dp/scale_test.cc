@@ -138,6 +138,35 @@ TEST_P(Counts, AShardedStepMovesAndHoldsWhatZeroDoes) {
   }
 }
 
+// The most that one device sends, or receives, during `work`. In M.
+double busiest_link(const std::function<void()>& work) {
+  sim::reset();
+  work();
+  const auto counters = sim::counters();
+  const int64_t bytes =
+      std::max(std::ranges::max(counters.sent_bytes), std::ranges::max(counters.received_bytes));
+  return static_cast<double>(bytes) / kModelBytes;
+}
+
+TEST_P(Counts, AShardedStepSpreadsItsTrafficOverTheLinks) {
+  for (const bool hold : {false, true}) {
+    auto parallel = wrap({.shard_gradients = true});
+    ShardedOptimizer optimizer(parallel, stock_adamw);
+    const auto held = hold ? std::optional(parallel.hold_weights()) : std::nullopt;
+    double busiest = 0;
+    for (int step = 0; step < 2; ++step) {
+      optimizer.zero_grad();
+      // Each call waits for what the other has moved, so their busiest links add up.
+      busiest = busiest_link([&] { parallel.backward(output_squares, x_); });
+      busiest += busiest_link([&] { optimizer.step(); });
+    }
+    std::cout << "a sharded step" << (hold ? " under a hold" : "") << " on " << GetParam()
+              << ": busiest link " << busiest << " M\n";
+    // An even spread gives 2 (N - 1) / N.
+    EXPECT_LE(busiest, 2 * once() / GetParam() + 0.15);
+  }
+}
+
 TEST_P(Counts, WindowsAndMicroBatchesKeepNoWholeGradient) {
   auto parallel = wrap({.micro_batch_rows = 8 / GetParam(), .shard_gradients = true});
   const ShardedOptimizer optimizer(parallel, stock_adamw);

@@ -23,6 +23,7 @@ tutti_binary(
         "rank.cc",
         "same_bits_cases.cc",
         "shard_cases.cc",
+        "traffic_cases.cc",
         "train_cases.cc",
     ],
     deps = [
@@ -64,5 +65,6 @@ tutti_binary(
         ],
         "property_test": [],
         "same_bits_test": [],
+        "traffic_test": [],
     }.items()
 ]
