@@ -70,19 +70,6 @@ void avoid_collectives(Case& drawn) {
   if (drawn.second) drawn.second->training = false;
 }
 
-void avoid_what_shards_refuse(Case& drawn, int ranks) {
-  drawn.shard_gradients = false;
-  drawn.same_batch = false;
-  if (drawn.way == Way::kApply) drawn.way = Way::kBackward;
-  if (drawn.second && (ranks > 1 || drawn.second->home == Second::Home::kChained))
-    drawn.second->home = Second::Home::kRegistered;
-  for (auto& source : drawn.shared) source = Source::kConstant;
-  if (ranks == 1) return;
-  // A rank without rows cannot differentiate through BatchNorm inside the function.
-  if (drawn.penalty) drawn.totals_only = true;
-  if (drawn.captured) drawn.captured = Source::kConstant;
-}
-
 template <class Enum, class... Names>
 const char* name_of(Enum value, Names... names) {
   return std::array{names...}.at(static_cast<size_t>(value));
@@ -131,7 +118,6 @@ Case draw_case(uint64_t seed, int ranks) {
   if (one_in(3)) drawn.shards = 1 + static_cast<int64_t>(random() % 11);
   if (one_in(5)) drawn.micro_batch_rows = 1 + static_cast<int64_t>(random() % 4);
   if (drawn.micro_batch_rows > 0) avoid_collectives(drawn);
-  if (drawn.shards > 0) avoid_what_shards_refuse(drawn, ranks);
   drawn.ranks = draw_ranks(random, drawn, ranks);
   return drawn;
 }
