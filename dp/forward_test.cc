@@ -81,7 +81,12 @@ TEST_P(ThroughForward, AHookSeesItsWholeGradientAlsoUnderASecondDerivative) {
 }
 
 TEST_P(ThroughForward, DerivativesOfAnyOrderWork) {
-  expect_as_unwrapped(normalized, [&](Net& net, const auto& call) {
+  // LibTorch's own BatchNorm has no right third derivative.
+  const auto coupled = [](Net& net, const Tensor& x) {
+    const Tensor hidden = net->in(x).tanh();
+    return net->out(hidden * all_reduce(hidden.sum(0)).sin());
+  };
+  expect_as_unwrapped(coupled, [&](Net& net, const auto& call) {
     const Tensor x = x_.clone().requires_grad_();
     const Tensor y = call(x);
     const Tensor first = slope(y, x);

@@ -263,8 +263,7 @@ TEST_P(Guards, VerifyChecksTheGradientsOfArgumentsAndTheBackwardPath) {
   };
   const auto report = verify(parallel, penalty, x);
   EXPECT_TRUE(report) << report;
-  EXPECT_THAT(report.text, says("under backward()"));
-  EXPECT_THAT(verify(parallel, normalized_loss, x).text, says("both apply() and backward()"));
+  EXPECT_THAT(report.text, says("both apply() and backward()"));
   EXPECT_FALSE(x.grad().defined());
 }
 

@@ -42,7 +42,7 @@ Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
       precision_(options.precision),
       shards_(options.shards),
       parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
-                {.group = options.group, .shard_gradients = shards_ == 0, .shards = shards_}) {}
+                {.group = options.group, .shard_gradients = true, .shards = shards_}) {}
 
 std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
     SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths) const {

@@ -45,7 +45,7 @@ class Recognizer : public Listener {
   // CTC operator waits for a device. Dropout and masks follow from one number of LibTorch's CPU
   // generator and the rows' places, so they are the same for any replicas and ranks. Once
   // parallel() has an optimizer, each gradient goes only to the replica that updates its parameter.
-  // With RecognizerOptions::shards the gradients stay whole, and a rank must pass whole shards.
+  // With RecognizerOptions::shards a rank must pass whole shards.
   at::Tensor backward(const std::vector<Examples>& batches);
 
   std::optional<dp::WeightHold> hold_weights() override;

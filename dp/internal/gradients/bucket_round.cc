@@ -4,6 +4,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "tutti/internal/base/no_autocast.h"
@@ -193,18 +194,20 @@ void BucketRound::send(Part& part, size_t bucket) {
 void BucketRound::collect() {
   if (under_way_.empty()) return;
   const at::NoGradGuard no_grad;
-  route_.replicas.device_group().join();
-  auto parts = std::exchange(under_way_, {});
-  for (Part& part : parts) {
-    part.flats.clear();
-    if (part.over_ranks) part.over_ranks->gather();
+  const DeviceGroup& group = route_.replicas.device_group();
+  if (!ranks_.is_alone()) {
+    const auto side_streams = group.fork();
+    for (Part& part : under_way_) part.over_ranks->gather();
+    for (Part& part : under_way_) part.sum = part.over_ranks->wait();
   }
-  for (Part& part : parts) {
-    if (part.over_ranks) part.sum = part.over_ranks->wait();
+  group.join();
+  for (Part& part : under_way_) {
     if (part.sum.defined()) keep(part);
-    part.over_ranks.reset();
-    part.sum.reset();
+    part.flats.clear();
   }
+  // What was allocated on the side streams has now been read on the current ones.
+  std::ignore = group.fork();
+  under_way_.clear();
 }
 
 void BucketRound::keep(const Part& part) {
@@ -213,12 +216,12 @@ void BucketRound::keep(const Part& part) {
     for (const size_t index : members) sums_[index] = kept_elsewhere(route_.targets[index]);
     return;
   }
-  // A view would keep the memory of members that go on to other devices. Its alignment would also
-  // depend on the placement, and so would the rounding of its norm.
+  // A view would keep the memory of members that go on to other devices, or that of a side stream.
+  // Its alignment would also depend on the placement, and so would the rounding of its norm.
   const bool stays =
-      !ranks_.shards().are_fixed() && std::ranges::all_of(members, [&](size_t index) {
-        return home_of(index) == part.sum.device();
-      });
+      !ranks_.shards().are_fixed() &&
+      std::ranges::any_of(part.flats, [&](auto& own) { return own.second[0].is_same(part.sum); }) &&
+      std::ranges::all_of(members, [&](size_t i) { return home_of(i) == part.sum.device(); });
   int64_t offset = 0;
   for (const size_t index : members) {
     const auto& target = route_.targets[index];

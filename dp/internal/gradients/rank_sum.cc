@@ -67,7 +67,6 @@ void RankSum::gather() {
   }
   const auto all = own.new_empty({sizes[0] * ranks_.size()});
   sum_ = all.narrow(0, 0, sum_.numel());
-  terms_.clear();
   const int64_t missing = sizes[0] - own.numel();
   waits_.push_back(
       ranks_.bulk().all_gather(all, missing == 0 ? own : at::cat({own, own.new_zeros({missing})})));

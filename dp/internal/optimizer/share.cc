@@ -79,9 +79,13 @@ TemporaryMove::TemporaryMove(const std::vector<at::Tensor>& tensors,
 }
 
 // A bucket at a time, so that their device never has a second copy of the share.
-void TemporaryMove::keep_values() const {
+void TemporaryMove::keep_values(const TensorSet& except) const {
   const PlainCopies mode;
-  for (const Bucket& bucket : make_buckets(own_data_, bucket_bytes_)) {
+  auto wanted = own_data_;
+  for (size_t i = 0; i < moved_.size(); ++i) {
+    if (except.contains(key_of(moved_[i]))) wanted[i].reset();
+  }
+  for (const Bucket& bucket : make_buckets(wanted, bucket_bytes_)) {
     std::vector<at::Tensor> targets;
     std::vector<at::Tensor> values;
     for (const size_t index : bucket.members) {

@@ -42,7 +42,7 @@ class TemporaryMove {
   ~TemporaryMove() { restore(); }
 
   // Writes the new values to the tensors' own memory. Without this call, changes are lost.
-  void keep_values() const;
+  void keep_values(const TensorSet& except) const;
 
  private:
   void restore();

@@ -52,18 +52,22 @@ void update_shares(const std::vector<Share>& shares, ReplicaSet& replicas, Worke
       share.optimizer->step();
     });
   });
+  TensorSet in_copies;
+  for (size_t i = 0; i < uses.size(); ++i) {
+    // An optimizer may give a parameter new memory.
+    if (failure || !copies[i].defined() || !uses[i].parameter.is_alias_of(copies[i])) {
+      uses[i].replica = 0;
+    } else {
+      in_copies.insert(key_of(uses[i].parameter));
+    }
+  }
   // In turn, since all go to one device. A failed share may have updated some of its state.
   const auto unkept = base_internal::attempt([&] {
     for (const auto& move : moves) {
-      if (move) move->keep_values();
+      if (move) move->keep_values(/*except=*/in_copies);
     }
   });
   if (!failure) failure = unkept;
-  for (size_t i = 0; i < uses.size(); ++i) {
-    // An optimizer may give a parameter new memory.
-    if (failure || !copies[i].defined() || !uses[i].parameter.is_alias_of(copies[i]))
-      uses[i].replica = 0;
-  }
   moves.clear();
   replicas.note_changes(uses);
   if (failure) std::rethrow_exception(failure);

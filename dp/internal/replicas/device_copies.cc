@@ -142,7 +142,7 @@ void DeviceCopies::update(const Tensors& tensors, Check check) {
     if (!entries_[place].marks[0]) changed.push_back(place);
     if (!devices.empty()) places_by_devices[devices].push_back(place);
   }
-  for (const auto& [devices, places] : places_by_devices) send(tensors, places, devices);
+  for (const auto& [devices, places] : places_by_devices) send(tensors, places, 0, devices);
   record(tensors, changed);
 }
 
@@ -156,9 +156,9 @@ void DeviceCopies::audit(const Tensors& tensors) try {
 
 // Each device passes a bucket on to the next, so no link carries it twice, and no device has more
 // than one in transit.
-void DeviceCopies::send(const Tensors& tensors, const std::vector<size_t>& places,
+void DeviceCopies::send(const Tensors& tensors, const std::vector<size_t>& places, size_t from,
                         const std::vector<size_t>& devices) {
-  const auto sources = at_places(tensors.by_device[0], places);
+  const auto sources = at_places(tensors.by_device[from], places);
   const auto write = [&](size_t device, const std::vector<size_t>& members, const auto& value_of) {
     std::vector<at::Tensor> targets;
     std::vector<at::Tensor> values;
@@ -215,16 +215,22 @@ void DeviceCopies::doubt_copies() {
 
 void DeviceCopies::note_changes(const Tensors& tensors,
                                 const std::vector<std::pair<size_t, size_t>>& changes) {
-  std::vector<size_t> mirrored;
   entries_.resize(tensors.by_device[0].size());
+  std::map<size_t, std::vector<size_t>> places_by_device;
   for (const auto& [place, device] : changes) {
-    auto& marks = entries_[place].marks;
-    marks.assign(devices_.size(), std::nullopt);
-    if (device == 0) continue;
-    marks[device].emplace(tensors.by_device[device][place]);
-    mirrored.push_back(place);
+    entries_[place].marks.assign(devices_.size(), std::nullopt);
+    places_by_device[device].push_back(place);
   }
-  record(tensors, mirrored);
+  if (places_by_device.size() == places_by_device.count(0)) places_by_device.clear();
+  for (const auto& [from, places] : places_by_device) {
+    std::vector<size_t> ring;
+    for (size_t step = 1; step < devices_.size(); ++step)
+      ring.push_back((from + step) % devices_.size());
+    send(tensors, places, from, ring);
+    for (const size_t place : from == 0 ? std::vector<size_t>() : places)
+      entries_[place].marks[from].emplace(tensors.by_device[from][place]);
+    record(tensors, places);
+  }
   holds_.drop_sample();
   holds_.sample(std::span(tensors.by_device[0]).first(tensors.parameters));
 }

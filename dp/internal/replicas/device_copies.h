@@ -43,8 +43,9 @@ class DeviceCopies {
 
   // The copies may have been written, in ways that only fingerprints show.
   void doubt_copies();
-  // Tutti has changed the master's tensor at each place, and the copy on one device too, unless
-  // that is 0.
+  // Tutti has changed the tensor at each place on one device. If that is always the master's, the
+  // next update sends them. Otherwise each goes round the ring of devices now, so that no link
+  // carries more than another.
   void note_changes(const Tensors& tensors, const std::vector<std::pair<size_t, size_t>>& changes);
 
  private:
@@ -70,7 +71,7 @@ class DeviceCopies {
 
   bool is_trusted(const Tensors& tensors, size_t place) const;
   void compare(const Tensors& tensors, const std::vector<size_t>& places);
-  void send(const Tensors& tensors, const std::vector<size_t>& places,
+  void send(const Tensors& tensors, const std::vector<size_t>& places, size_t from,
             const std::vector<size_t>& devices);
   void record(const Tensors& tensors, const std::vector<size_t>& places);
   void audit(const Tensors& tensors);

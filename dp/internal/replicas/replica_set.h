@@ -54,7 +54,7 @@ class ReplicaSet {
     size_t replica;
   };
   std::vector<at::Tensor> current_copies(const std::vector<Use>& uses, Check check);
-  // Afterwards: these parameters have changed, and so has the copy of the replica named.
+  // Afterwards: these parameters have changed, on the device of the replica named.
   void note_changes(const std::vector<Use>& uses);
 
   // Sends the gradients of later forward passes to the master. The replicas stay linked, since a

@@ -237,7 +237,7 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   const auto train = [&](const auto& make_network, const std::string& name) {
     dp::DataParallel parallel(
         make_network, run.placement(),
-        {.group = run.group(), .shard_gradients = run.shards() == 0, .shards = run.shards()});
+        {.group = run.group(), .shard_gradients = true, .shards = run.shards()});
     LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
                                    : "Images: ")
               << set.size() << " to train on and " << test_set.size() << " to test on, in "
