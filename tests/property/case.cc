@@ -55,11 +55,6 @@ Second draw_second(std::mt19937& random, const Case& drawn) {
                 .role = static_cast<Second::Role>(random() % 3),
                 .calls = 1 + static_cast<int>(random() % 2),
                 .training = random() % 4 != 0};
-  // Across ranks, apply() differentiates only its own parameters and its arguments.
-  if (drawn.way == Way::kApply && drawn.same_batch && second.home == Second::Home::kNested &&
-      second.role == Second::Role::kTrainable) {
-    second.home = Second::Home::kChained;
-  }
   return second;
 }
 
@@ -85,7 +80,7 @@ const char* Case::hook_refusal() const {
   if (!hook) return nullptr;
   if (way == Way::kAccumulate || (way == Way::kBackward && micro_batch_rows > 0))
     return "not known yet under accumulate()";
-  return way == Way::kApply && same_batch && penalty ? "in two parts" : nullptr;
+  return nullptr;
 }
 
 Case draw_case(uint64_t seed, int ranks) {

@@ -20,7 +20,18 @@ RankSum::RankSum(Ranks& ranks, std::vector<at::Tensor> terms, std::optional<int>
   }
 }
 
+// A sum for one rank saves a hop if that rank adds it up alone, but it must then hold all terms.
+bool RankSum::goes_straight() const {
+  constexpr size_t kMostBytesHeld = 128 << 20;
+  return root_ && sum_.nbytes() * ranks_.size() <= kMostBytesHeld;
+}
+
 std::vector<int64_t> RankSum::slices() const {
+  if (goes_straight()) {
+    std::vector<int64_t> sizes(ranks_.size());
+    sizes[root_.value_or(0)] = sum_.numel();
+    return sizes;
+  }
   const int64_t width = (sum_.numel() + ranks_.size() - 1) / ranks_.size();
   std::vector<int64_t> sizes;
   for (int rank = 0; rank < ranks_.size(); ++rank)
@@ -56,6 +67,10 @@ void RankSum::gather() {
   wait_for_transfers();
   const auto own = add_in_tree(std::exchange(received_, {}), {0, ranks_.shards().count()})[0];
   const auto sizes = slices();
+  if (goes_straight()) {
+    sum_ = own;
+    return;
+  }
   if (root_) {
     std::vector<int64_t> to(sizes.size());
     const bool receives = *root_ == ranks_.rank();

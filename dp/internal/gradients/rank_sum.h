@@ -24,6 +24,7 @@ class RankSum {
   at::Tensor wait();
 
  private:
+  bool goes_straight() const;
   // The elements of each rank's slice.
   std::vector<int64_t> slices() const;
   void scatter();
