@@ -164,9 +164,12 @@ class JointBackward final : public autograd::Node {
     const size_t shard = context.shard;
     context.is_after_call = true;
     // For a block that the user's own function recomputes.
-    const BatchNormScope batch_norm(
-        context, std::make_shared<const BatchNormScope::Settings>(BatchNormScope::Settings{
-                     pass.engines[0]->options().batch_norm, context.rows, {}}));
+    std::optional<BatchNormScope> batch_norm;
+    if (!context.rendezvous.is_alone()) {
+      const BatchNormScope::Settings settings{
+          pass.engines[0]->options().batch_norm, context.rows, {}};
+      batch_norm.emplace(context, std::make_shared<const BatchNormScope::Settings>(settings));
+    }
     if (pass.create_graph) pass.graphs[shard].emplace(pass.call).is_derivative = true;
 
     ShardBackward::Request request{.keep_graph = pass.keep_graph,

@@ -5,6 +5,7 @@
 
 #include <c10/util/ScopeExit.h>
 #include <c10/util/StringUtil.h>
+#include <sched.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include <chrono>
@@ -36,7 +37,12 @@ std::string chosen_interfaces() {
   return base_internal::read_variable(std::getenv, "GLOO_SOCKET_IFNAME");
 }
 
+// On a thread of its own, whose policy Gloo's threads inherit.
 c10::intrusive_ptr<Gloo> connect_gloo(const Membership& membership) {
+  // Gloo's listener spins while another of its threads holds a connection. If it preempts that one,
+  // an exchange takes a whole time slice. Batch threads preempt nobody when they wake.
+  const sched_param no_priority{};
+  sched_setscheduler(0, SCHED_BATCH, &no_priority);
   c10::intrusive_ptr<Gloo::Options> options;
   if (chosen_interfaces().empty()) {
     options = Gloo::Options::create(membership.timeout);
