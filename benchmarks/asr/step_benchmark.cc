@@ -49,9 +49,13 @@ BENCHMARK(one_replica)
     ->Iterations(40)
     ->Unit(benchmark::kMillisecond);
 
+// Eight shards have eight rows each.
 void fixed_shards(benchmark::State& state) {
   const auto step_with = [&](int64_t shards) {
-    return [shards] { return wrapped_step({.shards = shards}, device::select("2xcpu")); };
+    return [shards, frames = state.range(0)] {
+      return wrapped_step({.rows = 64, .frames = frames, .shards = shards},
+                          device::select("2xcpu"));
+    };
   };
   OwnThread without(2, step_with(0));
   OwnThread two(2, step_with(2));
@@ -61,7 +65,10 @@ void fixed_shards(benchmark::State& state) {
 }
 BENCHMARK(fixed_shards)
     ->Name("ConformerStep/Shards")
-    ->Iterations(40)
+    ->ArgName("frames")
+    ->Arg(16)
+    ->Arg(64)
+    ->Iterations(20)
     ->Unit(benchmark::kMillisecond);
 
 void one_gpu(benchmark::State& state) {
