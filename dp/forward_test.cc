@@ -120,6 +120,19 @@ TEST_P(ThroughForward, ResultsThatShareNoGraphTakeAPassEach) {
   });
 }
 
+TEST_P(ThroughForward, AParametersHookRunsOnlyIfItGetsAGradient) {
+  const auto both = [](Net& net, const Tensor& x) {
+    return std::pair(net->forward(x), net->spare(x));
+  };
+  expect_as_unwrapped(both, [&](Net& net, const auto& call) {
+    for (const Tensor& parameter : net->parameters())
+      parameter.register_hook([](const Tensor& gradient) { return gradient.tanh(); });
+    call(x_).first.sum().backward();
+    call(x_).second.sum().backward();
+    return net->spare->bias.grad();
+  });
+}
+
 TEST_P(ThroughForward, CapturedTensorsGetTheirGradientsOnceAndWhole) {
   Tensor gain;
   Tensor squared;

@@ -103,6 +103,22 @@ TEST_P(Shards, TheAnswerIsThatOfTheUnwrappedModel) {
   }
 }
 
+TEST(SameBitsOnTheHost, SparseGradientsKeepThemAndStaySparse) {
+  const auto step = [](Net& net, const Tensor& x) {
+    const auto rows = torch::embedding(net->in->weight, x.argmax(1), -1, false, /*sparse=*/true);
+    return testing::squares(rows * x);
+  };
+  const Tensor x = noise({23, 4});
+  std::vector<Tensor> gradients;
+  for (const char* spec : {"cpu", "3xcpu"}) {
+    DataParallel parallel(make_kit, device::select(spec), {.shards = 5});
+    auto reference = make_kit();
+    testing::expect_step_matches(parallel, reference, step, x);
+    EXPECT_TRUE(gradients.emplace_back(parallel.module()->in->weight.grad()).is_sparse());
+  }
+  EXPECT_TRUE(gradients[0].to_dense().equal(gradients[1].to_dense()));
+}
+
 TEST_P(Shards, EachShardDrawsItsOwnNumbersInEachCall) {
   DataParallel parallel(make_kit, place(1), {.shards = 4});
   const auto draw = [&] {

@@ -26,6 +26,18 @@ TEST_F(BitRanks, DrawnRunsHaveItToo) {
     expect_one_checksum(testing::draw_sharded_run(100 * group().size() + seed));
 }
 
+// Large parts of a bucket reach their owner in slices, and small ones straight.
+TEST_F(BitRanks, ShardedGradientsChangeNoBitOfAClippedRun) {
+  for (const int64_t bucket_bytes : {64, 1 << 20}) {
+    testing::ShardedRun run{.shards = 7, .sharded_optimizer = true};
+    run.bucket_bytes = bucket_bytes;
+    const size_t whole = testing::checksum_of(run, placement_, group());
+    run.shard_gradients = true;
+    EXPECT_EQ(testing::checksum_of(run, placement_, group()), whole);
+    expect_one_checksum(run);
+  }
+}
+
 TEST_F(BitRanks, DisagreementsNameBothNumbers) {
   EXPECT_THAT(testing::error_of([&] { with_shards(is_last() ? 6 : 8); }),
               testing::says("Options::shards = 8", "Options::shards = 6"));

@@ -65,6 +65,7 @@ size_t checksum_of(const ShardedRun& run, const device::Placement& placement,
                             {.micro_batch_rows = run.micro_batch_rows,
                              .bucket_bytes = run.bucket_bytes,
                              .group = group,
+                             .shard_gradients = run.shard_gradients,
                              .shards = run.shards});
   // Only the first rank's seed counts.
   if (group.rank() > 0) torch::manual_seed(run.seed + group.rank());

@@ -19,6 +19,7 @@ struct ShardedRun {
   bool checkpoints = false;
   bool accumulates = false;
   bool sharded_optimizer = false;
+  bool shard_gradients = false;
   bool all_reduce = false;
   int64_t micro_batch_rows = 0;
   int64_t bucket_bytes = 1000;

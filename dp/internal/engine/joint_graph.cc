@@ -102,8 +102,18 @@ class JointBackward final : public autograd::Node {
   };
 
   std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) override {
-    Gradients totals(num_outputs());
-    if (std::ranges::none_of(gradients, &at::Tensor::defined)) return totals;
+    const bool has_work = std::ranges::any_of(gradients, &at::Tensor::defined);
+    Gradients totals = has_work ? differentiate(std::move(gradients)) : Gradients(num_outputs());
+    // On one device, a pass would not come to a tensor that the loss does not depend on.
+    for (size_t i = 0; i < totals.size(); ++i) {
+      if (!totals[i].defined() && next_edge(i).is_valid())
+        spare_hooks_undefined(*next_edge(i).function);
+    }
+    return totals;
+  }
+
+  Gradients differentiate(Gradients gradients) {
+    Gradients totals;
     Pass pass{.gradients = std::move(gradients)};
     std::vector<Engine::Held> held;
     for (const auto& each : family_->engines) {
@@ -143,7 +153,7 @@ class JointBackward final : public autograd::Node {
               shards, base_internal::attempt([&] { check_nothing_was_kept(); }));
     if (is_whole) {
       pass.sums.resize(engine.replicas().size());
-      pass.reduction.emplace(route_of(engine, family_->ranks, shards, family_->parameters),
+      pass.reduction.emplace(flow_of(engine, family_->ranks, shards, family_->parameters),
                              engine.workers(), pass.sums);
     }
     // Unless a derivative has run before this node, they are left from a pass that failed.

@@ -72,20 +72,20 @@ Run::News Run::end(const std::exception_ptr& failure, News own, Reduction* reduc
   throw;
 }
 
-Route route_of(Engine& engine, Ranks& ranks, const std::vector<Shard>& shards,
-               std::vector<at::Tensor> parameters, Owners owners) {
-  Route route{engine.replicas(), ranks, std::move(parameters), std::move(owners),
-              std::vector<size_t>(engine.replicas().size())};
-  const bool is_piecemeal = Reduction::is_piecemeal(route) && engine.has_micro_batches();
+Flow flow_of(Engine& engine, Ranks& ranks, const std::vector<Shard>& shards,
+             std::vector<at::Tensor> parameters, Owners owners) {
+  Flow flow{engine.replicas(), ranks, std::move(parameters), std::move(owners),
+            std::vector<size_t>(engine.replicas().size())};
+  const bool is_piecemeal = Reduction::is_piecemeal(flow) && engine.has_micro_batches();
   for (const Shard& shard : shards) {
-    size_t& passes = route.passes[shard.replica];
+    size_t& passes = flow.passes[shard.replica];
     passes = is_piecemeal ? passes + 1 : 1;
   }
-  if (!is_piecemeal) return route;
-  const std::vector own = {std::ranges::max(route.passes)};
+  if (!is_piecemeal) return flow;
+  const std::vector own = {std::ranges::max(flow.passes)};
   for (const auto& other : ranks.all_gather("the count of micro-batches", own))
-    route.most_passes = std::max(route.most_passes, other[0]);
-  return route;
+    flow.most_passes = std::max(flow.most_passes, other[0]);
+  return flow;
 }
 
 std::vector<at::Tensor> trainable_parameters(const ReplicaSet& replicas) {

@@ -42,8 +42,8 @@ class Run {
 };
 
 // For gradients of `parameters` that the shards report as they come. Every rank must call it.
-Route route_of(Engine& engine, Ranks& ranks, const std::vector<Shard>& shards,
-               std::vector<at::Tensor> parameters, Owners owners = {});
+Flow flow_of(Engine& engine, Ranks& ranks, const std::vector<Shard>& shards,
+             std::vector<at::Tensor> parameters, Owners owners = {});
 
 // The master's parameters, with those that are frozen undefined.
 std::vector<at::Tensor> trainable_parameters(const ReplicaSet& replicas);

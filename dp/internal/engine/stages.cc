@@ -291,7 +291,7 @@ Results Stages::run_forward() {
     } else {
       run_shards([&](ReplicaContext& context) { call_function(context.shard, nullptr); });
     }
-    results = join(/*detach=*/exits_.has_value());
+    results = join(/*detach=*/may_divide_);
   });
   end(failure, results, nullptr);
   if (exits_) {
@@ -310,7 +310,7 @@ Results Stages::run_backward(Sums& sums) {
       kind_ == Kind::kAccumulate && owners_.empty() && !ranks_.shards().are_fixed();
   std::optional<Reduction> own;
   if (!sums.has_whole_gradients) {
-    own.emplace(route_of(engine_, ranks_, shards_, trainable_parameters(replicas_), owners_),
+    own.emplace(flow_of(engine_, ranks_, shards_, trainable_parameters(replicas_), owners_),
                 engine_.workers(), sums.gradients);
   }
   Reduction* const reduction = own ? &*own : nullptr;

@@ -29,7 +29,18 @@ Results run_as_guest(Engine& engine, Guests& guests, Scatterer& inputs,
   return {{value}, Gatherer({function.flatten(value)}, {{context.replica, rows}}, {})};
 }
 
+// Such a pass holds the wrappers of its call, and knows nothing of their rows.
+void check_not_in_late_pass() {
+  const ReplicaContext* caller = ReplicaContext::current();
+  if (caller && caller->is_after_call) {
+    throw std::logic_error(
+        "a DataParallel cannot be called in the backward pass of another's forward() or apply(). "
+        "Recompute only inside the model, or train with DataParallel::backward");
+  }
+}
+
 Engine::Held lock_for(Engine& engine, const char* call) {
+  check_not_in_late_pass();
   engine.check_caller();
   if (!caller_has_shard()) return engine.lock(engine.ranks());
   throw std::logic_error(c10::str(call, " was called by a replica of another DataParallel, which ",
@@ -49,11 +60,7 @@ at::Tensor deliver_on_all_ranks(Engine& engine, Sums& sums) {
 Results apply_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                    const ShardFunction& function) {
   const ReplicaContext* caller = ReplicaContext::current();
-  if (caller && caller->is_after_call) {
-    throw std::logic_error(
-        "a DataParallel cannot be called in the backward pass of another's forward() or apply(). "
-        "Recompute only inside the model, or train with DataParallel::backward");
-  }
+  check_not_in_late_pass();
   if (caller && caller->guests) caller->guests->check_shards(engine);
   if (caller && caller->guests && caller->guests->can_admit(engine))
     return run_as_guest(engine, *caller->guests, inputs, function);

@@ -18,50 +18,50 @@ constexpr int64_t kHostBucketBytes = 64 << 10;
 
 }  // namespace
 
-BucketRound::BucketRound(const Route& route, bool overlaps)
-    : route_(route),
-      ranks_(route.ranks),
+BucketRound::BucketRound(const Flow& flow, bool overlaps)
+    : flow_(flow),
+      ranks_(flow.ranks),
       overlaps_(overlaps),
-      travels_(gradients_travel(route.replicas, ranks_)),
-      shards_(static_cast<int64_t>(route.replicas.size())),
+      travels_(gradients_travel(flow.replicas, ranks_)),
+      shards_(static_cast<int64_t>(flow.replicas.size())),
       own_{0, shards_},
-      members_(route.replicas.size()),
-      used_(route.targets.size()),
+      members_(flow.replicas.size()),
+      used_(flow.targets.size()),
       sums_(used_.size()) {
   if (ranks_.shards().are_fixed()) {
     shards_ = ranks_.shards().count();
     own_ = ranks_.shards().of_rank(ranks_.rank());
   }
-  const bool stays_on_host = !travels_ && route.replicas.master_device().is_cpu();
+  const bool stays_on_host = !travels_ && flow.replicas.master_device().is_cpu();
   buckets_ =
-      make_buckets(route.targets, stays_on_host ? kHostBucketBytes : route.replicas.bucket_bytes());
-  for (size_t pass = 0; pass < route.most_passes; ++pass) {
+      make_buckets(flow.targets, stays_on_host ? kHostBucketBytes : flow.replicas.bucket_bytes());
+  for (size_t pass = 0; pass < flow.most_passes; ++pass) {
     const size_t members =
-        std::ranges::count_if(route.passes, [&](size_t passes) { return passes > pass; });
+        std::ranges::count_if(flow.passes, [&](size_t passes) { return passes > pass; });
     for (size_t bucket = 0; bucket < buckets_.size(); ++bucket)
       transfers_.emplace_back(shards_).missing = members;
   }
-  for (size_t replica = 0; replica < route.passes.size(); ++replica)
-    members_[replica].to_come = route.passes[replica] * buckets_.size();
+  for (size_t replica = 0; replica < flow.passes.size(); ++replica)
+    members_[replica].to_come = flow.passes[replica] * buckets_.size();
 }
 
 // The side streams must be done with the flat tensors before their memory is used again.
 BucketRound::~BucketRound() {
   try {
-    if (!under_way_.empty()) route_.replicas.device_group().join();
+    if (!under_way_.empty()) flow_.replicas.device_group().join();
   } catch (const std::exception& error) {
     TORCH_WARN("Tutti could not wait for its side streams: ", error.what());
   }
 }
 
 std::optional<Owner> BucketRound::owner_of(size_t target) const {
-  return route_.owners.empty() ? std::nullopt : route_.owners[target];
+  return flow_.owners.empty() ? std::nullopt : flow_.owners[target];
 }
 
 c10::Device BucketRound::home_of(size_t target) const {
   const auto owner = owner_of(target);
-  return owner && owner->replica > 0 ? route_.replicas.placement().devices[owner->replica]
-                                     : route_.targets[target].device();
+  return owner && owner->replica > 0 ? flow_.replicas.placement().devices[owner->replica]
+                                     : flow_.targets[target].device();
 }
 
 // Between ranks everything passes through the device that has the connection.
@@ -79,7 +79,7 @@ std::vector<BucketRound::Part> BucketRound::divide(const Bucket& bucket) const {
           {{.members = {}, .dtype = type_of_sum(bucket.dtype), .device = device}, rank});
     Bucket& part = std::ranges::find_if(parts, is_its)->bucket;
     part.members.push_back(index);
-    part.numel += route_.targets[index].numel();
+    part.numel += flow_.targets[index].numel();
   }
   return parts;
 }
@@ -96,7 +96,7 @@ void BucketRound::deposit(size_t replica, size_t pass, size_t bucket, Gradients&
   const size_t index = pass * buckets_.size() + bucket;
   Transfer& transfer = transfers_[index];
   transfer.tree.add(own_.begin + static_cast<int64_t>(replica),
-                    route_.replicas.placement().devices[replica], std::move(own));
+                    flow_.replicas.placement().devices[replica], std::move(own));
 
   const std::lock_guard lock(mutex_);
   for (const size_t target : given) used_[target] = true;
@@ -116,7 +116,7 @@ bool BucketRound::is_ahead(size_t replica) const {
 void BucketRound::launch_complete(size_t index) {
   const size_t step = ranks_.is_alone() ? buckets_.size() : 1;
   if (index >= step && !transfers_[index - step].has_left) return;
-  if (!ranks_.start_overlap(/*wait=*/!route_.owners.empty())) return;
+  if (!ranks_.start_overlap(/*wait=*/!flow_.owners.empty())) return;
   for (; index < transfers_.size() && transfers_[index].missing == 0; index += step) launch(index);
 }
 
@@ -129,7 +129,7 @@ void BucketRound::flush() {
 }
 
 void BucketRound::launch(size_t index) {
-  if (!route_.owners.empty()) collect();
+  if (!flow_.owners.empty()) collect();
   Transfer& transfer = transfers_[index];
   const Bucket& bucket = buckets_[index % buckets_.size()];
   for (const size_t replica : std::exchange(transfer.givers, {})) --members_[replica].waiting;
@@ -144,12 +144,12 @@ void BucketRound::launch(size_t index) {
   }
   auto parts = divide(bucket);
   pack_parts(parts, bucket, transfer.tree.take());
-  const auto side_streams = route_.replicas.device_group().fork();
+  const auto side_streams = flow_.replicas.device_group().fork();
   for (Part& part : parts) send(under_way_.emplace_back(std::move(part)), index);
 }
 
 void BucketRound::pack_parts(std::vector<Part>& parts, const Bucket& bucket, NodeSums sums) const {
-  Gradients by_target(route_.targets.size());
+  Gradients by_target(flow_.targets.size());
   for (auto& [node, sum] : sums) {
     for (size_t i = 0; i < sum.size(); ++i) by_target[bucket.members[i]] = std::move(sum[i]);
     for (Part& part : parts) {
@@ -157,17 +157,17 @@ void BucketRound::pack_parts(std::vector<Part>& parts, const Bucket& bucket, Nod
       const auto some =
           std::ranges::find_if(members, [&](size_t index) { return by_target[index].defined(); });
       if (some == members.end()) continue;
-      part.flats[node] = {pack(part.bucket, by_target, route_.targets, by_target[*some].device())};
+      part.flats[node] = {pack(part.bucket, by_target, flow_.targets, by_target[*some].device())};
     }
   }
 }
 
 void BucketRound::send(Part& part, size_t bucket) {
-  const auto& devices = route_.replicas.placement().devices;
-  const auto& distinct = route_.replicas.device_group().devices();
+  const auto& devices = flow_.replicas.placement().devices;
+  const auto& distinct = flow_.replicas.device_group().devices();
   const bool is_fixed = ranks_.shards().are_fixed();
   // A tree that always ended on the master would send it one sum for each level.
-  const bool rotates = is_fixed && route_.owners.empty() && distinct.size() > 2;
+  const bool rotates = is_fixed && flow_.owners.empty() && distinct.size() > 2;
   const auto root =
       std::ranges::find(devices, rotates ? distinct[bucket % distinct.size()] : part.bucket.device);
   const int64_t towards = own_.begin + (root == devices.end() ? 0 : root - devices.begin());
@@ -187,14 +187,14 @@ void BucketRound::send(Part& part, size_t bucket) {
     terms.push_back(sum.empty() ? neutral(part.bucket.numel, options)
                                 : transport_internal::move_to(sum[0], part.bucket.device));
   }
-  part.over_ranks.emplace(ranks_, std::move(terms), part.rank);
+  part.over_ranks.emplace(ranks_, std::move(terms), part.rank, flow_.replicas.bucket_bytes());
 }
 
 // Waits for the buckets that have left, and keeps only their sums.
 void BucketRound::collect() {
   if (under_way_.empty()) return;
   const at::NoGradGuard no_grad;
-  const DeviceGroup& group = route_.replicas.device_group();
+  const DeviceGroup& group = flow_.replicas.device_group();
   if (!ranks_.is_alone()) {
     const auto side_streams = group.fork();
     for (Part& part : under_way_) part.over_ranks->gather();
@@ -213,7 +213,7 @@ void BucketRound::collect() {
 void BucketRound::keep(const Part& part) {
   const auto& members = part.bucket.members;
   if (part.rank && *part.rank != ranks_.rank()) {
-    for (const size_t index : members) sums_[index] = kept_elsewhere(route_.targets[index]);
+    for (const size_t index : members) sums_[index] = kept_elsewhere(flow_.targets[index]);
     return;
   }
   // A view would keep the memory of members that go on to other devices, or that of a side stream.
@@ -224,7 +224,7 @@ void BucketRound::keep(const Part& part) {
       std::ranges::all_of(members, [&](size_t i) { return home_of(i) == part.sum.device(); });
   int64_t offset = 0;
   for (const size_t index : members) {
-    const auto& target = route_.targets[index];
+    const auto& target = flow_.targets[index];
     auto sum = transport_internal::move_to(
         part.sum.narrow(0, offset, target.numel()).view(target.sizes()), home_of(index));
     offset += target.numel();

@@ -13,7 +13,7 @@
 namespace tutti::dp::internal {
 
 // Where gradients come from, and where their sums go.
-struct Route {
+struct Flow {
   const ReplicaSet& replicas;
   // Their shards decide the order of the sum.
   Ranks& ranks;
@@ -39,8 +39,8 @@ inline bool gradients_travel(const ReplicaSet& replicas, const Ranks& ranks) {
 // when the next one leaves.
 class BucketRound {
  public:
-  // Unless the round `overlaps`, nothing leaves before flush(). `route` must outlive it.
-  BucketRound(const Route& route, bool overlaps);
+  // Unless the round `overlaps`, nothing leaves before flush(). `flow` must outlive it.
+  BucketRound(const Flow& flow, bool overlaps);
   ~BucketRound();
 
   const std::vector<Bucket>& buckets() const { return buckets_; }
@@ -97,7 +97,7 @@ class BucketRound {
   void collect();
   void keep(const Part& part);
 
-  const Route& route_;
+  const Flow& flow_;
   Ranks& ranks_;
   const bool overlaps_;
   const bool travels_;

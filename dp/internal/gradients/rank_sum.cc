@@ -9,9 +9,21 @@
 #include "tutti/dp/internal/tensors/buckets.h"
 
 namespace tutti::dp::internal {
+namespace {
 
-RankSum::RankSum(Ranks& ranks, std::vector<at::Tensor> terms, std::optional<int> root)
-    : ranks_(ranks), terms_(std::move(terms)), root_(root), sum_(terms_[0]) {
+constexpr size_t kMostBucketsHeld = 4;
+
+}  // namespace
+
+RankSum::RankSum(Ranks& ranks, std::vector<at::Tensor> terms, std::optional<int> root,
+                 int64_t bucket_bytes)
+    : ranks_(ranks),
+      terms_(std::move(terms)),
+      root_(root),
+      goes_straight_(
+          root &&
+          std::cmp_less_equal(terms_[0].nbytes() * ranks.size() / kMostBucketsHeld, bucket_bytes)),
+      sum_(terms_[0]) {
   if (ranks.shards().are_fixed()) {
     scatter();
   } else {
@@ -20,14 +32,8 @@ RankSum::RankSum(Ranks& ranks, std::vector<at::Tensor> terms, std::optional<int>
   }
 }
 
-// A sum for one rank saves a hop if that rank adds it up alone, but it must then hold all terms.
-bool RankSum::goes_straight() const {
-  constexpr size_t kMostBytesHeld = 128 << 20;
-  return root_ && sum_.nbytes() * ranks_.size() <= kMostBytesHeld;
-}
-
 std::vector<int64_t> RankSum::slices() const {
-  if (goes_straight()) {
+  if (goes_straight_) {
     std::vector<int64_t> sizes(ranks_.size());
     sizes[root_.value_or(0)] = sum_.numel();
     return sizes;
@@ -67,7 +73,7 @@ void RankSum::gather() {
   wait_for_transfers();
   const auto own = add_in_tree(std::exchange(received_, {}), {0, ranks_.shards().count()})[0];
   const auto sizes = slices();
-  if (goes_straight()) {
+  if (goes_straight_) {
     sum_ = own;
     return;
   }

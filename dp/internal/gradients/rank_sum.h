@@ -16,7 +16,8 @@ class RankSum {
  public:
   // `terms` are the sums of this rank's largest nodes, or its one sum if the order is free. A rank
   // without shards passes one for its size. Without a `root`, all ranks get the sum.
-  RankSum(Ranks& ranks, std::vector<at::Tensor> terms, std::optional<int> root);
+  RankSum(Ranks& ranks, std::vector<at::Tensor> terms, std::optional<int> root,
+          int64_t bucket_bytes);
 
   // Waits for the terms of this rank's slice, and sends their sum on.
   void gather();
@@ -24,7 +25,6 @@ class RankSum {
   at::Tensor wait();
 
  private:
-  bool goes_straight() const;
   // The elements of each rank's slice.
   std::vector<int64_t> slices() const;
   void scatter();
@@ -33,6 +33,8 @@ class RankSum {
   Ranks& ranks_;
   std::vector<at::Tensor> terms_;
   std::optional<int> root_;
+  // The root's slice is the whole. That saves a hop, but it must then hold all terms at once.
+  bool goes_straight_;
   NodeSums received_;
   at::Tensor sum_;
   std::vector<Communicator::Wait> waits_;

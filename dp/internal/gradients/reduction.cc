@@ -27,18 +27,17 @@ struct Reduction::Census {
 };
 
 // On one device, replicas that run at once gain nothing by an early start.
-Reduction::Reduction(Route route, WorkerPool& workers, std::vector<Gradients>& gradients)
-    : route_(std::move(route)), workers_(workers), gradients_(gradients) {
-  if (route_.passes.empty()) return;
-  if (!gradients_travel(route_.replicas, route_.ranks) && !route_.ranks.shards().are_fixed())
-    return;
-  round_.emplace(route_, /*overlaps=*/true);
+Reduction::Reduction(Flow flow, WorkerPool& workers, std::vector<Gradients>& gradients)
+    : flow_(std::move(flow)), workers_(workers), gradients_(gradients) {
+  if (flow_.passes.empty()) return;
+  if (!gradients_travel(flow_.replicas, flow_.ranks) && !flow_.ranks.shards().are_fixed()) return;
+  round_.emplace(flow_, /*overlaps=*/true);
   countdowns_.resize(gradients.size());
 }
 
 // Targets that the pass does not reach hold up no bucket.
 void Reduction::expect(const ReplicaContext& context, const std::vector<size_t>& targets) {
-  std::vector<bool> reached(route_.targets.size());
+  std::vector<bool> reached(flow_.targets.size());
   for (const size_t index : targets) reached[index] = true;
   const auto& buckets = round_->buckets();
   Countdown& countdown = countdowns_[context.replica];
@@ -72,7 +71,7 @@ void Reduction::end_pass(size_t replica) {
 void Reduction::hand_in(size_t replica, size_t bucket) {
   const Countdown& countdown = countdowns_[replica];
   round_->deposit(replica, countdown.pass, bucket, gradients_[replica]);
-  if (route_.owners.empty()) return;
+  if (flow_.owners.empty()) return;
   countdown.rendezvous->notify();
   countdown.rendezvous->pause_until([&] { return !round_->is_ahead(replica); });
 }
@@ -83,13 +82,13 @@ void Reduction::flush() {
 
 // Each rank must take part in every bucket, or the next call would be out of step.
 void Reduction::abandon() {
-  if (round_ && !route_.ranks.is_alone()) base_internal::attempt([&] { round_->finish(); });
+  if (round_ && !flow_.ranks.is_alone()) base_internal::attempt([&] { round_->finish(); });
 }
 
 Gradients Reduction::finish() {
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
-  Gradients totals(route_.targets.size());
+  Gradients totals(flow_.targets.size());
   if (!round_) start_round();
   if (add_round(totals)) {
     start_round();
@@ -100,10 +99,10 @@ Gradients Reduction::finish() {
 
 // With the dense gradients that the replicas hold now.
 void Reduction::start_round() {
-  route_.passes.clear();
-  for (const auto& own : gradients_) route_.passes.push_back(own.empty() ? 0 : 1);
-  route_.most_passes = 1;
-  BucketRound& round = round_.emplace(route_, /*overlaps=*/false);
+  flow_.passes.clear();
+  for (const auto& own : gradients_) flow_.passes.push_back(own.empty() ? 0 : 1);
+  flow_.most_passes = 1;
+  BucketRound& round = round_.emplace(flow_, /*overlaps=*/false);
   std::atomic<size_t> next = 0;
   const auto deposit = [&](size_t /*worker*/) {
     for (size_t bucket = next++; bucket < round.buckets().size(); bucket = next++) {
@@ -112,18 +111,18 @@ void Reduction::start_round() {
       }
     }
   };
-  const bool adds_much = round.buckets().size() > 1 && std::ranges::count(route_.passes, 1) > 1;
-  adds_much&& route_.replicas.master_device().is_cpu() ? workers_.run_all(deposit) : deposit(0);
+  const bool adds_much = round.buckets().size() > 1 && std::ranges::count(flow_.passes, 1) > 1;
+  adds_much&& flow_.replicas.master_device().is_cpu() ? workers_.run_all(deposit) : deposit(0);
 }
 
 Reduction::Census Reduction::take_census() const {
   // One byte for each target, and one for whether any is late.
-  std::vector<uint8_t> own(route_.targets.size() + 1);
-  for (size_t i = 0; i < route_.targets.size(); ++i) {
+  std::vector<uint8_t> own(flow_.targets.size() + 1);
+  for (size_t i = 0; i < flow_.targets.size(); ++i) {
     if (round_->is_used(i)) own[i] = Census::kInBucket;
     for (const auto& list : gradients_) {
-      if (list.empty() || !list[i].defined() || !route_.targets[i].defined()) continue;
-      if (is_dense(list[i]) && is_dense(route_.targets[i])) {
+      if (list.empty() || !list[i].defined() || !flow_.targets[i].defined()) continue;
+      if (is_dense(list[i]) && is_dense(flow_.targets[i])) {
         own.back() = 1;
       } else {
         own[i] |=
@@ -131,7 +130,7 @@ Reduction::Census Reduction::take_census() const {
       }
     }
   }
-  for (const auto& other : route_.ranks.all_gather("the census of the gradients", own))
+  for (const auto& other : flow_.ranks.all_gather("the census of the gradients", own))
     std::ranges::transform(own, other, own.begin(), std::bit_or());
   return {.targets = own, .has_late_gradients = own.back() != 0};
 }
@@ -144,9 +143,9 @@ bool Reduction::add_round(Gradients& totals) {
   for (size_t i = 0; i < totals.size(); ++i) {
     const uint8_t found = census.targets[i];
     if ((found & Census::kInBucket) != 0)
-      add_at_owner(totals[i], std::move(sums[i]), route_.targets[i]);
+      add_at_owner(totals[i], std::move(sums[i]), flow_.targets[i]);
     if ((found & Census::kLoose) != 0)
-      add_at_owner(totals[i], sum_loose(i, found & (Census::kLoose - 1)), route_.targets[i]);
+      add_at_owner(totals[i], sum_loose(i, found & (Census::kLoose - 1)), flow_.targets[i]);
   }
   return census.has_late_gradients;
 }
@@ -154,8 +153,8 @@ bool Reduction::add_round(Gradients& totals) {
 // Between processes and for fixed shards, sparse gradients go dense through a reduction of their
 // own. NOLINTNEXTLINE(misc-no-recursion): that one has none.
 at::Tensor Reduction::sum_loose(size_t target, int64_t sparse_dims) {
-  const at::Tensor& like = route_.targets[target];
-  const bool is_fixed = route_.ranks.shards().are_fixed();
+  const at::Tensor& like = flow_.targets[target];
+  const bool is_fixed = flow_.ranks.shards().are_fixed();
   std::vector<Gradients> terms(gradients_.size());
   at::Tensor sum;
   for (size_t replica = 0; replica < gradients_.size(); ++replica) {
@@ -169,9 +168,9 @@ at::Tensor Reduction::sum_loose(size_t target, int64_t sparse_dims) {
       sum = add_gradients(sum, transport_internal::move_to(term, like.device()));
     }
   }
-  if (sum.defined() && route_.ranks.is_alone()) return sum;
+  if (sum.defined() && flow_.ranks.is_alone()) return sum;
   if (sum.defined()) terms[0] = {sum.to_dense()};
-  Reduction dense({route_.replicas, route_.ranks, {like}}, workers_, terms);
+  Reduction dense({flow_.replicas, flow_.ranks, {like}}, workers_, terms);
   return dense.finish()[0].to_sparse(std::max<int64_t>(sparse_dims, 1));
 }
 

@@ -13,15 +13,15 @@ namespace tutti::dp::internal {
 // that come after their bucket has left, follow afterwards.
 class Reduction {
  public:
-  // `gradients` has a list for each replica, which may be empty. If the route has no passes, they
+  // `gradients` has a list for each replica, which may be empty. If the flow has no passes, they
   // are complete already. Otherwise the replicas report them as they come.
-  Reduction(Route route, WorkerPool& workers, std::vector<Gradients>& gradients);
+  Reduction(Flow flow, WorkerPool& workers, std::vector<Gradients>& gradients);
 
   // Whether a replica must report this pass. The others only add to its list.
-  bool wants_pass(bool is_last) const { return round_ && (is_last || is_piecemeal(route_)); }
+  bool wants_pass(bool is_last) const { return round_ && (is_last || is_piecemeal(flow_)); }
   // Whether every micro-batch is sent at once, so that no replica keeps a whole gradient.
-  static bool is_piecemeal(const Route& route) {
-    return !route.owners.empty() && !route.ranks.shards().are_fixed();
+  static bool is_piecemeal(const Flow& flow) {
+    return !flow.owners.empty() && !flow.ranks.shards().are_fixed();
   }
 
   // A replica calls these on its own thread: first with the targets that the pass will reach, then
@@ -57,7 +57,7 @@ class Reduction {
   bool add_round(Gradients& totals);
   at::Tensor sum_loose(size_t target, int64_t sparse_dims);
 
-  Route route_;
+  Flow flow_;
   WorkerPool& workers_;
   std::vector<Gradients>& gradients_;
   std::optional<BucketRound> round_;

@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/gradients/shard_backward.h"
 
 #include <ATen/Functions.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
@@ -43,9 +44,11 @@ at::Tensor provisional_divisor(ReplicaContext& context, const Count& count, Coun
 }
 
 // What a captured tensor was computed from must be able to take its gradient.
-void check_captured_graph(const autograd::Edge& edge, bool may_be_nested) {
+void check_captured_graph(const autograd::Edge& edge, const ReplicaContext& context) {
+  if (leaf_of(*edge.function).defined()) return;
   walk_graph({edge}, [&](const autograd::Node& node) {
-    if (as_exit(node) && !may_be_nested) throw std::logic_error(kKeptTensor);
+    // After forward(), it may be that of another wrapper's replica, which has made the call.
+    if (as_exit(node) && !context.is_after_call) throw std::logic_error(kKeptTensor);
     const at::Tensor leaf = leaf_of(node);
     const Exit* link = leaf.defined() && leaf.grad_fn() ? as_exit(*leaf.grad_fn()) : nullptr;
     if (!link || link->leaf.is_same(leaf)) return true;
@@ -112,7 +115,7 @@ ShardBackward::Reach ShardBackward::explore(const autograd::edge_list& roots,
           "given");
     }
     if (exit && !exit->replica && !graph_.is_derivative)
-      check_captured_graph(exit->to.edge, context_.is_after_call);
+      check_captured_graph(exit->to.edge, context_);
     return true;
   });
   if (looks_closely) reach.is_observed |= std::ranges::any_of(graph_.cuts, has_hooks, &Cut::leaf);
@@ -244,7 +247,9 @@ std::vector<OutsideGradient> ShardBackward::of_loss(const Loss& loss, CountKnown
 }
 
 std::vector<OutsideGradient> ShardBackward::run(Request request) {
-  for (const Cut& cut : graph_.cuts) cut.leaf.mutable_grad().reset();
+  const auto forget = c10::make_scope_exit([&] {
+    for (const Cut& cut : graph_.cuts) cut.leaf.mutable_grad().reset();
+  });
   const Reach reach = agree_on_roots(request, CountKnown::kBeforeBackward);
   return differentiate(request, reach);
 }

@@ -25,6 +25,18 @@ class ActionHook final : public torch::autograd::FunctionPreHook {
   std::function<void()> action_;
 };
 
+class IfDefinedHook final : public torch::autograd::FunctionPreHook {
+ public:
+  explicit IfDefinedHook(std::unique_ptr<FunctionPreHook> hook) : hook_(std::move(hook)) {}
+
+  std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& gradients) override {
+    return std::ranges::any_of(gradients, &at::Tensor::defined) ? (*hook_)(gradients) : gradients;
+  }
+
+ private:
+  std::unique_ptr<FunctionPreHook> hook_;
+};
+
 // By its mangled name, which for a torch::autograd::Function holds the function's.
 template <class Object>
 bool is_tuttis(const Object& object) {
@@ -122,6 +134,12 @@ PausedHooks::~PausedHooks() {
   for (auto& [leaf, before, after] : taken_) {
     torch::autograd::impl::hooks(leaf) = std::move(before);
     torch::autograd::impl::post_acc_grad_hooks(leaf) = std::move(after);
+  }
+}
+
+void spare_hooks_undefined(torch::autograd::Node& node) {
+  for (auto& hook : node.tensor_pre_hooks()) {
+    if (!is_tuttis(*hook)) hook = std::make_unique<IfDefinedHook>(std::move(hook));
   }
 }
 

@@ -87,6 +87,9 @@ struct StandInNode : torch::autograd::Node {
   at::Tensor leaf;
 };
 
+// Keeps the hooks on the node's tensors from running when they get no gradient at all.
+void spare_hooks_undefined(torch::autograd::Node& node);
+
 // Calls `action` whenever the node is about to run, on its thread.
 void before_backward(torch::autograd::Node& node, std::function<void()> action);
 

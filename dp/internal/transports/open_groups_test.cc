@@ -57,6 +57,7 @@ class ClosingGroups : public ::testing::Test {
  protected:
   ClosingGroups() {
     membership_.broken = std::make_shared<std::atomic<bool>>(false);
+    membership_.nccl_groups = std::make_shared<OpenGroups>();
     for (int number = 0; number < 3; ++number) {
       groups_.push_back(c10::make_intrusive<FakeNccl>(card_, number));
       communicators_.push_back(adapt_c10d(groups_.back(), membership_, c10::kCUDA));
