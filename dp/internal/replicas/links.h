@@ -32,9 +32,4 @@ class Links {
   std::vector<Link> links_;
 };
 
-// Links the trainable parameters of the other replicas to one node, which sums their gradients in
-// order and passes them to the master's, `parameters[0]`. The node is differentiable itself.
-void link_to_master(const std::vector<const std::vector<at::Tensor>*>& parameters,
-                    int64_t bucket_bytes, Links& links);
-
 }  // namespace tutti::dp::internal

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "tutti/dp/internal/replicas/random_state.h"
+#include "tutti/dp/internal/tensors/fan_out.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
@@ -343,9 +344,21 @@ void ReplicaSet::note_changes(const std::vector<Use>& uses) {
 }
 
 void ReplicaSet::link() {
-  std::vector<const std::vector<at::Tensor>*> lists;
-  for (size_t replica = 0; replica < size(); ++replica) lists.push_back(&parameters(replica));
-  if (size() > 1) link_to_master(lists, bucket_bytes_, links_);
+  // The old node keeps the master's accumulators alive, and with them the streams of an old call.
+  unlink();
+  auto trainable = parameters(0);
+  std::erase_if(trainable, [](const at::Tensor& each) { return !each.requires_grad(); });
+  if (trainable.empty() || size() == 1) return;
+  // The lowest number keeps it out of any checkpoint that is running when it is made.
+  const auto node = node_for_copies(trainable, /*sequence_nr=*/0, bucket_bytes_);
+  // The master's inputs stay empty. They put the node on its thread and stream, where it follows
+  // the master's own backward, so the order of additions is fixed.
+  for (const auto& parameter : trainable) node->add_input_metadata(parameter);
+  for (size_t replica = 1; replica < size(); ++replica) {
+    for (size_t i = 0; i < parameters(0).size(); ++i) {
+      if (parameters(0)[i].requires_grad()) links_.add(parameters(replica)[i], node);
+    }
+  }
 }
 
 void ReplicaSet::keep_buffers_of(size_t replica) {

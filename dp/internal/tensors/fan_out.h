@@ -1,9 +1,10 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <torch/csrc/autograd/function.h>
 
 #include <vector>
+
+#include "tutti/internal/base/libtorch.h"
 
 // Autograd for one tensor that goes to several devices. LibTorch would add the gradients of plain
 // copies in whatever order they arrive.
@@ -14,18 +15,11 @@ namespace tutti::dp::internal {
 std::vector<at::Tensor> fan_out(const at::Tensor& tensor, const std::vector<c10::Device>& devices,
                                 bool own_memory);
 
-// An autograd node whose gradients come from several devices. The engine orders only one stream
-// after their producers, and only that one before their consumers; this extends it to all.
-class MultiDeviceNode : public torch::autograd::Node {
- public:
-  using Node::Node;
-
- protected:
-  virtual std::vector<at::Tensor> combine(const std::vector<at::Tensor>& gradients) = 0;
-
- private:
-  std::vector<at::Tensor> apply(std::vector<at::Tensor>&& gradients) final;
-};
+// An autograd node that gives each of `sources` the sum of its copies' gradients, in a fixed order.
+// The sources are trainable and on one device. The caller adds the inputs: the first copy of each
+// source, then the second of each, and so on.
+base_internal::NodePtr node_for_copies(const std::vector<at::Tensor>& sources, uint64_t sequence_nr,
+                                       int64_t bucket_bytes);
 
 // a + b, where either may be undefined or sparse.
 at::Tensor add_gradients(const at::Tensor& a, const at::Tensor& b);
