@@ -115,7 +115,6 @@ set(tutti_dp_sources
   dp/internal/workers/packed_mask.cc
   dp/internal/workers/plain_script.cc
   dp/internal/workers/random.cc
-  dp/internal/workers/recompute.cc
   dp/internal/workers/recurrent.cc
   dp/internal/workers/rendezvous.cc
   dp/internal/workers/tape.cc

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
@@ -10,18 +11,13 @@
 
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/dp/internal/workers/random.h"
-#include "tutti/dp/internal/workers/recompute.h"
 #include "tutti/dp/internal/workers/recurrent.h"
+#include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/key_claim.h"
 
 namespace tutti::dp::internal {
 namespace {
-
-std::optional<size_t> generator_argument(const c10::FunctionSchema& schema) {
-  const auto index = schema.argumentIndexWithName("generator");
-  return index ? std::optional<size_t>(*index) : std::nullopt;
-}
 
 c10::Device device_of(c10::ArrayRef<c10::IValue> arguments) {
   for (const auto& argument : arguments) {
@@ -74,6 +70,19 @@ at::Generator generator_in(const c10::IValue& argument) {
   return argument.isNone() ? at::Generator() : argument.toGenerator();
 }
 
+// Users write their own activation checkpoints: an autograd Function that runs a block without a
+// graph, and again in backward, where it cannot repeat a replica's draws. A hook or a gradient's
+// formula runs without grad mode, and such a recomputation with it.
+void check_draw() {
+  const auto* context = ReplicaContext::current();
+  if (!context || !context->random || !context->is_in_backward() || !c10::GradMode::is_enabled())
+    return;
+  throw Refusal("a block that is recomputed by hand",
+                "a block that is recomputed in the backward pass would draw other random numbers "
+                "than in forward, since a replica does not use the default generator. Use "
+                "dp::checkpoint (tutti/dp/checkpoint.h) for it");
+}
+
 // `given` is the operator's own argument, and may be undefined.
 at::Generator choose_generator(c10::Device device, const at::Generator& given) {
   if (!given.defined()) check_draw();
@@ -92,7 +101,7 @@ void draw(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
     device = c10::impl::VirtualGuardImpl(device.type()).getDevice();
   }
 
-  if (const auto index = generator_argument(schema)) {
+  if (const auto index = schema.argumentIndexWithName("generator")) {
     auto& generator = torch::jit::peek(*stack, *index, count);
     generator = choose_generator(device, generator_in(generator));
   } else if (!device.is_cpu() && !has_dropout_off(schema, arguments)) {
@@ -145,7 +154,7 @@ void recur(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
 
 // A backward kernel replays the seed of its forward.
 bool is_random(const c10::OperatorHandle& op) {
-  return generator_argument(op.schema()) ||
+  return op.schema().argumentIndexWithName("generator") ||
          (op.hasTag(at::Tag::nondeterministic_seeded) &&
           op.schema().name().find("backward") == std::string::npos);
 }
