@@ -11,17 +11,11 @@ namespace tutti::dp::internal {
 // that it uses.
 template <class Call>
 auto in_background(Call call) {
-  std::promise<decltype(call())> promise;
-  auto result = promise.get_future();
-  std::thread([promise = std::move(promise), call = std::move(call)]() mutable {
-    try {
-      // What `call` owns is released before the caller goes on.
-      auto value = Call(std::move(call))();
-      promise.set_value(std::move(value));
-    } catch (...) {
-      promise.set_exception(std::current_exception());
-    }
-  }).detach();
+  // The temporary releases what `call` owns before the caller goes on.
+  std::packaged_task<decltype(call())()> task(
+      [call = std::move(call)]() mutable { return Call(std::move(call))(); });
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
   return result;
 }
 

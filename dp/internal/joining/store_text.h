@@ -11,9 +11,7 @@ namespace tutti::dp::internal {
 
 // Empty if the key is not set, where Store::get would wait.
 inline std::string read_text(c10d::Store& store, const std::string& key) {
-  if (!store.check({key})) return "";
-  const auto bytes = store.get(key);
-  return {bytes.begin(), bytes.end()};
+  return store.check({key}) ? store.get_to_str(key) : "";
 }
 
 // Adds a line in one step, so several ranks may write to the same key.

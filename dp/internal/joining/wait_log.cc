@@ -4,6 +4,7 @@
 #include <c10/util/StringUtil.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <exception>
 #include <utility>
 
@@ -62,20 +63,15 @@ WaitLog::Scope::~Scope() {
 }
 
 WaitLog::WaitLog(c10::intrusive_ptr<c10d::Store> store, int rank, int size)
-    : store_(std::move(store)), rank_(rank), size_(size), thread_([this] { watch(); }) {}
+    : store_(std::move(store)),
+      rank_(rank),
+      size_(size),
+      thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
-WaitLog::~WaitLog() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  stop_.notify_one();
-  thread_.join();
-}
-
-void WaitLog::watch() {
+void WaitLog::watch(const std::stop_token& stop) {
+  std::condition_variable_any sleep;
   std::unique_lock lock(mutex_);
-  while (!stop_.wait_for(lock, kTick, [&] { return stopping_; })) {
+  while (!sleep.wait_for(lock, stop, kTick, [&] { return stop.stop_requested(); })) {
     if (!waiting_ || reminder_.waited() < kTick) continue;
     const int64_t wait = waits_;
     const bool is_due = reminder_.is_due();

@@ -3,10 +3,10 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <future>
 #include <mutex>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -51,10 +51,9 @@ class WaitLog {
 
   // Nothing else may block on `store`'s connection.
   WaitLog(c10::intrusive_ptr<c10d::Store> store, int rank, int size);
-  ~WaitLog();
 
  private:
-  void watch();
+  void watch(const std::stop_token& stop);
   std::string find_absent(int64_t wait);
 
   const c10::intrusive_ptr<c10d::Store> store_;
@@ -66,13 +65,11 @@ class WaitLog {
   std::future<std::string> list_;
 
   std::mutex mutex_;
-  std::condition_variable stop_;
-  bool stopping_ = false;
   bool waiting_ = false;
   int64_t waits_ = 0;
   std::string_view call_;
   Reminder reminder_;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace tutti::dp::internal

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "tutti/dp/internal/joining/roll_call.h"
+#include "tutti/dp/internal/joining/store_text.h"
 #include "tutti/dp/internal/joining/wait_log.h"
 #include "tutti/dp/internal/transports/c10d_communicator.h"
 #include "tutti/dp/internal/transports/nccl.h"
@@ -170,17 +171,14 @@ std::vector<std::optional<std::string>> Control::gather_from_those_present(
   const auto key = [&](int owner) {
     return c10::str("present/", groups_, "/", exchanges_, "/", meetings_, "/", owner);
   };
-  std::vector<std::string> keys;
-  for (int other = 0; other < size(); ++other) keys.push_back(key(other));
-  store.set(key(rank()), std::vector<uint8_t>(bytes.begin(), bytes.end()));
+  store.set(key(rank()), bytes);
 
   std::vector<std::optional<std::string>> result(size());
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
   while (true) {
     for (int other = 0; other < size(); ++other) {
-      if (result[other] || !store.check({keys[other]})) continue;
-      const auto value = store.get(keys[other]);
-      if (!value.empty()) result[other].emplace(value.begin(), value.end());
+      if (result[other]) continue;
+      if (auto text = read_text(store, key(other)); !text.empty()) result[other] = std::move(text);
     }
     if (std::ranges::all_of(result, [](const auto& each) { return each.has_value(); })) break;
     if (std::chrono::steady_clock::now() > deadline) {
