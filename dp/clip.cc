@@ -22,26 +22,24 @@ namespace {
 
 using transport_internal::move_to;
 
-// Fused kernels need lists of one dtype and device.
-std::vector<std::vector<at::Tensor>> fusable_lists(const std::vector<at::Tensor>& tensors) {
-  std::vector<std::vector<at::Tensor>> lists;
+// Fused kernels need lists of one dtype and device. Calls `action(bucket, list)` for each.
+template <class Action>
+void in_fusable_lists(const std::vector<at::Tensor>& tensors, const Action& action) {
   for (const auto& bucket : internal::make_buckets(tensors, std::numeric_limits<int64_t>::max())) {
-    auto& list = lists.emplace_back();
+    std::vector<at::Tensor> list;
     for (const size_t index : bucket.members) list.push_back(tensors[index]);
+    action(bucket, list);
   }
-  return lists;
 }
 
 // The norm of each defined tensor, on `device`.
 std::vector<at::Tensor> norms_of(const std::vector<at::Tensor>& tensors, c10::Device device) {
   std::vector<at::Tensor> norms(tensors.size());
-  for (const auto& bucket : internal::make_buckets(tensors, std::numeric_limits<int64_t>::max())) {
-    std::vector<at::Tensor> list;
-    for (const size_t index : bucket.members) list.push_back(tensors[index]);
+  in_fusable_lists(tensors, [&](const internal::Bucket& bucket, at::TensorList list) {
     const auto own = at::_foreach_norm(list, 2, at::promote_types(bucket.dtype, at::kFloat));
     const auto moved = bucket.device == device ? own : move_to(at::stack(own), device).unbind();
     for (size_t i = 0; i < moved.size(); ++i) norms[bucket.members[i]] = moved[i];
-  }
+  });
   return norms;
 }
 
@@ -133,8 +131,9 @@ at::Tensor clip_grad_norm(const std::vector<at::Tensor>& parameters, double max_
   if (std::ranges::none_of(norms, &at::Tensor::defined)) return at::zeros({});
   const auto norm = joint_norm(norms, parameters);
   const auto scale = norm.add(1e-6).reciprocal().mul(max_norm).clamp_max(1);
-  for (const auto& list : fusable_lists(values))
-    at::_foreach_mul_(list, move_to(scale, list[0].device()));
+  in_fusable_lists(values, [&](const internal::Bucket& bucket, at::TensorList list) {
+    at::_foreach_mul_(list, move_to(scale, bucket.device));
+  });
   return norm;
 }
 

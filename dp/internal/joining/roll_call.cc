@@ -41,19 +41,14 @@ std::string after_space(const std::string& text) { return text.substr(text.find(
 
 class RollCall {
  public:
-  RollCall(c10d::Store& store, const Attendee& attendee)
-      : store_(store),
-        rank_(attendee.rank),
-        size_(attendee.size),
-        job_(attendee.job),
-        store_is_reused_(attendee.store_is_reused) {
+  RollCall(c10d::Store& store, const Attendee& attendee) : store_(store), own_(attendee) {
     std::random_device random;
-    card_ = c10::str(rank_, " ", random(), "-", random(), " ", attendee.note);
+    card_ = c10::str(own_.rank, " ", random(), "-", random(), " ", own_.note);
   }
 
   // Does what can be done without waiting, and returns the roll if it is complete.
   std::optional<Roll> advance() {
-    if (!(rank_ == 0 ? lead() : follow())) return std::nullopt;
+    if (!(own_.rank == 0 ? lead() : follow())) return std::nullopt;
     Roll roll{.prefix = key("keys"), .notes = {}};
     for (const auto& card : roster_) roll.notes.push_back(after_space(after_space(card)));
     return roll;
@@ -64,12 +59,12 @@ class RollCall {
  private:
   // With the size in it, ranks that disagree on the size never meet.
   std::string key(const char* name) const {
-    return c10::str("tutti/", round_, "/", size_, "/", name);
+    return c10::str("tutti/", round_, "/", own_.size, "/", name);
   }
 
   // The last card of each rank under a key. Empty for a rank that has none.
   std::vector<std::string> read_cards(const char* name) const {
-    std::vector<std::string> cards(size_);
+    std::vector<std::string> cards(own_.size);
     const std::string text = read_text(store_, key(name));
     for (const auto line : base_internal::split(text, '\n')) {
       if (const auto rank = base_internal::parse_int(line.substr(0, line.find(' ')))) {
@@ -101,7 +96,7 @@ class RollCall {
   bool lead() {
     // A card that differs from the roster's is that of a process that has replaced a dead one.
     if (round_ == 0 || (!roster_.empty() && read_cards("cards") != roster_)) {
-      store_.set(kCallingJob, format_job(job_));
+      store_.set(kCallingJob, format_job(own_.job));
       enter(store_.add(kNewestRound, 1));
     }
     if (roster_.empty()) {
@@ -112,7 +107,7 @@ class RollCall {
       append_line(store_, key("confirmed"), card_);
     }
     if (!are_all_there(read_cards("confirmed"))) return false;
-    store_.set(kMetJob, format_job(job_));
+    store_.set(kMetJob, format_job(own_.job));
     store_.set(key("closed"), std::string("yes"));
     return true;
   }
@@ -122,10 +117,11 @@ class RollCall {
     const std::string calling = read_text(store_, kCallingJob);
     if (calling.empty()) return false;
     const JobIdentity theirs = parse_job(calling);
-    if (is_same_job(theirs, job_)) return true;
-    if (store_is_reused_ && read_text(store_, kMetJob) == calling) return false;
-    throw OtherJob(c10::str("its job is ", job_.name, ", and rank 0's is ",
-                            theirs.name == job_.name ? "the same in another folder" : theirs.name));
+    if (is_same_job(theirs, own_.job)) return true;
+    if (own_.store_is_reused && read_text(store_, kMetJob) == calling) return false;
+    throw OtherJob(
+        c10::str("its job is ", own_.job.name, ", and rank 0's is ",
+                 theirs.name == own_.job.name ? "the same in another folder" : theirs.name));
   }
 
   bool follow() {
@@ -133,9 +129,10 @@ class RollCall {
     if (const int64_t newest = store_.add(kNewestRound, 0); newest != round_) enter(newest);
     if (roster_.empty() && store_.check({key("roster")})) {
       roster_ = read_cards("roster");
-      if (roster_[rank_] == card_) append_line(store_, key("confirmed"), card_);
+      if (roster_[own_.rank] == card_) append_line(store_, key("confirmed"), card_);
     }
-    if (!roster_.empty() && roster_[rank_] == card_ && store_.check({key("closed")})) return true;
+    if (!roster_.empty() && roster_[own_.rank] == card_ && store_.check({key("closed")}))
+      return true;
 
     const std::string status = read_text(store_, key("status"));
     if (!status_.empty() && status != status_) heard_ = Clock::now();
@@ -145,10 +142,7 @@ class RollCall {
   }
 
   c10d::Store& store_;
-  int rank_;
-  int size_;
-  JobIdentity job_;
-  bool store_is_reused_;
+  const Attendee& own_;
   std::string card_;
   int64_t round_ = 0;
   std::vector<std::string> roster_;

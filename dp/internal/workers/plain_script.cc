@@ -2,7 +2,6 @@
 
 #include <torch/csrc/jit/api/compilation_unit.h>
 #include <torch/csrc/jit/api/function_impl.h>
-#include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <algorithm>
@@ -71,16 +70,10 @@ std::unique_ptr<at::ObserverContext> before_method(const at::RecordFunction& cal
 }  // namespace
 
 PlainScript::PlainScript()
-    : was_optimizing_(jit::getGraphExecutorOptimize()),
-      callback_(at::addThreadLocalCallback(at::RecordFunctionCallback(&before_method)
+    : callback_(at::addThreadLocalCallback(at::RecordFunctionCallback(&before_method)
                                                .needsInputs(true)
-                                               .scopes({at::RecordScope::TORCHSCRIPT_FUNCTION}))) {
-  jit::setGraphExecutorOptimize(false);
-}
+                                               .scopes({at::RecordScope::TORCHSCRIPT_FUNCTION}))) {}
 
-PlainScript::~PlainScript() {
-  jit::setGraphExecutorOptimize(was_optimizing_);
-  at::removeCallback(callback_);
-}
+PlainScript::~PlainScript() { at::removeCallback(callback_); }
 
 }  // namespace tutti::dp::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/record_function.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 namespace tutti::dp::internal {
 
@@ -15,7 +16,7 @@ class PlainScript {
   ~PlainScript();
 
  private:
-  bool was_optimizing_;
+  torch::jit::GraphOptimizerEnabledGuard unoptimized_{false};
   at::CallbackHandle callback_;
 };
 
