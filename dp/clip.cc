@@ -7,7 +7,6 @@
 #include <limits>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 #include <unordered_set>
 
 #include "tutti/dp/internal/engine/engine.h"
@@ -15,6 +14,7 @@
 #include "tutti/dp/internal/ranks/totals.h"
 #include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
@@ -104,10 +104,8 @@ void share_norms(const RankShares& shares, const std::vector<bool>& present,
 }  // namespace
 
 at::Tensor clip_grad_norm(const std::vector<at::Tensor>& parameters, double max_norm) {
-  if (!(max_norm > 0)) {
-    throw std::invalid_argument(
-        c10::str("dp::clip_grad_norm needs a positive max_norm, not ", max_norm));
-  }
+  base_internal::require(max_norm > 0, "dp::clip_grad_norm needs a positive max_norm, not ",
+                         max_norm);
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
   const RankShares shares(parameters);

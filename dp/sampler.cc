@@ -2,24 +2,22 @@
 
 #include <algorithm>
 #include <numeric>
-#include <stdexcept>
 #include <string>
 #include <tuple>
 #include <utility>
 
 #include "tutti/dp/internal/lockstep/shards.h"
+#include "tutti/internal/base/require.h"
 #include "tutti/internal/base/seeds.h"
 
 namespace tutti::dp {
 
 Sampler::Sampler(int64_t items, const SamplerOptions& options, ProcessGroup group)
     : items_(items), options_(options), group_(std::move(group)) {
-  if (items < 0)
-    throw std::invalid_argument("dp::Sampler cannot take " + std::to_string(items) + " items");
-  if (options.batch_size <= 0) {
-    throw std::invalid_argument("dp::SamplerOptions::batch_size must be positive, not " +
-                                std::to_string(options.batch_size));
-  }
+  base_internal::require(items >= 0, "dp::Sampler cannot take ", items, " items");
+  base_internal::require(options.batch_size > 0,
+                         "dp::SamplerOptions::batch_size must be positive, not ",
+                         options.batch_size);
   std::ignore = internal::Shards(options.shards, group_.size(), "dp::SamplerOptions::shards");
 }
 

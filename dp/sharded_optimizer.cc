@@ -17,6 +17,7 @@
 #include "tutti/dp/internal/optimizer/state_archive.h"
 #include "tutti/dp/internal/optimizer/update.h"
 #include "tutti/internal/base/errors.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::dp {
 namespace {
@@ -26,10 +27,10 @@ internal::NamedTensors select_parameters(const internal::NamedTensors& master,
                                          const std::vector<at::Tensor>& wanted) {
   const auto known = internal::keys_of(master.tensors);
   for (size_t i = 0; i < wanted.size(); ++i) {
-    if (known.contains(internal::key_of(wanted[i]))) continue;
-    throw std::invalid_argument(
-        c10::str("dp::ShardedOptimizer's parameters[", i, "] is no parameter of the master. ",
-                 "To update another tensor, add it to a group in the factory"));
+    base_internal::require(known.contains(internal::key_of(wanted[i])),
+                           "dp::ShardedOptimizer's parameters[", i,
+                           "] is no parameter of the master. ",
+                           "To update another tensor, add it to a group in the factory");
   }
   const auto keys = internal::keys_of(wanted);
   internal::NamedTensors selected;
@@ -60,8 +61,8 @@ std::vector<internal::Share> make_shares(const internal::ReplicaSet& replicas,
     // Adagrad, for one, makes its state in its constructor.
     const internal::TemporaryMove move(shown, share.device, replicas.bucket_bytes());
     share.optimizer = factory(shown);
-    if (!share.optimizer)
-      throw std::invalid_argument("dp::ShardedOptimizer's factory returned null");
+    base_internal::require(share.optimizer != nullptr,
+                           "dp::ShardedOptimizer's factory returned null");
     internal::drop_taken(share, taken);
   }
   return shares;

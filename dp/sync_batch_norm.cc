@@ -3,14 +3,14 @@
 #include <stdexcept>
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::dp {
 
 void SyncBatchNormImpl::_check_input_dim(const at::Tensor& input) {
-  if (input.dim() < 2 || input.size(1) != options.num_features()) {
-    throw std::invalid_argument(c10::str("dp::SyncBatchNorm needs an input of shape [B, ",
-                                         options.num_features(), ", ...], not ", input.sizes()));
-  }
+  base_internal::require(input.dim() >= 2 && input.size(1) == options.num_features(),
+                         "dp::SyncBatchNorm needs an input of shape [B, ", options.num_features(),
+                         ", ...], not ", input.sizes());
 }
 
 at::Tensor SyncBatchNormImpl::forward(const at::Tensor& input, const at::Tensor& mask) {

@@ -10,6 +10,7 @@ tutti_library(
     deps = [
         ":process_group",
         "//dp/internal/workers",
+        "//internal/base:errors",
     ],
 )
 
@@ -22,6 +23,7 @@ tutti_library(
         "//dp/internal/joining",
         "//dp/internal/joining:sockets",
         "//dp/internal/lockstep:control",
+        "//internal/base:errors",
     ],
 )
 

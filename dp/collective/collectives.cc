@@ -2,18 +2,16 @@
 
 #include <ATen/Functions.h>
 
-#include <stdexcept>
-
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/dp/internal/workers/meetings.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::dp {
 namespace {
 
 void check_dense(const char* function, const at::Tensor& tensor) {
-  if (!tensor.defined() || tensor.layout() != at::kStrided) {
-    throw std::invalid_argument(c10::str("dp::", function, " needs a defined, dense tensor"));
-  }
+  base_internal::require(tensor.defined() && tensor.layout() == at::kStrided, "dp::", function,
+                         " needs a defined, dense tensor");
 }
 
 }  // namespace
@@ -26,10 +24,8 @@ at::Tensor all_reduce(const at::Tensor& tensor) {
 
 at::Tensor all_gather(const at::Tensor& tensor) {
   check_dense("all_gather", tensor);
-  if (tensor.dim() == 0) {
-    throw std::invalid_argument(
-        "dp::all_gather joins along axis 0, so unsqueeze a 0-d tensor first");
-  }
+  base_internal::require(tensor.dim() > 0,
+                         "dp::all_gather joins along axis 0, so unsqueeze a 0-d tensor first");
   return internal::all_gather_as("all_gather", tensor);
 }
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
-#include <stdexcept>
 
 #include "tutti/dp/internal/joining/sockets.h"
 #include "tutti/dp/internal/joining/store.h"
 #include "tutti/dp/internal/lockstep/control.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::dp {
 
@@ -18,10 +18,9 @@ struct ProcessGroup::State {
 };
 
 ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) {
-  if (options.timeout.count() <= 0) {
-    throw std::invalid_argument(c10::str("the process group's timeout must be positive, not ",
-                                         options.timeout.count(), " ms"));
-  }
+  base_internal::require(options.timeout.count() > 0,
+                         "the process group's timeout must be positive, not ",
+                         options.timeout.count(), " ms");
   const auto environment = internal::read_launch_environment(std::getenv);
   ProcessGroup group;
   if (environment.size == 1) return group;

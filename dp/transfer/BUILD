@@ -33,6 +33,7 @@ tutti_library(
     ],
     visibility = ["//dp:__subpackages__"],
     deps = [
+        "//internal/base:errors",
         "//internal/transport",
         "//internal/values",
     ],

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "tutti/internal/base/require.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp {
@@ -45,22 +46,19 @@ Loss internal::checked(const Loss& loss) {
   // Sums of 16-bit sums would stall or overflow.
   if (c10::isReducedFloatingType(result.sum.scalar_type())) result.sum = result.sum.to(at::kFloat);
   if (const auto& count = loss.count.tensor(); count.defined()) {
-    if (count.requires_grad()) {
-      throw std::invalid_argument(
-          "dp::Loss::count is not differentiated, but requires a gradient. detach() it, or divide "
-          "the sum by dp::all_reduce of it");
-    }
-    if (count.numel() != 1) {
-      throw std::invalid_argument(c10::str("dp::Loss::count must hold one value, but is of shape ",
-                                           count.sizes(), "; call .sum()"));
-    }
+    base_internal::require(
+        !count.requires_grad(),
+        "dp::Loss::count is not differentiated, but requires a gradient. detach() it, or divide "
+        "the sum by dp::all_reduce of it");
+    base_internal::require(count.numel() == 1,
+                           "dp::Loss::count must hold one value, but is of shape ", count.sizes(),
+                           "; call .sum()");
     result.count = count.is_cpu() ? Count(count.item<double>())
                                   : Count(count.detach().reshape({}).to(at::kDouble));
   }
-  if (result.count.number() < 0 || !std::isfinite(result.count.number())) {
-    throw std::invalid_argument(c10::str("dp::Loss::count must be finite and not negative, but is ",
-                                         result.count.number()));
-  }
+  const double number = result.count.number();
+  base_internal::require(number >= 0 && std::isfinite(number),
+                         "dp::Loss::count must be finite and not negative, but is ", number);
   return result;
 }
 

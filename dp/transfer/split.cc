@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tutti/internal/base/require.h"
+
 namespace tutti::dp {
 namespace {
 
@@ -65,10 +67,8 @@ Split Split::by_cost(std::vector<double> costs) {
 }
 
 std::vector<int64_t> Split::resolve(int64_t rows, size_t replicas) const {
-  if (rows < 0 || replicas == 0) {
-    throw std::invalid_argument(
-        c10::str("cannot split ", rows, " rows among ", replicas, " replicas"));
-  }
+  base_internal::require(rows >= 0 && replicas > 0, "cannot split ", rows, " rows among ", replicas,
+                         " replicas");
   if (kind_ == Kind::kEven) return even(rows, replicas);
   if (kind_ == Kind::kSizes) {
     if (sizes_.size() != replicas ||
@@ -80,15 +80,12 @@ std::vector<int64_t> Split::resolve(int64_t rows, size_t replicas) const {
     }
     return sizes_;
   }
-  if (std::cmp_not_equal(costs_.size(), rows)) {
-    throw std::invalid_argument(
-        c10::str("dp::Split::by_cost got ", costs_.size(), " costs for ", rows, " rows"));
-  }
+  base_internal::require(std::cmp_equal(costs_.size(), rows), "dp::Split::by_cost got ",
+                         costs_.size(), " costs for ", rows, " rows");
   for (size_t row = 0; row < costs_.size(); ++row) {
-    if (!std::isfinite(costs_[row]) || costs_[row] < 0) {
-      throw std::invalid_argument(c10::str("dp::Split::by_cost got ", costs_[row], " for row ", row,
-                                           "; costs must be finite and not negative"));
-    }
+    base_internal::require(std::isfinite(costs_[row]) && costs_[row] >= 0,
+                           "dp::Split::by_cost got ", costs_[row], " for row ", row,
+                           "; costs must be finite and not negative");
   }
   return balanced(costs_, replicas);
 }

@@ -35,6 +35,7 @@ tutti_library(
         "//device",
         "//dp/internal/tensors",
         "//dp/internal/transports:device_group",
+        "//internal/base:errors",
         "//internal/base:libtorch",
         "//internal/base:numbers",
         "//internal/transport",

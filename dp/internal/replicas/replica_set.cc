@@ -14,21 +14,19 @@
 #include "tutti/dp/internal/replicas/random_state.h"
 #include "tutti/dp/internal/tensors/fan_out.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::dp::internal {
 namespace {
 
 device::Placement checked(const device::Placement& placement) {
-  if (placement.devices.empty()) throw std::invalid_argument("the placement has no device");
-  if (!placement.moves && placement.devices.size() > 1) {
-    throw std::invalid_argument("a placement that moves nothing can have only one replica");
-  }
+  base_internal::require(!placement.devices.empty(), "the placement has no device");
+  base_internal::require(placement.moves || placement.devices.size() == 1,
+                         "a placement that moves nothing can have only one replica");
   for (const auto device : placement.devices) {
-    if (device.is_cpu() == device.has_index()) {
-      throw std::invalid_argument(c10::str("the placement names ", device,
-                                           ", but the CPU takes no index and an ",
-                                           "accelerator needs one; device::select sees to that"));
-    }
+    base_internal::require(device.is_cpu() != device.has_index(), "the placement names ", device,
+                           ", but the CPU takes no index and an accelerator needs one; ",
+                           "device::select sees to that");
   }
   return placement;
 }
@@ -295,9 +293,9 @@ std::shared_ptr<const void> ReplicaSet::hold(
   for (const auto& tensor : all_tensors(modules_[0]->inventory()))
     known.insert(tensor.unsafeGetTensorImpl());
   for (size_t i = 0; i < tensors->size(); ++i) {
-    if (known.count((*tensors)[i].unsafeGetTensorImpl()) > 0) continue;
-    throw std::invalid_argument(
-        c10::str("hold_weights()'s tensors[", i, "] is no parameter or buffer of the master"));
+    base_internal::require(known.count((*tensors)[i].unsafeGetTensorImpl()) > 0,
+                           "hold_weights()'s tensors[", i,
+                           "] is no parameter or buffer of the master");
   }
   return copies_.holds().add(tensors);
 }
