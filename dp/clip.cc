@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
-#include <optional>
 #include <unordered_set>
 
 #include "tutti/dp/internal/engine/engine.h"

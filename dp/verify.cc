@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
-#include <utility>
 
 #include "tutti/dp/internal/replicas/random_state.h"
 #include "tutti/dp/internal/workers/refusal.h"

@@ -8,7 +8,6 @@
 #include <optional>
 #include <random>
 #include <stdexcept>
-#include <string_view>
 #include <thread>
 
 #include "tutti/dp/internal/joining/store_text.h"

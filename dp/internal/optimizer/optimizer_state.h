@@ -2,7 +2,6 @@
 
 #include <torch/optim/optimizer.h>
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>

@@ -5,7 +5,6 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <utility>
 
 namespace tutti::dp::internal {
 namespace {

@@ -1,7 +1,5 @@
 #include "tutti/dp/internal/replicas/replica_set.h"
 
-#include <ATen/Context.h>
-#include <ATen/Functions.h>
 #include <ATen/core/grad_mode.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>

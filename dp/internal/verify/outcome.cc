@@ -2,7 +2,6 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Functions.h>
-#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <list>

@@ -19,8 +19,7 @@ class Refusal : public std::logic_error {
 
 inline constexpr const char* kKeptTensor =
     "a tensor that was kept from inside an earlier call of a DataParallel covers only one shard, "
-    "and "
-    "cannot be differentiated. Return it as a result of that call, or detach() it";
+    "and cannot be differentiated. Return it as a result of that call, or detach() it";
 
 // Throws std::logic_error: Options::shards cannot keep the bits with `what`.
 [[noreturn]] inline void refuse_under_shards(const std::string& what, const char* remedy) {
