@@ -21,24 +21,20 @@ namespace {
 
 using transport_internal::move_to;
 
-// Fused kernels need lists of one dtype and device. Calls `action(bucket, list)` for each.
-template <class Action>
-void in_fusable_lists(const std::vector<at::Tensor>& tensors, const Action& action) {
-  for (const auto& bucket : internal::make_buckets(tensors, std::numeric_limits<int64_t>::max())) {
-    std::vector<at::Tensor> list;
-    for (const size_t index : bucket.members) list.push_back(tensors[index]);
-    action(bucket, list);
-  }
+// Fused kernels need lists of one dtype and device.
+std::vector<internal::Bucket> fusable(const std::vector<at::Tensor>& tensors) {
+  return internal::make_buckets(tensors, std::numeric_limits<int64_t>::max());
 }
 
 // The norm of each defined tensor, on `device`.
 std::vector<at::Tensor> norms_of(const std::vector<at::Tensor>& tensors, c10::Device device) {
   std::vector<at::Tensor> norms(tensors.size());
-  in_fusable_lists(tensors, [&](const internal::Bucket& bucket, at::TensorList list) {
+  for (const auto& bucket : fusable(tensors)) {
+    const auto list = internal::at_places(tensors, bucket.members);
     const auto own = at::_foreach_norm(list, 2, at::promote_types(bucket.dtype, at::kFloat));
     const auto moved = bucket.device == device ? own : move_to(at::stack(own), device).unbind();
     for (size_t i = 0; i < moved.size(); ++i) norms[bucket.members[i]] = moved[i];
-  });
+  }
   return norms;
 }
 
@@ -128,9 +124,8 @@ at::Tensor clip_grad_norm(const std::vector<at::Tensor>& parameters, double max_
   if (std::ranges::none_of(norms, &at::Tensor::defined)) return at::zeros({});
   const auto norm = joint_norm(norms, parameters);
   const auto scale = norm.add(1e-6).reciprocal().mul(max_norm).clamp_max(1);
-  in_fusable_lists(values, [&](const internal::Bucket& bucket, at::TensorList list) {
-    at::_foreach_mul_(list, move_to(scale, bucket.device));
-  });
+  for (const auto& bucket : fusable(values))
+    at::_foreach_mul_(internal::at_places(values, bucket.members), move_to(scale, bucket.device));
   return norm;
 }
 

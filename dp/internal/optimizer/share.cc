@@ -86,13 +86,8 @@ void TemporaryMove::keep_values(const TensorSet& except) const {
     if (except.contains(key_of(moved_[i]))) wanted[i].reset();
   }
   for (const Bucket& bucket : make_buckets(wanted, bucket_bytes_)) {
-    std::vector<at::Tensor> targets;
-    std::vector<at::Tensor> values;
-    for (const size_t index : bucket.members) {
-      targets.push_back(own_data_[index]);
-      values.push_back(moved_[index]);
-    }
-    overwrite(targets, move_all(values, bucket.device, bucket_bytes_));
+    overwrite(at_places(own_data_, bucket.members),
+              move_all(at_places(moved_, bucket.members), bucket.device, bucket_bytes_));
   }
   for (size_t i = 0; i < moved_.size(); ++i) {
     if (!is_dense(own_data_[i]))

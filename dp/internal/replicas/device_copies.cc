@@ -25,13 +25,6 @@ at::DimVector layout_of(const at::Tensor& tensor) {
   return layout;
 }
 
-std::vector<at::Tensor> at_places(const std::vector<at::Tensor>& tensors,
-                                  const std::vector<size_t>& places) {
-  std::vector<at::Tensor> chosen;
-  for (const size_t place : places) chosen.push_back(tensors[place]);
-  return chosen;
-}
-
 size_t dense_bytes(const at::Tensor& tensor) { return is_dense(tensor) ? tensor.nbytes() : 0; }
 
 }  // namespace
@@ -159,13 +152,11 @@ void DeviceCopies::audit(const Tensors& tensors) try {
 void DeviceCopies::send(const Tensors& tensors, const std::vector<size_t>& places, size_t from,
                         const std::vector<size_t>& devices) {
   const auto sources = at_places(tensors.by_device[from], places);
-  const auto write = [&](size_t device, const std::vector<size_t>& members, const auto& value_of) {
+  const auto write = [&](size_t device, const std::vector<size_t>& members,
+                         const std::vector<at::Tensor>& values) {
     std::vector<at::Tensor> targets;
-    std::vector<at::Tensor> values;
-    for (const size_t member : members) {
+    for (const size_t member : members)
       targets.push_back(tensors.by_device[device][places[member]]);
-      values.push_back(value_of(member));
-    }
     overwrite(targets, values);
     for (size_t i = 0; i < members.size(); ++i) {
       if (is_dense(targets[i])) entries_[places[members[i]]].marks[device].emplace(targets[i]);
@@ -178,13 +169,12 @@ void DeviceCopies::send(const Tensors& tensors, const std::vector<size_t>& place
     for (const size_t device : devices) {
       flat = move_to(flat, devices_[device]);
       unpack(bucket, flat, sources, parts);
-      write(device, bucket.members, [&](size_t member) { return parts[member]; });
+      write(device, bucket.members, at_places(parts, bucket.members));
     }
   }
   for (size_t i = 0; i < sources.size(); ++i) {
     if (is_dense(sources[i])) continue;
-    for (const size_t device : devices)
-      write(device, {i}, [&](size_t member) { return move_to(sources[member], devices_[device]); });
+    for (const size_t device : devices) write(device, {i}, {move_to(sources[i], devices_[device])});
   }
 }
 

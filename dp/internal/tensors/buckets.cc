@@ -52,6 +52,13 @@ at::Tensor flat_bytes(const at::Tensor& tensor) {
       .view(at::kByte);
 }
 
+std::vector<at::Tensor> at_places(const std::vector<at::Tensor>& tensors,
+                                  const std::vector<size_t>& places) {
+  std::vector<at::Tensor> chosen;
+  for (const size_t place : places) chosen.push_back(tensors[place]);
+  return chosen;
+}
+
 std::vector<Bucket> make_buckets(const std::vector<at::Tensor>& tensors, int64_t bytes) {
   std::vector<Bucket> buckets;
   for (size_t index = tensors.size(); index-- > 0;) {

@@ -34,6 +34,10 @@ at::Tensor neutral(int64_t elements, const at::TensorOptions& options);
 // A copy of a dense tensor's values, as bytes.
 at::Tensor flat_bytes(const at::Tensor& tensor);
 
+// The tensors at those places of the list, such as a bucket's members.
+std::vector<at::Tensor> at_places(const std::vector<at::Tensor>& tensors,
+                                  const std::vector<size_t>& places);
+
 // Groups the dense tensors, last first, since that is the order in which gradients appear. A bucket
 // is closed once it has `bytes`.
 std::vector<Bucket> make_buckets(const std::vector<at::Tensor>& tensors, int64_t bytes);
