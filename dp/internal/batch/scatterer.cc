@@ -1,7 +1,6 @@
 #include "tutti/dp/internal/batch/scatterer.h"
 
 #include <ATen/Functions.h>
-#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <stdexcept>

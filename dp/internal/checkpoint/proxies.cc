@@ -2,7 +2,6 @@
 
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/engine.h>
-#include <torch/csrc/autograd/functions/tensor.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
@@ -80,10 +79,8 @@ class Twins {
     }
     for (size_t i = 0; i < twins.size(); ++i) {
       if (!places_[i].proxy) continue;
-      const auto& edges = twins[i]->next_edges() = places_[i].proxy->next_edges();
-      // An in-place operator on a view wraps the real node, and checks that both agree.
-      if (const auto* wrapper = dynamic_cast<autograd::CopySlices*>(twins[i].get()))
-        std::copy(edges.begin() + 1, edges.end(), wrapper->fn->next_edges().begin() + 1);
+      twins[i]->next_edges() = places_[i].proxy->next_edges();
+      update_wrapped_node(*twins[i]);
     }
   }
 

@@ -4,7 +4,6 @@
 #include <ATen/SequenceNumber.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -97,7 +96,7 @@ class JointBackward final : public autograd::Node {
     std::optional<Reduction> reduction{};
     ShardGradients found{};
     // If it makes a graph.
-    uint64_t call = Exits().call();
+    uint64_t call = new_call_number();
     std::vector<std::optional<ShardGraph>> graphs{};
   };
 

@@ -241,7 +241,7 @@ Results Stages::join(bool detach) {
 
 // Unless it throws, the ranks have the same buffers and totals afterwards.
 Run::News Stages::end(const std::exception_ptr& failure, Results& results, Reduction* reduction) {
-  const auto guests = guests_ ? guests_->runs() : std::vector<ModelRun*>();
+  const auto guests = guest_runs();
   const bool has_outside =
       trains() ? !std::ranges::all_of(outside_, std::ranges::empty) : ports_.has_captured();
   const Run::News news = run_.end(failure, {!guests.empty(), has_outside}, reduction);
@@ -286,7 +286,7 @@ Results Stages::run_forward() {
       run_without_rows();
     } else if (exits_) {
       graphs = make_graphs();
-      for (const ModelRun* guest : guests_ ? guests_->runs() : std::vector<ModelRun*>())
+      for (const ModelRun* guest : guest_runs())
         engines.push_back(guest->engine().shared_from_this());
     } else {
       run_shards([&](ReplicaContext& context) { call_function(context.shard, nullptr); });

@@ -30,6 +30,9 @@ class Stages {
 
  private:
   bool trains() const { return kind_ == Kind::kBackward || kind_ == Kind::kAccumulate; }
+  std::vector<ModelRun*> guest_runs() {
+    return guests_ ? guests_->runs() : std::vector<ModelRun*>();
+  }
 
   void prepare();
   void prepare_gradients();

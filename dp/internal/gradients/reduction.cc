@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <string>
+#include <functional>
 #include <utility>
 
 #include "tutti/dp/internal/tensors/fan_out.h"

@@ -1,6 +1,5 @@
 #include "tutti/dp/internal/gradients/shard_graph.h"
 
-#include <torch/csrc/autograd/functions/tensor.h>
 #include <torch/csrc/autograd/generated/Functions.h>
 
 #include <algorithm>
@@ -39,9 +38,9 @@ bool is_inside(const ShardGraph& graph, const autograd::Node& node) {
 
 }  // namespace
 
-Exits::Exits() {
+uint64_t new_call_number() {
   static std::atomic<uint64_t> calls = 0;
-  call_ = ++calls;
+  return ++calls;
 }
 
 void Exits::link(const ReplicaSet& replicas, const std::vector<size_t>& active, bool is_guest) {
@@ -91,12 +90,8 @@ void ShardGraph::close(ReplicaContext& context) {
     edge = place->second;
   };
   const auto cut_below = [&](autograd::Node& node) {
-    auto& edges = node.next_edges();
-    std::ranges::for_each(edges, follow);
-    // An in-place operator on a view wraps the real node, and checks that both agree.
-    if (typeid(node) != typeid(autograd::CopySlices)) return true;
-    if (const auto& wrapped = static_cast<autograd::CopySlices&>(node).fn)
-      std::copy(edges.begin() + 1, edges.end(), wrapped->next_edges().begin() + 1);
+    std::ranges::for_each(node.next_edges(), follow);
+    update_wrapped_node(node);
     return true;
   };
   std::ranges::for_each(results, follow);

@@ -15,6 +15,9 @@
 // a parameter or a captured tensor, and in a leaf for each argument.
 namespace tutti::dp::internal {
 
+// No two calls of a process get the same.
+uint64_t new_call_number();
+
 // Hands its gradient to the ShardBackward of this thread.
 class Exit final : public StandInNode {
  public:
@@ -34,8 +37,6 @@ class Exit final : public StandInNode {
 // The exits of one call, for the parameters of its wrapper and of that wrapper's guests.
 class Exits {
  public:
-  Exits();
-
   uint64_t call() const { return call_; }
 
   // Links the trainable parameters of the `active` replicas, until unlink(). A guest's gradients
@@ -46,7 +47,7 @@ class Exits {
   [[nodiscard]] Links relink() const;
 
  private:
-  uint64_t call_;
+  uint64_t call_ = new_call_number();
   std::vector<std::pair<at::Tensor, base_internal::NodePtr>> all_;
   Links links_;
 };

@@ -2,8 +2,6 @@
 
 #include <ATen/Functions.h>
 
-#include <algorithm>
-
 #include "tutti/dp/internal/ranks/totals.h"
 #include "tutti/internal/base/require.h"
 

@@ -8,10 +8,10 @@
 #include <array>
 #include <cstring>
 #include <map>
-#include <stdexcept>
 
 #include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 #include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
@@ -84,10 +84,10 @@ Entries exchange_layouts(const Ranks& ranks, const std::string& what,
 void check_shapes(const Entry& entry, const std::string& name) {
   const Layout& first = entry.layouts[0];
   for (const Layout& other : entry.layouts) {
-    if (other.shape == first.shape) continue;
-    throw std::invalid_argument(c10::str(
-        name, " is added up over the ranks, but it is ", c10::IntArrayRef(first.shape), " on rank ",
-        first.rank, " and ", c10::IntArrayRef(other.shape), " on rank ", other.rank));
+    base_internal::require(other.shape == first.shape, name,
+                           " is added up over the ranks, but it is ", c10::IntArrayRef(first.shape),
+                           " on rank ", first.rank, " and ", c10::IntArrayRef(other.shape),
+                           " on rank ", other.rank);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/csrc/autograd/functions/tensor.h>
 
 #include <algorithm>
 #include <string_view>
@@ -83,6 +84,13 @@ void add_input(torch::autograd::Node& node, const torch::autograd::InputMetadata
       node.add_input_metadata(torch::autograd::Node::undefined_input()));
   std::destroy_at(metadata);
   std::construct_at(metadata, like);
+}
+
+void update_wrapped_node(torch::autograd::Node& node) {
+  if (typeid(node) != typeid(torch::autograd::CopySlices)) return;
+  if (const auto& wrapped = static_cast<torch::autograd::CopySlices&>(node).fn)
+    std::copy(node.next_edges().begin() + 1, node.next_edges().end(),
+              wrapped->next_edges().begin() + 1);
 }
 
 void backward_from(const torch::autograd::edge_list& roots, const std::vector<at::Tensor>& seeds,

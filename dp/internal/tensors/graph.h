@@ -29,6 +29,10 @@ inline const torch::autograd::InputMetadata& tensor_at(const torch::autograd::Ed
 // Gives the node one more input.
 void add_input(torch::autograd::Node& node, const torch::autograd::InputMetadata& like);
 
+// Call it after changing a node's edges. An in-place operator on a view wraps the real node, and
+// checks that both agree.
+void update_wrapped_node(torch::autograd::Node& node);
+
 // Tensor::backward and autograd::grad, from edges.
 void backward_from(const torch::autograd::edge_list& roots, const std::vector<at::Tensor>& seeds,
                    bool keep_graph = false);
