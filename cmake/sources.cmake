@@ -45,6 +45,7 @@ set(tutti_dp_sources
   dp/internal/checkpoint/block.cc
   dp/internal/checkpoint/proxies.cc
   dp/internal/engine/advice.cc
+  dp/internal/engine/call_node.cc
   dp/internal/engine/engine.cc
   dp/internal/engine/joint_graph.cc
   dp/internal/engine/masters.cc

@@ -124,8 +124,9 @@ class DataParallel {
   }
 
   // Runs `fn(net, arguments...)` on each shard, and joins the results on the master's device. They
-  // are differentiable, twice too. It involves other ranks only under
-  // Options::same_batch_on_all_ranks. Another wrapper's function may call it, on its own shard.
+  // are differentiable, and the replicas run their part of that backward pass. It involves other
+  // ranks only under Options::same_batch_on_all_ranks. Another wrapper's function may call it, on
+  // its own shard.
   template <class Fn, class... Args>
   auto apply(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {

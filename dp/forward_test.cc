@@ -133,6 +133,57 @@ TEST_P(ThroughForward, AParametersHookRunsOnlyIfItGetsAGradient) {
   });
 }
 
+TEST_P(ThroughForward, APassLeavesAloneWhatItsLossDoesNotDependOn) {
+  const auto both = [](Net& net, const Tensor& x) {
+    return std::pair(net->forward(x.detach()), net->in(x.detach()));
+  };
+  expect_as_unwrapped(both, [&](Net&, const auto& call) {
+    const Tensor leaf = x_.clone().requires_grad_();
+    const Tensor fake = leaf.tanh();
+    const auto [used, unused] = call(fake);
+    unused.register_hook([](const Tensor&) { ADD_FAILURE(); });
+    used.sum().backward();
+    fake.sum().backward();
+    return leaf.grad();
+  });
+}
+
+TEST_P(ThroughForward, ASecondDerivativePassesThroughACollectiveThatOneShardReturns) {
+  const Tensor x = x_.clone().requires_grad_();
+  DataParallel parallel(make_kit, place(3));
+  const auto total = [](Net& net, const Tensor& own) {
+    return shared(all_reduce(net->forward(own).sum(0)));
+  };
+  slope(parallel.apply(total, x), x).square().sum().backward();
+  Net reference = make_kit();
+  slope(reference->forward(x).sum(0), x).square().sum().backward();
+  EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
+}
+
+TEST_P(ThroughForward, AKeptLossHoldsNoArgument) {
+  DataParallel parallel(make_kit, place(2));
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> memory(2,
+                                                                x_.storage().getWeakStorageImpl());
+  const auto step = [&](Net& net, const Tensor& x) {
+    memory[replica_index()] = x.storage().getWeakStorageImpl();
+    return std::pair(net->normalized(x), x.sin());
+  };
+  const Tensor loss = parallel.apply(step, x_.clone().requires_grad_().neg()).first.sum();
+  loss.backward();
+  for (const auto& each : memory) EXPECT_TRUE(each.expired());
+}
+
+TEST(ThroughForwardOnTheHost, ATangentPassesWithoutGradModeAndIsRefusedWithIt) {
+  DataParallel parallel(make_kit, device::select("3xcpu"));
+  const auto level = static_cast<int64_t>(torch::autograd::forward_ad::enter_dual_level());
+  const Tensor dual = torch::_make_dual(noise({7, 4}), noise({7, 4}), level);
+  EXPECT_THAT(error_of([&] { parallel.forward(dual); }), says("tangent", "NoGradGuard"));
+  const torch::NoGradGuard no_grad;
+  EXPECT_TRUE(
+      close(parallel.forward(dual)._fw_grad(level), make_kit()->forward(dual)._fw_grad(level)));
+  torch::autograd::forward_ad::exit_dual_level(level);
+}
+
 TEST_P(ThroughForward, CapturedTensorsGetTheirGradientsOnceAndWhole) {
   Tensor gain;
   Tensor squared;

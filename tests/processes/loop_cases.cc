@@ -211,6 +211,24 @@ TEST_F(Ranks, WithTheSameBatchOnAllTheyTrainThroughForward) {
   EXPECT_EQ(generator.forward(noise({0, 4})).size(0), 0);
 }
 
+TEST_F(Ranks, WithTheSameBatchOnAllTheFunctionMayHookAndDifferentiate) {
+  DataParallel parallel(make_kit, placement_, {.group = group(), .same_batch_on_all_ranks = true});
+  const auto step = [](Net& net, const Tensor& x) {
+    x.register_hook([](const Tensor& gradient) { return -gradient; });
+    const auto judge = [&](const Tensor& h) { return net->forward(h); };
+    return net->forward(x).sum(1) + testing::gradient_penalty(judge, x);
+  };
+  // One row leaves ranks idle.
+  for (const int size : {7, 1}) {
+    const auto x = noise({size, 4}).requires_grad_();
+    const auto copy = x.detach().requires_grad_();
+    parallel.apply(step, x).square().sum().backward();
+    step(reference_, copy).square().sum().backward();
+    EXPECT_TRUE(close(x.grad(), copy.grad()));
+    EXPECT_TRUE(same_gradients(*parallel.module(), *reference_));
+  }
+}
+
 TEST_F(Ranks, WithTheSameBatchOnAllEveryResultCoversIt) {
   DataParallel parallel(make_kit, placement_, {.group = group(), .same_batch_on_all_ranks = true});
   const auto step = [](Net& net, const Tensor& x, const Tensor& lengths) {

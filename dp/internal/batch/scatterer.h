@@ -95,6 +95,8 @@ struct Cut {
   // The argument's place, or for a tensor in an item of dp::per_sample its own edge.
   std::optional<size_t> argument;
   torch::autograd::Edge item;
+  // Whether the shard's graph leads to it.
+  bool is_reached = false;
 };
 
 // Gives one shard's part of the value. Readers of different shards may run at once.

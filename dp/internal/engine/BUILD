@@ -11,6 +11,7 @@ tutti_library(
     name = "engine",
     srcs = [
         "advice.cc",
+        "call_node.cc",
         "engine.cc",
         "joint_graph.cc",
         "masters.cc",
@@ -24,6 +25,7 @@ tutti_library(
     ],
     hdrs = [
         "advice.h",
+        "call_node.h",
         "engine.h",
         "joint_graph.h",
         "masters.h",

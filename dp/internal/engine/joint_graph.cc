@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "tutti/dp/internal/batch_norm/batch_norm.h"
+#include "tutti/dp/internal/engine/call_node.h"
 #include "tutti/dp/internal/engine/run.h"
 #include "tutti/dp/internal/gradients/shard_backward.h"
 #include "tutti/dp/internal/workers/refusal.h"
@@ -28,8 +29,6 @@ using ShardGradients = std::vector<std::vector<OutsideGradient>>;
 
 // What the node of a call shares with those of its derivatives.
 struct Family {
-  // A node holds them until a backward pass frees it, so that a kept loss keeps no threads.
-  std::vector<std::weak_ptr<Engine>> engines;
   Ranks& ranks;
   std::string name;
   std::vector<Shard> shards;
@@ -62,29 +61,23 @@ void on_streams(const std::vector<c10::Stream>& streams, const std::function<voi
 // one, and it is the first input of the node's derivatives.
 bool is_token(const Port& port) { return port.name.empty(); }
 
-class JointBackward final : public autograd::Node {
+class JointBackward final : public CallNode {
  public:
-  // Each graph has one result for each of `outputs`.
-  JointBackward(std::shared_ptr<Family> family, std::vector<std::shared_ptr<Engine>> engines,
-                Ports inputs, std::vector<Port> outputs, std::vector<ShardGraph> graphs,
-                bool is_derivative)
-      : Node(std::exchange(inputs.outside, {})),
+  JointBackward(std::shared_ptr<Family> family, const std::shared_ptr<const SavedCall>& saved,
+                Ports inputs, std::vector<Port> outputs, bool is_derivative)
+      : CallNode(std::exchange(inputs.outside, {})),
         family_(std::move(family)),
-        engines_(std::move(engines)),
+        saved_(saved),
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
-        graphs_(std::move(graphs)),
         is_derivative_(is_derivative) {
     add_input_metadata(at::zeros({}));
   }
 
-  // The shards' graphs free what a pass has used of them. Another may use the rest.
-  void release_variables() override { engines_.clear(); }
-
  private:
   // One run of the node.
   struct Pass {
-    std::vector<std::shared_ptr<Engine>> engines{};
+    std::shared_ptr<const SavedCall> saved;
     Gradients gradients;
     const int key = key_of_pass();
     const bool keep_graph = autograd::get_current_graph_task_keep_graph();
@@ -113,16 +106,16 @@ class JointBackward final : public autograd::Node {
 
   Gradients differentiate(Gradients gradients) {
     Gradients totals;
-    Pass pass{.gradients = std::move(gradients)};
-    std::vector<Engine::Held> held;
-    for (const auto& each : family_->engines) {
-      const auto& engine = pass.engines.emplace_back(each.lock());
-      if (!engine) {
-        throw std::logic_error(
-            "an earlier backward pass has freed the graph of this forward(); give it retain_graph");
-      }
-      held.push_back(held.empty() ? engine->lock(family_->ranks) : engine->wait_for_turn());
+    Pass pass{.saved = saved_.lock(), .gradients = std::move(gradients)};
+    if (!pass.saved) {
+      throw std::logic_error(
+          "the graph of this forward() cannot run a second time, since an earlier backward pass "
+          "has "
+          "freed it; give that retain_graph");
     }
+    std::vector<Engine::Held> held;
+    for (const auto& engine : pass.saved->engines)
+      held.push_back(held.empty() ? engine->lock(family_->ranks) : engine->wait_for_turn());
     for (size_t i = 0; i < num_outputs(); ++i)
       pass.wanted.push_back(task_should_compute_output(i) ? next_edge(i) : autograd::Edge());
     on_streams(family_->streams, [&] {
@@ -142,7 +135,7 @@ class JointBackward final : public autograd::Node {
   }
 
   void run_shards(Pass& pass) {
-    Engine& engine = *pass.engines[0];
+    Engine& engine = *pass.saved->engines[0];
     const auto& shards = family_->shards;
     const bool is_whole = !is_derivative_ && !pass.create_graph &&
                           autograd::get_current_graph_task_exec_info()->empty();
@@ -176,7 +169,7 @@ class JointBackward final : public autograd::Node {
     std::optional<BatchNormScope> batch_norm;
     if (!context.rendezvous.is_alone()) {
       const BatchNormScope::Settings settings{
-          pass.engines[0]->options().batch_norm, context.rows, {}};
+          pass.saved->engines[0]->options().batch_norm, context.rows, {}};
       batch_norm.emplace(context, std::make_shared<const BatchNormScope::Settings>(settings));
     }
     if (pass.create_graph) pass.graphs[shard].emplace(pass.call).is_derivative = true;
@@ -185,18 +178,23 @@ class JointBackward final : public autograd::Node {
                                    .create_graph = pass.create_graph};
     add_seeds(request, pass, shard);
     auto& waiting = family_->waiting.at(pass.key)[shard];
-    take_waiting(request, waiting, graphs_[shard]);
+    take_waiting(request, waiting, pass.saved->graphs[shard]);
     std::optional<ParameterSums> sums;
     if (pass.reduction) {
       const bool reports = pass.reduction->wants_pass(is_last_of_replica(family_->shards, shard));
       sums.emplace(ParameterSums{family_->parameters, pass.sums[context.replica],
                                  reports ? &*pass.reduction : nullptr});
     } else {
+      // A derivative's shards must not leave out different collectives.
       request.is_wanted = [&](const Destination& to) {
-        return pass.wanted[waits(to) ? 0 : inputs_.place_of(to)].is_valid();
+        return is_derivative_ || pass.wanted[inputs_.place_of(to)].is_valid();
       };
     }
-    auto found = ShardBackward(context, graphs_[shard], sums).run(std::move(request));
+    auto found = ShardBackward(context, pass.saved->graphs[shard], sums).run(std::move(request));
+    if (!is_derivative_)
+      std::ranges::for_each(found, [&](const auto& each) { check_destination(each.to); });
+    if (is_derivative_ && !pass.wanted[0].is_valid())
+      std::erase_if(found, [&](const auto& each) { return waits(each.to); });
 
     if (auto& next = pass.graphs[shard]) {
       next->results.resize(1 + inputs_.ports.size());
@@ -210,12 +208,23 @@ class JointBackward final : public autograd::Node {
       (waits(each.to) ? waiting : pass.found[shard]).push_back(std::move(each));
   }
 
+  void check_destination(const Destination& to) const {
+    const size_t place = inputs_.place_of(to);
+    if (!next_edge(place).is_valid()) {
+      throw std::logic_error(
+          "an autograd function differentiates " + inputs_.ports[place].name +
+          ", which was none of its inputs. Pass it to the function, or use dp::checkpoint");
+    }
+    if (!family_->ranks.is_alone() && !inputs_.ports[place].is_common && is_held(to.edge))
+      refuse_captured(to.edge);
+  }
+
   // Whether it is for one of the graphs that this derivative was taken of.
   bool waits(const Destination& to) const { return is_derivative_ && to.edge.is_valid(); }
 
   void add_seeds(ShardBackward::Request& request, const Pass& pass, size_t shard) const {
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      const autograd::Edge& root = graphs_[shard].results[i];
+      const autograd::Edge& root = pass.saved->graphs[shard].results[i];
       const at::Tensor& whole = pass.gradients[i];
       if (!root.is_valid() || !whole.defined()) continue;
       at::Tensor seed = transport_internal::move_to(outputs_[i].piece_of(whole.detach(), shard),
@@ -258,7 +267,7 @@ class JointBackward final : public autograd::Node {
       if (is_token(inputs_.ports[i]) || i < reduced.size()) edges[i] = {};
       if (i < reduced.size()) totals[i] = std::move(reduced[i]);
     }
-    Gradients joined = inputs_.join(*pass.engines[0], family_->ranks, edges, family_->shards,
+    Gradients joined = inputs_.join(*pass.saved->engines[0], family_->ranks, edges, family_->shards,
                                     std::move(pass.found));
     for (size_t i = 0; i < edges.size(); ++i) {
       if (joined[i].defined()) totals[i] = std::move(joined[i]);
@@ -269,26 +278,25 @@ class JointBackward final : public autograd::Node {
 
   void attach_derivative(Pass& pass, const Gradients& totals) {
     Ports inputs;
-    inputs.add({}, {}, {getptr(), 0});
+    inputs.add({}, {}, result_edge({getptr(), 0}, pass.saved));
     for (size_t i = 0; i < outputs_.size(); ++i)
       inputs.add({.argument = i}, outputs_[i], edge_of(pass.gradients[i]));
     std::vector<Port> outputs(1);
     outputs.insert(outputs.end(), inputs_.ports.begin(), inputs_.ports.end());
-    std::vector<ShardGraph> graphs;
+    const auto saved = std::make_shared<SavedCall>(SavedCall{pass.saved->engines, {}});
     for (auto& graph : pass.graphs) {
-      if (graph) graphs.push_back(std::move(*graph));
+      if (graph) saved->graphs.push_back(std::move(*graph));
     }
     const auto node = base_internal::make_node<JointBackward>(
-        family_, pass.engines, std::move(inputs), std::move(outputs), std::move(graphs), true);
-    for (const auto& total : totals) autograd::set_history(total, node);
+        family_, saved, std::move(inputs), std::move(outputs), /*is_derivative=*/true);
+    for (const auto& total : totals) add_result(total, node, saved);
   }
 
   std::shared_ptr<Family> family_;
-  std::vector<std::shared_ptr<Engine>> engines_;
+  std::weak_ptr<const SavedCall> saved_;
   // Their edges are the node's next ones. Those of a call begin with its parameters.
   Ports inputs_;
   std::vector<Port> outputs_;
-  std::vector<ShardGraph> graphs_;
   bool is_derivative_;
 };
 
@@ -343,17 +351,14 @@ void attach_results(JointCall call, Gatherer& results) {
   if (!call.ranks.is_alone() || call.ranks.shards().are_fixed())
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   auto family = std::make_shared<Family>(
-      Family{{call.engines.begin(), call.engines.end()},
-             call.ranks,
-             std::move(call.name),
-             std::move(call.shards),
-             std::move(call.exits),
-             parameters,
-             transport_internal::current_streams(engine.workers().devices())});
-  const auto node = base_internal::make_node<JointBackward>(
-      std::move(family), call.engines, std::move(call.inputs), std::move(outputs),
-      std::move(call.graphs), false);
-  for (const auto& tensor : tensors) autograd::set_history(tensor, node);
+      Family{call.ranks, std::move(call.name), std::move(call.shards), std::move(call.exits),
+             parameters, transport_internal::current_streams(engine.workers().devices())});
+  const auto saved =
+      std::make_shared<const SavedCall>(SavedCall{std::move(call.engines), std::move(call.graphs)});
+  const auto node =
+      base_internal::make_node<JointBackward>(std::move(family), saved, std::move(call.inputs),
+                                              std::move(outputs), /*is_derivative=*/false);
+  for (const auto& tensor : tensors) add_result(tensor, node, saved);
 }
 
 }  // namespace tutti::dp::internal

@@ -22,6 +22,8 @@ namespace {
 using torch::autograd::Edge;
 using transport_internal::move_to;
 
+size_t hash_of_port(const std::string& name) { return std::hash<std::string>()(name); }
+
 // The leaf at the edge, or else a tensor of that shape which has no memory to speak of.
 at::Tensor stand_in_for(const Edge& edge) {
   const at::Tensor leaf = leaf_of(*edge.function);
@@ -118,35 +120,38 @@ void Ports::add_arguments(const Scatterer& inputs, const std::vector<Shard>& sha
   }
 }
 
-void Ports::add_edge(const Ranks& ranks, const Edge& edge, bool is_captured) {
+bool Ports::add_edge(const Ranks& ranks, const Edge& edge) {
   if (!places_.contains(Destination{edge}.key())) add({edge}, {"a tensor in dp::per_sample"}, edge);
-  if (!is_captured || ranks.is_alone()) return;
+  if (ranks.is_alone()) return true;
   if (known_.empty()) known_ = Engine::parameters_with_group();
   const at::Tensor leaf = leaf_of(*edge.function);
   const auto found =
       std::ranges::find_if(known_, [&](const Term& each) { return each.tensor.is_same(leaf); });
-  if (found == known_.end()) {
-    throw Refusal(
-        "a captured tensor",
-        c10::str("the function captured a tensor of shape ", tensor_at(edge).shape_as_dim_vector(),
-                 " that needs a gradient, which cannot be summed over the ranks. Pass it as an "
-                 "argument with dp::shared, or register it in the model. If it belongs to another "
-                 "network, freeze that, or give it a DataParallel of its own with the same group"));
-  }
-  const size_t key = std::hash<std::string>()(found->name);
-  if (std::ranges::count(captured_, key) == 0) captured_.push_back(key);
+  if (found != known_.end()) used_.insert(hash_of_port(found->name));
+  return found != known_.end();
 }
 
-void Ports::share_captured(const Ranks& ranks) {
+void Ports::mark_used(const Destination& to) {
+  used_.insert(hash_of_port(ports[place_of(to)].name));
+}
+
+void Ports::share_used(const Ranks& ranks) {
   if (ranks.is_alone()) return;
-  const auto all = ranks.all_gather("the parameters of other wrappers", captured_);
+  for (const auto& other :
+       ranks.all_gather("the tensors in use", std::vector(used_.begin(), used_.end())))
+    used_.insert(other.begin(), other.end());
   for (const auto& [name, parameter] : Engine::parameters_with_group()) {
-    const size_t key = std::hash<std::string>()(name);
-    const auto has_it = [&](const auto& keys) { return std::ranges::count(keys, key) > 0; };
-    if (!parameter.requires_grad() || std::ranges::none_of(all, has_it)) continue;
+    if (!parameter.requires_grad() || !used_.contains(hash_of_port(name))) continue;
     const Edge edge = edge_of(parameter);
-    add_edge(ranks, edge, /*is_captured=*/false);
+    add_edge(ranks, edge);
     ports[place_of({edge})] = {name, /*is_common=*/true};
+  }
+}
+
+void Ports::drop_unused_arguments() {
+  for (const auto& [key, place] : places_) {
+    const bool is_argument = std::get<2>(key).has_value();
+    if (is_argument && !used_.contains(hash_of_port(ports[place].name))) outside[place] = {};
   }
 }
 
@@ -209,6 +214,15 @@ Gradients Ports::join(Engine& engine, Ranks& ranks, const torch::autograd::edge_
     for (size_t i = 0; i < sums.size(); ++i) totals[places[i]] = std::move(sums[i]);
   }
   return totals;
+}
+
+void refuse_captured(const Edge& edge) {
+  throw Refusal(
+      "a captured tensor",
+      c10::str("the function captured a tensor of shape ", tensor_at(edge).shape_as_dim_vector(),
+               " that needs a gradient, which cannot be summed over the ranks. Pass it as an "
+               "argument with dp::shared, or register it in the model. If it belongs to another "
+               "network, freeze that, or give it a DataParallel of its own with the same group"));
 }
 
 }  // namespace tutti::dp::internal

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,14 +37,19 @@ class Ports {
   // `same_whole` those that go whole.
   void add_arguments(const Scatterer& inputs, const std::vector<Shard>& shards, bool same_batch,
                      bool same_whole);
-  // Adds a whole port for an edge that has none. One that `is_captured` must be a wrapper's
-  // parameter if there are other ranks, since a rank without rows could not know which tensor is
-  // meant.
-  void add_edge(const Ranks& ranks, const torch::autograd::Edge& edge, bool is_captured);
+  // Adds a whole port for an edge that has none. Returns whether a sum over the ranks can be made
+  // for it, which takes a wrapper's parameter, since a rank without rows could not know another
+  // tensor.
+  bool add_edge(const Ranks& ranks, const torch::autograd::Edge& edge);
 
-  bool has_captured() const { return !captured_.empty(); }
-  // Makes the wrappers' parameters that any rank has captured common. Every rank must call it.
-  void share_captured(const Ranks& ranks);
+  // Notes that a shard's graph leads to the port, as add_edge does for a wrapper's parameter.
+  void mark_used(const Destination& to);
+  bool has_used() const { return !used_.empty(); }
+  // Learns which are used on any rank, and makes those parameters common. Every rank must call it.
+  void share_used(const Ranks& ranks);
+  // A backward pass must not enter the graph of an argument that no result depends on.
+  void drop_unused_arguments();
+
   // Throws std::logic_error if the bits would depend on the ranks.
   void check_keeps_bits(const Ranks& ranks) const;
 
@@ -63,7 +69,10 @@ class Ports {
   std::map<Destination::Key, size_t> places_;
   std::vector<Term> known_;
   // The hashes of their names.
-  std::vector<size_t> captured_;
+  std::set<size_t> used_;
 };
+
+// Throws Refusal, for a tensor that add_edge has turned down.
+[[noreturn]] void refuse_captured(const torch::autograd::Edge& edge);
 
 }  // namespace tutti::dp::internal

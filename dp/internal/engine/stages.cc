@@ -15,6 +15,7 @@
 #include "tutti/dp/internal/workers/plain_script.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -30,6 +31,12 @@ Loss checked_for_training(const Loss& loss) {
   throw Refusal("a loss without a count",
                 "the dp::Loss has no count, so nothing would train. Return dp::Loss{sum, count}, "
                 "or dp::from_mean(mean, count)");
+}
+
+void check_no_tangent(const std::string& path, const at::Tensor& tensor) {
+  base_internal::require(
+      !tensor.defined() || !tensor._fw_grad(/*level=*/0).defined(), path,
+      " has a forward-mode tangent, which a call can pass on only under NoGradGuard");
 }
 
 // The loss is joined as the last of the results.
@@ -170,25 +177,29 @@ void Stages::run_without_rows() {
     flattened_ = {function_.flatten(function_.blank)};
     if (!ranks_.is_alone() || (trains() && flattened_[0].parts.empty())) return;
   }
-  run_shards([&](ReplicaContext& /*context*/) { call_function(0, nullptr); });
+  // The function must not hook the caller's own tensors.
+  std::vector<Cut> cuts;
+  run_shards([&](ReplicaContext& /*context*/) { call_function(0, &cuts); });
 }
 
 std::vector<ShardGraph> Stages::make_graphs() {
   const uint64_t call = exits_ ? exits_->call() : 0;
+  for (const Argument& each : inputs_.arguments()) check_no_tangent(each.path, each.tensor);
   std::vector graphs(shards_.size(), ShardGraph(call));
   run_shards([&](ReplicaContext& context) {
     ShardGraph& graph = graphs[context.shard] = ShardGraph(call);
     call_function(context.shard, &graph.cuts);
+    for (const auto& part : flattened_[context.shard].parts)
+      check_no_tangent(part.path, part.tensor);
     graph.results = result_edges(flattened_[context.shard]);
     graph.close(context);
   });
   for (const ShardGraph& graph : graphs) {
     for (const Cut& cut : graph.cuts) {
-      if (!cut.argument) ports_.add_edge(ranks_, cut.item, /*is_captured=*/false);
+      if (cut.is_reached && cut.argument) ports_.mark_used({.argument = cut.argument});
+      if (cut.is_reached && !cut.argument) ports_.add_edge(ranks_, cut.item);
     }
-    for (size_t i = 0; i < graph.exits.size(); ++i)
-      ports_.add_edge(ranks_, as_exit(*graph.exits[i].function)->to.edge,
-                      i < graph.exits_of_results);
+    for (const auto& exit : graph.exits) ports_.add_edge(ranks_, as_exit(*exit.function)->to.edge);
   }
   return graphs;
 }
@@ -218,7 +229,9 @@ void Stages::differentiate(Sums& sums, Reduction* reduction) {
   engine_.advice().on_captured_leaves(shards_, outside_);
   for (const auto& of_shard : outside_) {
     for (const OutsideGradient& each : of_shard) {
-      if (each.to.edge.is_valid()) ports_.add_edge(ranks_, each.to.edge, each.is_captured);
+      const auto& edge = each.to.edge;
+      if (edge.is_valid() && !ports_.add_edge(ranks_, edge) && each.is_captured)
+        refuse_captured(edge);
     }
   }
   ports_.check_keeps_bits(ranks_);
@@ -243,7 +256,7 @@ Results Stages::join(bool detach) {
 Run::News Stages::end(const std::exception_ptr& failure, Results& results, Reduction* reduction) {
   const auto guests = guest_runs();
   const bool has_outside =
-      trains() ? !std::ranges::all_of(outside_, std::ranges::empty) : ports_.has_captured();
+      trains() ? !std::ranges::all_of(outside_, std::ranges::empty) : ports_.has_used();
   const Run::News news = run_.end(failure, {!guests.empty(), has_outside}, reduction);
   try {
     share_buffers(replicas_, ranks_, engine_.options().batch_norm, rows_by_rank_);
@@ -256,7 +269,7 @@ Run::News Stages::end(const std::exception_ptr& failure, Results& results, Reduc
     if (reduction) reduction->abandon();
     throw;
   }
-  if (news.has_outside_gradients && !common_leaves_) ports_.share_captured(ranks_);
+  if (news.has_outside_gradients && !common_leaves_) ports_.share_used(ranks_);
   return news;
 }
 
@@ -291,10 +304,11 @@ Results Stages::run_forward() {
     } else {
       run_shards([&](ReplicaContext& context) { call_function(context.shard, nullptr); });
     }
-    results = join(/*detach=*/may_divide_);
+    results = join(/*detach=*/exits_.has_value());
   });
   end(failure, results, nullptr);
   if (exits_) {
+    ports_.drop_unused_arguments();
     attach_results({std::move(engines), ranks_, "call " + std::to_string(engine_.calls()), shards_,
                     std::move(*exits_), std::move(graphs), std::move(ports_)},
                    *results.gatherer);

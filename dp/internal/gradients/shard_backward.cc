@@ -254,22 +254,26 @@ std::vector<OutsideGradient> ShardBackward::run(Request request) {
   return differentiate(request, reach);
 }
 
+bool is_held(const autograd::Edge& edge) {
+  const at::Tensor leaf = leaf_of(*edge.function);
+  // Its node holds it, and so do we.
+  return !leaf.defined() || leaf.use_count() > 2;
+}
+
 void find_captured(std::vector<OutsideGradient>& outside, const ShardGraph& graph,
                    const Scatterer& inputs, const Flattened& results) {
   for (auto& each : outside) {
     const autograd::Edge& edge = each.to.edge;
     if (!edge.is_valid() || std::ranges::count(graph.cuts, edge, &Cut::item) > 0) continue;
+    const bool held = is_held(edge);
     const at::Tensor leaf = leaf_of(*edge.function);
-    // A leaf that the function made for itself, as a gradient penalty does, is by now held only by
-    // its node and by us.
-    const bool is_held = !leaf.defined() || leaf.use_count() > 2;
     const auto is_it = [&](const Flattened::Part& part) {
       return !part.rule.shared && part.tensor.is_same(leaf) && leaf.dim() > 0;
     };
     each.is_captured =
-        is_held &&
+        held &&
         !(leaf.defined() && (inputs.is_piece(leaf) || std::ranges::any_of(results.parts, is_it)));
-    if (!is_held && !has_hooks(leaf)) each.gradient.reset();
+    if (!held && !has_hooks(leaf)) each.gradient.reset();
   }
   std::erase_if(outside, [](const OutsideGradient& each) { return !each.gradient.defined(); });
 }

@@ -82,6 +82,10 @@ class ShardBackward {
   std::map<Destination::Key, size_t> places_;
 };
 
+// After a backward pass: whether the edge is not that of a leaf which nobody holds any more, such
+// as one that a gradient penalty has made for itself.
+bool is_held(const torch::autograd::Edge& edge);
+
 // Marks the gradients for tensors that the function captured, and drops those of leaves that nobody
 // holds. A count of holders does not say who they are, so a leaf counts as captured unless the
 // function made it of an argument, or returns it.

@@ -92,12 +92,13 @@ void ShardGraph::close(ReplicaContext& context) {
   const auto cut_below = [&](autograd::Node& node) {
     std::ranges::for_each(node.next_edges(), follow);
     update_wrapped_node(node);
+    if (const Cut* cut = cut_at(node)) cuts[cut - cuts.data()].is_reached = true;
     return true;
   };
   std::ranges::for_each(results, follow);
-  walk_graph(results, cut_below);
-  exits_of_results = exits.size();
-  if (!collectives.empty()) walk_graph(collectives, cut_below);
+  auto roots = results;
+  roots.insert(roots.end(), collectives.begin(), collectives.end());
+  walk_graph(roots, cut_below);
 }
 
 }  // namespace tutti::dp::internal

@@ -70,10 +70,8 @@ struct ShardGraph {
   // Some may be invalid.
   torch::autograd::edge_list results;
   torch::autograd::edge_list collectives;
-  // The exits for edges, in the order in which they were found, and how many of them the results
-  // themselves lead to.
+  // The exits for edges, in the order in which they were found.
   torch::autograd::edge_list exits;
-  size_t exits_of_results = 0;
 };
 
 // Null unless the node is one.

@@ -110,10 +110,11 @@ class MeetingBackward final : public torch::autograd::Node {
     if (!ReplicaContext::current()) {
       throw std::logic_error(kKeptTensor);
     }
-    const auto sum =
-        hold_meeting(kind_ == Meeting::kKnownSum ? Meeting::kSharedSum : Meeting::kSum,
-                     "the gradient of " + label_,
-                     gradients[0].defined() ? gradients[0] : input_metadata(0).zeros_like());
+    auto own = gradients[0].defined() ? gradients[0] : input_metadata(0).zeros_like();
+    // For a second derivative, all must meet again if any member's gradient needs one.
+    if (c10::GradMode::is_enabled() && !own.requires_grad()) own = own.detach().requires_grad_();
+    const auto sum = hold_meeting(kind_ == Meeting::kKnownSum ? Meeting::kSharedSum : Meeting::kSum,
+                                  "the gradient of " + label_, own);
     return {kind_ == Meeting::kGather ? sum.narrow(0, offset_, rows_) : sum};
   }
 
