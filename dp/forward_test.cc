@@ -160,6 +160,21 @@ TEST_P(ThroughForward, ASecondDerivativePassesThroughACollectiveThatOneShardRetu
   EXPECT_TRUE(same_gradients(*parallel.module(), *reference));
 }
 
+TEST_P(ThroughForward, ASecondDerivativePassesThroughAWrapperWithOtherDevices) {
+  DataParallel outer(make_kit, place(3));
+  DataParallel inner(make_kit, place(2));
+  const Tensor x = x_.clone().requires_grad_();
+  const auto both = [&](Net& net, const Tensor& own) {
+    return inner.forward(testing::widen(net->forward(own))).to(own.device());
+  };
+  slope(outer.apply(both, x), x).square().sum().backward();
+  Net first = make_kit();
+  Net second = make_kit();
+  slope(second->forward(testing::widen(first->forward(x))), x).square().sum().backward();
+  EXPECT_TRUE(same_gradients(*outer.module(), *first));
+  EXPECT_TRUE(same_gradients(*inner.module(), *second));
+}
+
 TEST_P(ThroughForward, AKeptLossHoldsNoArgument) {
   DataParallel parallel(make_kit, place(2));
   std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> memory(2,

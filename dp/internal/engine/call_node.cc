@@ -9,12 +9,14 @@ namespace {
 class ResultBackward final : public torch::autograd::Node {
  public:
   ResultBackward(const torch::autograd::Edge& call, std::shared_ptr<const SavedCall> saved)
-      : Node(torch::autograd::edge_list{call}), saved_(std::move(saved)) {
+      : Node(torch::autograd::edge_list{call}),
+        call_(static_cast<CallNode&>(*call.function)),
+        saved_(std::move(saved)) {
     add_input(*this, tensor_at(call));
   }
 
   void release_variables() override {
-    if (saved_) static_cast<CallNode&>(*next_edge(0).function).keep(std::move(saved_));
+    if (saved_) call_.keep(std::move(saved_));
   }
 
  private:
@@ -22,6 +24,8 @@ class ResultBackward final : public torch::autograd::Node {
     return std::move(gradients);
   }
 
+  // The edge keeps it alive, but may lead there through an exit of the replica that made the call.
+  CallNode& call_;
   std::shared_ptr<const SavedCall> saved_;
 };
 
