@@ -62,7 +62,12 @@ void expect_refusal(const Case& drawn, Wrapped& wrapped, const Data& data) {
   if (drawn.rows() > 0) {
     EXPECT_THAT(error_of([&] { wrapped.run(data); }), says("dp::shared"));
   }
-  for (size_t i = 0; i < tensors.size(); ++i) EXPECT_TRUE(close(tensors[i].grad(), before[i], 0));
+  // The caller's backward pass has been through a chained network before it comes to the refusal.
+  const size_t passed =
+      drawn.has_second(Second::Home::kChained) ? wrapped.second()->parameters().size() : 0;
+  const size_t spared = tensors.size() - passed;
+  for (size_t i = 0; i < spared; ++i) EXPECT_TRUE(close(tensors[i].grad(), before[i], 0));
+  for (size_t i = spared; i < tensors.size(); ++i) tensors[i].mutable_grad() = before[i];
   // The forward pass has run, and may have counted the batch.
   for (const auto& [buffer, value] : buffers) buffer.copy_(value);
 }
