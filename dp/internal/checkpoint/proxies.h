@@ -11,7 +11,7 @@
 // LibTorch gives C++ no hook on the tensors that a graph saves. So each node of a checkpointed
 // block is replaced by a proxy with the same edges. The first proxy to run recomputes the block,
 // and each then runs its twin in the new graph. No backward pass is nested in another, so
-// everything that looks at the graph, from autograd::grad to the reducer, sees what it would
+// everything that looks at the graph, from autograd::grad to the reduction, sees what it would
 // without a checkpoint.
 namespace tutti::dp::internal {
 
