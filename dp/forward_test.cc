@@ -99,7 +99,7 @@ TEST_P(ThroughForward, DerivativesOfAnyOrderWork) {
 TEST_P(ThroughForward, GradLeavesTheParametersAloneAndARetainedGraphRunsAgain) {
   expect_as_unwrapped(normalized, [&](Net& net, const auto& call) {
     const Tensor loss = call(x_).square().sum();
-    const Tensor gradient = torch::autograd::grad({loss}, {net->in->weight}, {}, true)[0];
+    Tensor gradient = torch::autograd::grad({loss}, {net->in->weight}, {}, true)[0];
     EXPECT_FALSE(net->out->weight.grad().defined());
     loss.backward({}, /*retain_graph=*/true);
     loss.backward();
@@ -238,7 +238,7 @@ TEST_P(ThroughForward, PerSampleItemsPassGradientsBothWays) {
 TEST_P(ThroughForward, ParametersCountAsTheyWereInTheCall) {
   expect_as_unwrapped(normalized, [&](Net& net, const auto& call) {
     net->out->weight.requires_grad_(false);
-    const Tensor y = call(x_);
+    Tensor y = call(x_);
     net->out->weight.requires_grad_(true);
     (y * call(x_.cos())).sum().backward();
     return y;
