@@ -8,6 +8,19 @@
 #include <atomic>
 
 namespace tutti::ops::cpu {
+namespace {
+
+// ThreadSanitizer cannot see OpenMP's forks and joins.
+void show_handover() {
+#if defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+  static std::atomic<uint64_t> handovers = 0;
+  ++handovers;
+#endif
+#endif
+}
+
+}  // namespace
 
 // at::parallel_for is a plain loop in a file compiled without OpenMP, and a runtime of our own
 // could clash with LibTorch's. TensorIterator's loop is compiled into LibTorch.
@@ -15,8 +28,14 @@ void on_threads(int64_t most, c10::function_ref<void()> work) {
   const int64_t threads = std::min<int64_t>(at::get_num_threads(), most);
   if (threads <= 1) return work();
   const at::Tensor slots = at::empty({threads}, at::kByte);
-  at::TensorIteratorConfig().add_const_input(slots).build().for_each(
-      [&](char**, const int64_t*, int64_t, int64_t) { work(); }, /*grain_size=*/1);
+  const auto loop = [&](char**, const int64_t*, int64_t, int64_t) {
+    show_handover();
+    work();
+    show_handover();
+  };
+  show_handover();
+  at::TensorIteratorConfig().add_const_input(slots).build().for_each(loop, /*grain_size=*/1);
+  show_handover();
 }
 
 void for_ranges(int64_t count, int64_t values_per_item,
