@@ -42,13 +42,25 @@ set(tutti_dp_sources
   dp/internal/batch_norm/moments.cc
   dp/internal/batch_norm/normalize.cc
   dp/internal/batch_norm/stock_layers.cc
+  dp/internal/check/bench.cc
+  dp/internal/check/causes.cc
+  dp/internal/check/checked_engine.cc
+  dp/internal/check/draws.cc
+  dp/internal/check/examination.cc
+  dp/internal/check/judge.cc
+  dp/internal/check/mixing.cc
+  dp/internal/check/operators.cc
+  dp/internal/check/outcome.cc
+  dp/internal/check/replay.cc
+  dp/internal/check/spares.cc
+  dp/internal/check/trial.cc
   dp/internal/checkpoint/block.cc
   dp/internal/checkpoint/proxies.cc
-  dp/internal/engine/advice.cc
   dp/internal/engine/call_node.cc
   dp/internal/engine/engine.cc
   dp/internal/engine/joint_graph.cc
   dp/internal/engine/masters.cc
+  dp/internal/engine/mistakes.cc
   dp/internal/engine/model_guard.cc
   dp/internal/engine/model_run.cc
   dp/internal/engine/plan.cc
@@ -109,7 +121,6 @@ set(tutti_dp_sources
   dp/internal/transports/open_groups.cc
   dp/internal/transports/shared_group.cc
   dp/internal/transports/shared_slots.cc
-  dp/internal/verify/outcome.cc
   dp/internal/workers/context.cc
   dp/internal/workers/intercept.cc
   dp/internal/workers/meetings.cc
@@ -117,6 +128,7 @@ set(tutti_dp_sources
   dp/internal/workers/plain_script.cc
   dp/internal/workers/random.cc
   dp/internal/workers/recurrent.cc
+  dp/internal/workers/rehearsal.cc
   dp/internal/workers/rendezvous.cc
   dp/internal/workers/tape.cc
   dp/internal/workers/worker_pool.cc

@@ -8,6 +8,7 @@
 #include "tutti/device/policy.h"
 #include "tutti/dp/apply/replica_error.h"
 #include "tutti/dp/collective/collectives.h"
+#include "tutti/dp/internal/check/checked_engine.h"
 #include "tutti/dp/internal/engine/engine.h"
 #include "tutti/dp/internal/engine/typed_step.h"
 #include "tutti/dp/losses.h"
@@ -66,7 +67,7 @@ class Window {
   template <class>
   friend class DataParallel;
   Window(std::shared_ptr<std::vector<Net>> nets, std::shared_ptr<internal::Engine> engine)
-      : nets_(std::move(nets)), engine_(std::move(engine)), sums_(nets_->size()) {}
+      : nets_(std::move(nets)), engine_(std::move(engine)), sums_(engine_->replicas().size()) {}
 
   std::shared_ptr<std::vector<Net>> nets_;
   std::shared_ptr<internal::Engine> engine_;
@@ -78,10 +79,7 @@ class Window {
 //   dp::DataParallel parallel([&] { return Net(options); }, device::select("auto"));
 //   torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
 //   optimizer.zero_grad();
-//   torch::Tensor loss = parallel.backward(
-//       [](Net& net, torch::Tensor x, torch::Tensor y) {
-//         return dp::Loss{.sum = (net->forward(x) - y).square().sum(), .count = y.size(0)};
-//       }, x, y);
+//   torch::mse_loss(parallel.forward(x), y).backward();
 //   optimizer.step();
 //
 // Arguments and results are nested values. Tensors [rows, ...] are split and joined on axis 0;
@@ -89,19 +87,23 @@ class Window {
 // function runs on several threads at once. Calls from several threads take turns.
 //
 // A call throws ReplicaError if the function does, and std::invalid_argument if the arguments
-// cannot be split or the results joined. The master's gradients are then as before, and the next
-// call works. docs/dp.md is the guide, and docs/rules.md the reference.
+// cannot be split, the results cannot be joined, or the self-check finds another answer than one
+// device gives. The master's gradients are then as before, and the next call works.
+// docs/tutorial.md is the guide, and docs/rules.md has the rules.
 template <class Net>
 class DataParallel {
  public:
-  // Calls `factory()` or `factory(device)` once for each device. It must return a new model of the
-  // same structure each time. With a process group, every rank starts from rank 0's weights.
+  // Calls `factory()` or `factory(device)` once for each device, and twice for the self-check. It
+  // must return a new model of the same structure each time. With a process group, every rank
+  // starts from rank 0's weights.
   template <class Factory>
   explicit DataParallel(Factory factory,
                         const device::Placement& placement = device::select("auto"),
                         const Options& options = {})
       : nets_(std::make_shared<std::vector<Net>>()),
-        engine_(internal::Engine::make(internal::collecting(factory, *nets_), placement, options)) {
+        engine_(internal::make_checked_engine(internal::collecting(factory, *nets_), placement,
+                                              options)) {
+    while (!engine_->check() && nets_->size() > size()) nets_->pop_back();
   }
 
   DataParallel(DataParallel&&) noexcept = default;
@@ -114,10 +116,10 @@ class DataParallel {
 
   // This process's replicas. Under Options::shards there is one for each of its shards.
   const std::vector<c10::Device>& devices() const { return engine_->workers().devices(); }
-  size_t size() const { return nets_->size(); }
+  size_t size() const { return engine_->replicas().size(); }
 
   // Calls `fn(net)` on each replica in turn, on this thread: for plain members, such as a
-  // temperature.
+  // temperature. It may then get the self-check's spare models too, under in_self_check().
   template <class Fn>
   void for_each_replica(Fn&& fn) {
     engine_->for_each_replica([&](size_t replica) { fn((*nets_)[replica]); });
@@ -206,6 +208,7 @@ class DataParallel {
     }
   };
 
+  // The replicas, and then the spares.
   std::shared_ptr<std::vector<Net>> nets_;
   std::shared_ptr<internal::Engine> engine_;
 };

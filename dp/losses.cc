@@ -1,13 +1,14 @@
 #include "tutti/dp/losses.h"
 
 #include <ATen/Functions.h>
+#include <ATen/record_function.h>
 
 #include <memory>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
-#include "tutti/dp/internal/engine/advice.h"
+#include "tutti/dp/internal/engine/mistakes.h"
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/dp/internal/workers/meetings.h"
@@ -20,20 +21,8 @@ namespace tutti::dp {
 namespace {
 
 Loss checked_term(const Loss& term) {
-  if (internal::holds_mean(term, /*divided=*/false)) {
-    TORCH_WARN_ONCE(internal::kMeanAdvice);
-  }
+  internal::check_holds_no_mean(term);
   return internal::checked(term);
-}
-
-// `all` is [members, 2]: each one's sum and count.
-void check_penalty(const Count& count, const at::Tensor& all) {
-  if (count.tensor().defined() || count.number() != 1 || !all.select(1, 1).eq(1).all().item<bool>())
-    return;
-  if (all.allclose(all[0], 1e-3, 1e-12, /*equal_nan=*/true)) return;
-  TORCH_WARN_ONCE(
-      "Tutti: a term dp::Loss{x, 1} differs between the replicas, so it depends on their ",
-      "rows. Give it its real count, or compute it with dp::all_reduce.");
 }
 
 // A mean that was divided by a count of zero passes NaN back even if its own gradient is zero.
@@ -89,6 +78,7 @@ Count internal::class_count(const at::Tensor& target, int64_t ignore_index,
 }
 
 Loss operator+(const Loss& a, const Loss& b) {
+  RECORD_FUNCTION("dp::Loss::operator+", c10::ArrayRef<const c10::IValue>());
   const auto* context = internal::ReplicaContext::current();
   if (context && context->rendezvous.options().accumulates) {
     throw std::logic_error(
@@ -108,10 +98,6 @@ Loss operator+(const Loss& a, const Loss& b) {
   const auto counts = at::stack({count_of(first), count_of(second)});
   const auto own = at::stack({sums.detach().to(at::kDouble), counts}).unsqueeze(0);
   const auto all = internal::all_gather_as("a sum of losses", own);
-  if (context && context->rows > 1 && all.is_cpu()) {
-    check_penalty(a.count, all.select(2, 0));
-    check_penalty(b.count, all.select(2, 1));
-  }
   const auto averages = all.mean(0);
   const auto weights = at::where(averages[1].gt(0), averages[1].reciprocal(), 0);
   // Every replica gets the value of the whole batch, with the gradient of its own rows. With a

@@ -38,6 +38,9 @@ struct Options {
   // shard gets a replica, and those on one device share their weights. At most 1024. While the
   // wrapper lives, the operators of the threads that use it run on one thread.
   int64_t shards = 0;
+  // In its first calls, each function is also run on a few rows, whole and divided, on two spare
+  // models from the factory. If the answers differ by more than rounding, the call throws.
+  bool self_check = true;
 };
 
 }  // namespace tutti::dp

@@ -1,35 +1,19 @@
 #include "tutti/dp/verify.h"
 
-#include <c10/util/ScopeExit.h>
-
 #include <algorithm>
 #include <cstring>
 #include <optional>
 
-#include "tutti/dp/internal/replicas/random_state.h"
+#include "tutti/dp/internal/check/causes.h"
+#include "tutti/dp/internal/check/spares.h"
+#include "tutti/dp/internal/engine/mistakes.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
 
 namespace tutti::dp::internal {
 namespace {
 
-struct Finding {
-  std::string problem;
-  std::string cause;
-};
-
-// A split run, or what it threw.
-struct Attempt {
-  Outcome outcome;
-  std::exception_ptr failure;
-};
-
-Attempt try_split(Engine& engine, const Subject& subject, Path path) {
-  Attempt split;
-  split.failure =
-      base_internal::attempt([&] { split.outcome = observe(engine, subject, path, std::nullopt); });
-  return split;
-}
+using enum Verdict::Kind;
 
 // Tutti's own refusals know their cause.
 std::optional<Finding> refusal_in(const std::exception_ptr& failure) {
@@ -38,103 +22,111 @@ std::optional<Finding> refusal_in(const std::exception_ptr& failure) {
   } catch (const ReplicaError& error) {
     return refusal_in(error.cause());
   } catch (const Refusal& refusal) {
-    return Finding{c10::str("the split run fails, since ", refusal.what()), refusal.cause()};
+    return Finding{c10::str("the split run fails, since ", refusal.what()),
+                   c10::str("The cause is ", refusal.cause(), ".")};
   } catch (...) {  // NOLINT(bugprone-empty-catch): the caller has other ways to explain it.
   }
   return std::nullopt;
 }
 
-bool has_training_batch_norm(const Inventory& inventory) {
-  return std::ranges::any_of(inventory.modules,
-                             [](const auto* module) {
-                               return module->is_training() &&
-                                      module->name().find("BatchNorm") != std::string::npos;
-                             }) ||
-         (inventory.modules.empty() && inventory.training[0] &&
-          std::ranges::any_of(inventory.buffers.names,
-                              [](const auto& name) { return name.ends_with("running_mean"); }));
+std::exception_ptr failure_in(const Verdict& verdict) {
+  return verdict.one.failure ? verdict.one.failure : verdict.many.failure;
 }
 
-// Rules causes out by experiment, one at a time.
-std::string likely_cause(Engine& engine, const Subject& subject, Path path,
-                         const Outcome& reference, const Attempt& split) {
-  if (Differences(reference, observe(engine, subject, path, 0))) {
-    return "dropout or another random layer, or a plain member that forward changes: two runs on "
-           "one device differ too. Call eval() or turn dropout off, and verify again";
+// Real replicas show what spares cannot: their devices, their members and per-shard BatchNorm.
+std::optional<Finding> try_replicas(const Subject& subject, Trial trial, bool spares_agree) {
+  for (size_t replica = 1; replica < subject.wrapper.replicas().size(); ++replica) {
+    const Verdict verdict = compare_replicas(subject, trial, replica);
+    if (auto finding = refusal_in(failure_in(verdict))) return finding;
+    if (verdict.one.failure) std::rethrow_exception(verdict.one.failure);
+    if (verdict.kind == kDiffers) return Finding{verdict.text, kStaleMember};
+    if (!verdict.many.failure) continue;
+    return Finding{"only the master can run it. " + base_internal::message_of(verdict.many.failure),
+                   "The likely cause is a loose tensor. Pass it to register_buffer, or as an "
+                   "argument with dp::shared."};
   }
-  for (size_t replica = 1; replica < engine.replicas().size(); ++replica) {
-    try {
-      if (!Differences(reference, observe(engine, subject, path, replica))) continue;
-    } catch (const ReplicaError&) {  // NOLINT(bugprone-empty-catch): failing is differing.
-    }
-    return c10::str("a loose tensor or plain member: replica ", replica,
-                    " disagrees with the master even on the whole batch. Pass tensors to "
-                    "register_buffer, and set members with for_each_replica");
+  trial.terms = {.on_spares = false};
+  const Verdict verdict = settle(subject, trial);
+  if (auto finding = refusal_in(failure_in(verdict))) return finding;
+  if (verdict.one.failure) std::rethrow_exception(verdict.one.failure);
+  if (verdict.many.failure)
+    return Finding{"the split run fails", base_internal::message_of(verdict.many.failure)};
+  if (verdict.kind != kDiffers) return std::nullopt;
+  Finding finding = explain(subject, trial, verdict);
+  if (subject.wrapper.options().batch_norm == BatchNorm::kPerShard) {
+    finding.cause =
+        "The likely cause is per-shard BatchNorm. Set Options::batch_norm to "
+        "dp::BatchNorm::kWholeBatch." +
+        (spares_agree ? "" : " " + finding.cause);
   }
-  if (engine.options().batch_norm == BatchNorm::kPerShard &&
-      has_training_batch_norm(engine.replicas().inventory(0))) {
-    return "per-shard BatchNorm. Set Options::batch_norm to dp::BatchNorm::kWholeBatch";
-  }
-  if (!split.failure) {
-    const Differences found(reference, split.outcome);
-    if (!found.output.empty() && !split.outcome.unmarked.empty()) {
-      return "a result without a marker, for which one shard's value was taken. Return a total or "
-             "a count as dp::sum";
-    }
-    if (found.output.empty() && found.gradient.empty()) {
-      return "a buffer that is updated from the rows, of which only the first shard's write is "
-             "kept. Compute the update with dp::all_reduce";
-    }
-  }
-  return "dependence on padding or batch mates: every replica is right on the whole batch, so a "
-         "row's result depends on the other rows. Look for a mean, maximum or longest length over "
-         "the batch, or for an argument that needs dp::shared. Mask the padding, or use "
-         "dp::all_reduce";
+  return finding;
 }
 
-std::optional<Finding> judge(Engine& engine, const Subject& subject, Path path,
-                             const Outcome& reference, const Attempt& split) {
-  const std::string problem =
-      split.failure ? "the split run fails. " + base_internal::message_of(split.failure)
-                    : Differences(reference, split.outcome).text();
-  if (problem.empty()) return std::nullopt;
-  return Finding{problem, likely_cause(engine, subject, path, reference, split)};
+// `is_noisy` is set if the function does not repeat itself well enough to tell.
+std::optional<Finding> try_all_rows(const Subject& subject, bool& is_noisy) {
+  const int64_t rows = *subject.inputs.rows();
+  const Trial all{.rows = rows,
+                  .first = std::max<int64_t>(rows / 3, std::min<int64_t>(rows - 1, 2)),
+                  .has_gradients = c10::GradMode::is_enabled(),
+                  .terms = {.trainable = Bench::Trainable::kAll}};
+  Spares* spares = Spares::of(subject.wrapper);
+  if (!spares) return try_replicas(subject, all, /*spares_agree=*/false);
+
+  Trial trial = all;
+  const Verdict verdict = settle(subject, trial);
+  if (auto finding = refusal_in(failure_in(verdict))) return finding;
+  if (verdict.kind == kDiffers) return explain(subject, trial, verdict);
+  is_noisy |= verdict.kind == kNoisy;
+  const bool leaves_no_trace =
+      verdict.kind == kSame && spares->are_unchanged() &&
+      !base_internal::attempt([&] { spares->engine().replicas().check_buffer_handles(); });
+  if (verdict.kind != kUnknown && !leaves_no_trace && spares->notice_edits() == 0)
+    return std::nullopt;
+  return try_replicas(subject, all, verdict.kind != kUnknown);
+}
+
+// The function for backward(), whose loss is its first result.
+ShardFunction for_training(const ShardFunction& function) {
+  ShardFunction training = function;
+  training.run = [&](ShardReader& reader) {
+    const Value value = function.run(reader).second;
+    return std::pair(function.flatten(value).parts[0].loss, value);
+  };
+  training.flatten = [&](const Value& value) {
+    Flattened results = function.flatten(value);
+    results.parts.erase(results.parts.begin());
+    return results;
+  };
+  return training;
 }
 
 // In this process. `text` gets what was found to agree.
-std::optional<Finding> compare_replicas(Engine& engine, const Subject& subject, std::string& text) {
-  // The split runs come first, since they refuse what would change the master for good.
-  const bool may_train = subject.backward && c10::GradMode::is_enabled();
-  const Attempt trained = may_train ? try_split(engine, subject, Path::kBackward) : Attempt();
-  if (auto finding = refusal_in(trained.failure)) return finding;
-  const Attempt applied = try_split(engine, subject, Path::kApply);
-  const bool has_trained = may_train && !trained.failure;
-  if (auto finding = refusal_in(applied.failure); finding && !has_trained) return finding;
-
-  if (has_trained) {
-    const auto reference = observe(engine, subject, Path::kBackward, 0);
-    if (auto finding = judge(engine, subject, Path::kBackward, reference, trained)) return finding;
+std::optional<Finding> compare_ways(const Subject& applied, bool has_loss, std::string& text) {
+  bool is_noisy = false;
+  std::optional<Finding> finding;
+  if (!has_loss || !c10::GradMode::is_enabled()) {
+    finding = try_all_rows(applied, is_noisy);
+  } else {
+    const ShardFunction training = for_training(applied.function);
+    finding = try_all_rows({applied.wrapper, applied.inputs, training, /*has_loss=*/true,
+                            applied.wrapper.has_micro_batches()},
+                           is_noisy);
+    if (finding) return finding;
     // An error is no wrong answer, and a function that trains need not work under apply().
-    if (applied.failure) {
-      text = " under backward(). Under apply() the function is an error: " +
-             base_internal::message_of(applied.failure);
-      return std::nullopt;
-    }
+    const auto failure = base_internal::attempt([&] { finding = try_all_rows(applied, is_noisy); });
+    text = failure ? " under backward(). Under apply() the function is an error: " +
+                         base_internal::message_of(failure)
+                   : ", under both apply() and backward()";
   }
-  const auto reference = observe(engine, subject, Path::kApply, 0);
-  if (auto finding = judge(engine, subject, Path::kApply, reference, applied)) return finding;
-  if (trained.failure && reference.trains)
-    return judge(engine, subject, Path::kApply, reference, trained);
-  text = has_trained ? ", under both apply() and backward()" : "";
-  return std::nullopt;
+  if (is_noisy) text += ", as far as the function agrees with itself from run to run";
+  return finding;
 }
 
 // `text` gets what was found to agree.
 std::optional<Finding> compare_ranks(Engine& engine, std::string& text) {
-  if (Advice::lacks_group(engine.options()))
+  if (lacks_group(engine.options()))
     text = " This process is one of several ranks, but the wrapper was not given the group.";
   if (engine.ranks().is_alone()) return std::nullopt;
-  const auto held = engine.lock(engine.ranks());
   const auto& [names, tensors] = engine.replicas().inventory(0).parameters;
   std::vector<Term> parameters;
   for (size_t i = 0; i < names.size(); ++i) parameters.push_back({names[i], tensors[i]});
@@ -154,8 +146,7 @@ std::optional<Finding> compare_ranks(Engine& engine, std::string& text) {
     if (!place) continue;
     return Finding{c10::str("the parameter '", names[*place], "' differs between rank ",
                             engine.options().group.rank(), " and rank ", rank),
-                   "weights that were changed on one rank, or training through forward() without "
-                   "Options::same_batch_on_all_ranks"};
+                   "The likely cause is weights that were changed on one rank."};
   }
   const auto present =
       std::ranges::count_if(all, [](const auto& each) { return each.has_value(); });
@@ -166,26 +157,27 @@ std::optional<Finding> compare_ranks(Engine& engine, std::string& text) {
 
 Report disagreement(const std::string& who, const Finding& finding) {
   return {.agrees = false,
-          .text = c10::str(who, " disagree: ", finding.problem,
-                           finding.problem.ends_with('.') ? "" : ".", "\nThe likely cause is ",
-                           finding.cause, ".")};
+          .text = c10::str(who, " disagree: ", finding.difference,
+                           finding.difference.ends_with('.') ? "\n" : ".\n", finding.cause)};
 }
 
 }  // namespace
 
-Report verify(Engine& engine, const Subject& subject) {
-  engine.for_each_replica([](size_t) {});
+Report verify(Engine& engine, const Scatterer& inputs, const ShardFunction& function,
+              bool has_loss) {
+  const auto held = engine.lock(engine.ranks());
+  engine.refresh(Check::kAlways);
   std::string of_ranks;
   if (const auto finding = compare_ranks(engine, of_ranks))
     return disagreement("The ranks", *finding);
 
-  const RandomState random(engine.replicas().device_group().devices());
-  const auto restore = c10::make_scope_exit([&] { random.restore(); });
   const size_t count = engine.replicas().size();
   const auto who = c10::str("One device and ", count, count == 1 ? " replica" : " replicas");
   std::string of_replicas;
-  if (const auto finding = compare_replicas(engine, subject, of_replicas))
-    return disagreement(who, *finding);
+  if (engine.may_divide(engine.ranks()) && inputs.rows() >= 2) {
+    if (const auto finding = compare_ways({engine, inputs, function}, has_loss, of_replicas))
+      return disagreement(who, *finding);
+  }
   return {.agrees = true,
           .text = c10::str(who, " agree on every result, gradient and buffer", of_replicas, ".",
                            of_ranks)};

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <functional>
 #include <ostream>
 #include <string>
 #include <type_traits>
 
 #include "tutti/dp/data_parallel.h"
-#include "tutti/dp/internal/verify/outcome.h"
 
 namespace tutti::dp {
 
@@ -23,12 +21,14 @@ struct Report {
 };
 
 namespace internal {
-Report verify(Engine& engine, const Subject& subject);
+// With `has_loss`, the first of the function's results is a loss to train on.
+Report verify(Engine& engine, const Scatterer& inputs, const ShardFunction& function,
+              bool has_loss);
 }  // namespace internal
 
-// Runs `fn(net, arguments...)` on the whole batch on the master, then split among the replicas, and
-// compares the results, the buffers, and the gradients of the parameters and the arguments. If `fn`
-// returns a dp::Loss, it does so under both apply() and backward():
+// The wrapper's self-check on demand, and on all rows of a batch: runs `fn(net, arguments...)`
+// whole and divided, and compares the results, the buffers, and the gradients of the parameters and
+// the arguments. If `fn` returns a dp::Loss, it does so under both apply() and backward():
 //
 //   if (auto report = dp::verify(parallel, loss_fn, x, y); !report) std::cerr << report << '\n';
 //
@@ -42,24 +42,15 @@ template <class Net, class Fn, class... Args>
   requires std::is_invocable_v<Fn&, Net&, internal::Unmarked<Args>&...>
 Report verify(DataParallel<Net>& parallel, Fn&& fn, const Args&... arguments) {
   auto& nets = internal::Access::nets(parallel);
-  const auto flatten = [](const auto& result) {
-    internal::Flattened flat;
-    internal::walk(flat, "result", result);
-    return flat;
-  };
   internal::Scatterer inputs;
   internal::walk_arguments(inputs, arguments...);
-  internal::Subject subject{.arguments = inputs.arguments(), .apply = {}, .backward = {}};
-  subject.apply = [&](const auto& step) {
-    return flatten(internal::typed_apply(nets, step, fn, arguments...));
-  };
   using Result = std::decay_t<std::invoke_result_t<Fn&, Net&, internal::Unmarked<Args>&...>>;
-  if constexpr (internal::HasLoss<Result>) {
-    subject.backward = [&](const auto& step) {
-      return flatten(internal::typed_backward(nets, step, fn, arguments...));
-    };
-  }
-  return internal::verify(*internal::Access::engine(parallel), subject);
+  const auto run = [&](internal::ShardReader& reader) {
+    return std::pair(Loss(),
+                     internal::call_on_shard(fn, nets[reader.model()], reader, arguments...));
+  };
+  return internal::verify(*internal::Access::engine(parallel), inputs,
+                          internal::erase_types<Result>(fn, run), internal::HasLoss<Result>);
 }
 
 // The same for the model's forward.

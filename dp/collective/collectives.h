@@ -24,4 +24,8 @@ void barrier();
 // Which of this process's replicas is running on this thread; 0 outside one.
 size_t replica_index();
 
+// True while your code runs for the wrapper's comparison with one device, and not for you. Skip
+// logging and counting then, but compute the same.
+bool in_self_check();
+
 }  // namespace tutti::dp

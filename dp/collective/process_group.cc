@@ -48,6 +48,12 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
   return group;
 }
 
+ProcessGroup ProcessGroup::alone() {
+  ProcessGroup group;
+  group.is_alone_on_purpose_ = true;
+  return group;
+}
+
 int ProcessGroup::rank() const { return state_ ? state_->control->rank() : 0; }
 int ProcessGroup::size() const { return state_ ? state_->control->size() : 1; }
 int ProcessGroup::local_rank() const { return state_ ? state_->local_rank : 0; }
@@ -68,5 +74,7 @@ std::vector<std::string> ProcessGroup::all_gather(const std::string& bytes) cons
 internal::Control* internal::control_of(const ProcessGroup& group) {
   return group.state_ ? group.state_->control.get() : nullptr;
 }
+
+bool internal::is_alone_on_purpose(const ProcessGroup& group) { return group.is_alone_on_purpose_; }
 
 }  // namespace tutti::dp

@@ -15,6 +15,7 @@ namespace internal {
 class Control;
 // Null in a group of one.
 Control* control_of(const ProcessGroup& group);
+bool is_alone_on_purpose(const ProcessGroup& group);
 }  // namespace internal
 
 struct ProcessGroupOptions {
@@ -32,8 +33,10 @@ struct ProcessGroupOptions {
 // so does every later call.
 class ProcessGroup {
  public:
-  // This process alone.
+  // This process alone. Under a launcher, a wrapper refuses to train with it.
   ProcessGroup() = default;
+  // This process by itself on purpose, even under a launcher.
+  static ProcessGroup alone();
 
   // Joins the ranks that torchrun, //dp:launch, mpirun or srun started; without a launcher, this
   // process alone. While a group lives, later calls return it. Throws std::invalid_argument for a
@@ -54,9 +57,11 @@ class ProcessGroup {
 
  private:
   friend internal::Control* internal::control_of(const ProcessGroup& group);
+  friend bool internal::is_alone_on_purpose(const ProcessGroup& group);
   struct State;
 
   std::shared_ptr<State> state_;
+  bool is_alone_on_purpose_ = false;
 };
 
 }  // namespace tutti::dp

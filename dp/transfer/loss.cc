@@ -27,11 +27,9 @@ at::Tensor Loss::mean() const {
 bool internal::is_stated(const Count& count) { return count.stated_; }
 
 at::Tensor internal::mean_for_caller(const Loss& loss) {
-  if (!is_stated(loss.count)) {
-    TORCH_WARN_ONCE(
-        "A dp::Loss has no count, so its mean is zero. Return dp::Loss{sum, count}, or "
-        "dp::sum for a total.");
-  }
+  base_internal::require(
+      is_stated(loss.count),
+      "a dp::Loss has no count. Return dp::Loss{sum, count}, or dp::sum for a total");
   return loss.mean();
 }
 

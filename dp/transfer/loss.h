@@ -15,7 +15,7 @@ struct Loss;
 namespace internal {
 // False for the count of `Loss{x}`, which is zero only because none was given.
 bool is_stated(const Count& count);
-// Loss::mean, with a warning if the count is not stated.
+// Loss::mean. Throws std::invalid_argument if the count is not stated.
 at::Tensor mean_for_caller(const Loss& loss);
 }  // namespace internal
 

@@ -14,4 +14,7 @@ struct RowStreams {
 // This thread's, the innermost last.
 inline thread_local std::vector<RowStreams> row_streams;
 
+// Set during dp's self-check, in which a row's random numbers must not depend on its place.
+inline thread_local bool rows_draw_alike = false;
+
 }  // namespace tutti::base_internal

@@ -20,6 +20,7 @@ bool is_keyed_by_row() { return !row_streams.empty(); }
 std::vector<uint64_t> draw_row_keys(int64_t rows) {
   std::vector<uint64_t> keys(rows);
   if (row_streams.empty()) {
+    if (base_internal::rows_draw_alike) return keys;
     const auto key = at::empty({}, at::kLong).random_().item<int64_t>();
     for (int64_t i = 0; i < rows; ++i) keys[i] = base_internal::derive_seed(key, i);
     return keys;

@@ -25,7 +25,8 @@ std::unique_ptr<Listener> open_listener(const std::filesystem::path& folder,
         precision == Precision::kInt8 ? ops::Packing::kInt8 : ops::Packing::kFloat32);
   }
   const WeightsWillBeLoaded lazily;
-  RecognizerOptions options;
+  // A transcription may be a single call, whose time the check would triple.
+  RecognizerOptions options{.self_check = false};
   if (precision == Precision::kBFloat16) options.precision = trainer::Precision::kBFloat16;
   auto recognizer = std::make_unique<Recognizer>(files.config(), placement, options);
   files.load(recognizer->model());

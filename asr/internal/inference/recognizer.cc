@@ -42,7 +42,10 @@ Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
       precision_(options.precision),
       shards_(options.shards),
       parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
-                {.group = options.group, .shard_gradients = true, .shards = shards_}) {}
+                {.group = options.group,
+                 .shard_gradients = true,
+                 .shards = shards_,
+                 .self_check = options.self_check}) {}
 
 std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
     SpeechModel& net, const Padded& waves, const at::Tensor& host_lengths) const {

@@ -23,6 +23,7 @@ struct RecognizerOptions {
   dp::ProcessGroup group = {};
   // As dp::Options::shards.
   int64_t shards = 0;
+  bool self_check = true;
 };
 
 struct Examples {

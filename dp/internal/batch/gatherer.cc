@@ -159,7 +159,6 @@ Gatherer::Gatherer(const std::vector<Flattened>& results, std::vector<Origin> or
                                          a->path == b->path ? "" : " at " + b->path,
                                          ". What has no batch axis must agree. ", kResultRemedies));
   }
-  unmarked = results[0].numbers;
   for (size_t index = 0; index < first.size(); ++index) {
     Parts parts;
     for (const auto& result : results) parts.push_back(&result.parts[index]);
@@ -195,7 +194,7 @@ at::Tensor Gatherer::deliver(const at::Tensor& tensor, bool all_on_host, bool to
   return move_to(value, to_host ? c10::kCPU : *options_.device);
 }
 
-Joined Gatherer::describe_tensors(const Parts& parts) {
+Joined Gatherer::describe_tensors(const Parts& parts) const {
   const bool is_loss = parts[0]->kind == Flattened::Kind::kLoss;
   Joined result{.kind = is_loss ? Joined::Kind::kLoss : Joined::Kind::kSum,
                 .path = parts[0]->path,
@@ -220,7 +219,6 @@ Joined Gatherer::describe_tensors(const Parts& parts) {
     const auto& rows = origins_[i].rows;
     batched = dims > 0 && (marks.axis || !rows || piece.size(axis) == *rows);
   }
-  if (!batched && !marks.shared) unmarked.push_back(result.path);
   result.kind = batched ? Joined::Kind::kRows : Joined::Kind::kSame;
   return result;
 }

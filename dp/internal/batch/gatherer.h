@@ -106,14 +106,12 @@ class Gatherer final : public BatchVisitor {
   std::vector<Joined> in_items;
   // The containers' layouts and the plain values, which all results share.
   std::string structure;
-  // The paths of the values that have no batch axis and no marker.
-  std::vector<std::string> unmarked;
 
  private:
   using Parts = std::vector<const Flattened::Part*>;
 
   at::Tensor deliver(const at::Tensor& tensor, bool all_on_host, bool to_host) const;
-  Joined describe_tensors(const Parts& parts);
+  Joined describe_tensors(const Parts& parts) const;
   Joined join_items(const Parts& parts) const;
   at::Tensor item(const at::Tensor& tensor) const;
 

@@ -86,6 +86,15 @@ std::optional<int64_t> Scatterer::rows() const {
   return rows_;
 }
 
+Scatterer Scatterer::excerpt(std::vector<Argument> arguments, int64_t begin, int64_t rows) {
+  Scatterer part;
+  part.arguments_ = std::move(arguments);
+  part.rows_ = rows;
+  part.first_item_ = begin;
+  part.is_excerpt_ = part.copies_pieces_ = true;
+  return part;
+}
+
 void Scatterer::cut(std::vector<Shard> shards, bool moves) {
   shards_ = std::move(shards);
   moves_ = moves;
@@ -151,6 +160,7 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
                            "from other ranks. Pad the items into one tensor");
   }
   auto piece = rule.item ? tensor : scatterer_.pieces_.at(next_++).by_shard[index_];
+  if (rule.item && scatterer_.is_excerpt_) piece = piece.detach().clone();
   const bool is_cut = cuts_ && piece.requires_grad();
   if (is_cut) piece = piece.detach();
   const c10::Device origin = piece.device();
@@ -171,9 +181,8 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
 std::vector<Items> ShardReader::items(const Items& all) {
   if (rule.shared || rule.item) return {all};
   const auto& shard = scatterer_.shards_[index_];
-  return {{.vector = all.vector,
-           .begin = static_cast<size_t>(shard.begin),
-           .end = static_cast<size_t>(shard.begin + shard.rows)}};
+  const auto begin = static_cast<size_t>(scatterer_.first_item_ + shard.begin);
+  return {{.vector = all.vector, .begin = begin, .end = begin + shard.rows}};
 }
 
 }  // namespace tutti::dp::internal

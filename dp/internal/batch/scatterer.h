@@ -47,6 +47,12 @@ class Scatterer final : public BatchVisitor {
   // the rounding of some kernels.
   void copy_pieces() { copies_pieces_ = true; }
 
+  // For the self-check: `rows` rows of a batch from `begin`, whose tensors are `arguments`.
+  // Its readers give out copies, so the function cannot change the caller's tensors.
+  static Scatterer excerpt(std::vector<Argument> arguments, int64_t begin, int64_t rows);
+  // Its shards run on the models from this one on, which are a wrapper's spares.
+  void set_first_model(size_t model) { first_model_ = model; }
+
   // The shards must be consecutive. Unless `moves`, tensors stay on their devices.
   void cut(std::vector<Shard> shards, bool moves);
   const std::vector<Shard>& shards() const { return shards_; }
@@ -87,6 +93,9 @@ class Scatterer final : public BatchVisitor {
   bool moves_ = true;
   bool item_gradients_ = true;
   bool copies_pieces_ = false;
+  bool is_excerpt_ = false;
+  int64_t first_item_ = 0;
+  size_t first_model_ = 0;
 };
 
 // A leaf that stands in for a shard's piece of an argument, so that backward stops there.
@@ -106,7 +115,8 @@ class ShardReader final : public BatchVisitor {
   ShardReader(const Scatterer& scatterer, size_t index, std::vector<Cut>* cuts = nullptr)
       : scatterer_(scatterer), index_(index), cuts_(cuts) {}
 
-  size_t replica() const { return scatterer_.shards_[index_].replica; }
+  // Its place among the models that the factory made.
+  size_t model() const { return scatterer_.first_model_ + scatterer_.shards_[index_].replica; }
 
   at::Tensor tensor(const at::Tensor& tensor) override;
   std::vector<Items> items(const Items& all) override;

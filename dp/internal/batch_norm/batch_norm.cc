@@ -33,6 +33,15 @@ size_t registered(const Inventory& inventory, const at::Tensor& statistics) {
       "own and call that, or put it in eval mode");
 }
 
+// The `num_batches_tracked` of the layer that has the buffer at `place`, if there is one.
+at::Tensor counter_beside(const NamedTensors& buffers, size_t place) {
+  const auto& name = buffers.names[place];
+  const auto counter = name.substr(0, name.rfind('.') + 1) + "num_batches_tracked";
+  const auto found = std::ranges::find(buffers.names, counter);
+  return found == buffers.names.end() ? at::Tensor()
+                                      : buffers.tensors[found - buffers.names.begin()];
+}
+
 void apply_uses(const std::vector<const StatisticsUse*>& uses, const NamedTensors& buffers) {
   const auto& first = *uses[0];
   const auto& mean = buffers.tensors[first.mean];
@@ -68,14 +77,6 @@ void update_layers(c10::ArrayRef<NormArguments> layers, const Moments& moments) 
 
 bool has_running_statistics(const NormArguments& a) {
   return a.running_mean.defined() && a.running_var.defined();
-}
-
-at::Tensor counter_beside(const NamedTensors& buffers, size_t place) {
-  const auto& name = buffers.names[place];
-  const auto counter = name.substr(0, name.rfind('.') + 1) + "num_batches_tracked";
-  const auto found = std::ranges::find(buffers.names, counter);
-  return found == buffers.names.end() ? at::Tensor()
-                                      : buffers.tensors[found - buffers.names.begin()];
 }
 
 std::optional<std::string> share_moments(c10::ArrayRef<NormArguments> layers, Moments& moments) {

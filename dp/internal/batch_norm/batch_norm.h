@@ -32,9 +32,6 @@ std::optional<std::string> share_moments(c10::ArrayRef<NormArguments> layers, Mo
 at::Tensor train_batch_norm(const NormArguments& arguments,
                             const std::optional<at::Tensor>& mask = std::nullopt);
 
-// The `num_batches_tracked` of the layer that has the buffer at `place`, if there is one.
-at::Tensor counter_beside(const NamedTensors& buffers, size_t place);
-
 // One shard's use of a layer whose running statistics are merged after the call.
 struct StatisticsUse {
   // Places in the inventory's buffers.

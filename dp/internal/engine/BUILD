@@ -4,17 +4,17 @@ load("//bazel:defs.bzl", "tutti_library")
 
 package(default_visibility = [
     "//dp:__pkg__",
-    "//dp/internal/verify:__pkg__",
+    "//dp/internal/check:__pkg__",
 ])
 
 tutti_library(
     name = "engine",
     srcs = [
-        "advice.cc",
         "call_node.cc",
         "engine.cc",
         "joint_graph.cc",
         "masters.cc",
+        "mistakes.cc",
         "model_guard.cc",
         "model_run.cc",
         "plan.cc",
@@ -24,11 +24,12 @@ tutti_library(
         "step.cc",
     ],
     hdrs = [
-        "advice.h",
+        "call_check.h",
         "call_node.h",
         "engine.h",
         "joint_graph.h",
         "masters.h",
+        "mistakes.h",
         "model_guard.h",
         "model_run.h",
         "plan.h",

@@ -1,14 +1,18 @@
 #include "tutti/dp/internal/engine/engine.h"
 
+#include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
+#include "tutti/dp/internal/engine/call_check.h"
 #include "tutti/dp/internal/engine/masters.h"
+#include "tutti/dp/internal/engine/mistakes.h"
 #include "tutti/dp/internal/gradients/bucket_round.h"
 #include "tutti/dp/internal/gradients/deliver.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/require.h"
 #include "tutti/internal/base/thread_budget.h"
@@ -93,6 +97,8 @@ Engine::Engine(const ModuleFactory& factory, const device::Placement& placement,
   publish_parameters();
 }
 
+Engine::~Engine() = default;
+
 std::shared_ptr<Engine> Engine::make(const ModuleFactory& factory,
                                      const device::Placement& placement, const Options& options) {
   const Shards shards(options.shards, options.group.size(), "dp::Options::shards");
@@ -145,6 +151,19 @@ ReplicaRange Engine::range(const Ranks& ranks) const {
              : ReplicaRange{.all = replicas_.size()};
 }
 
+bool Engine::may_divide(const Ranks& ranks) const {
+  return replicas_.size() > 1 || options_.micro_batch_rows > 0 || !ranks.is_alone() ||
+         ranks.shards().are_fixed();
+}
+
+void Engine::set_check(std::unique_ptr<CallCheck> check) { check_ = std::move(check); }
+
+void Engine::check_trains_alone() {
+  if (may_train_alone_ || Rehearsal::current()) return;
+  check_may_train_alone(options_);
+  may_train_alone_ = true;
+}
+
 void Engine::check_caller() const {
   if (ReplicaContext::is_inside(workers_) || editor_ == std::this_thread::get_id()) {
     throw std::logic_error("a replica cannot call the DataParallel that it runs in");
@@ -168,6 +187,10 @@ Engine::Held Engine::wait_for_turn() {
 
 Engine::Held Engine::lock(const Ranks& ranks) {
   check_caller();
+  // The thread that rehearses may hold this wrapper, and would never let go.
+  if (Rehearsal* rehearsal = Rehearsal::current();
+      rehearsal && ReplicaContext::current() && &rehearsal->stand_in(*this) != this)
+    throw std::logic_error("the function may call only forward() or apply() on a DataParallel");
   if (Tape::current()) {
     throw std::logic_error(
         "dp::checkpoint cannot repeat a call of a DataParallel. Put the checkpoint inside the "
@@ -210,6 +233,9 @@ Owners Engine::owners_of_gradients() {
 }
 
 void Engine::refresh(Check check) {
+  // The self-check disturbs the results of the operators that it sees.
+  std::optional<at::DisableRecordFunctionGuard> unseen;
+  if (Rehearsal::current()) unseen.emplace();
   replicas_.refresh(check);
   publish_parameters();
 }
@@ -224,7 +250,8 @@ void Engine::for_each_replica(const std::function<void(size_t)>& change) {
   const auto held = lock();
   editor_ = std::this_thread::get_id();
   const auto leave = c10::make_scope_exit([&] { editor_ = std::thread::id(); });
-  replicas_.for_each(change);
+  const auto run = [&] { replicas_.for_each(change); };
+  check_ ? check_->for_each_replica(change, run) : run();
   publish_parameters();
 }
 

@@ -9,7 +9,6 @@
 #include <thread>
 #include <vector>
 
-#include "tutti/dp/internal/engine/advice.h"
 #include "tutti/dp/internal/engine/plan.h"
 #include "tutti/dp/internal/gradients/owners.h"
 #include "tutti/dp/internal/lockstep/ranks.h"
@@ -20,6 +19,8 @@
 #include "tutti/dp/options.h"
 
 namespace tutti::dp::internal {
+
+class CallCheck;
 
 // What a DataParallel keeps from one call to the next: its replicas, their threads, and its
 // connections to the other ranks. It knows neither the model's type nor any batch. step.h has the
@@ -36,6 +37,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   static std::shared_ptr<Engine> make(const ModuleFactory& factory,
                                       const device::Placement& placement, const Options& options);
 
+  ~Engine();
+
   // The living wrappers that have a group, and their masters' parameters under names that all ranks
   // share.
   static std::vector<std::shared_ptr<Engine>> with_group();
@@ -43,6 +46,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   const Options& options() const { return options_; }
   ReplicaSet& replicas() { return replicas_; }
+  const ReplicaSet& replicas() const { return replicas_; }
   WorkerPool& workers() { return workers_; }
   Ranks& ranks() { return *ranks_; }
   // For a call that involves no other rank.
@@ -52,7 +56,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // On any rank.
   bool has_micro_batches() const { return has_micro_batches_; }
   Ownership& ownership() { return ownership_; }
-  Advice& advice() { return advice_; }
+  // Whether a batch that is passed to `ranks` would be divided, if it were large enough.
+  bool may_divide(const Ranks& ranks) const;
+  // Null if the wrapper does not check itself.
+  CallCheck* check() const { return check_.get(); }
+  void set_check(std::unique_ptr<CallCheck> check);
+  // Only for the self-check's own engine.
+  void set_batch_norm(BatchNorm rule) { options_.batch_norm = rule; }
+  // Throws std::logic_error if it would train a model of its own under a launcher by mistake.
+  void check_trains_alone();
   // Those that involved the other ranks.
   int64_t calls() const { return drift_.calls(); }
 
@@ -93,7 +105,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool has_micro_batches_ = false;
   Ownership ownership_;
   bool warned_of_owners_ = false;
-  Advice advice_;
+  bool may_train_alone_ = false;
+  std::unique_ptr<CallCheck> check_;
   DriftCheck drift_;
   // For other wrappers' calls, which do not hold this one.
   NamedTensors published_;

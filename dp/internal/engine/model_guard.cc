@@ -24,12 +24,10 @@ ModelGuard::Mark ModelGuard::mark_of(const at::Tensor& tensor) {
 
 ModelGuard::ModelGuard(ReplicaContext& context, const Inventory& inventory)
     : context_(context), inventory_(inventory), identity_(identity_of_parameters(inventory)) {
-  places_.reserve(inventory.parameters.tensors.size() + inventory.buffers.tensors.size());
-  for (const auto* list : {&inventory.parameters, &inventory.buffers}) {
-    for (const auto& tensor : list->tensors) {
-      marks_.push_back(mark_of(tensor));
-      places_.emplace(marks_.back().memory, marks_.size() - 1);
-    }
+  places_.reserve(inventory.parameters.tensors.size());
+  for (const auto& tensor : inventory.parameters.tensors) {
+    marks_.push_back(mark_of(tensor));
+    places_.emplace(marks_.back().memory, marks_.size() - 1);
   }
   context.watchers.push_back(this);
 }
@@ -38,10 +36,7 @@ ModelGuard::~ModelGuard() { context_.watchers.pop_back(); }
 
 void ModelGuard::before_write(const at::Tensor& target, const std::string& /*op*/) {
   const auto found = places_.find(target.storage().unsafeGetStorageImpl());
-  if (found == places_.end()) return;
-  const size_t parameters = inventory_.parameters.tensors.size();
-  if (found->second < parameters) refuse_write(found->second);
-  written_.insert(found->second - parameters);
+  if (found != places_.end()) refuse_write(found->second);
 }
 
 void ModelGuard::refuse_write(size_t parameter) const {
@@ -55,29 +50,17 @@ void ModelGuard::refuse_write(size_t parameter) const {
 
 void ModelGuard::check() const {
   if (identity_of_parameters(inventory_) != identity_) {
-    const char* cause = "a parameter or layer that is made inside the call";
-    const char* message =
+    throw Refusal(
+        "a parameter or layer that is made inside the call",
         "the function made a new parameter, which differs between the replicas and would get only "
         "one shard's gradient. Make it in the factory, or before the first call run a sample "
-        "through the model with for_each_replica";
-    // A first call without gradients is a common way to have such layers made.
-    if (c10::GradMode::is_enabled()) throw Refusal(cause, message);
-    TORCH_WARN("Tutti: ", message, ".");
+        "through the model with for_each_replica");
   }
   const auto& [names, parameters] = inventory_.parameters;
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (mark_of(parameters[i]) != marks_[i] && !may_be_flattened(names[i], parameters[i]))
       refuse_write(i);
   }
-}
-
-std::set<size_t> ModelGuard::written_buffers() const {
-  auto written = written_;
-  const auto& buffers = inventory_.buffers.tensors;
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    if (mark_of(buffers[i]) != marks_[inventory_.parameters.tensors.size() + i]) written.insert(i);
-  }
-  return written;
 }
 
 std::vector<bool> trainable_flags(const Inventory& inventory) {

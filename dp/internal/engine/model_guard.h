@@ -2,7 +2,6 @@
 
 #include <c10/util/flat_hash_map.h>
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -24,8 +23,6 @@ class ModelGuard final : public WriteWatcher {
 
   // After the function. Throws Refusal for a change that before_write could not see.
   void check() const;
-  // The buffers that were written, by their places in the inventory.
-  std::set<size_t> written_buffers() const;
 
  private:
   struct Mark {
@@ -40,10 +37,8 @@ class ModelGuard final : public WriteWatcher {
   ReplicaContext& context_;
   const Inventory& inventory_;
   size_t identity_;
-  // The parameters, and then the buffers.
   std::vector<Mark> marks_;
   ska::flat_hash_map<const void*, size_t> places_;
-  std::set<size_t> written_;
   Interception interception_;
 };
 

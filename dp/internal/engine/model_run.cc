@@ -1,7 +1,5 @@
 #include "tutti/dp/internal/engine/model_run.h"
 
-#include <ATen/Functions.h>
-
 #include <algorithm>
 #include <optional>
 
@@ -9,7 +7,7 @@
 #include "tutti/dp/internal/engine/model_guard.h"
 #include "tutti/dp/internal/replicas/buffer_journal.h"
 #include "tutti/dp/internal/workers/refusal.h"
-#include "tutti/internal/transport/link.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 
 namespace tutti::dp::internal {
 
@@ -31,13 +29,7 @@ void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
   const auto flags = trainable_flags(inventory);
   work();
   check_flags(inventory, flags, guard.has_value());
-  if (!guard) return;
-  guard->check();
-  if (context.shard + 1 < sharing_.shards.size() || !sharing_.is_divided) return;
-  for (const size_t place : guard->written_buffers()) {
-    // BatchNorm's have rules of their own.
-    if (!counter_beside(inventory.buffers, place).defined()) written_.insert(place);
-  }
+  if (guard) guard->check();
 }
 
 void ModelRun::merge_buffers(const Ranks& ranks) {
@@ -48,29 +40,8 @@ void ModelRun::merge_buffers(const Ranks& ranks) {
   }
   auto& replicas = engine_.replicas();
   const auto& shards = sharing_.shards;
-  const auto& [names, buffers] = replicas.inventory(shards.back().replica).buffers;
-  for (const size_t place : written_) {
-    if (is_dense(buffers[place]) && engine_.advice().wants_buffer(names[place]))
-      last_writes_.emplace_back(place, buffers[place].detach().clone());
-  }
   if (shards[0].replica != 0) replicas.keep_buffers_of(shards[0].replica);
   merge_statistics(replicas, shards, uses_);
-}
-
-void ModelRun::check_buffers() {
-  const auto& [names, buffers] = engine_.replicas().inventory(0).buffers;
-  for (const auto& [place, written] : last_writes_) {
-    const auto& kept = buffers[place];
-    const bool comparable = kept.sizes() == written.sizes() && kept.dtype() == written.dtype();
-    engine_.advice().on_buffer(
-        names[place],
-        comparable ? at::isclose(kept.detach(), transport_internal::move_to(written, kept.device()),
-                                 1e-5, 1e-8, /*equal_nan=*/true)
-                         .all()
-                         .logical_not()
-                   : at::ones({}, at::kBool));
-  }
-  engine_.advice().report_buffers();
 }
 
 void Guests::check_shards(Engine& guest) const {
@@ -99,7 +70,6 @@ ModelRun& Guests::admit(Engine& guest) {
   const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
   guest.refresh(c10::GradMode::is_enabled() ? Check::kIfWorthIt : Check::kAlways);
   note_buffers(guest.replicas(), caller_);
-  if (plan_.on_guest) plan_.on_guest(guest);
   if (sharing_.exits)
     sharing_.exits->link(guest.replicas(), active_replicas(sharing_.shards), /*is_guest=*/true);
   guests_.push_back({guest.shared_from_this(), std::move(held), ModelRun(guest, sharing_)});
@@ -113,6 +83,7 @@ std::vector<ModelRun*> Guests::runs() {
 }
 
 void note_buffers(const ReplicaSet& replicas, std::thread::id loop) {
+  if (Rehearsal::current()) return;
   const Inventory& master = replicas.inventory(0);
   if (c10::GradMode::is_enabled() || std::ranges::count(master.training, true) > 0)
     BufferJournal::note(master.buffers.tensors, master.parameters.tensors, loop);

@@ -3,7 +3,6 @@
 #include <functional>
 #include <list>
 #include <mutex>
-#include <set>
 #include <thread>
 #include <vector>
 
@@ -38,17 +37,12 @@ class ModelRun {
 
   // After all shards: gives the master the buffers of the whole batch, as far as this rank has it.
   void merge_buffers(const Ranks& ranks);
-  // After the ranks have shared theirs: warns if a replica's write to a buffer was lost.
-  void check_buffers();
 
  private:
   Engine& engine_;
   Sharing sharing_;
   // By shard.
   std::vector<std::vector<StatisticsUse>> uses_;
-  // What the last shard's replica wrote, by place.
-  std::set<size_t> written_;
-  std::vector<std::pair<size_t, at::Tensor>> last_writes_;
 };
 
 // The wrappers that a call's function calls, as a generator's loss calls a discriminator. Each
@@ -56,8 +50,7 @@ class ModelRun {
 // So the guest's BatchNorm and collectives span the host's whole batch.
 class Guests {
  public:
-  Guests(Engine& host, const Plan& plan, const Sharing& sharing)
-      : host_(host), plan_(plan), sharing_(sharing) {}
+  Guests(Engine& host, const Sharing& sharing) : host_(host), sharing_(sharing) {}
 
   // Whether the host's replicas may have only part of its batch.
   bool may_divide() const { return sharing_.may_divide; }
@@ -83,7 +76,6 @@ class Guests {
   };
 
   Engine& host_;
-  const Plan& plan_;
   Sharing sharing_;
   std::thread::id caller_ = std::this_thread::get_id();
   std::mutex mutex_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -12,18 +11,17 @@
 // numbers, and moves no tensor.
 namespace tutti::dp::internal {
 
-class Engine;
 class Ranks;
 
 // What the caller asks for.
 struct Plan {
   Split split{};
-  // For dp::verify: everything to this replica, in one piece.
+  // The rest is for the self-check. Everything to this replica, in one piece.
   std::optional<size_t> whole_on{};
-  // For dp::verify: as if there were no other ranks.
+  // As if there were no other ranks.
   bool local = false;
-  // For dp::verify: hears of each other wrapper before the function first runs it.
-  std::function<void(Engine&)> on_guest{};
+  // As if the batch were one of a window.
+  bool count_is_late = false;
 };
 
 // The replicas that share a batch, and where this process's begin among them.

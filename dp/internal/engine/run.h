@@ -26,6 +26,8 @@ class Run {
   void on_shards(const std::vector<Shard>& shards, const RendezvousOptions& meetings,
                  const std::function<void(ReplicaContext&)>& work);
 
+  CallSeed& seed() { return seed_; }
+
   // What the ranks tell each other at the end.
   struct News {
     bool had_guests = false;

@@ -10,23 +10,19 @@
 
 #include "tutti/dp/internal/engine/joint_graph.h"
 #include "tutti/dp/internal/engine/masters.h"
-#include "tutti/dp/internal/gradients/shard_backward.h"
+#include "tutti/dp/internal/engine/mistakes.h"
 #include "tutti/dp/internal/ranks/outside.h"
 #include "tutti/dp/internal/workers/plain_script.h"
 #include "tutti/dp/internal/workers/refusal.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/require.h"
 
 namespace tutti::dp::internal {
 namespace {
 
-// By the options and not by the batch, so that all ranks agree, and refusals come at once.
-CountKnown when_count_is_known(Stages::Kind kind, const Engine& engine, const Ranks& ranks) {
-  if (kind == Stages::Kind::kAccumulate || engine.has_micro_batches()) return CountKnown::kTooLate;
-  return ranks.shards().are_fixed() ? CountKnown::kOnRequest : CountKnown::kBeforeBackward;
-}
-
 Loss checked_for_training(const Loss& loss) {
+  check_holds_no_mean(loss);
   if (is_stated(loss.count)) return checked(loss);
   throw Refusal("a loss without a count",
                 "the dp::Loss has no count, so nothing would train. Return dp::Loss{sum, count}, "
@@ -46,7 +42,7 @@ void add_loss(Flattened& results, const Loss& loss) {
 
 }  // namespace
 
-Stages::Stages(Engine& engine, Ranks& ranks, Kind kind, const Plan& plan, Scatterer& inputs,
+Stages::Stages(Engine& engine, Ranks& ranks, CallKind kind, const Plan& plan, Scatterer& inputs,
                const ShardFunction& function)
     : engine_(engine),
       replicas_(engine.replicas()),
@@ -63,6 +59,14 @@ Stages::Stages(Engine& engine, Ranks& ranks, Kind kind, const Plan& plan, Scatte
   rows_by_rank_ = run_.begin(signature(), shards_, failure);
   if (coverage_ == Coverage::kTotals) ranks.shards().check_dealt(rows_by_rank_);
   engine.check_drift(ranks, must_match_);
+}
+
+// By the options and not by the batch, so that all ranks agree, and refusals come at once.
+CountKnown Stages::when_count_is_known() const {
+  if (plan_.whole_on) return CountKnown::kBeforeBackward;
+  if (kind_ == CallKind::kAccumulate || engine_.has_micro_batches() || plan_.count_is_late)
+    return CountKnown::kTooLate;
+  return ranks_.shards().are_fixed() ? CountKnown::kOnRequest : CountKnown::kBeforeBackward;
 }
 
 void Stages::prepare() {
@@ -82,11 +86,16 @@ void Stages::prepare() {
   }
   const std::vector whole = {Shard{0, devices[0], 0, rows.value_or(1)}};
   // Somebody must give a graph to the results of an empty batch.
-  if (kind_ == Kind::kApply && rows == 0 && range.first == 0) shards_ = whole;
-  may_divide_ = devices.size() > 1 || micro_batch_rows > 0 || !ranks_.is_alone() ||
-                ranks_.shards().are_fixed() || caller_has_shard();
+  if (kind_ == CallKind::kApply && rows == 0 && range.first == 0) shards_ = whole;
+  may_divide_ = engine_.may_divide(ranks_) || caller_has_shard();
 
   engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
+  if (ranks_.is_alone() && !plan_.local) {
+    if (trains()) engine_.check_trains_alone();
+    check_may_normalise_alone(engine_.options(), replicas_.inventory(0));
+  }
+  if (engine_.check() && !Rehearsal::current())
+    witness_ = engine_.check()->before({ranks_, kind_, plan_.split, inputs_, shards_, function_});
   note_buffers(replicas_);
   if (trains() && !plan_.local) owners_ = engine_.owners_of_gradients();
   for (const Argument& each : inputs_.arguments()) {
@@ -106,11 +115,8 @@ void Stages::prepare_gradients() {
   if (!same_whole) common_leaves_.emplace();
   if (same_batch || ports_.ports.empty()) return;
   if (common_leaves_) {
-    must_match_ = *common_leaves_ =
-        find_common_leaves(inputs_.arguments(), Engine::parameters_with_group(),
-                           [&](const Argument& argument, const at::Tensor& leaf) {
-                             engine_.advice().on_leaf_behind_rows(argument, leaf);
-                           });
+    must_match_ = *common_leaves_ = find_common_leaves(
+        inputs_.arguments(), Engine::parameters_with_group(), check_leaf_behind_rows);
     return;
   }
   for (const auto& [path, tensor, axis] : inputs_.arguments()) {
@@ -135,14 +141,15 @@ void Stages::run_shards(const std::function<void(ReplicaContext&)>& work) {
   const auto& shards = inputs_.shards();
   Ranks& ranks = shards_.empty() && !ranks_.is_alone() ? engine_.this_process() : ranks_;
   RendezvousOptions meetings = Run::meetings(shards, ranks);
-  meetings.accumulates = kind_ == Kind::kAccumulate;
+  meetings.accumulates = kind_ == CallKind::kAccumulate;
+  if (witness_) meetings.log = witness_->log();
   const Sharing sharing{.shards = shards,
                         .is_divided = shards.size() > 1 || meetings.obstacle || !ranks.is_alone() ||
                                       ranks.shards().are_fixed(),
                         .may_divide = may_divide_,
                         .exits = exits_ && !shards_.empty() ? &*exits_ : nullptr};
   ModelRun& model = model_.emplace(engine_, sharing);
-  Guests& guests = guests_.emplace(engine_, plan_, sharing);
+  Guests& guests = guests_.emplace(engine_, sharing);
   values_.resize(shards.size());
   flattened_.resize(shards.size());
   {
@@ -157,6 +164,7 @@ void Stages::run_shards(const std::function<void(ReplicaContext&)>& work) {
     });
   }
   inputs_.check_shared_unchanged();
+  if (meetings.log) witness_->see(flattened_, run_.seed());
   model.merge_buffers(ranks);
   for (ModelRun* guest : guests.runs()) guest->merge_buffers(ranks);
 }
@@ -167,6 +175,7 @@ Loss Stages::call_function(size_t shard, std::vector<Cut>* cuts) {
   Loss loss;
   std::tie(loss, values_[shard]) = function_.run(reader);
   flattened_[shard] = function_.flatten(values_[shard]);
+  if (shard == 0 && witness_ && witness_->log()) witness_->log()->is_open = false;
   return loss;
 }
 
@@ -183,7 +192,7 @@ void Stages::run_without_rows() {
 }
 
 std::vector<ShardGraph> Stages::make_graphs() {
-  const uint64_t call = exits_ ? exits_->call() : 0;
+  const uint64_t call = exits_->call();
   for (const Argument& each : inputs_.arguments()) check_no_tangent(each.path, each.tensor);
   std::vector graphs(shards_.size(), ShardGraph(call));
   run_shards([&](ReplicaContext& context) {
@@ -205,8 +214,8 @@ std::vector<ShardGraph> Stages::make_graphs() {
 }
 
 void Stages::differentiate(Sums& sums, Reduction* reduction) {
-  const uint64_t call = exits_ ? exits_->call() : 0;
-  const CountKnown count = when_count_is_known(kind_, engine_, ranks_);
+  const uint64_t call = exits_->call();
+  const CountKnown count = when_count_is_known();
   const double all_rows = std::accumulate(rows_by_rank_.begin(), rows_by_rank_.end(), 0.0);
   const auto& parameters = replicas_.parameters(0);
   outside_.resize(shards_.size());
@@ -217,16 +226,14 @@ void Stages::differentiate(Sums& sums, Reduction* reduction) {
     ShardBackward backward(
         context, graph,
         ParameterSums{parameters, sums.gradients[context.replica], reports ? reduction : nullptr});
-    const Loss given = call_function(shard, &graph.cuts);
-    const Loss loss = checked_for_training(given);
-    engine_.advice().on_loss(given, may_divide_ && context.rows > 1);
+    const Loss loss = checked_for_training(call_function(shard, &graph.cuts));
     graph.results = {edge_of(loss.sum)};
     graph.close(context);
     outside_[shard] = backward.of_loss(loss, count, all_rows / static_cast<double>(context.rows));
     find_captured(outside_[shard], graph, inputs_, flattened_[shard]);
     add_loss(flattened_[shard], loss);
   });
-  engine_.advice().on_captured_leaves(shards_, outside_);
+  check_captured_leaves(shards_, outside_);
   for (const auto& of_shard : outside_) {
     for (const OutsideGradient& each : of_shard) {
       const auto& edge = each.to.edge;
@@ -246,8 +253,6 @@ Results Stages::join(bool detach) {
                         .contiguous = ranks_.shards().are_fixed()};
   if (replicas_.placement().moves) options.device = replicas_.master_device();
   Results results{std::move(values_), Gatherer(flattened_, std::move(origins), options)};
-  if (const auto& unmarked = results.gatherer->unmarked; !unmarked.empty())
-    engine_.advice().on_unmarked_result(function_.name, unmarked[0]);
   check_results_can_travel(ranks_, *results.gatherer, coverage_);
   return results;
 }
@@ -261,8 +266,6 @@ Run::News Stages::end(const std::exception_ptr& failure, Results& results, Reduc
   try {
     share_buffers(replicas_, ranks_, engine_.options().batch_norm, rows_by_rank_);
     if (news.had_guests) share_buffers_of_guests(guests, ranks_, rows_by_rank_);
-    if (model_) model_->check_buffers();
-    for (ModelRun* guest : guests) guest->check_buffers();
     guests_.reset();
     cover_all_ranks(ranks_, *results.gatherer, coverage_, /*idle=*/shards_.empty());
   } catch (...) {
@@ -275,22 +278,26 @@ Run::News Stages::end(const std::exception_ptr& failure, Results& results, Reduc
 
 // Makes the checks that must wait for the caller's backward pass.
 void Stages::watch_backward(const Results& results) {
-  const auto check = [versions = inputs_.version_watch(), alone = ranks_.is_alone() && !plan_.local,
+  const bool trains_alone =
+      ranks_.is_alone() && !plan_.local &&
+      std::ranges::any_of(replicas_.parameters(0), &at::Tensor::requires_grad);
+  const auto check = [versions = inputs_.version_watch(), trains_alone,
                       weak = engine_.weak_from_this()] {
     if (versions) versions();
     // autograd::grad, which names the gradients that it wants, leaves the parameters alone.
-    if (!alone || !torch::autograd::get_current_graph_task_exec_info()->empty()) return;
-    if (const auto engine = weak.lock()) engine->advice().on_training_alone(engine->options());
+    if (!trains_alone || ranks_will_add_gradients() ||
+        !torch::autograd::get_current_graph_task_exec_info()->empty())
+      return;
+    if (const auto engine = weak.lock()) engine->check_trains_alone();
   };
+  const torch::autograd::Node* watched = nullptr;
   for (const Joined& part : results.gatherer->joined) {
-    if (part.tensor.defined() && part.tensor.grad_fn())
-      before_backward(*part.tensor.grad_fn(), check);
+    torch::autograd::Node* node = part.tensor.defined() ? part.tensor.grad_fn().get() : nullptr;
+    if (node && node != std::exchange(watched, node)) before_backward(*node, check);
   }
 }
 
 Results Stages::run_forward() {
-  if (ranks_.is_alone() && !plan_.local)
-    engine_.advice().on_forward_alone(engine_.options(), replicas_.inventory(0));
   Results results;
   std::vector<ShardGraph> graphs;
   std::vector engines = {engine_.shared_from_this()};
@@ -318,10 +325,9 @@ Results Stages::run_forward() {
 }
 
 Results Stages::run_backward(Sums& sums) {
-  if (ranks_.is_alone() && !plan_.local) engine_.advice().on_training_alone(engine_.options());
-  sums.are_divided = when_count_is_known(kind_, engine_, ranks_) == CountKnown::kBeforeBackward;
+  sums.are_divided = when_count_is_known() == CountKnown::kBeforeBackward;
   sums.has_whole_gradients =
-      kind_ == Kind::kAccumulate && owners_.empty() && !ranks_.shards().are_fixed();
+      kind_ == CallKind::kAccumulate && owners_.empty() && !ranks_.shards().are_fixed();
   std::optional<Reduction> own;
   if (!sums.has_whole_gradients) {
     own.emplace(flow_of(engine_, ranks_, shards_, trainable_parameters(replicas_), owners_),
@@ -346,8 +352,7 @@ Results Stages::run_backward(Sums& sums) {
   for (size_t i = 0; i < totals.size(); ++i) {
     if (totals[i].defined()) sums.outside.push_back({{ports_.outside[i]}, std::move(totals[i])});
   }
-  sums.outside_is_per_rank = common_leaves_.has_value();
-  sums.common = common_leaves_.value_or(std::vector<Term>());
+  sums.common = common_leaves_;
   return extras;
 }
 

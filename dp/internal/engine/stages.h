@@ -4,10 +4,12 @@
 #include <optional>
 #include <vector>
 
+#include "tutti/dp/internal/engine/call_check.h"
 #include "tutti/dp/internal/engine/model_run.h"
 #include "tutti/dp/internal/engine/ports.h"
 #include "tutti/dp/internal/engine/run.h"
 #include "tutti/dp/internal/engine/step.h"
+#include "tutti/dp/internal/gradients/shard_backward.h"
 #include "tutti/dp/internal/ranks/results.h"
 
 namespace tutti::dp::internal {
@@ -15,10 +17,8 @@ namespace tutti::dp::internal {
 // One batch on its way through the stages of a call. The caller holds the wrapper and `ranks`.
 class Stages {
  public:
-  enum class Kind { kApply, kEvaluate, kBackward, kAccumulate };
-
   // Plan, refresh and scatter. The ranks then make sure that all got this far, in the same call.
-  Stages(Engine& engine, Ranks& ranks, Kind kind, const Plan& plan, Scatterer& inputs,
+  Stages(Engine& engine, Ranks& ranks, CallKind kind, const Plan& plan, Scatterer& inputs,
          const ShardFunction& function);
 
   // Run, for a graph that the caller differentiates, or for none.
@@ -29,10 +29,12 @@ class Stages {
   Results run_backward(Sums& sums);
 
  private:
-  bool trains() const { return kind_ == Kind::kBackward || kind_ == Kind::kAccumulate; }
+  bool trains() const { return kind_ == CallKind::kBackward || kind_ == CallKind::kAccumulate; }
   std::vector<ModelRun*> guest_runs() {
     return guests_ ? guests_->runs() : std::vector<ModelRun*>();
   }
+
+  CountKnown when_count_is_known() const;
 
   void prepare();
   void prepare_gradients();
@@ -50,7 +52,7 @@ class Stages {
   Engine& engine_;
   ReplicaSet& replicas_;
   Ranks& ranks_;
-  const Kind kind_;
+  const CallKind kind_;
   const Plan& plan_;
   Scatterer& inputs_;
   const ShardFunction& function_;
@@ -73,6 +75,7 @@ class Stages {
   // Set if each rank has a graph of its own outside the call.
   std::optional<std::vector<Term>> common_leaves_;
 
+  std::unique_ptr<Witness> witness_;
   std::optional<ModelRun> model_;
   std::optional<Guests> guests_;
   // These are by shard.

@@ -9,6 +9,7 @@
 #include "tutti/dp/internal/gradients/deliver.h"
 #include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/dp/internal/ranks/outside.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -50,7 +51,7 @@ Engine::Held lock_for(Engine& engine, const char* call) {
 
 at::Tensor deliver_on_all_ranks(Engine& engine, Sums& sums) {
   sums.divide(engine.replicas());
-  if (sums.outside_is_per_rank && !Scale::is_known_zero(sums.loss.count))
+  if (sums.common && !Scale::is_known_zero(sums.loss.count))
     sum_outside_gradients(engine.ranks(), Engine::parameters_with_group(), sums);
   return deliver(engine.replicas(), sums);
 }
@@ -61,28 +62,33 @@ Results apply_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                    const ShardFunction& function) {
   const ReplicaContext* caller = ReplicaContext::current();
   check_not_in_late_pass();
+  if (Rehearsal* rehearsal = Rehearsal::current()) {
+    if (Engine& spares = rehearsal->stand_in(engine); &spares != &engine) {
+      inputs.set_first_model(engine.replicas().size());
+      return apply_step(spares, {.local = true}, inputs, function);
+    }
+  }
   if (caller && caller->guests) caller->guests->check_shards(engine);
   if (caller && caller->guests && caller->guests->can_admit(engine))
     return run_as_guest(engine, *caller->guests, inputs, function);
   const bool is_joint = engine.options().same_batch_on_all_ranks && !caller_has_shard();
   Ranks& ranks = plan.local ? Ranks::alone() : is_joint ? engine.ranks() : engine.this_process();
   const auto held = engine.lock(ranks);
-  return Stages(engine, ranks, Stages::Kind::kApply, plan, inputs, function).run_forward();
+  return Stages(engine, ranks, CallKind::kApply, plan, inputs, function).run_forward();
 }
 
 Results evaluate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                       const ShardFunction& function) {
   const auto held = lock_for(engine, "evaluate()");
   const at::NoGradGuard no_grad;
-  return Stages(engine, engine.ranks(), Stages::Kind::kEvaluate, plan, inputs, function)
-      .run_forward();
+  return Stages(engine, engine.ranks(), CallKind::kEvaluate, plan, inputs, function).run_forward();
 }
 
 Trained backward_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                       const ShardFunction& function) {
   const auto held = lock_for(engine, "backward()");
   Sums sums(engine.replicas().size());
-  Results extras = Stages(engine, engine.ranks(), Stages::Kind::kBackward, plan, inputs, function)
+  Results extras = Stages(engine, engine.ranks(), CallKind::kBackward, plan, inputs, function)
                        .run_backward(sums);
   return {deliver_on_all_ranks(engine, sums), std::move(extras)};
 }
@@ -91,7 +97,7 @@ Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                         const ShardFunction& function, Sums& window) {
   const auto held = lock_for(engine, "backward()");
   Sums sums(engine.replicas().size());
-  Results extras = Stages(engine, engine.ranks(), Stages::Kind::kAccumulate, plan, inputs, function)
+  Results extras = Stages(engine, engine.ranks(), CallKind::kAccumulate, plan, inputs, function)
                        .run_backward(sums);
   Trained trained{sums.loss.mean(), std::move(extras)};
   window.absorb(std::move(sums), engine.replicas(), engine.workers());
@@ -116,7 +122,7 @@ at::Tensor finish_step(Engine& engine, Sums& window) {
 Trained trial_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                    const ShardFunction& function, Sums& sums) {
   const auto held = engine.lock();
-  Results extras = Stages(engine, Ranks::alone(), Stages::Kind::kBackward, plan, inputs, function)
+  Results extras = Stages(engine, Ranks::alone(), CallKind::kBackward, plan, inputs, function)
                        .run_backward(sums);
   sums.divide(engine.replicas());
   return {sums.loss.mean(), std::move(extras)};

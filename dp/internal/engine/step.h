@@ -17,6 +17,8 @@
 // master's gradients are as before, on every rank.
 namespace tutti::dp::internal {
 
+enum class CallKind { kApply, kEvaluate, kBackward, kAccumulate };
+
 // A result of a type that only the calling template knows.
 using Value = std::shared_ptr<const void>;
 
@@ -26,8 +28,8 @@ struct ShardFunction {
   std::function<Flattened(const Value&)> flatten;
   // If the results' type alone fixes their structure, those of a rank without rows.
   Value blank;
-  // Tells the user's functions apart.
-  const char* name;
+  // Tells the user's functions apart: a type's name, and the address of a plain function.
+  std::pair<const char*, const void*> identity;
 };
 
 // The shards' results, joined but not yet in the user's type.
@@ -66,7 +68,7 @@ Trained accumulate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
 // Window::finish: empties `window`. Returns the mean loss over all its batches and all ranks.
 at::Tensor finish_step(Engine& engine, Sums& window);
 
-// For dp::verify: backward_step, but the gradients go to `sums` and no further.
+// For the self-check: backward_step, but the gradients go to `sums` and no further.
 Trained trial_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                    const ShardFunction& function, Sums& sums);
 

@@ -56,9 +56,23 @@ struct Blank<std::pair<First, Second>> {
   static std::pair<First, Second> make() { return {Blank<First>::make(), Blank<Second>::make()}; }
 };
 
+template <class Fn>
+std::pair<const char*, const void*> identity_of(const Fn& fn) {
+  if constexpr (std::is_function_v<std::remove_pointer_t<Fn>>) {
+    return {"", reinterpret_cast<const void*>(+fn)};
+  } else {
+    return {typeid(Fn).name(), nullptr};
+  }
+}
+template <class Signature>
+std::pair<const char*, const void*> identity_of(const std::function<Signature>& fn) {
+  const auto* plain = fn.template target<Signature*>();
+  return {fn.target_type().name(), plain ? reinterpret_cast<const void*>(*plain) : nullptr};
+}
+
 // `run(reader)` returns a Loss and a Result.
 template <class Result, class Fn, class Run>
-ShardFunction erase_types(const Run& run) {
+ShardFunction erase_types(const Fn& fn, const Run& run) {
   Value blank;
   if constexpr (HasBlank<Result>) blank = std::make_shared<const Result>(Blank<Result>::make());
   return {.run =
@@ -74,7 +88,7 @@ ShardFunction erase_types(const Run& run) {
                 return flat;
               },
           .blank = std::move(blank),
-          .name = typeid(std::pair<Result, Fn*>).name()};
+          .identity = identity_of(fn)};
 }
 
 // Erases the types of a call without a loss, runs it through `step(inputs, function)`, and restores
@@ -84,17 +98,17 @@ auto typed_apply(std::vector<Net>& nets, const Step& step, Fn& fn, const Args&..
   Scatterer inputs;
   walk_arguments(inputs, arguments...);
   const auto call = [&](ShardReader& reader) {
-    return call_on_shard(fn, nets[reader.replica()], reader, arguments...);
+    return call_on_shard(fn, nets[reader.model()], reader, arguments...);
   };
   using Result = std::invoke_result_t<decltype(call), ShardReader&>;
   if constexpr (std::is_void_v<Result>) {
-    step(inputs, erase_types<std::tuple<>, Fn>([&](ShardReader& reader) {
+    step(inputs, erase_types<std::tuple<>>(fn, [&](ShardReader& reader) {
            call(reader);
            return std::pair(Loss(), std::tuple());
          }));
   } else {
     const auto run = [&](ShardReader& reader) { return std::pair(Loss(), call(reader)); };
-    return step(inputs, erase_types<Result, Fn>(run)).template rebuild<Result>();
+    return step(inputs, erase_types<Result>(fn, run)).template rebuild<Result>();
   }
 }
 
@@ -118,7 +132,7 @@ auto typed_backward(std::vector<Net>& nets, const Step& step, Fn& fn, const Args
   Scatterer inputs;
   walk_arguments(inputs, arguments...);
   const auto call = [&](ShardReader& reader) {
-    return call_on_shard(fn, nets[reader.replica()], reader, arguments...);
+    return call_on_shard(fn, nets[reader.model()], reader, arguments...);
   };
   using Result = std::invoke_result_t<decltype(call), ShardReader&>;
   static_assert(
@@ -135,7 +149,7 @@ auto typed_backward(std::vector<Net>& nets, const Step& step, Fn& fn, const Args
       return std::apply(divide, call(reader));
     }
   };
-  Trained trained = step(inputs, erase_types<Tuple, Fn>(run));
+  Trained trained = step(inputs, erase_types<Tuple>(fn, run));
   if constexpr (std::is_same_v<Result, Loss>) {
     return std::move(trained.loss);
   } else {

@@ -82,9 +82,9 @@ void Sums::divide(const ReplicaSet& replicas) {
 
 void Sums::absorb(Sums batch, const ReplicaSet& replicas, WorkerPool& workers) {
   const at::NoGradGuard no_grad;
-  std::ranges::move(batch.common, std::back_inserter(common));
+  if (batch.common)
+    std::ranges::move(*batch.common, std::back_inserter(common ? *common : common.emplace()));
   std::ranges::move(batch.outside, std::back_inserter(outside));
-  outside_is_per_rank = outside_is_per_rank || batch.outside_is_per_rank;
   loss = add(loss, batch.loss, batch.loss.sum.device());
   add_reduced(std::move(batch.reduced), replicas);
   if (!batch.has_whole_gradients) return;

@@ -56,10 +56,9 @@ struct Sums {
   bool has_whole_gradients = false;
   // For edges, and added up over the shards.
   std::vector<OutsideGradient> outside;
-  // Whether the ranks have yet to add up what those bring to the wrappers' parameters, and to the
-  // leaves that are `common` to them.
-  bool outside_is_per_rank = false;
-  std::vector<Term> common;
+  // Set if the ranks have yet to add up what those bring to the wrappers' parameters, and to these
+  // leaves, which are common to them.
+  std::optional<std::vector<Term>> common;
   // The replicas knew the count of the batch, and have differentiated the mean.
   bool are_divided = false;
   // Of all ranks. Its sum is undefined until there has been a batch.

@@ -16,6 +16,8 @@
 namespace tutti::dp::internal {
 namespace {
 
+thread_local bool is_summing = false;
+
 bool is_among(const at::Tensor& tensor, const std::vector<Term>& terms) {
   return std::ranges::any_of(terms, [&](const Term& each) { return each.tensor.is_same(tensor); });
 }
@@ -41,12 +43,14 @@ std::vector<Term> find_common_leaves(
   return {known.begin() + first, known.end()};
 }
 
+bool ranks_will_add_gradients() { return is_summing; }
+
 void sum_outside_gradients(Ranks& ranks, std::vector<Term> parameters, Sums& sums) {
   const at::NoGradGuard no_grad;
   const base_internal::NoAutocast no_autocast;
   std::vector<Term> leaves = std::move(parameters);
   const size_t first = leaves.size();
-  for (const auto& [name, leaf] : sums.common) {
+  for (const auto& [name, leaf] : *sums.common) {
     if (is_among(leaf, leaves)) continue;
     leaves.push_back({c10::str("gradient ", leaves.size() - first + 1, ", for ", name), leaf});
   }
@@ -64,6 +68,8 @@ void sum_outside_gradients(Ranks& ranks, std::vector<Term> parameters, Sums& sum
   };
   const auto failure = base_internal::attempt([&] {
     const PausedHooks paused(tensors);
+    const auto done =
+        c10::make_scope_exit([before = std::exchange(is_summing, true)] { is_summing = before; });
     swap_all();
     const auto swap_back = c10::make_scope_exit(swap_all);
     backward_outside(std::exchange(sums.outside, {}));

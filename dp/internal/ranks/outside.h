@@ -22,4 +22,7 @@ std::vector<Term> find_common_leaves(
 // to be delivered. Every rank must call it.
 void sum_outside_gradients(Ranks& ranks, std::vector<Term> parameters, Sums& sums);
 
+// Whether the backward pass on this thread is that function's.
+bool ranks_will_add_gradients();
+
 }  // namespace tutti::dp::internal

@@ -26,7 +26,8 @@ void list_module(torch::nn::Module& module, const std::string& prefix, Inventory
 
 class NnModule final : public AnyModule {
  public:
-  explicit NnModule(std::shared_ptr<torch::nn::Module> module) : module_(std::move(module)) {}
+  NnModule(std::shared_ptr<torch::nn::Module> module, std::span<const std::byte> object)
+      : module_(std::move(module)), object_(object) {}
 
   Inventory inventory() const override {
     Inventory inventory;
@@ -45,15 +46,29 @@ class NnModule final : public AnyModule {
     }
   }
 
+  std::string member_bytes() const override {
+    std::string bytes(reinterpret_cast<const char*>(object_.data()), object_.size());
+    // A virtual base may lie beyond the part that we know.
+    const auto base =
+        static_cast<size_t>(reinterpret_cast<const std::byte*>(module_.get()) - object_.data());
+    if (base < bytes.size()) bytes.erase(base, sizeof(torch::nn::Module));
+    return bytes;
+  }
+
+  // The wrapper has one handle, and we have the other.
+  bool is_held_elsewhere() const override { return module_.use_count() > 2; }
+
  private:
   std::shared_ptr<torch::nn::Module> module_;
+  std::span<const std::byte> object_;
 };
 
 }  // namespace
 
-std::unique_ptr<AnyModule> adapt_module(std::shared_ptr<torch::nn::Module> module) {
+std::unique_ptr<AnyModule> adapt_module(std::shared_ptr<torch::nn::Module> module,
+                                        std::span<const std::byte> object) {
   if (!module) throw std::invalid_argument("the factory returned an empty module");
-  return std::make_unique<NnModule>(std::move(module));
+  return std::make_unique<NnModule>(std::move(module), object);
 }
 
 }  // namespace tutti::dp::internal

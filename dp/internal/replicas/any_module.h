@@ -2,7 +2,9 @@
 
 #include <torch/nn/module.h>
 
+#include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -35,16 +37,27 @@ class AnyModule {
   virtual Inventory inventory() const = 0;
   virtual void move_to(c10::Device device) = 0;
   virtual void set_training(const std::vector<bool>& flags) = 0;
+  // The bytes of the members of the model's own class, as far as its type is known.
+  virtual std::string member_bytes() const { return {}; }
+  // Whether the factory has kept a handle to it.
+  virtual bool is_held_elsewhere() const { return false; }
 };
 
-std::unique_ptr<AnyModule> adapt_module(std::shared_ptr<torch::nn::Module> module);
+// `object` is the module's memory.
+std::unique_ptr<AnyModule> adapt_module(std::shared_ptr<torch::nn::Module> module,
+                                        std::span<const std::byte> object);
+template <class Impl>
+std::unique_ptr<AnyModule> adapt_module(const std::shared_ptr<Impl>& module) {
+  return adapt_module(module, {reinterpret_cast<const std::byte*>(module.get()), sizeof(Impl)});
+}
 
 // How the wrapper handles a kind of model. tutti/dp/torchscript.h adds one.
 template <class Net>
 struct ModuleTraits {
   static std::unique_ptr<AnyModule> adapt(Net& net) {
     if constexpr (std::is_convertible_v<Net, std::shared_ptr<torch::nn::Module>>) {
-      return adapt_module(net);
+      if constexpr (requires { adapt_module(net); }) return adapt_module(net);
+      return adapt_module(std::shared_ptr<torch::nn::Module>(net));
     } else {
       static_assert(std::is_base_of_v<torch::detail::ModuleHolderIndicator, Net>,
                     "The factory must return a torch::nn::ModuleHolder or a std::shared_ptr to a "

@@ -50,15 +50,6 @@ bool is_container(const nn::Module& module) {
          std::ranges::find(kNames, module.name()) != kNames.end();
 }
 
-void refuse_or_warn(const nn::Module& layer) {
-  const auto text =
-      c10::str("a ", layer.name(), " was replaced on the master alone, and the other ",
-               "replicas keep the plain members of the old one. Replace it on all "
-               "of them, with for_each_replica");
-  if (layer.parameters().empty()) throw std::logic_error(text);
-  TORCH_WARN("Tutti: ", text);
-}
-
 template <class Layer, class... Others>
 void copy_options(const nn::Module& from, nn::Module& to) {
   if (typeid(from) == typeid(Layer)) {
@@ -69,6 +60,8 @@ void copy_options(const nn::Module& from, nn::Module& to) {
 }
 
 }  // namespace
+
+bool is_stock(const nn::Module& layer) { return layer.name().starts_with("torch::nn::"); }
 
 LayerPairs::LayerPairs(const Inventory& master, const Inventory& replica)
     : master_(weak_modules(master)), replica_(weak_modules(replica)) {}
@@ -83,9 +76,11 @@ bool LayerPairs::follow_replacements(const Inventory& master, const Inventory& r
     if (master_[i].lock().get() == &layer) continue;
     changed = true;
     if (replica_[i].lock().get() != replica.modules[i] || is_container(layer)) continue;
-    if (!layer.name().starts_with("torch::nn::")) {
-      refuse_or_warn(layer);
-      continue;
+    if (!is_stock(layer)) {
+      throw std::logic_error(
+          c10::str("a ", layer.name(), " was replaced on the master alone, and the other ",
+                   "replicas keep the plain members of the old one. Replace it on all "
+                   "of them, with for_each_replica"));
     }
     // The copy initialises weights before it overwrites them, and replaces the layer's children.
     const RandomState random({device});

@@ -11,6 +11,9 @@
 // the layers that the user replaces or retunes on the master alone, as for fine-tuning.
 namespace tutti::dp::internal {
 
+// Whether its class is one of LibTorch's.
+bool is_stock(const torch::nn::Module& layer);
+
 // The modules that a master and one replica had when they were last known to be alike.
 class LayerPairs {
  public:
@@ -18,8 +21,8 @@ class LayerPairs {
   LayerPairs(const Inventory& master, const Inventory& replica);
 
   // Gives the replica a copy of each stock layer that the master alone has replaced, and returns
-  // whether there was one. A layer of the user's own class cannot be copied: that is an error if it
-  // has no parameters, and otherwise a warning. The inventories must match in structure.
+  // whether there was one. A layer of the user's own class cannot be copied, which is an error. The
+  // inventories must match in structure.
   bool follow_replacements(const Inventory& master, const Inventory& replica, c10::Device device);
 
  private:

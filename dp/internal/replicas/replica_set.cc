@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/replicas/replica_set.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/flat_hash_map.h>
@@ -51,6 +52,30 @@ bool is_same_memory(const at::Tensor& a, const at::Tensor& b) {
          a.sizes() == b.sizes() && a.strides() == b.strides();
 }
 
+// Empty if there is none.
+std::string difference_in_structure(const Inventory& master, const Inventory& other) {
+  for (const auto list : {&Inventory::parameters, &Inventory::buffers}) {
+    const auto& ours = (master.*list).names;
+    const auto& theirs = (other.*list).names;
+    const auto [a, b] = std::ranges::mismatch(ours, theirs);
+    if (a == ours.end() && b == theirs.end()) continue;
+    return "the master has " + (a == ours.end() ? "nothing" : "'" + *a + "'") + " where it has " +
+           (b == theirs.end() ? "nothing" : "'" + *b + "'");
+  }
+  if (master.training.size() != other.training.size()) return "they have different submodules";
+  for (size_t i = 0; i < master.modules.size(); ++i) {
+    const auto& a = *master.modules[i];
+    const auto& b = *other.modules[i];
+    if (typeid(a) != typeid(b))
+      return "the master has a " + a.name() + " where it has a " + b.name();
+  }
+  return {};
+}
+
+void drop_memory(const at::Tensor& tensor) {
+  if (is_dense(tensor)) tensor.set_data(at::empty({0}, tensor.options()));
+}
+
 // Neither the caller's modes nor autograd may touch our copies.
 struct CopyMode {
   explicit CopyMode(const std::vector<at::Tensor>& tensors)
@@ -84,6 +109,7 @@ ReplicaSet::ReplicaSet(const ModuleFactory& factory, const device::Placement& pl
       share_weights(replica);
   });
   refresh();
+  note_buffer_handles();
 }
 
 void ReplicaSet::with_same_draws(const std::function<void(size_t)>& step) const {
@@ -116,6 +142,7 @@ void ReplicaSet::for_each(const std::function<void(size_t)>& change) {
   with_same_draws(change);
   if (!reread_all()) return;
   for (size_t replica = 1; replica < size(); ++replica) match_layers(replica);
+  note_buffer_handles();
 }
 
 c10::Device ReplicaSet::master_device() const {
@@ -158,24 +185,7 @@ void ReplicaSet::check_distinct() const {
 }
 
 std::string ReplicaSet::difference_from_master(size_t replica) const {
-  const auto& master = inventories_[0];
-  const auto& other = inventories_[replica];
-  for (const auto list : {&Inventory::parameters, &Inventory::buffers}) {
-    const auto& ours = (master.*list).names;
-    const auto& theirs = (other.*list).names;
-    const auto [a, b] = std::ranges::mismatch(ours, theirs);
-    if (a == ours.end() && b == theirs.end()) continue;
-    return "the master has " + (a == ours.end() ? "nothing" : "'" + *a + "'") + " where it has " +
-           (b == theirs.end() ? "nothing" : "'" + *b + "'");
-  }
-  if (master.training.size() != other.training.size()) return "they have different submodules";
-  for (size_t i = 0; i < master.modules.size(); ++i) {
-    const auto& a = *master.modules[i];
-    const auto& b = *other.modules[i];
-    if (typeid(a) != typeid(b))
-      return "the master has a " + a.name() + " where it has a " + b.name();
-  }
-  return {};
+  return difference_in_structure(inventories_[0], inventories_[replica]);
 }
 
 void ReplicaSet::check_matches_master(size_t replica) const {
@@ -195,24 +205,92 @@ bool ReplicaSet::reread_all() {
   return alike;
 }
 
+// The module's registry and our inventory hold one reference each.
+void ReplicaSet::note_buffer_handles() {
+  const auto& [names, buffers] = inventories_.back().buffers;
+  buffers_with_handles_.clear();
+  for (size_t i = 0; i < names.size() && !inventories_.back().modules.empty(); ++i) {
+    if (buffers[i].use_count() > 2) buffers_with_handles_.push_back(names[i]);
+  }
+}
+
 // Assigning to a member handle leaves the registered buffer behind, unseen by us and by
 // checkpoints. All that shows is one reference fewer.
-void ReplicaSet::warn_of_reassigned_buffers() {
-  const auto& inventory = inventories_.back();
-  if (inventory.modules.empty()) return;
-  std::vector<std::string> with_handles;
-  for (size_t i = 0; i < inventory.buffers.names.size(); ++i) {
-    const auto& name = inventory.buffers.names[i];
-    // The module's registry and our inventory hold one each.
-    if (inventory.buffers.tensors[i].use_count() > 2) {
-      with_handles.push_back(name);
-    } else if (std::ranges::find(buffers_with_handles_, name) != buffers_with_handles_.end()) {
-      TORCH_WARN("The member that held the buffer '", name,
-                 "' was reassigned, which makes it a plain ",
-                 "member: each replica now keeps its own. Update it with copy_() or set_data().");
+void ReplicaSet::check_buffer_handles() const {
+  const auto& [names, buffers] = inventories_.back().buffers;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (buffers[i].use_count() > 2 || std::ranges::count(buffers_with_handles_, names[i]) == 0)
+      continue;
+    throw std::logic_error("the member that held the buffer '" + names[i] +
+                           "' was reassigned, which makes it a plain "
+                           "member that each replica keeps for itself and no checkpoint saves. "
+                           "Update it with copy_() or set_data()");
+  }
+}
+
+bool ReplicaSet::imitate(ReplicaSet& leader,
+                         const std::function<at::Tensor(const at::Tensor&, size_t)>& lend) {
+  leader.read(0);
+  const Inventory& model = leader.inventories_[0];
+  const auto sources = all_tensors(model);
+  const CopyMode mode(sources);
+  leader_layers_.resize(size());
+  for (size_t replica = 0; replica < size(); ++replica) {
+    read(replica);
+    const Inventory& own = inventories_[replica];
+    if (!difference_in_structure(model, own).empty()) return false;
+    if (leader_layers_[replica].follow_replacements(model, own, placement_.devices[replica])) {
+      read(replica);
+      leader_layers_[replica] = {model, own};
+    }
+    copy_tunable_options(model, own);
+    if (own.training != model.training) modules_[replica]->set_training(model.training);
+    inventories_[replica].training = model.training;
+
+    const auto targets = all_tensors(own);
+    for (size_t place = 0; place < targets.size(); ++place) {
+      const bool is_shared = replica > 0 && place < own.parameters.tensors.size();
+      const at::Tensor lent = is_shared ? parameters(0)[place] : lend(sources[place], place);
+      const at::Tensor& target = targets[place];
+      if (target.requires_grad()) target.set_requires_grad(false);
+      if (viewed_.contains(target.unsafeGetTensorImpl())) {
+        overwrite({target}, {lent});
+      } else {
+        target.set_data(lent.variable_data());
+      }
+      if (lent.requires_grad()) target.set_requires_grad(true);
     }
   }
-  buffers_with_handles_ = std::move(with_handles);
+  return true;
+}
+
+void ReplicaSet::drop_tensors() {
+  for (const Inventory& inventory : inventories_) {
+    const auto tensors = all_tensors(inventory);
+    const CopyMode mode(tensors);
+    for (const auto& tensor : tensors) {
+      if (!viewed_.contains(tensor.unsafeGetTensorImpl())) drop_memory(tensor);
+    }
+  }
+}
+
+void ReplicaSet::for_each_spare(const std::function<void(size_t)>& change) {
+  with_same_draws([&](size_t replica) {
+    for (const auto& tensor : all_tensors(inventories_[replica])) {
+      if (!viewed_.contains(tensor.unsafeGetTensorImpl()))
+        tensor.set_data(tensor.variable_data().clone());
+    }
+    change(replica);
+    read(replica);
+    drop_tensors_of(inventories_[replica]);
+  });
+  note_buffer_handles();
+}
+
+void drop_tensors_of(const Inventory& inventory) {
+  for (const auto& tensor : all_tensors(inventory)) {
+    if (is_dense(tensor) && tensor.storage().use_count() == 1) drop_memory(tensor);
+  }
 }
 
 size_t ReplicaSet::host_of(size_t replica) const {
@@ -229,6 +307,11 @@ std::vector<at::Tensor> ReplicaSet::share_weights(size_t replica) {
     rest[i].set_requires_grad(false);
     if (!is_same_memory(rest[i], sources[i])) rest[i].set_data(sources[i].variable_data());
     rest[i].reset();
+  }
+  // Spare models share large buffers.
+  const auto hosts = all_tensors(inventories_[host_of(replica)]);
+  for (size_t i = sources.size(); i < std::min(rest.size(), hosts.size()); ++i) {
+    if (is_same_memory(rest[i], hosts[i])) rest[i].reset();
   }
   return rest;
 }
@@ -260,7 +343,7 @@ void ReplicaSet::refresh(Check check, bool layers) {
     check_matches_master(replica);
     if (layers) match_layers(replica);
   }
-  warn_of_reassigned_buffers();
+  check_buffer_handles();
   const size_t count = parameters(0).size();
   for (size_t replica = 1; replica < size(); ++replica) {
     const auto device = placement_.devices[replica];

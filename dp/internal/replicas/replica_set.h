@@ -36,6 +36,7 @@ class ReplicaSet {
   const std::vector<at::Tensor>& parameters(size_t replica) const {
     return inventories_[replica].parameters.tensors;
   }
+  const AnyModule& module(size_t replica) const { return *modules_[replica]; }
   // Where results and gradients end up.
   c10::Device master_device() const;
 
@@ -68,6 +69,18 @@ class ReplicaSet {
   // Makes the buffers that `replica` has now the master's, and rereads those.
   void keep_buffers_of(size_t replica);
 
+  // Throws std::logic_error if a member that held a buffer has been assigned another tensor.
+  void check_buffer_handles() const;
+
+  // For spare models, which have no tensors of their own between their runs. imitate() gives them
+  // the layers and flags of the leader's master, and for each of its tensors `lend(tensor, place)`.
+  // Places count the parameters and then the buffers. Returns false if the structures differ.
+  bool imitate(ReplicaSet& leader,
+               const std::function<at::Tensor(const at::Tensor&, size_t place)>& lend);
+  void drop_tensors();
+  // for_each() for spares, whose edits must not reach the tensors that they were lent.
+  void for_each_spare(const std::function<void(size_t)>& change);
+
  private:
   // Every replica draws what the master drew, and the caller's stream moves as if for one model.
   void with_same_draws(const std::function<void(size_t)>& step) const;
@@ -79,7 +92,7 @@ class ReplicaSet {
   void match_layers(size_t replica);
   void check_matches_master(size_t replica) const;
   void check_distinct() const;
-  void warn_of_reassigned_buffers();
+  void note_buffer_handles();
   // The first replica on a device holds its weights, and the others there share them.
   size_t host_of(size_t replica) const;
   // Returns the tensors that keep memory of their own, with the others undefined.
@@ -97,12 +110,17 @@ class ReplicaSet {
   std::vector<Inventory> inventories_;
   // By replica, against the master.
   std::vector<LayerPairs> layers_;
-  // The last replica's buffers that a member of its module still points at.
+  // The same against the master that they imitate.
+  std::vector<LayerPairs> leader_layers_;
+  // The last replica's buffers that a member of its module points at.
   std::vector<std::string> buffers_with_handles_;
   // Parameters whose memory something else views, such as a plain member. They keep it.
   std::unordered_set<const void*> viewed_;
   Links links_;
 };
+
+// Frees the memory of the tensors that are its only users.
+void drop_tensors_of(const Inventory& inventory);
 
 // Wraps a user's factory, which may take the device, and collects its modules in `nets`.
 template <class Net, class Factory>

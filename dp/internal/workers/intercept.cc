@@ -13,6 +13,7 @@
 #include "tutti/dp/internal/workers/random.h"
 #include "tutti/dp/internal/workers/recurrent.h"
 #include "tutti/dp/internal/workers/refusal.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 #include "tutti/dp/internal/workers/tape.h"
 #include "tutti/internal/base/key_claim.h"
 
@@ -90,7 +91,8 @@ at::Generator choose_generator(c10::Device device, const at::Generator& given) {
   return tape ? tape->generator(device, given) : current_generator(device, given);
 }
 
-void draw(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+void draw_from_stream(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                      torch::jit::Stack* stack) {
   const auto call = [&] { call_on(op, keys, stack); };
   const auto& schema = op.schema();
   const size_t count = schema.arguments().size();
@@ -109,6 +111,12 @@ void draw(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::S
   }
   // On the CPU, the others are built from operators that take a generator.
   call();
+}
+
+void draw(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  Rehearsal* rehearsal = Rehearsal::current();
+  if (!rehearsal) return draw_from_stream(op, keys, stack);
+  rehearsal->draw(op, *stack, [&] { draw_from_stream(op, keys, stack); });
 }
 
 // bernoulli_, whose generator is its last argument and whose result is its first.
@@ -141,7 +149,7 @@ void write(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
   } else if (first.isTensorList()) {
     for (const auto& target : first.toTensorVector()) report(target);
   }
-  if (kDraws && tape && op.operator_name().name == "aten::bernoulli_" &&
+  if (kDraws && tape && !Rehearsal::current() && op.operator_name().name == "aten::bernoulli_" &&
       PackedMask::can_hold(first.toTensor())) {
     return draw_mask(*tape, op, keys, stack);
   }

@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 
 #include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 #include "tutti/internal/base/seeds.h"
 
 namespace tutti::dp::internal {
@@ -12,6 +13,10 @@ namespace {
 thread_local ThreadStream* thread_stream = nullptr;
 
 }  // namespace
+
+CallSeed::CallSeed() {
+  if (const Rehearsal* rehearsal = Rehearsal::current()) seed_ = rehearsal->seed();
+}
 
 uint64_t CallSeed::get() {
   const std::lock_guard lock(mutex_);
@@ -50,7 +55,7 @@ ThreadStream::ThreadStream(Seeds seeds)
 ThreadStream::~ThreadStream() { thread_stream = outer_; }
 
 at::Generator current_generator(c10::Device device, const at::Generator& given) {
-  if (given.defined()) return given;
+  if (given.defined() && !Rehearsal::current()) return given;
   if (thread_stream) return thread_stream->generator(device);
   const ReplicaContext* context = ReplicaContext::current();
   return context && context->random ? context->random->generator(device)

@@ -19,6 +19,8 @@ namespace tutti::dp::internal {
 // it, so a model without random layers leaves the caller's stream alone.
 class CallSeed {
  public:
+  CallSeed();
+
   uint64_t get();
   // What get() would draw, without drawing it.
   static uint64_t peek();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tutti/dp/internal/workers/intercept.h"
+#include "tutti/internal/transport/link.h"
 
 namespace tutti::dp::internal {
 
@@ -20,6 +21,12 @@ Piece Rendezvous::meet(size_t member, std::string what, Piece piece, const Combi
   // After a failure the first member may still be reading what this one posted.
   if (failed_) throw Released();
   auto& own = places_[member];
+  if (options_.script) {
+    const auto& [logged, result] = options_.script->results.at(own.round++);
+    if (logged != what) throw std::logic_error(what + " was not part of the call");
+    return {transport_internal::move_to(result.tensor, piece.tensor.device()).clone(),
+            result.number};
+  }
   own.what = std::move(what);
   own.piece = std::move(piece);
   const int64_t round = ++own.round;
@@ -39,6 +46,9 @@ Piece Rendezvous::meet(size_t member, std::string what, Piece piece, const Combi
     // These writes are not the function's.
     const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
     combine(pieces);
+    if (MeetingLog* log = options_.log; log && log->is_open)
+      log->results.emplace_back(own.what,
+                                Piece{pieces[0].tensor.detach().clone(), pieces[0].number});
     for (size_t i = 0; i < pieces.size(); ++i) places_[i].piece = std::move(pieces[i]);
     finished_round_ = round;
     waiter_.notify();

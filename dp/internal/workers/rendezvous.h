@@ -6,6 +6,7 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tutti/dp/internal/lockstep/ranks.h"
@@ -16,6 +17,18 @@ namespace tutti::dp::internal {
 // Thrown in a replica that was waiting for one that failed. It is never the root cause.
 struct Released : std::runtime_error {
   Released() : std::runtime_error("released from a collective because another replica failed") {}
+};
+
+// What a member brings to a meeting, and what it takes away.
+struct Piece {
+  at::Tensor tensor;
+  int64_t number = 0;
+};
+
+// What the first member has taken away from its meetings.
+struct MeetingLog {
+  std::vector<std::pair<std::string, Piece>> results;
+  bool is_open = true;
 };
 
 struct RendezvousOptions {
@@ -29,12 +42,9 @@ struct RendezvousOptions {
   const char* obstacle = nullptr;
   // Never null.
   Ranks* ranks = &Ranks::alone();
-};
-
-// What a member brings to a meeting, and what it takes away.
-struct Piece {
-  at::Tensor tensor;
-  int64_t number = 0;
+  MeetingLog* log = nullptr;
+  // For a lone member that repeats its part of an earlier call: it stands in for the others.
+  const MeetingLog* script = nullptr;
 };
 
 // Where the replicas of one call meet for collectives. Its members are the replicas that have rows,
@@ -45,8 +55,8 @@ class Rendezvous {
 
   const RendezvousOptions& options() const { return options_; }
   bool is_alone() const {
-    return replicas_.size() == 1 && !options_.obstacle && options_.ranks->is_alone() &&
-           !options_.ranks->shards().are_fixed();
+    return replicas_.size() == 1 && !options_.obstacle && !options_.script &&
+           options_.ranks->is_alone() && !options_.ranks->shards().are_fixed();
   }
 
   // The first member's `combine` replaces every member's piece by its result. Throws if the members

@@ -4,6 +4,7 @@
 #include <ATen/ThreadLocalState.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
 #include <algorithm>
@@ -16,9 +17,11 @@
 #include <utility>
 
 #include "tutti/dp/apply/replica_error.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 #include "tutti/dp/internal/workers/waiter.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/row_streams.h"
 #include "tutti/internal/transport/streams.h"
 
 namespace tutti::dp::internal {
@@ -64,6 +67,12 @@ class Call {
     const auto& turns = pool_.turns();
     if (turns) wait_for_turn(member, *turns);
     const at::ThreadLocalStateGuard state(state_);
+    const Rehearsal::Scope rehearsal(rehearsal_);
+    const auto draw_as_before =
+        c10::make_scope_exit([before = std::exchange(base_internal::rows_draw_alike,
+                                                     rehearsal_ && rehearsal_->draws_alike())] {
+          base_internal::rows_draw_alike = before;
+        });
     // Collectives block in backward, so replicas must not share an engine thread.
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     // The cache would keep casts of weights that have changed since.
@@ -78,8 +87,8 @@ class Call {
     // A lone replica keeps the default generators, and so equals the unwrapped model.
     std::optional<RandomStream> random;
     if (devices_.size() > 1 || job_.ranks > 1 || turns) {
-      const uint64_t first = turns ? turns->first_shard : static_cast<uint64_t>(job_.rank) << 32;
-      context.random = &random.emplace(job_.seed ? *job_.seed : seed_, first + replica);
+      context.random =
+          &random.emplace(job_.seed ? *job_.seed : seed_, pool_.stream_of(job_.rank, replica));
     }
     job_.body(context);
   }
@@ -102,6 +111,7 @@ class Call {
   const Job& job_;
   const std::vector<c10::Device>& devices_;
   const at::ThreadLocalState state_;
+  Rehearsal* const rehearsal_ = Rehearsal::current();
   const std::vector<c10::Stream> streams_;
   const int threads_;
   CallSeed seed_;
@@ -155,7 +165,7 @@ WorkerPool::WorkerPool(const std::vector<c10::Device>& devices, std::optional<Tu
   if (devices.empty()) throw std::invalid_argument("the placement has no device");
   Interception::check();
   workers_ = std::make_unique<std::vector<Worker>>(devices.size() - 1);
-  if (devices.size() > 1) short_spin_.emplace();
+  if (devices.size() > 1 && !Rehearsal::current()) short_spin_.emplace();
 }
 
 WorkerPool::~WorkerPool() {

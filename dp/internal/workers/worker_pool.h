@@ -50,6 +50,10 @@ class WorkerPool {
 
   const std::vector<c10::Device>& devices() const { return devices_; }
   const std::optional<Turns>& turns() const { return turns_; }
+  // The number of a replica's random stream.
+  uint64_t stream_of(int rank, size_t replica) const {
+    return (turns_ ? turns_->first_shard : static_cast<uint64_t>(rank) << 32) + replica;
+  }
 
   // Returns when all are done. Throws ReplicaError for the lowest replica that failed by itself.
   void run(const Job& job);

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "tutti/internal/base/row_streams.h"
 #include "tutti/internal/base/seeds.h"
 #include "tutti/internal/ops/cpu/threads.h"
 #include "tutti/internal/ops/cpu/vectors/dropout_rows.h"
@@ -65,7 +66,7 @@ struct SeededDropout : torch::autograd::Function<SeededDropout> {
 
 at::Tensor fast_dropout(const at::Tensor& x, double p, bool train) {
   if (!train || !(p > 0 && p < 1) || !is_plain(x) || !x.is_non_overlapping_and_dense() ||
-      torch::autograd::isFwGradDefined(x)) {
+      torch::autograd::isFwGradDefined(x) || base_internal::rows_draw_alike) {
     return at::compositeimplicitautograd::dropout(x, p, train);
   }
   // As an operator, the draw gets the generator of a replica or a checkpoint.

@@ -1,0 +1,140 @@
+#include "tutti/dp/internal/check/examination.h"
+
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "tutti/dp/internal/check/spares.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+using enum Verdict::Kind;
+
+// Odd, so that the shards are uneven, which shows wrong counts. A function that fails on so few
+// gets more.
+constexpr std::array<int64_t, 3> kRows = {7, 11, 13};
+constexpr int64_t kMoreRows = 24;
+
+}  // namespace
+
+Examination::Examination(const Subject& subject, const PlannedCall& call, History history)
+    : subject_(subject), shards_(call.shards), history_(history), rows_(*call.inputs.rows()) {
+  const size_t replicas = subject.wrapper.range(call.ranks).all;
+  has_own_split_ = call.split.resolve(rows_, replicas) != Split().resolve(rows_, replicas);
+  std::map<size_t, int64_t> at_once;
+  for (const Shard& shard : shards_) {
+    if (shard.device == shards_[0].device)
+      at_once[shard.replica] = std::max(at_once[shard.replica], shard.rows);
+  }
+  for (const auto& [replica, rows] : at_once) room_ += rows;
+  // Fixed shards take turns.
+  if (call.ranks.shards().are_fixed()) room_ = shards_[0].rows;
+}
+
+// Without a graph, twice the rows need less memory than the call's. Without autocast, half do.
+int64_t Examination::most_rows(bool has_gradients) const {
+  const int64_t room = has_gradients || !c10::GradMode::is_enabled() ? room_ : 2 * room_;
+  return std::min(
+      rows_, is_coarse(subject_.wrapper) ? std::max(room / 2, std::min<int64_t>(room, 3)) : room);
+}
+
+Trial Examination::choose_rows(bool has_gradients) const {
+  Trial trial{.has_gradients = has_gradients, .number = history_.passed + history_.undecided};
+  // A function may differentiate with respect to any parameter.
+  const bool wants_all = history_.undecided > 0 && is_small(subject_.wrapper);
+  if (has_gradients)
+    trial.terms.trainable = wants_all ? Bench::Trainable::kAll : Bench::Trainable::kFew;
+  const int64_t most = most_rows(has_gradients);
+  if (history_.undecided > 1 && at_real_cut(trial).rows <= most) return at_real_cut(trial);
+
+  trial.rows = std::min(most, history_.undecided > 0 ? kMoreRows : kRows.at(history_.passed));
+  if (trial.rows == 4) trial.rows = 3;
+  // Even, so that rows which come in pairs stay together.
+  trial.first = trial.rows == 2 ? 1 : std::max<int64_t>((trial.rows + 1) / 6 * 2, 2);
+  trial.begin = (rows_ - trial.rows) * (trial.number % 3) / 4 * 2;
+  return trial;
+}
+
+// A rank's only shard is cut in the middle.
+Trial Examination::at_real_cut(Trial trial) const {
+  trial.begin = shards_[0].begin;
+  trial.rows = shards_[0].rows + (shards_.size() > 1 ? shards_[1].rows : 0);
+  trial.first = shards_.size() > 1 ? shards_[0].rows : (trial.rows + 1) / 2;
+  if (trial.first == trial.rows)
+    return {.rows = 2, .first = 1, .has_gradients = trial.has_gradients, .terms = trial.terms};
+  return trial;
+}
+
+Examination::Result Examination::run() const {
+  if (!c10::GradMode::is_enabled()) return run(choose_rows(false));
+  if (most_rows(true) >= std::min(kRows[0], rows_)) return run(choose_rows(true));
+  const Result wide = run(choose_rows(false));
+  if (wide.finding || most_rows(true) < 2 || (wide.is_decided && history_.passed > 0)) return wide;
+  const Result deep = run(choose_rows(true));
+  return deep.is_decided ? deep : wide;
+}
+
+Examination::Result Examination::run(Trial trial) const {
+  const Verdict verdict = settle(subject_, trial);
+  if (verdict.kind == kUnknown) return {};
+  if (verdict.kind != kDiffers) return {true, result_joined_by_chance(verdict.one)};
+  Finding finding = explain(subject_, trial, verdict);
+  // Even shards hide a wrong count. Anything else is a mistake only if it shows in this call.
+  const bool is_count =
+      finding.is_count && !has_own_split_ && std::min(trial.first, trial.rows - trial.first) > 1;
+  if ((!is_count && !shows_at_real_cut(trial, verdict.first)) || !master_is_like_spares(trial))
+    return {.is_decided = true};
+  return {true, std::move(finding)};
+}
+
+std::optional<Finding> Examination::result_joined_by_chance(const Outcome& whole) const {
+  for (const Observed& each : whole.values) {
+    const auto fits = [&](const Shard& shard) {
+      return !each.shape.empty() && each.shape[0] == shard.rows;
+    };
+    if (each.kind != Observed::Kind::kUnmarked || shards_.size() < 2 ||
+        !std::ranges::all_of(shards_, fits))
+      continue;
+    return Finding{
+        c10::str(each.name, " has the shape ", at::IntArrayRef(each.shape),
+                 " for any number of rows, but would be joined, since the shards are as long"),
+        kNoMarker};
+  }
+  return std::nullopt;
+}
+
+bool Examination::shows_at_real_cut(const Trial& trial, Observed::Kind kind) const {
+  Trial real = at_real_cut(trial);
+  const bool may_have_gradients =
+      trial.has_gradients && (real.rows <= most_rows(true) || is_small(subject_.wrapper));
+  real.has_gradients = kind == Observed::Kind::kGradient;
+  if (real.has_gradients && !may_have_gradients) return true;
+  Verdict verdict = compare(subject_, real, 1);
+  if (verdict.kind == kUnknown && may_have_gradients && !std::exchange(real.has_gradients, true))
+    verdict = compare(subject_, real, 1);
+  return verdict.kind == kDiffers && (!verdict.many.shards_disagree || shards_.size() == 1);
+}
+
+bool Examination::master_is_like_spares(Trial trial) const {
+  if (!Spares::of(subject_.wrapper)->may_differ()) return true;
+  trial.has_gradients = false;
+  const auto whole = [&](bool on_spares) {
+    return [&, on_spares](int probe) {
+      trial.terms = {.on_spares = on_spares};
+      return observe(subject_, trial, 0, probe);
+    };
+  };
+  return judge(whole(true), whole(false), 1, {}).kind != kDiffers;
+}
+
+std::optional<Finding> Examination::compare_members() const {
+  const Trial trial{.rows = std::min(kRows[0], shards_[0].rows), .has_gradients = true};
+  const Verdict verdict = compare_replicas(subject_, trial, 1);
+  return verdict.kind == kDiffers ? std::optional(Finding{verdict.text, kStaleMember})
+                                  : std::nullopt;
+}
+
+}  // namespace tutti::dp::internal

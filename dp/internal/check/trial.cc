@@ -1,0 +1,310 @@
+#include "tutti/dp/internal/check/trial.h"
+
+#include <ATen/Functions.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "tutti/dp/internal/check/draws.h"
+#include "tutti/dp/internal/tensors/graph.h"
+#include "tutti/internal/base/errors.h"
+#include "tutti/internal/base/no_autocast.h"
+
+namespace tutti::dp::internal {
+namespace {
+
+using Kind = Observed::Kind;
+
+class TrialBench final : public Bench, public OperatorListener {
+ public:
+  TrialBench(Engine& wrapper, const Trial& trial, int probe, const Tracer& tracer)
+      : Bench(wrapper, trial.terms),
+        number_(trial.number),
+        probe_(probe),
+        tracer_(tracer),
+        model_(engines()[0]->replicas().inventory(0)) {}
+
+  uint64_t seed() const override { return probe_; }
+  bool draws_alike() const override { return true; }
+
+  void draw(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+            const std::function<void()>& run) override {
+    Bench::draw(op, stack, [&] { draw_alike(op, stack, run, number_, probe_); });
+  }
+
+  void hear(const Operator& op) override {
+    if (tracer_ && ReplicaContext::current()->shard == 0 && !has_first_ended) tracer_(op, model_);
+    const double step = probe_ > 0 ? disturb(op, probe_) : 0;
+    for (double known = coarsest_step;
+         known < step && !coarsest_step.compare_exchange_weak(known, step);) {
+    }
+  }
+
+  std::atomic<double> coarsest_step = 0;
+  std::atomic<bool> has_first_ended = false;
+
+ private:
+  const int number_;
+  const int probe_;
+  const Tracer& tracer_;
+  const Inventory& model_;
+};
+
+struct ShardResults {
+  // Keeps the items of `joinable` alive.
+  Value value;
+  Flattened joinable;
+  // The shards need not agree on these, since the first one's are compared with the whole batch's.
+  std::vector<Observed> unmarked{};
+};
+
+void sort_results(ShardResults& results, const Subject& subject, const Trial& trial, int64_t rows) {
+  std::vector<Flattened::Part> kept;
+  for (Flattened::Part& part : results.joinable.parts) {
+    Rule& rule = part.rule;
+    const at::Tensor& tensor = part.tensor;
+    if (part.kind == Flattened::Kind::kNote &&
+        std::ranges::count(results.joinable.numbers, part.path) > 0) {
+      const at::DisableRecordFunctionGuard unseen;
+      results.unmarked.emplace_back(
+          Kind::kUnmarked, part.path,
+          at::scalar_tensor(std::strtod(part.note.c_str(), nullptr), at::kFloat));
+      continue;
+    }
+    if (tensor.defined() && !rule.shared && !rule.sum) {
+      const auto has_rows_on = [&](int64_t axis) {
+        return tensor.dim() > axis && tensor.size(axis) == rows;
+      };
+      if (trial.axis) rule.axis = has_rows_on(*trial.axis) ? trial.axis : std::nullopt;
+      if (subject.pads_all && !rule.pad) rule.pad = 0;
+      if (!rule.axis && !has_rows_on(0)) {
+        results.unmarked.emplace_back(Kind::kUnmarked, part.path, tensor);
+        continue;
+      }
+    }
+    kept.push_back(std::move(part));
+  }
+  results.joinable.parts = std::move(kept);
+}
+
+// With `loss_as_result`, it is for apply() although the subject has a loss.
+ShardFunction function_for(TrialBench& bench, const Subject& subject, const Trial& trial,
+                           bool loss_as_result) {
+  const auto run = [&, loss_as_result](ShardReader& reader) {
+    const ReplicaContext& context = *ReplicaContext::current();
+    auto [loss, value] = bench.run(subject.function, reader);
+    if (context.shard == 0) bench.has_first_ended = true;
+    auto results =
+        std::make_shared<ShardResults>(ShardResults{value, subject.function.flatten(value)});
+    sort_results(*results, subject, trial, context.rows);
+    if (loss_as_result)
+      results->joinable.parts.push_back(
+          {.kind = Flattened::Kind::kLoss, .path = "the loss", .loss = checked(loss)});
+    return std::pair(std::move(loss), Value(std::move(results)));
+  };
+  const auto flatten = [](const Value& value) {
+    return static_cast<const ShardResults*>(value.get())->joinable;
+  };
+  return {.run = run, .flatten = flatten, .blank = {}, .identity = {}};
+}
+
+at::Tensor value_of(const Joined& part) {
+  return part.kind == Joined::Kind::kLoss ? Loss{part.tensor, part.count}.mean() : part.tensor;
+}
+
+void observe_results(const Results& results, Outcome& outcome) {
+  for (const Joined& part : results.gatherer->joined) {
+    if (!part.tensor.defined()) continue;
+    const bool is_loss = part.kind == Joined::Kind::kLoss;
+    outcome.values.emplace_back(is_loss ? Kind::kLoss : Kind::kResult, part.path, value_of(part),
+                                part.kind == Joined::Kind::kRows ? part.rule.pad : std::nullopt);
+  }
+  const auto unmarked = [](const Value& value) -> const auto& {
+    return static_cast<const ShardResults*>(value.get())->unmarked;
+  };
+  const auto& first = unmarked(results.values.front());
+  outcome.values.insert(outcome.values.end(), first.begin(), first.end());
+  outcome.shards_disagree = !std::ranges::equal(
+      first, unmarked(results.values.back()),
+      [](const Observed& a, const Observed& b) { return a.distance_to(b) == 0; });
+  std::ranges::stable_sort(outcome.values, {}, &Observed::kind);
+}
+
+NamedTensors tensors_of(const Bench& bench, NamedTensors Inventory::* list) {
+  NamedTensors all;
+  const auto engines = bench.engines();
+  for (size_t model = 0; model < engines.size(); ++model) {
+    const auto& [names, tensors] = engines[model]->replicas().inventory(0).*list;
+    for (size_t i = 0; i < names.size(); ++i) {
+      all.names.push_back("'" + names[i] + (model == 0 ? "'" : "' of another wrapper"));
+      all.tensors.push_back(tensors[i]);
+    }
+  }
+  return all;
+}
+
+// Of a fixed projection of the results, since their plain sum is often constant. One device would
+// have gradients where shards have padding.
+Gradients projected_gradients(const Results& results, const std::vector<at::Tensor>& leaves) {
+  torch::autograd::edge_list roots;
+  std::vector<at::Tensor> seeds;
+  for (const Joined& part : results.gatherer->joined) {
+    if (!part.tensor.defined() || !part.tensor.requires_grad() || part.rule.pad) continue;
+    const at::Tensor value = value_of(part).to_dense();
+    roots.push_back(edge_of(value));
+    seeds.push_back(at::arange(value.numel(), at::TensorOptions(value.device()).dtype(at::kFloat))
+                        .mul_(1.7)
+                        .cos_()
+                        .view(value.sizes())
+                        .to(value.scalar_type()));
+  }
+  Gradients all(leaves.size());
+  const auto wanted = edges_of(leaves);
+  if (roots.empty() || wanted.empty()) return all;
+  const PausedHooks paused(leaves);
+  const CallerRunsBackward here;
+  auto found = gradients_at(wanted, roots, seeds, /*keep_graph=*/false);
+  for (size_t i = 0, next = 0; i < leaves.size(); ++i) {
+    if (leaves[i].requires_grad()) all[i] = std::move(found[next++]);
+  }
+  return all;
+}
+
+// `leaves` begin with the wrapper's parameters.
+Gradients gradients_in(Sums& sums, const std::vector<at::Tensor>& leaves) {
+  Gradients all = std::move(sums.reduced);
+  all.resize(leaves.size());
+  for (const OutsideGradient& each : sums.outside) {
+    const at::Tensor leaf = leaf_of(*each.to.edge.function);
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (leaves[i].is_same(leaf)) all[i] = each.gradient;
+    }
+  }
+  return all;
+}
+
+void run_trial(const Subject& subject, const Trial& trial, const Plan& plan, TrialBench& bench,
+               Outcome& outcome) {
+  Engine& engine = *bench.engines()[0];
+  Scatterer inputs = excerpt_for(subject.inputs, trial);
+  inputs.set_first_model(bench.first_model());
+  const bool trains =
+      subject.has_loss && trial.has_gradients &&
+      std::ranges::any_of(engine.replicas().parameters(0), &at::Tensor::requires_grad);
+  const ShardFunction function = function_for(bench, subject, trial, subject.has_loss && !trains);
+  Sums sums(engine.replicas().size());
+  const Results results = trains ? trial_step(engine, plan, inputs, function, sums).extras
+                                 : apply_step(engine, plan, inputs, function);
+  observe_results(results, outcome);
+
+  if (trial.has_gradients) {
+    auto [names, leaves] = tensors_of(bench, &Inventory::parameters);
+    for (const Argument& argument : inputs.arguments()) {
+      names.push_back(argument.path);
+      leaves.push_back(argument.tensor);
+    }
+    const Gradients gradients =
+        trains ? gradients_in(sums, leaves) : projected_gradients(results, leaves);
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (leaves[i].requires_grad())
+        outcome.values.emplace_back(Kind::kGradient, "the gradient of " + names[i], gradients[i]);
+    }
+  }
+  const auto [names, buffers] = tensors_of(bench, &Inventory::buffers);
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (is_copied(buffers[i]))
+      outcome.values.emplace_back(Kind::kBuffer, "the buffer " + names[i], buffers[i]);
+  }
+}
+
+bool has_weights_of(const Engine& wrapper, int64_t most_bytes) {
+  return std::ranges::any_of(wrapper.replicas().parameters(0), [&](const at::Tensor& each) {
+    return each.is_floating_point() && each.element_size() <= most_bytes;
+  });
+}
+
+}  // namespace
+
+Scatterer excerpt_for(const Scatterer& inputs, const Trial& trial) {
+  std::vector<Argument> arguments = inputs.arguments();
+  for (auto& [path, tensor, axis] : arguments) {
+    const bool needs_gradient = tensor.requires_grad() && c10::GradMode::is_enabled();
+    if (axis && trial.axis) axis = tensor.dim() > *trial.axis ? *trial.axis : 0;
+    tensor = tensor.detach();
+    if (axis) {
+      tensor = is_dense(tensor)
+                   ? tensor.narrow(*axis, trial.begin, trial.rows)
+                   : tensor.index_select(
+                         *axis, at::arange(trial.begin, trial.begin + trial.rows, tensor.device()));
+    }
+    tensor = widened(tensor, trial.terms.width).detach();
+    if (needs_gradient) tensor.requires_grad_();
+  }
+  return Scatterer::excerpt(std::move(arguments), trial.begin, trial.rows);
+}
+
+Outcome observe(const Subject& subject, const Trial& trial, std::optional<size_t> whole_on,
+                int probe, const Tracer& tracer) {
+  const Plan plan{.split = trial.terms.on_spares
+                               ? Split::sizes({trial.first, trial.rows - trial.first})
+                               : Split(),
+                  .whole_on = whole_on,
+                  .local = true,
+                  .count_is_late = subject.count_is_late};
+  Outcome outcome;
+  outcome.failure = base_internal::attempt([&] {
+    const c10::AutoGradMode grad_mode(trial.has_gradients);
+    std::optional<base_internal::NoAutocast> no_autocast;
+    if (trial.terms.width) no_autocast.emplace();
+    TrialBench bench(subject.wrapper, trial, probe, tracer);
+    std::optional<OperatorWatch> watch;
+    if (probe > 0 || tracer) watch.emplace();
+    run_trial(subject, trial, plan, bench, outcome);
+    outcome.coarsest_step = bench.coarsest_step;
+  });
+  return outcome;
+}
+
+Verdict compare(const Subject& subject, const Trial& trial, int probes) {
+  // The spares take turns, so that members in which they have come to differ count as noise.
+  const auto whole = [&](int probe) {
+    return observe(subject, trial, trial.terms.on_spares ? probe % 2 : 0, probe);
+  };
+  const auto divided = [&](int probe) { return observe(subject, trial, std::nullopt, probe); };
+  const std::string cut = trial.terms.on_spares ? c10::str("in shards of ", trial.first, " and ",
+                                                           trial.rows - trial.first)
+                                                : "on the replicas";
+  return judge(whole, divided, probes, {c10::str("for ", trial.rows, " rows on one device"), cut});
+}
+
+bool is_coarse(const Engine& wrapper) {
+  return has_weights_of(wrapper, 2) ||
+         !c10::impl::tls_is_dispatch_keyset_excluded(c10::autocast_dispatch_keyset);
+}
+
+Verdict settle(const Subject& subject, Trial& trial) {
+  using enum Verdict::Kind;
+  const Engine& wrapper = subject.wrapper;
+  const bool may_widen = trial.terms.on_spares && is_small(wrapper);
+  if (is_coarse(wrapper) && (may_widen || !has_weights_of(wrapper, 2)))
+    trial.terms.width = at::kFloat;
+  Verdict verdict = compare(subject, trial, 1);
+  // A function may name its types.
+  if (verdict.kind == kUnknown && std::exchange(trial.terms.width, std::nullopt))
+    verdict = compare(subject, trial, 1);
+  if (verdict.kind == kSame || verdict.kind == kUnknown) return verdict;
+
+  if (may_widen && has_weights_of(wrapper, 4)) {
+    const auto before = std::exchange(trial.terms.width, at::kDouble);
+    if (Verdict exact = compare(subject, trial, kProbesToBeSure); exact.kind != kUnknown)
+      return exact;
+    trial.terms.width = before;
+  }
+  return verdict.kind == kDiffers ? compare(subject, trial, kProbesToBeSure) : verdict;
+}
+
+}  // namespace tutti::dp::internal
