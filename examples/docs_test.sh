@@ -20,16 +20,16 @@ check() {
                 inside && !/^#include/ { gsub(/ /, ""); printf "%s", $0 }')
 }
 
-# The tutorial's text from the heading of step N to that of the next. Step 1 starts at the top.
-step() { awk -v wanted="$1" '/^## Step / { n++ } (n ? n : 1) == wanted' docs/tutorial.md; }
+# The tutorial's text from its Nth heading to the next. Section 1 starts at the top.
+section() { awk -v wanted="$1" '/^## / { n++ } (n ? n : 1) == wanted' docs/tutorial.md; }
 
 number=0
-for program in plain_loop port_a_loop several_processes; do
+for source in plain_loop port_a_loop several_processes several_processes loops_test; do
   number=$((number + 1))
   before=$checked
-  check "Step $number of the tutorial" "examples/$program.cc" < <(step $number)
+  check "Section $number of the tutorial" "examples/$source.cc" < <(section $number)
   if ((checked == before)); then
-    echo "Step $number of the tutorial has no C++ block"
+    echo "Section $number of the tutorial has no C++ block"
     status=1
   fi
 done

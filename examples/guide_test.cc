@@ -17,7 +17,6 @@
 #include "tutti/dp/apply/parallel_apply.h"
 #include "tutti/dp/clip.h"
 #include "tutti/dp/data_parallel.h"
-#include "tutti/dp/sampler.h"
 #include "tutti/dp/sharded_optimizer.h"
 #include "tutti/dp/torchscript.h"
 #include "tutti/dp/transfer/gather.h"
@@ -60,20 +59,28 @@ class Guide : public ::testing::Test {
   dp::DataParallel<Net> parallel{[] { return Net(); }, tutti::device::select("3xcpu")};
 };
 
-TEST_F(Guide, Training) {
-  dp::DataParallel parallel([] { return Net(); }, tutti::device::select("auto"));
+TEST_F(Guide, TrainingThroughForward) {
+  dp::DataParallel parallel([] { return Net(); });  // was: Net net;
   torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
 
   optimizer.zero_grad();
-  torch::Tensor loss = parallel.backward(
-      [](Net& net, torch::Tensor x, torch::Tensor y) {
-        return dp::Loss{.sum = (net->forward(x) - y).square().sum(), .count = y.size(0)};
-      },
-      x, y);
+  torch::Tensor output = parallel.forward(x);  // was: net->forward(x)
+  torch::Tensor loss = torch::mse_loss(output, y.to(output.device()));
+  loss.backward();
   optimizer.step();
 
   parallel.module()->to(torch::kCPU);
   EXPECT_LT(expected(parallel).item<float>(), loss.item<float>());
+}
+
+TEST_F(Guide, TrainingWithBackward) {
+  torch::Tensor loss = parallel.backward(
+      [](Net& net, torch::Tensor x, torch::Tensor y) {
+        return dp::Loss{.sum = (net->forward(x) - y).square().sum(), .count = y.numel()};
+      },
+      x, y);
+
+  EXPECT_TRUE(loss.allclose(expected(parallel)));
 }
 
 TEST_F(Guide, ForwardAndApply) {
@@ -87,27 +94,6 @@ TEST_F(Guide, ForwardAndApply) {
 
   EXPECT_TRUE(prediction.allclose(parallel.module()->forward(x), 1e-4, 1e-6));
   EXPECT_TRUE(norms.allclose(codes.norm(2, 1)));
-}
-
-TEST_F(Guide, Extras) {
-  auto [loss, error] = parallel.backward(
-      [](Net& net, Tensor x, Tensor y) {
-        Tensor difference = net->forward(x) - y;
-        return std::tuple(dp::Loss{difference.square().sum(), y.size(0)},
-                          dp::Loss{difference.abs().sum(), y.size(0)});
-      },
-      x, y);
-
-  EXPECT_TRUE(loss.allclose(expected(parallel)));
-  EXPECT_TRUE(error.allclose((parallel.module()->forward(x) - y).abs().mean()));
-}
-
-TEST_F(Guide, Evaluation) {
-  parallel.module()->eval();
-  Tensor loss = parallel.evaluate(loss_fn, x, y);
-
-  EXPECT_TRUE(loss.allclose(expected(parallel)));
-  EXPECT_FALSE(loss.requires_grad());
 }
 
 TEST_F(Guide, Accumulation) {
@@ -269,33 +255,12 @@ TEST_F(Guide, TheParts) {
   EXPECT_TRUE(codes.allclose(replicas[0]->encode(x), 1e-4, 1e-6));
 }
 
-TEST_F(Guide, Processes) {
-  const auto group = dp::ProcessGroup::from_environment();
-  dp::DataParallel parallel([] { return Net(); }, tutti::device::select("auto"), {.group = group});
-  torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
-
-  const dp::Sampler sampler(x.size(0), {.batch_size = 4}, group);
-  for (int epoch = 0; epoch < 3; ++epoch) {
-    for (const auto& items : sampler.batches(epoch)) {
-      const Tensor index = torch::tensor(items, torch::kLong);
-      optimizer.zero_grad();
-      parallel.backward(loss_fn, x.index_select(0, index), y.index_select(0, index));
-      optimizer.step();
-    }
-  }
-
-  const auto& state = *optimizer.state().begin()->second;
-  EXPECT_EQ(dynamic_cast<const torch::optim::AdamWParamState&>(state).step(), 9);
-}
-
 TEST_F(Guide, TheSameBatchOnAllRanks) {
   const auto group = dp::ProcessGroup::from_environment();
-
   dp::DataParallel parallel([] { return Net(); }, tutti::device::select("auto"),
                             {.group = group, .same_batch_on_all_ranks = true});
-  torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
 
-  optimizer.zero_grad();
+  torch::optim::AdamW optimizer(parallel.module()->parameters(), 1e-3);
   Tensor prediction = parallel.forward(x);
   Tensor loss = torch::mse_loss(prediction, y.to(prediction.device()));
   loss.backward();

@@ -10,8 +10,8 @@
 #include "tutti/dp/data_parallel.h"
 #include "tutti/dp/sampler.h"
 
-// The C++ blocks of docs/loops.md. Each runs on three replicas, and is compared with the plain
-// program on one device. docs_test.sh checks that each is here.
+// The C++ blocks of docs/loops.md, and the last of the tutorial. Each runs on three replicas, and
+// is compared with the plain program on one device. docs_test.sh checks that each is here.
 
 namespace {
 
@@ -73,6 +73,19 @@ class Loops : public ::testing::Test {
   const Tensor noise = torch::randn({10, 8}, torch::kDouble);
   const Tensor labels = torch::tensor({0, 1, 2, 2, 1, 2, 1, 0, 0, 0});
 };
+
+TEST_F(Loops, ALossThatCouplesRows) {
+  const auto dice = [](Sequential& net, Tensor x, Tensor y) {
+    Tensor p = dp::all_gather(net->forward(x).sigmoid());
+    Tensor target = dp::all_gather(y);
+    Tensor loss = 1 - 2 * (p * target).sum() / (p + target).sum();
+    return dp::from_mean(loss, x.size(0));
+  };
+
+  const Tensor y = torch::one_hot(labels, 3).to(torch::kDouble);
+  const Tensor p = plain->forward(x).sigmoid();
+  expect_as_plain(parallel.backward(dice, x, y), 1 - 2 * (p * y).sum() / (p + y).sum());
+}
 
 TEST_F(Loops, AStockLossWithWeightsAndAShardOfIgnoredRows) {
   const Tensor class_weights = torch::tensor({1.0, 2.0, 5.0}, torch::kDouble);

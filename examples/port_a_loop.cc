@@ -22,10 +22,6 @@ Sequential make_net() {
   return net;
 }
 
-dp::Loss squared_error(Sequential& net, Tensor x, Tensor y) {
-  return {.sum = (net->forward(x) - y).square().sum(), .count = y.numel()};
-}
-
 int main(int argc, char** argv) {
   torch::manual_seed(0);
   const Tensor inputs = torch::rand({100, 8}, torch::kDouble);
@@ -42,7 +38,9 @@ int main(int argc, char** argv) {
     for (int64_t row = 0; row < 100; row += 25) {
       const Tensor x = inputs.narrow(0, row, 25), y = targets.narrow(0, row, 25);
       optimizer.zero_grad();
-      loss = parallel.backward(squared_error, x, y);
+      const Tensor output = parallel.forward(x);
+      loss = (output - y.to(output.device())).square().mean();
+      loss.backward();
       optimizer.step();
     }
     std::cout << "Epoch " << epoch << ": loss " << loss.item<double>() << '\n';

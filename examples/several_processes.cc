@@ -1,5 +1,5 @@
-// Step 3 of docs/tutorial.md: the loop of port_a_loop.cc, alone or as every rank of a job.
-// The argument is a device spec, `auto` by default.
+// Steps 3 and 4 of docs/tutorial.md: the loop of port_a_loop.cc with DataParallel::backward, alone
+// or as every rank of a job. The argument is a device spec, `auto` by default.
 //
 //   ./bazelw build //examples:several_processes
 //   ./bazelw run //dp:launch -- --nproc=2 -- bazel-bin/examples/several_processes cpu
