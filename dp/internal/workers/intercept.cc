@@ -6,6 +6,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 
@@ -132,6 +133,10 @@ void draw_mask(Tape& tape, const c10::OperatorHandle& op, c10::DispatchKeySet ke
   stack->emplace_back(mask);
 }
 
+bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() && argument.alias_info()->isWrite();
+}
+
 template <bool kDraws>
 void write(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const ReplicaContext* context = ReplicaContext::current();
@@ -143,14 +148,18 @@ void write(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
       context->watchers[i]->before_write(target, op.operator_name().name);
     if (tape) tape->before_write(target, /*reads=*/!kDraws);
   };
-  const auto& first = torch::jit::peek(*stack, 0, op.schema().arguments().size());
-  if (first.isTensor()) {
-    report(first.toTensor());
-  } else if (first.isTensorList()) {
-    for (const auto& target : first.toTensorVector()) report(target);
+  const auto& arguments = op.schema().arguments();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!is_written(arguments[i])) continue;
+    const auto& value = torch::jit::peek(*stack, i, arguments.size());
+    if (value.isTensor()) {
+      report(value.toTensor());
+    } else if (value.isTensorList()) {
+      for (const auto& target : value.toTensorVector()) report(target);
+    }
   }
   if (kDraws && tape && !Rehearsal::current() && op.operator_name().name == "aten::bernoulli_" &&
-      PackedMask::can_hold(first.toTensor())) {
+      PackedMask::can_hold(torch::jit::peek(*stack, 0, arguments.size()).toTensor())) {
     return draw_mask(*tape, op, keys, stack);
   }
   kDraws ? draw(op, keys, stack) : call_on(op, keys, stack);
@@ -169,8 +178,10 @@ bool is_random(const c10::OperatorHandle& op) {
 
 bool writes_values(const c10::OperatorHandle& op) {
   const auto& schema = op.schema();
-  const auto* alias = schema.arguments().empty() ? nullptr : schema.arguments()[0].alias_info();
-  return alias && alias->isWrite() && schema.name().ends_with('_') &&
+  const auto& arguments = schema.arguments();
+  // The many out= forms that LibTorch generates end in copy_, so the start need not pay for them.
+  if (std::ranges::any_of(arguments, &c10::Argument::is_out)) return !op.hasTag(at::Tag::generated);
+  return !arguments.empty() && is_written(arguments[0]) && schema.name().ends_with('_') &&
          !op.hasTag(at::Tag::inplace_view) && schema.name().find("resize") == std::string::npos;
 }
 

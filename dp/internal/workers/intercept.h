@@ -11,7 +11,7 @@ class KeyClaim;
 
 // Catches LibTorch's random and in-place operators on this thread, with no change to the model.
 // Random ones get the generator of the replica, checkpoint or loader that is running, and in-place
-// ones are reported before they write.
+// and out= ones are reported before they write.
 namespace tutti::dp::internal {
 
 // The dispatch key under which operators are intercepted. It lies above autograd, so it sees
@@ -32,7 +32,8 @@ class Interception {
   c10::impl::IncludeDispatchKeyGuard guard_;
 };
 
-// Hears of a replica's in-place operators, even those on data(), which no version counter shows.
+// Hears of a replica's in-place and out= operators, even those on data(), which no version counter
+// shows.
 class WriteWatcher {
  public:
   virtual ~WriteWatcher() = default;
