@@ -56,6 +56,7 @@ set(tutti_dp_sources
   dp/internal/check/trial.cc
   dp/internal/checkpoint/block.cc
   dp/internal/checkpoint/proxies.cc
+  dp/internal/checkpoint/sample.cc
   dp/internal/engine/call_node.cc
   dp/internal/engine/engine.cc
   dp/internal/engine/joint_graph.cc

@@ -86,6 +86,54 @@ TEST_P(Checkpoint, SeesBuffersAsTheyWereAndLeavesThemAsTheyAre) {
   });
 }
 
+TEST_P(Checkpoint, RepeatsAWriteByAnOutOperatorOnTheOldValues) {
+  expect_no_difference([](Net& net, const Tensor& x, const Run& run) {
+    const auto block = [&net](const Tensor& own) {
+      auto state = net->state.data();
+      at::add_out(state, state, torch::ones_like(state));
+      return (own * state.clone()).sin();
+    };
+    return net->forward(run(block, run(block, x)));
+  });
+}
+
+TEST_P(Checkpoint, AnOutOperatorMayNotWriteAParameterInsideOneOrOutside) {
+  const std::vector<void (*)(Tensor)> writes = {
+      [](Tensor bias) { at::mul_out(bias, bias, bias); },
+      // One that is made of others, one that LibTorch generates, and one that draws.
+      [](Tensor bias) { at::square_out(bias, bias + 1); },
+      [](Tensor bias) { at::flip_out(bias, bias + 1, {0}); },
+      [](Tensor bias) { at::normal_out(bias, torch::ones_like(bias), torch::ones_like(bias)); },
+      // The second of two results, and one in a list.
+      [](Tensor bias) {
+        const auto table = torch::ones({2, bias.size(0)}, bias.options());
+        auto least = torch::empty_like(bias);
+        at::aminmax_out(least, bias, table, 0);
+      },
+      [](Tensor bias) { at::unbind_copy_out({bias}, (bias + 1).unsqueeze(0)); },
+  };
+  DataParallel parallel(make_kit, place(2));
+  auto reference = make_kit();
+  const auto x = noise({6, 4});
+  for (size_t way = 0; way < writes.size(); ++way) {
+    SCOPED_TRACE(way);
+    const auto step = [&](bool to_copy, const Run& run) {
+      return [&writes, way, to_copy, run](Net& net, const Tensor& own) {
+        const auto block = [&writes, &net, way, to_copy](const Tensor& h) {
+          writes[way](to_copy ? net->in->bias.data().clone() : net->in->bias.data());
+          return net->forward(h);
+        };
+        return squares(run(block, own));
+      };
+    };
+    for (const Run& run : {Run(plainly), Run(saving)}) {
+      EXPECT_THAT(error_of([&] { parallel.backward(step(false, run), x); }),
+                  says("writes to the parameter 'first.bias'", "between calls"));
+      expect_step_matches(parallel, reference, step(true, run), x);
+    }
+  }
+}
+
 TEST_P(Checkpoint, ReachesWhatTheBlockCapturedAndEditsViewsInPlace) {
   expect_no_difference([](Net& net, const Tensor& x, const Run& run) {
     const auto memory = net->in(x).tanh();
@@ -195,6 +243,57 @@ TEST_P(Checkpoint, WhatCannotBeRepeatedIsAnError) {
       says("inside the model"));
 }
 
+// An accelerator's values are judged in a later pass, once they have reached the host.
+TEST_P(Checkpoint, AChangeOfWhatTheBlockReadsBeforeTheBackwardPassIsAnError) {
+  auto net = make_kit();
+  net->to(first_device());
+  net->in->weight.requires_grad_(false);
+  const auto x = noise({300, 4}).to(first_device());
+  auto mask = torch::ones({300, 1}, x.options());
+  const Block rows = [&](const Tensor& h) { return net->forward(h * mask) / net->temperature; };
+  const Block total = [&](const Tensor& h) { return rows(h).square().sum(); };
+  const std::vector<std::function<void()>> changes = {
+      [&] { net->temperature *= 0.999; },
+      [&] { net->in->weight.mul_(0.99); },
+      [&] { net->out->weight.data().add_(0.01); },
+      [&] { mask = torch::cat({mask.slice(0, 0, 200), mask.slice(0, 200) * 0.9}); },
+  };
+  for (const Block& block : {rows, total}) {
+    for (const auto& change : changes) {
+      const auto train = [&](bool too_early) {
+        for (int step = 0; step < 3; ++step) {
+          const auto y = checkpoint(block, x);
+          if (too_early && step == 0) change();
+          y.sum().backward();
+          change();
+          EXPECT_TRUE(net->out->bias.grad().isfinite().all().item<bool>());
+        }
+      };
+      train(false);
+      EXPECT_THAT(error_of([&] { train(true); }), says("other values", "after the backward pass"));
+    }
+  }
+}
+
+TEST_P(Checkpoint, ASecondRunMayRoundDifferently) {
+  for (const auto type : {torch::kDouble, torch::kFloat, torch::kBFloat16}) {
+    const auto x = noise({512, 16}).to(first_device(), type).requires_grad_();
+    int64_t runs = 0;
+    // As a kernel with atomic additions, it adds in another order each time. Its result is wider
+    // than the type that it rounds in.
+    const auto block = [&](const Tensor& h) {
+      const auto terms = h.roll(++runs, 1).unbind(1);
+      Tensor sum = terms[0];
+      for (size_t i = 1; i < terms.size(); ++i) sum = sum + terms[i];
+      return sum.to(torch::kDouble);
+    };
+    for (int step = 1; step <= 3; ++step) {
+      checkpoint(block, x).sum().backward();
+      EXPECT_TRUE(x.grad().eq(step).all().item<bool>());
+    }
+  }
+}
+
 TEST_P(Checkpoint, OneWrittenByHandIsRightOrNamesOurs) {
   DataParallel parallel(make_kit, place(2));
   auto reference = make_kit();
@@ -241,6 +340,17 @@ TEST(CheckpointOnTheHost, RewindsTheStreamsOfRowRandomEvenAfterItHasEnded) {
   y.sum().backward();
   EXPECT_TRUE(close(x.grad(), torch::full_like(x, 5)));
   EXPECT_TRUE(streams.empty());
+}
+
+TEST(CheckpointOnSim, ComparesItsRunsWithoutWaitingForTheDevice) {
+  const auto x = noise({64, 8}).to(device::select("sim:0").devices[0]).requires_grad_();
+  device::sim::reset();
+  device::sim::set_late(true);
+  for (int step = 0; step < 3; ++step)
+    checkpoint([](const Tensor& h) { return h.sin(); }, x).sum().backward();
+  EXPECT_EQ(device::sim::counters().host_waits, 0);
+  device::sim::reset();
+  EXPECT_TRUE(close(x.grad(), 3 * x.cos()));
 }
 
 TEST(CheckpointOnSim, AtLeastHalvesTheActivationsOfATwelveBlockTransformer) {

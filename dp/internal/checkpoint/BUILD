@@ -9,10 +9,12 @@ tutti_library(
     srcs = [
         "block.cc",
         "proxies.cc",
+        "sample.cc",
     ],
     hdrs = [
         "block.h",
         "proxies.h",
+        "sample.h",
     ],
     deps = [
         "//dp/internal/batch",

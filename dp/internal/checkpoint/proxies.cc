@@ -25,7 +25,7 @@ using base_internal::NodePtr;
 class Twins {
  public:
   Twins(const BlockGraph& graph, std::function<BlockGraph()> recompute)
-      : recompute_(std::move(recompute)) {
+      : recompute_(std::move(recompute)), sample_(graph.sample) {
     for (const auto& node : graph.nodes) {
       const auto& original = *node;
       places_.push_back({.type = typeid(original)});
@@ -45,8 +45,10 @@ class Twins {
     auto nodes = by_pass_[pass].lock();
     if (!nodes) {
       std::erase_if(by_pass_, [](const auto& entry) { return entry.second.expired(); });
-      nodes = std::make_shared<std::vector<NodePtr>>(recompute_().nodes);
+      BlockGraph graph = recompute_();
+      nodes = std::make_shared<std::vector<NodePtr>>(std::move(graph.nodes));
       connect(*nodes);
+      compare_runs(sample_, std::move(graph.sample));
       // The pass owns them. They lead to proxies, so ownership here would be a cycle.
       autograd::Engine::get_default_engine().queue_callback([nodes] { nodes->clear(); });
       by_pass_[pass] = nodes;
@@ -85,6 +87,7 @@ class Twins {
   }
 
   std::function<BlockGraph()> recompute_;
+  std::shared_ptr<const OutputSample> sample_;
   // Twins that are freed may take proxies with them.
   std::recursive_mutex mutex_;
   std::vector<Place> places_;
@@ -156,6 +159,7 @@ BlockGraph::BlockGraph(NodeRange start, const std::vector<at::Tensor>& outputs,
   follow(roots);
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
   for (size_t i = 0; i < nodes.size(); ++i) follow(nodes[i]->next_edges());
+  sample = std::make_shared<const OutputSample>(outputs, nodes);
 }
 
 std::vector<at::Tensor> swap_for_proxies(const BlockGraph& graph,

@@ -3,8 +3,10 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <memory>
 #include <vector>
 
+#include "tutti/dp/internal/checkpoint/sample.h"
 #include "tutti/dp/internal/workers/context.h"
 #include "tutti/internal/base/libtorch.h"
 
@@ -22,6 +24,7 @@ struct BlockGraph {
              const std::vector<at::Tensor>& sent, const torch::autograd::edge_list& received);
 
   std::vector<base_internal::NodePtr> nodes;
+  std::shared_ptr<const OutputSample> sample;
 };
 
 // Returns aliases of `outputs` whose history is made of proxies, and makes that of `sent` so too.
