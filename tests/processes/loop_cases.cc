@@ -7,6 +7,7 @@ namespace tutti::dp {
 namespace {
 
 using testing::close;
+using testing::error_of;
 using testing::make_kit;
 using testing::Net;
 using testing::noise;
@@ -16,6 +17,7 @@ using testing::plain_loss;
 using testing::reference_step;
 using testing::same_buffers;
 using testing::same_gradients;
+using testing::says;
 using testing::squares;
 using testing::warnings_of;
 using testing::widen;
@@ -209,6 +211,71 @@ TEST_F(Ranks, WithTheSameBatchOnAllTheyTrainThroughForward) {
   }
   EXPECT_EQ(distinct_over_ranks({critic.module()->in->weight.grad()}), 1);
   EXPECT_EQ(generator.forward(noise({0, 4})).size(0), 0);
+}
+
+TEST_F(Ranks, WithTheSameBatchOnAllOtherTargetsOnOneAreAnError) {
+  using Model = DataParallel<Net>;
+  const auto x = noise({300, 4}).requires_grad_();
+  const auto goals = noise({300, 4});
+  // Each gets the order in which this rank has loaded the targets.
+  const std::vector<std::function<Tensor(Model&, const Tensor&)>> losses = {
+      [&](Model& model, const Tensor& order) {
+        return nn::functional::cross_entropy(model.forward(x).cpu(), order % 3);
+      },
+      [&](Model& model, const Tensor& order) {
+        return torch::mse_loss(model.forward(x).cpu(), goals.index({order}).slice(1, 0, 3));
+      },
+      // The targets reach only a derivative.
+      [&](Model& model, const Tensor& order) {
+        const auto forces = torch::autograd::grad({model.forward(x).sum()}, {x}, {}, true, true)[0];
+        return torch::mse_loss(forces, goals.index({order}));
+      },
+  };
+  const auto order = torch::arange(300);
+  for (const auto& loss : losses) {
+    Model parallel(make_kit, placement_, {.group = group(), .same_batch_on_all_ranks = true});
+    const auto train = [&](const Tensor& own, int steps) {
+      for (int step = 0; step < steps; ++step) {
+        loss(parallel, own).backward();
+        // It also brings an accelerator's numbers to the host.
+        EXPECT_EQ(distinct_over_ranks({parallel.module()->in->weight.grad()}), 1);
+      }
+    };
+    train(order, 8);
+    EXPECT_THAT(error_of([&] { train(is_last() ? order.roll(1) : order, 15); }),
+                says("differs between rank 0 and rank", "same targets"));
+    train(order, 8);
+  }
+}
+
+TEST(HostRanks, WithTheSameBatchOnAllTheFirstPassWithOtherTargetsLeavesNoGradient) {
+  DataParallel parallel(make_kit, device::select("cpu"),
+                        {.group = group(), .same_batch_on_all_ranks = true});
+  const auto x = noise({7, 4});
+  const auto targets = (torch::arange(7) + group().rank()) % 3;
+  for (int step = 0; step < 2; ++step) {
+    EXPECT_THAT(
+        error_of([&] { nn::functional::cross_entropy(parallel.forward(x), targets).backward(); }),
+        says("same targets"));
+  }
+  EXPECT_FALSE(parallel.module()->in->weight.grad().defined());
+}
+
+TEST_F(Ranks, WithTheSameBatchOnAllTheirLossesMayRoundDifferently) {
+  DataParallel parallel(make_kit, placement_, {.group = group(), .same_batch_on_all_ranks = true});
+  const auto type = is_last() ? torch::kBFloat16 : torch::kDouble;
+  const auto head = noise({3, 64}).to(type);
+  const auto step = [](Net& net, const Tensor& x) {
+    return std::tuple(net->forward(x), net->spare(x));
+  };
+  for (int round = 0; round < 15; ++round) {
+    const auto [y, spare] = parallel.apply(step, noise({40, 4}));
+    // The gradient of the second term is zero, but for rounding that depends on the rank.
+    const auto loss = y.cpu().to(type).mm(head).relu().square().sum() +
+                      (spare.cpu() * (1 + group().rank())).softmax(1).sum();
+    EXPECT_NO_THROW(loss.backward());
+    EXPECT_EQ(distinct_over_ranks({parallel.module()->in->weight.grad()}), 1);
+  }
 }
 
 TEST_F(Ranks, WithTheSameBatchOnAllTheFunctionMayHookAndDifferentiate) {

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <stdexcept>
 #include <utility>
 
@@ -16,6 +17,7 @@
 #include "tutti/dp/internal/engine/call_node.h"
 #include "tutti/dp/internal/engine/run.h"
 #include "tutti/dp/internal/gradients/shard_backward.h"
+#include "tutti/dp/internal/ranks/drift.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/transport/link.h"
@@ -55,6 +57,17 @@ void on_streams(const std::vector<c10::Stream>& streams, const std::function<voi
   }
   for (size_t i = 0; i < streams.size(); ++i)
     transport_internal::order_after(current[i], streams[i]);
+}
+
+// The caller holds the wrapper.
+GradientCheck& gradient_check_of(Engine& engine) {
+  using Checks = std::map<std::weak_ptr<Engine>, GradientCheck, std::owner_less<>>;
+  static std::mutex mutex;
+  // Never destroyed, since its events must not be freed after their device's runtime.
+  static auto& checks = *new Checks;
+  const std::lock_guard lock(mutex);
+  std::erase_if(checks, [](const auto& entry) { return entry.first.expired(); });
+  return checks[engine.weak_from_this()];
 }
 
 // A port without a name carries nothing but the order of the nodes. Every node's first result is
@@ -134,6 +147,17 @@ class JointBackward final : public CallNode {
     }
   }
 
+  void check_ranks_agree(Engine& engine, const Gradients& gradients) const {
+    if (family_->ranks.is_alone() || !engine.options().same_batch_on_all_ranks) return;
+    Gradients common;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      // A derivative has a result for each parameter too, and for what only this rank has captured.
+      if (outputs_[i].is_common && (outputs_[i].axis || !is_derivative_))
+        common.push_back(gradients[i]);
+    }
+    gradient_check_of(engine).run(family_->ranks, common);
+  }
+
   void run_shards(Pass& pass) {
     Engine& engine = *pass.saved->engines[0];
     const auto& shards = family_->shards;
@@ -143,6 +167,7 @@ class JointBackward final : public CallNode {
     run.begin((is_derivative_ ? "backward pass of a derivative of " : "backward pass of ") +
                   family_->name,
               shards, base_internal::attempt([&] { check_nothing_was_kept(); }));
+    check_ranks_agree(engine, pass.gradients);
     if (is_whole) {
       pass.sums.resize(engine.replicas().size());
       pass.reduction.emplace(flow_of(engine, family_->ranks, shards, family_->parameters),
