@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tutti/dp/internal/tensors/buckets.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/transport/link.h"
 
@@ -32,11 +33,7 @@ bool same_values(const at::Tensor& a, const at::Tensor& b) {
 
 at::Tensor add_up_results(const std::string& path, const std::vector<at::Tensor>& pieces,
                           const std::vector<Origin>& origins) {
-  // As Tensor::sum does, so that truth values are counted. 16-bit totals would stall or overflow.
-  auto type = pieces[0].scalar_type();
-  if (c10::isIntegralType(type, /*includeBool=*/true)) type = at::kLong;
-  if (c10::isReducedFloatingType(type)) type = at::kFloat;
-  auto total = pieces[0].to(type);
+  auto total = pieces[0].to(type_in_transit(pieces[0].scalar_type()));
   for (size_t i = 1; i < pieces.size(); ++i) {
     if (pieces[i].sizes() != total.sizes()) {
       throw std::invalid_argument(c10::str(path, " is a dp::sum, but has the shape ", total.sizes(),

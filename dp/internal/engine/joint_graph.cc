@@ -123,8 +123,7 @@ class JointBackward final : public CallNode {
     if (!pass.saved) {
       throw std::logic_error(
           "the graph of this forward() cannot run a second time, since an earlier backward pass "
-          "has "
-          "freed it; give that retain_graph");
+          "has freed it; give that retain_graph");
     }
     std::vector<Engine::Held> held;
     for (const auto& engine : pass.saved->engines)

@@ -22,8 +22,6 @@ namespace {
 using torch::autograd::Edge;
 using transport_internal::move_to;
 
-size_t hash_of_port(const std::string& name) { return std::hash<std::string>()(name); }
-
 // The leaf at the edge, or else a tensor of that shape which has no memory to speak of.
 at::Tensor stand_in_for(const Edge& edge) {
   const at::Tensor leaf = leaf_of(*edge.function);
@@ -127,12 +125,12 @@ bool Ports::add_edge(const Ranks& ranks, const Edge& edge) {
   const at::Tensor leaf = leaf_of(*edge.function);
   const auto found =
       std::ranges::find_if(known_, [&](const Term& each) { return each.tensor.is_same(leaf); });
-  if (found != known_.end()) used_.insert(hash_of_port(found->name));
+  if (found != known_.end()) used_.insert(hash_of_name(found->name));
   return found != known_.end();
 }
 
 void Ports::mark_used(const Destination& to) {
-  used_.insert(hash_of_port(ports[place_of(to)].name));
+  used_.insert(hash_of_name(ports[place_of(to)].name));
 }
 
 void Ports::share_used(const Ranks& ranks) {
@@ -141,7 +139,7 @@ void Ports::share_used(const Ranks& ranks) {
        ranks.all_gather("the tensors in use", std::vector(used_.begin(), used_.end())))
     used_.insert(other.begin(), other.end());
   for (const auto& [name, parameter] : Engine::parameters_with_group()) {
-    if (!parameter.requires_grad() || !used_.contains(hash_of_port(name))) continue;
+    if (!parameter.requires_grad() || !used_.contains(hash_of_name(name))) continue;
     const Edge edge = edge_of(parameter);
     add_edge(ranks, edge);
     ports[place_of({edge})] = {name, /*is_common=*/true};
@@ -151,7 +149,7 @@ void Ports::share_used(const Ranks& ranks) {
 void Ports::drop_unused_arguments() {
   for (const auto& [key, place] : places_) {
     const bool is_argument = std::get<2>(key).has_value();
-    if (is_argument && !used_.contains(hash_of_port(ports[place].name))) outside[place] = {};
+    if (is_argument && !used_.contains(hash_of_name(ports[place].name))) outside[place] = {};
   }
 }
 

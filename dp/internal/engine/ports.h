@@ -69,7 +69,7 @@ class Ports {
   std::map<Destination::Key, size_t> places_;
   std::vector<Term> known_;
   // The hashes of their names.
-  std::set<size_t> used_;
+  std::set<int64_t> used_;
 };
 
 // Throws Refusal, for a tensor that add_edge has turned down.

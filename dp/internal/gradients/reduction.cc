@@ -21,9 +21,11 @@ struct Reduction::Census {
   // It fits no bucket. The lower bits hold its sparse dimensions.
   static constexpr uint8_t kLoose = 0x40;
 
-  std::vector<uint8_t> targets;
   // A nested backward delivered a gradient after its bucket had left.
-  bool has_late_gradients;
+  bool has_late_gradients() const { return targets.back() != 0; }
+
+  // One byte for each target, and one for whether any is late.
+  std::vector<uint8_t> targets;
 };
 
 // On one device, replicas that run at once gain nothing by an early start.
@@ -112,11 +114,14 @@ void Reduction::start_round() {
     }
   };
   const bool adds_much = round.buckets().size() > 1 && std::ranges::count(flow_.passes, 1) > 1;
-  adds_much&& flow_.replicas.master_device().is_cpu() ? workers_.run_all(deposit) : deposit(0);
+  if (adds_much && flow_.replicas.master_device().is_cpu()) {
+    workers_.run_all(deposit);
+  } else {
+    deposit(0);
+  }
 }
 
 Reduction::Census Reduction::take_census() const {
-  // One byte for each target, and one for whether any is late.
   std::vector<uint8_t> own(flow_.targets.size() + 1);
   for (size_t i = 0; i < flow_.targets.size(); ++i) {
     if (round_->is_used(i)) own[i] = Census::kInBucket;
@@ -132,7 +137,7 @@ Reduction::Census Reduction::take_census() const {
   }
   for (const auto& other : flow_.ranks.all_gather("the census of the gradients", own))
     std::ranges::transform(own, other, own.begin(), std::bit_or());
-  return {.targets = own, .has_late_gradients = own.back() != 0};
+  return {.targets = std::move(own)};
 }
 
 // Returns whether another must follow.
@@ -147,11 +152,11 @@ bool Reduction::add_round(Gradients& totals) {
     if ((found & Census::kLoose) != 0)
       add_at_owner(totals[i], sum_loose(i, found & (Census::kLoose - 1)), flow_.targets[i]);
   }
-  return census.has_late_gradients;
+  return census.has_late_gradients();
 }
 
 // Between processes and for fixed shards, sparse gradients go dense through a reduction of their
-// own. NOLINTNEXTLINE(misc-no-recursion): that one has none.
+// own.
 at::Tensor Reduction::sum_loose(size_t target, int64_t sparse_dims) {
   const at::Tensor& like = flow_.targets[target];
   const bool is_fixed = flow_.ranks.shards().are_fixed();

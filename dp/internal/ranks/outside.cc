@@ -35,7 +35,11 @@ std::vector<Term> find_common_leaves(
       walk_graph(edges_of({argument.tensor}), [&](const torch::autograd::Node& node) {
         const auto leaf = leaf_of(node);
         if (!leaf.defined() || is_among(leaf, known)) return true;
-        is_split ? on_other_leaf(argument, leaf) : known.push_back({argument.path, leaf});
+        if (is_split) {
+          on_other_leaf(argument, leaf);
+        } else {
+          known.push_back({argument.path, leaf});
+        }
         return true;
       });
     }

@@ -12,8 +12,11 @@ using Kind = Joined::Kind;
 
 bool is_total(const Joined& part) { return part.kind == Kind::kSum || part.kind == Kind::kLoss; }
 
-// Two offers. A total has its terms and their counts. Any other result goes in the first if it has
-// rows, and else in the second, since a rank may take an axis for the batch's by chance.
+// The offers for one result. A total has its terms and their counts. Any other result goes in the
+// first if it has rows, and else in the second, since a rank may take an axis for the batch's by
+// chance. The joined tensor is detached, so the last says whether it needs a gradient.
+enum OfferPlace : size_t { kFirstOffer, kSecondOffer, kGradientOffer, kOffersPerResult };
+
 void add_offers(const Joined& part, bool one_by_one, bool idle, std::vector<Offer>& offers) {
   Offer first{part.path, {}, is_total(part) && !one_by_one};
   Offer second{part.path + "'s count", {}, first.is_added};
@@ -24,7 +27,9 @@ void add_offers(const Joined& part, bool one_by_one, bool idle, std::vector<Offe
     for (const Count& count : one_by_one ? part.counts : std::vector{part.count})
       second.tensors.push_back(is_stated(count) ? as_tensor(count) : at::Tensor());
   }
-  offers.insert(offers.end(), {first, second});
+  Offer gradient{part.path + "'s gradient", {}};
+  if (part.differentiable && !idle) gradient.tensors = {at::empty({0})};
+  offers.insert(offers.end(), {first, second, gradient});
 }
 
 void join_offers(const Gatherer& results, Joined& part, Offered first, const Offered& second,
@@ -71,16 +76,14 @@ void cover_all_ranks(Ranks& ranks, Gatherer& results, Coverage coverage, bool id
     if (coverage == Coverage::kTotals ? !is_total(part) : part.kind == Kind::kItems) continue;
     what += " " + parts.emplace_back(&part)->path;
     add_offers(part, ranks.shards().are_fixed(), idle, offers);
-    // The joined tensor is detached, so a further offer says whether it needs a gradient.
-    offers.push_back({part.path + "'s gradient", {}});
-    if (part.differentiable && !idle) offers.back().tensors = {at::empty({0})};
   }
   if (coverage == Coverage::kEverything) what = "joining " + results.structure;
   if (coverage == Coverage::kTotals && parts.empty()) return;
   const auto all = share(ranks, what, offers);
   for (size_t i = 0; i < parts.size(); ++i) {
-    join_offers(results, *parts[i], all[3 * i], all[3 * i + 1], ranks.rank());
-    parts[i]->differentiable = !all[3 * i + 2].tensors.empty();
+    const Offered* offered = &all[kOffersPerResult * i];
+    join_offers(results, *parts[i], offered[kFirstOffer], offered[kSecondOffer], ranks.rank());
+    parts[i]->differentiable = !offered[kGradientOffer].tensors.empty();
   }
 }
 

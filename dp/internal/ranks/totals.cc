@@ -19,10 +19,6 @@ namespace {
 
 using transport_internal::move_to;
 
-int64_t hash_of_name(const Offer& offer) {
-  return static_cast<int64_t>(std::hash<std::string>()(offer.name));
-}
-
 // What a rank says about one of its tensors.
 struct Layout {
   int rank;
@@ -54,7 +50,7 @@ Entries exchange_layouts(const Ranks& ranks, const std::string& what,
       int64_t value = 0;
       if (tensor.is_cpu() && tensor.nbytes() <= sizeof(value) && tensor.numel() > 0)
         std::memcpy(&value, flat_bytes(tensor).data_ptr(), tensor.nbytes());
-      own.insert(own.end(), {hash_of_name(offer), offer.is_added ? 1 : 0, value,
+      own.insert(own.end(), {hash_of_name(offer.name), offer.is_added ? 1 : 0, value,
                              static_cast<int64_t>(tensor.scalar_type()), tensor.is_cpu() ? 1 : 0,
                              tensor.dim()});
       own.insert(own.end(), tensor.sizes().begin(), tensor.sizes().end());
@@ -152,6 +148,10 @@ void gather_entries(Ranks& ranks, Entries& entries, bool on_host) {
 
 }  // namespace
 
+int64_t hash_of_name(const std::string& name) {
+  return static_cast<int64_t>(std::hash<std::string>()(name));
+}
+
 std::vector<Offered> share(Ranks& ranks, const std::string& what,
                            const std::vector<Offer>& offers) {
   // Gloo's threads write to the buckets outside the caller's inference mode.
@@ -160,7 +160,8 @@ std::vector<Offered> share(Ranks& ranks, const std::string& what,
   const base_internal::NoAutocast no_autocast;
   Entries entries = exchange_layouts(ranks, what, offers);
   for (const auto& [key, entry] : entries) {
-    const auto offer = std::ranges::find(offers, key, hash_of_name);
+    const auto offer =
+        std::ranges::find(offers, key, [](const Offer& each) { return hash_of_name(each.name); });
     if (entry.is_added) check_shapes(entry, offer == offers.end() ? what : offer->name);
   }
   add_entries(ranks, entries);
@@ -168,7 +169,7 @@ std::vector<Offered> share(Ranks& ranks, const std::string& what,
 
   std::vector<Offered> all(offers.size());
   for (size_t i = 0; i < offers.size(); ++i) {
-    for (const Layout& layout : entries[hash_of_name(offers[i])].layouts) {
+    for (const Layout& layout : entries[hash_of_name(offers[i].name)].layouts) {
       all[i].tensors.push_back(layout.tensor.to(layout.type).variable_data());
       all[i].ranks.push_back(layout.rank);
     }

@@ -11,6 +11,9 @@
 // what they have, on the host. Single numbers go along with that, and the rest follows flat.
 namespace tutti::dp::internal {
 
+// What stands for a name between the ranks.
+int64_t hash_of_name(const std::string& name);
+
 struct Offer {
   // Pairs it with the other ranks' offers.
   std::string name;
