@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
-#include <limits>
 #include <map>
 #include <set>
 
@@ -14,7 +13,6 @@ namespace {
 
 using Kind = Observed::Kind;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // A probe moves each result several times as far as rounding does, so this margin is wide.
 constexpr double kMargin = 4;
 

@@ -16,7 +16,7 @@ constexpr int64_t kMostOfOthers = 1 << 18;
 
 double norm_of(const at::Tensor& values) {
   double sum = 0;
-  const double* data = values.const_data_ptr<double>();
+  const double* data = values.data_ptr<double>();
   for (int64_t i = 0, count = values.numel(); i < count; ++i)
     sum += std::isfinite(data[i]) ? data[i] * data[i] : 0;
   return std::sqrt(sum);
@@ -24,27 +24,13 @@ double norm_of(const at::Tensor& values) {
 
 }  // namespace
 
-double rounding_step(at::ScalarType type) {
-  switch (c10::toRealValueType(type)) {
-    case at::kDouble:
-      return 0x1p-52;
-    case at::kFloat:
-      return 0x1p-23;
-    case at::kHalf:
-      return 0x1p-10;
-    case at::kBFloat16:
-      return 0x1p-7;
-    default:
-      return c10::isFloatingType(type) ? 0x1p-2 : 0;
-  }
-}
-
 at::Tensor corner_of(const at::Tensor& tensor, int64_t elements) {
   const at::DisableRecordFunctionGuard unseen;
   at::Tensor part = tensor.layout() == at::kStrided ? tensor.detach() : tensor.detach().to_dense();
   while (part.numel() > elements) {
-    const auto longest = std::ranges::max_element(part.sizes());
-    part = part.narrow(longest - part.sizes().begin(), 0, *longest / 2);
+    const at::IntArrayRef sizes = part.sizes();
+    const auto longest = std::ranges::max_element(sizes);
+    part = part.narrow(longest - sizes.begin(), 0, *longest / 2);
   }
   if (part.is_complex()) part = at::view_as_real(part.resolve_conj());
   return part.cpu().to(at::kDouble, /*non_blocking=*/false, /*copy=*/true,
@@ -52,7 +38,7 @@ at::Tensor corner_of(const at::Tensor& tensor, int64_t elements) {
 }
 
 double distance(const at::Tensor& a, const at::Tensor& b, std::optional<double> fill) {
-  if (a.dim() != b.dim()) return std::numeric_limits<double>::infinity();
+  if (a.dim() != b.dim()) return kInfinity;
   at::Tensor first = a;
   at::Tensor second = b;
   for (int64_t dim = 0; dim < a.dim(); ++dim) {
@@ -61,8 +47,8 @@ double distance(const at::Tensor& a, const at::Tensor& b, std::optional<double> 
     first = first.narrow(dim, 0, both).contiguous();
     second = second.narrow(dim, 0, both).contiguous();
   }
-  const double* x = first.const_data_ptr<double>();
-  const double* y = second.const_data_ptr<double>();
+  const double* x = first.data_ptr<double>();
+  const double* y = second.data_ptr<double>();
   double sum = 0;
   for (int64_t i = 0, count = first.numel(); i < count; ++i) {
     if (y[i] == fill || (fill && std::isnan(*fill) && std::isnan(y[i]))) continue;
@@ -84,7 +70,7 @@ Observed::Observed(Kind kind, std::string name, const at::Tensor& tensor,
 
 double Observed::distance_to(const Observed& other) const {
   if (!values.defined() || !other.values.defined()) return norm + other.norm;
-  if (shape != other.shape && !other.fill) return std::numeric_limits<double>::infinity();
+  if (shape != other.shape && !other.fill) return kInfinity;
   return distance(values, other.values, other.fill);
 }
 

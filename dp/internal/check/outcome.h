@@ -3,15 +3,17 @@
 #include <ATen/core/Tensor.h>
 
 #include <exception>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "tutti/dp/internal/tensors/rounding.h"
+
 // All that one run of a function gives, in a form that is small and easy to compare.
 namespace tutti::dp::internal {
 
-// The distance from 1 to the type's next number, or 0 for a type that does not round.
-double rounding_step(at::ScalarType type);
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The leading corner of a tensor, of at most `elements`, as float64 on the host.
 at::Tensor corner_of(const at::Tensor& tensor, int64_t elements);

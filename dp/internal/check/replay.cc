@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
-#include <limits>
 
 #include "tutti/dp/internal/engine/model_run.h"
 #include "tutti/dp/internal/workers/plain_script.h"
@@ -11,8 +10,6 @@
 
 namespace tutti::dp::internal {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Outcome outcome_of(const Flattened& results) {
   Outcome outcome;

@@ -68,7 +68,7 @@ std::shared_ptr<Engine> Spares::build(Engine& wrapper, const ModuleFactory& fact
   const Rehearsal::Scope scope(&rehearsal);
   std::shared_ptr<Engine> engine;
   base_internal::attempt([&] {
-    engine = Engine::make(without_tensors, {.devices = {device, device}},
+    engine = Engine::make(without_tensors, {.devices = {device, device}, .reason = {}},
                           {.pad_value = wrapper.options().pad_value, .self_check = false});
   });
   return engine;

@@ -11,28 +11,14 @@
 #include <utility>
 
 #include "tutti/dp/internal/tensors/buckets.h"
+#include "tutti/dp/internal/tensors/rounding.h"
+#include "tutti/dp/internal/workers/rehearsal.h"
 #include "tutti/internal/base/no_autocast.h"
 
 namespace tutti::dp::internal {
 namespace {
 
 constexpr int64_t kSampledValues = 256;
-
-// The distance from 1 to the next number, or 0 for a type that is not sampled.
-double spacing_of(at::ScalarType type) {
-  switch (c10::toRealValueType(type)) {
-    case at::kDouble:
-      return 0x1p-52;
-    case at::kFloat:
-      return 0x1p-23;
-    case at::kHalf:
-      return 0x1p-10;
-    case at::kBFloat16:
-      return 0x1p-7;
-    default:
-      return 0;
-  }
-}
 
 at::Tensor spread_values(const at::Tensor& output) {
   const auto values = output.is_complex() ? at::view_as_real(output.resolve_conj()) : output;
@@ -47,8 +33,8 @@ bool values_differ(const at::Tensor& first, const at::Tensor& second, double tol
   if (first.numel() != second.numel()) return false;
   const auto wide_first = first.to(at::kDouble);
   const auto wide_second = second.to(at::kDouble);
-  const double* a = wide_first.const_data_ptr<double>();
-  const double* b = wide_second.const_data_ptr<double>();
+  const double* a = wide_first.data_ptr<double>();
+  const double* b = wide_second.data_ptr<double>();
   const int64_t count = first.numel();
   // A sum rounds by the size of its terms, for which the typical value stands. A few values can
   // all be near zero by chance.
@@ -85,19 +71,21 @@ OutputSample::OutputSample(const std::vector<at::Tensor>& outputs,
   double spacing = 0;
   for (const auto& output : outputs) {
     if (!is_dense(output) || !output.requires_grad() || output.is_meta()) continue;
-    if (output.numel() == 0 || spacing_of(output.scalar_type()) == 0) continue;
-    spacing = std::max(spacing, spacing_of(output.scalar_type()));
+    if (output.numel() == 0 || rounding_step(output.scalar_type()) == 0) continue;
+    spacing = std::max(spacing, rounding_step(output.scalar_type()));
     values.emplace_back(spread_values(output.detach()));
   }
   for (const auto& node : nodes) {
     for (uint32_t i = 0; i < node->num_inputs(); ++i)
-      spacing = std::max(spacing, spacing_of(node->input_metadata(i).dtype().toScalarType()));
+      spacing = std::max(spacing, rounding_step(node->input_metadata(i).dtype().toScalarType()));
   }
   tolerance = std::sqrt(spacing);
 }
 
 void compare_runs(std::shared_ptr<const OutputSample> first,
                   std::shared_ptr<const OutputSample> second) {
+  // The self-check disturbs results on purpose.
+  if (Rehearsal::current()) return;
   using Sample = std::shared_ptr<const OutputSample>;
   static std::mutex mutex;
   // Never destroyed, since its events must not be freed after their device's runtime.

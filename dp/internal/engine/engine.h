@@ -78,6 +78,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // Counts a call of several ranks, and now and then compares their parameters and `others`.
   void check_drift(const Ranks& ranks, std::vector<Term> others);
+  GradientCheck& gradient_check() { return gradient_check_; }
 
   // Where the gradients of a training call go, as of the last refresh.
   Owners owners_of_gradients();
@@ -108,6 +109,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool may_train_alone_ = false;
   std::unique_ptr<CallCheck> check_;
   DriftCheck drift_;
+  GradientCheck gradient_check_;
   // For other wrappers' calls, which do not hold this one.
   NamedTensors published_;
 

@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <stdexcept>
 #include <utility>
 
@@ -17,7 +16,6 @@
 #include "tutti/dp/internal/engine/call_node.h"
 #include "tutti/dp/internal/engine/run.h"
 #include "tutti/dp/internal/gradients/shard_backward.h"
-#include "tutti/dp/internal/ranks/drift.h"
 #include "tutti/dp/internal/workers/refusal.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/transport/link.h"
@@ -57,17 +55,6 @@ void on_streams(const std::vector<c10::Stream>& streams, const std::function<voi
   }
   for (size_t i = 0; i < streams.size(); ++i)
     transport_internal::order_after(current[i], streams[i]);
-}
-
-// The caller holds the wrapper.
-GradientCheck& gradient_check_of(Engine& engine) {
-  using Checks = std::map<std::weak_ptr<Engine>, GradientCheck, std::owner_less<>>;
-  static std::mutex mutex;
-  // Never destroyed, since its events must not be freed after their device's runtime.
-  static auto& checks = *new Checks;
-  const std::lock_guard lock(mutex);
-  std::erase_if(checks, [](const auto& entry) { return entry.first.expired(); });
-  return checks[engine.weak_from_this()];
 }
 
 // A port without a name carries nothing but the order of the nodes. Every node's first result is
@@ -154,7 +141,7 @@ class JointBackward final : public CallNode {
       if (outputs_[i].is_common && (outputs_[i].axis || !is_derivative_))
         common.push_back(gradients[i]);
     }
-    gradient_check_of(engine).run(family_->ranks, common);
+    engine.gradient_check().run(family_->ranks, common);
   }
 
   void run_shards(Pass& pass) {

@@ -145,8 +145,7 @@ void GradientCheck::run(const Ranks& ranks, const std::vector<at::Tensor>& gradi
         "the gradient of a result of forward() or apply() differs " + between +
         ", so they compute different losses from it. Under Options::same_batch_on_all_ranks, give "
         "every rank the same targets, loss weights and random seed. To give each rank its own "
-        "rows, "
-        "unset that option and use DataParallel::backward");
+        "rows, unset that option and use DataParallel::backward");
   };
   comparison_.run(ranks, "the comparison of gradients",
                   sketches.empty() ? at::zeros({0}, at::kDouble) : at::cat(sketches), judge);

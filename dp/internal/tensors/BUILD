@@ -16,6 +16,7 @@ tutti_library(
         "fan_out.h",
         "graph.h",
         "readback.h",
+        "rounding.h",
     ],
     deps = [
         "//internal/base:libtorch",
