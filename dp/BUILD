@@ -83,6 +83,7 @@ tutti_test(
         "replicas_test.cc",
         "same_bits_test.cc",
         "scale_test.cc",
+        "self_check_test.cc",
         "shard_gradients_test.cc",
         "sharded_optimizer_test.cc",
         "tools_test.cc",

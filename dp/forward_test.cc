@@ -52,7 +52,8 @@ TEST_P(ThroughForward, EachReplicaDifferentiatesItsShardOnAThreadOfItsOwn) {
   std::set<std::thread::id> threads;
   std::set<size_t> replicas;
   const auto step = [&](Net& net, const Tensor& x) {
-    const Tensor y = net->forward(x);
+    Tensor y = net->forward(x);
+    if (in_self_check()) return y;
     y.register_hook([&](const Tensor&) {
       barrier();
       const std::lock_guard lock(mutex);
@@ -260,7 +261,9 @@ TEST_P(ThroughForward, ATensorThatIsKeptFromInsideCannotBeDifferentiated) {
   DataParallel parallel(make_kit, place(2));
   std::vector<Tensor> kept(2);
   const auto step = [&](Net& net, const Tensor& x) {
-    return net->out(kept[replica_index()] = net->in(x));
+    const Tensor hidden = net->in(x);
+    if (!in_self_check()) kept[replica_index()] = hidden;
+    return net->out(hidden);
   };
   for (const bool with_result : {false, true}) {
     const Tensor y = parallel.apply(step, x_);

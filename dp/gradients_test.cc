@@ -219,7 +219,7 @@ TEST_P(Gradients, ReachSplitSharedAndCapturedTensors) {
 TEST_P(Gradients, MicroBatchesGiveTheSameAnswer) {
   DataParallel parallel(make_kit, place(2), {.micro_batch_rows = 2});
   const auto step = [](Net& net, const Tensor& x) {
-    EXPECT_TRUE(x.size(0) <= 2 || x.size(0) == 11);
+    EXPECT_TRUE(x.size(0) <= 2 || x.size(0) == 11 || in_self_check());
     return plain_loss(net, x);
   };
   const auto x = noise({11, 4});

@@ -25,7 +25,6 @@ using testing::same_gradients;
 using testing::same_parameters;
 using testing::says;
 using testing::squares;
-using testing::warnings_of;
 using torch::Tensor;
 namespace nn = torch::nn;
 
@@ -102,7 +101,7 @@ TEST_P(Guards, AParameterMadeInsideTheCallIsRefusedAndTheRemedyWorks) {
   }
 }
 
-TEST_P(Guards, AnUnregisteredParameterWarnsButALeafOfTheFunctionsOwnDoesNot) {
+TEST_P(Guards, AnUnregisteredParameterIsAnErrorButALeafOfTheFunctionsOwnDoesNot) {
   struct Loose : testing::Kit {
     explicit Loose(torch::Device device)
         : gain(torch::ones({}, torch::dtype(torch::kDouble).device(device).requires_grad(true))) {}
@@ -112,13 +111,14 @@ TEST_P(Guards, AnUnregisteredParameterWarnsButALeafOfTheFunctionsOwnDoesNot) {
                         place(2));
   const auto x = noise({4, 4});
   const auto penalty = [](auto& net, const Tensor& own) {
-    return Loss{testing::gradient_penalty([&](auto& h) { return net->forward(h); }, own).sum(), 2};
+    return Loss{testing::gradient_penalty([&](auto& h) { return net->forward(h); }, own).sum(),
+                own.size(0)};
   };
-  EXPECT_EQ(warnings_of([&] { parallel.backward(penalty, x); }), "");
+  parallel.backward(penalty, x);
   const auto step = [](auto& net, const Tensor& own) {
     return squares(net->forward(own) * net->gain);
   };
-  EXPECT_THAT(warnings_of([&] { parallel.backward(step, x); }), says("register_parameter"));
+  EXPECT_THAT(error_of([&] { parallel.backward(step, x); }), says("register_parameter"));
 }
 
 struct Shift : nn::Module {
@@ -198,20 +198,15 @@ TEST_P(Guards, AConjugatedBufferIsCopied) {
   expect_step_matches(parallel, reference, step, noise({6, 4}));
 }
 
-TEST_P(Guards, ABufferThatIsWrittenFromTheRowsWarns) {
-  const auto warnings = [](const std::function<Tensor(const Tensor&)>& update) {
-    DataParallel parallel(make_kit, place(2));
-    return warnings_of([&] {
-      for (int call = 0; call < 2; ++call) {
-        parallel.apply([&](Net& net, const Tensor& x) { net->state.add_(update(x)); },
-                       noise({4, 4}));
-        parallel.module()->state.sum().item<double>();
-      }
-    });
-  };
-  EXPECT_THAT(warnings([](const Tensor& x) { return x.sum(0); }),
+TEST_P(Guards, ABufferThatIsWrittenFromTheRowsIsAnError) {
+  DataParallel parallel(make_kit, place(2));
+  const auto x = noise({4, 4});
+  EXPECT_THAT(error_of([&] {
+                parallel.apply([](Net& net, const Tensor& own) { net->state.add_(own.sum(0)); }, x);
+              }),
               says("'state'", "dp::all_reduce"));
-  EXPECT_EQ(warnings([](const Tensor& x) { return all_reduce(x.sum(0)); }), "");
+  parallel.apply([](Net& net, const Tensor& own) { net->state.add_(all_reduce(own.sum(0))); }, x);
+  EXPECT_TRUE(close(parallel.module()->state, reference_->state + x.sum(0)));
 }
 
 TEST_P(Guards, AnArgumentThatIsOverwrittenBeforeBackwardIsNoticed) {
@@ -240,9 +235,9 @@ TEST_P(Guards, VerifyNamesEachKindAsTheCause) {
   EXPECT_THAT(cause([](Net& net, const Tensor& own) { return Loss{net->forward(own).mean(), {}}; }),
               says("cause is a loss without a count"));
   EXPECT_THAT(cause([](Net&, const Tensor& own) { return own.isfinite().sum(); }),
-              says("cause is a result without a marker"));
+              says("A result has no marker"));
   EXPECT_THAT(cause([](Net& net, const Tensor& own) { return net->state.add_(own.sum(0)), own; }),
-              says("buffer 'state' differs", "cause is a buffer"));
+              says("the buffer 'state'", "A buffer is written from the rows"));
   EXPECT_THAT(cause([](Net& net, const Tensor& own) {
                 const auto block = [](const Tensor& h) { return torch::dropout(h, 0.5, true); };
                 return squares(testing::HandCheckpoint::apply(block, net->forward(own)));
@@ -256,7 +251,7 @@ TEST_P(Guards, VerifyChecksTheGradientsOfArgumentsAndTheBackwardPath) {
   const auto centred = [](Net&, const Tensor& own) {
     return own + (own.mean(0) - own.mean(0).detach());
   };
-  EXPECT_THAT(verify(parallel, centred, x).text, says("the gradient of argument 1 differs"));
+  EXPECT_THAT(verify(parallel, centred, x).text, says("the gradient of argument 1", "differs"));
   const auto penalty = [](Net& net, const Tensor& own) {
     return Loss{testing::gradient_penalty([&](auto& h) { return net->normalized(h); }, own).sum(),
                 own.size(0)};

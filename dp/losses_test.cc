@@ -18,7 +18,6 @@ using testing::plain_loss;
 using testing::same_gradients;
 using testing::says;
 using testing::squares;
-using testing::warnings_of;
 using torch::Tensor;
 namespace nn = torch::nn;
 namespace F = torch::nn::functional;
@@ -107,12 +106,12 @@ TEST_P(Losses, OneWithoutACountIsAnErrorOnlyWhereItWouldTrain) {
   }
 }
 
-TEST_P(Losses, AMeanInThePlaceOfTheSumWarns) {
+TEST_P(Losses, AMeanInThePlaceOfTheSumIsAnError) {
   DataParallel parallel(make_kit, place(2));
   const auto step = [](Net& net, const Tensor& x) {
     return Loss{F::mse_loss(net->forward(x), x.narrow(1, 0, 3)), x.size(0)};
   };
-  EXPECT_THAT(warnings_of([&] { parallel.backward(step, noise({4, 4})); }), says("holds a mean"));
+  EXPECT_THAT(error_of([&] { parallel.backward(step, noise({4, 4})); }), says("holds a mean"));
 }
 
 TEST_P(Losses, SumsAddTensorsAndNumbersAndEvaluateMakesNoGraph) {
@@ -121,37 +120,33 @@ TEST_P(Losses, SumsAddTensorsAndNumbersAndEvaluateMakesNoGraph) {
   const auto step = [](Net& net, const Tensor& own) {
     // The second result is as long as each shard.
     return std::tuple(plain_loss(net, own), dp::sum(net->forward(own).sum(0)), dp::sum(own.size(0)),
-                      dp::sum(own.gt(100).any().logical_not()), own);
+                      dp::sum(own.lt(100).all(1).sum()), own);
   };
-  const auto warnings = warnings_of([&] {
-    for (const auto& [loss, outputs, rows, shards, same] :
-         {parallel.evaluate(step, x), parallel.backward(step, x)}) {
-      EXPECT_TRUE(close(loss, plain_loss(reference_, x).mean()));
-      EXPECT_TRUE(close(outputs, reference_->forward(x).sum(0)));
-      EXPECT_FALSE(loss.requires_grad() || outputs.requires_grad());
-      EXPECT_EQ(rows, 9);
-      EXPECT_EQ(shards.item<int64_t>(), 3);
-      EXPECT_TRUE(close(same, x));
-    }
-  });
-  EXPECT_EQ(warnings, "");
+  for (const auto& [loss, outputs, rows, small, same] :
+       {parallel.evaluate(step, x), parallel.backward(step, x)}) {
+    EXPECT_TRUE(close(loss, plain_loss(reference_, x).mean()));
+    EXPECT_TRUE(close(outputs, reference_->forward(x).sum(0)));
+    EXPECT_FALSE(loss.requires_grad() || outputs.requires_grad());
+    EXPECT_EQ(rows, 9);
+    EXPECT_EQ(small.item<int64_t>(), 9);
+    EXPECT_TRUE(close(same, x));
+  }
+  const auto flag = [](Net&, const Tensor&) { return dp::sum(torch::tensor(true)); };
+  EXPECT_EQ(DataParallel(make_kit, place(3), {.self_check = false}).apply(flag, x).item<int64_t>(),
+            3);
   EXPECT_THAT(error_of([&] {
                 parallel.apply([](Net&, const Tensor& own) { return dp::sum(own); }, noise({4}));
               }),
               says("dp::sum", "[2]", "[1]"));
 }
 
-TEST_P(Losses, AnUnmarkedCountWarnsOnItsFirstCallOnAnyNumberOfReplicas) {
-  for (const int replicas : {1, 2}) {
-    DataParallel parallel(make_kit, place(replicas));
-    const auto y = torch::ones({4});
-    const auto count = [](Net&, const Tensor& own) { return own.eq(1).sum(); };
-    EXPECT_THAT(warnings_of([&] { parallel.apply(count, y); }),
-                says("result has no batch axis", "dp::sum"));
-    EXPECT_EQ(warnings_of([&] { parallel.apply(count, y); }), "");
-    const auto number = [](Net&, const Tensor& own) { return std::pair(own, own.size(0)); };
-    EXPECT_THAT(warnings_of([&] { parallel.apply(number, y); }), says("result[1]"));
-  }
+TEST_P(Losses, AnUnmarkedCountIsAnErrorEvenIfTheShardsAgreeOnIt) {
+  DataParallel parallel(make_kit, place(2));
+  const auto y = torch::ones({4});
+  const auto count = [](Net&, const Tensor& own) { return own.eq(1).sum(); };
+  EXPECT_THAT(error_of([&] { parallel.apply(count, y); }), says("has no marker", "dp::sum"));
+  const auto number = [](Net&, const Tensor& own) { return std::pair(own, own.size(0)); };
+  EXPECT_THAT(error_of([&] { parallel.apply(number, y); }), says("result[1]", "dp::sum"));
 }
 
 TEST_P(Losses, TheUsualLossScaleWorksInFloat16) {
@@ -197,7 +192,8 @@ TEST_P(Losses, Float16ParametersGetTheMeanEvenIfTheSumWouldOverflow) {
   for (const bool meets : {false, true}) {
     const auto step = [&](nn::Linear& net, const Tensor& x) {
       const auto y = net(x).to(torch::kFloat).sum();
-      return Loss{(meets ? all_reduce(y) / 3 : y) * 1024, x.size(0)};
+      const auto rows = torch::full_like(y, x.size(0));
+      return Loss{(meets ? all_reduce(y) / all_reduce(rows) * rows : y) * 1024, x.size(0)};
     };
     const auto x = torch::ones({512, 1}, torch::kHalf);
     const auto expected = torch::full({1}, 1024, torch::kHalf);
@@ -213,27 +209,26 @@ TEST_P(Losses, Float16ParametersGetTheMeanEvenIfTheSumWouldOverflow) {
   }
 }
 
-TEST(LossesOnTheHost, APenaltyThatDependsOnTheRowsWarns) {
-  DataParallel parallel(make_kit, device::select("2xcpu"));
+TEST_P(Losses, APenaltyThatDependsOnTheRowsIsAnError) {
+  DataParallel parallel(make_kit, place(2));
   const auto step = [](Net& net, const Tensor& x) {
     return plain_loss(net, x) + Loss{net->spare(x).sum(), 1};
   };
-  // LibTorch gives such a warning once in a process.
-  const c10::WarningUtils::WarnAlways always(true);
-  EXPECT_THAT(warnings_of([&] { parallel.backward(step, noise({6, 4})); }),
-              says("depends on their rows"));
+  EXPECT_THAT(error_of([&] { parallel.backward(step, noise({6, 4})); }),
+              says("The count of the loss is wrong"));
 }
 
-TEST(LossesOnSim, NoneOfThemMakesTheHostWait) {
+TEST(LossesOnSim, NoneOfThemMakesTheHostWaitAfterTheSelfCheck) {
   DataParallel parallel(make_kit, device::select("sim:0,sim:1"));
   const auto step = [](Net& net, const Tensor& x, const Tensor& y) {
-    net->state.add_(x[0]);
+    net->state.add_(all_reduce(x.sum(0)));
     const auto logits = net->normalized(x);
     return std::tuple(from_mean(F::cross_entropy(logits, y), class_count(y)) + squares(logits),
                       dp::sum(logits.argmax(1).eq(y).sum()));
   };
   const auto x = noise({6, 4});
   const auto y = torch::arange(6) % 3;
+  for (int call = 0; call < 3; ++call) parallel.backward(step, x, y);
   device::sim::reset();
   device::sim::set_late(true);
   for (int call = 0; call < 3; ++call) parallel.backward(step, x, y);

@@ -100,14 +100,13 @@ TEST_P(Replication, BuffersStartAsTheMastersAndKeepTheFirstShardsWrites) {
   }
 }
 
-TEST_P(Replication, ReassigningABuffersMemberKeepsTheMastersWriteAndWarns) {
+TEST_P(Replication, ReassigningABuffersMemberIsAnError) {
   DataParallel parallel(make_kit, place(2));
   const auto count = [](Net& net, const Tensor&) { net->state = net->state + 1; };
-  const auto warnings = testing::warnings_of([&] {
-    for (int call = 0; call < 2; ++call) parallel.apply(count, noise({2}));
-  });
-  EXPECT_THAT(warnings, says("'state' was reassigned", "copy_()"));
-  EXPECT_TRUE(close(parallel.module()->state, torch::full({4}, 2, torch::kDouble)));
+  EXPECT_THAT(error_of([&] {
+                for (int call = 0; call < 2; ++call) parallel.apply(count, noise({2}));
+              }),
+              says("'state' was reassigned", "copy_()"));
 }
 
 struct WithLambda : testing::Kit {

@@ -189,7 +189,8 @@ sim::Counters cost_of_batch_norm(const device::Placement& placement, bool own_ba
     DataParallel parallel(make, placement);
     const auto held = parallel.hold_weights();
     const auto x = torch::randn({16, 512});
-    for (int round = 0; round < 2; ++round) {
+    // The self-check has the first three.
+    for (int round = 0; round < 4; ++round) {
       parallel.module()->zero_grad();
       sim::reset();
       own_backward ? void(parallel.backward(output_squares, x))
@@ -224,7 +225,9 @@ TEST(CollectiveCounts, BatchNormGrowsLinearlyAndLaunchesLittle) {
 
 TEST(CollectiveCounts, AllReduceAndAllGatherGrowLinearly) {
   const auto traffic = [](int devices, Tensor (*collective)(const Tensor&), int64_t rows) {
-    DataParallel parallel([] { return torch::nn::Linear(1, 1); }, first_sims(devices));
+    // The function's tensors have no rows of the batch.
+    DataParallel parallel([] { return torch::nn::Linear(1, 1); }, first_sims(devices),
+                          {.self_check = false});
     sim::reset();
     parallel.backward(
         [&](torch::nn::Linear& net, const Tensor& x) {

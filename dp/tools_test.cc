@@ -39,7 +39,16 @@ TEST_P(Tools, ClippingMatchesLibTorchs) {
 TEST_P(Tools, VerifyPassesARightModelAndLeavesNoTrace) {
   DataParallel parallel(make_kit, place(3));
   const auto x = noise({7, 4});
-  for (const auto& report : {verify(parallel, x), verify(parallel, normalized_loss, x)}) {
+  const auto drops = [](Net& net, const Tensor& own) {
+    return net->forward(torch::dropout(own, 0.5, true));
+  };
+  const auto differentiates = [](Net& net, const Tensor& own) {
+    own.requires_grad_();
+    return testing::squares(
+        torch::autograd::grad({net->forward(own).sum()}, {own}, {}, true, true)[0]);
+  };
+  for (const auto& report : {verify(parallel, x), verify(parallel, normalized_loss, x),
+                             verify(parallel, drops, x), verify(parallel, differentiates, x)}) {
     EXPECT_TRUE(report) << report;
     EXPECT_THAT(report.text, says("3 replicas agree"));
   }
@@ -56,20 +65,17 @@ TEST_P(Tools, VerifyNamesWhatDiffersAndWhy) {
     EXPECT_FALSE(report);
     return report.text;
   };
-  EXPECT_THAT(diagnose({}, [](Net& net,
-                              const Tensor& own) { return net->forward(own) / net->temperature; }),
-              says("result differs", "gradient of 'first.weight'", "plain member: replica 1"));
   EXPECT_THAT(
-      diagnose({}, [](Net& net,
-                      const Tensor& own) { return net->forward(torch::dropout(own, 0.5, true)); }),
-      says("cause is dropout"));
+      diagnose({},
+               [](Net& net, const Tensor& own) { return net->forward(own) / net->temperature; }),
+      says("the result on replica 1 differs", "gradient of 'first.weight'", "for_each_replica"));
   EXPECT_THAT(diagnose({.batch_norm = BatchNorm::kPerShard}, &testing::Kit::normalized),
               says("cause is per-shard BatchNorm"));
   EXPECT_THAT(
       diagnose({}, [](Net& net, const Tensor& own) { return net->forward(own - own.mean(0)); }),
-      says("batch mates"));
+      says("The rows are coupled", "the operator mean"));
   EXPECT_THAT(diagnose({}, [](Net& net, const Tensor& own) { return net->forward(own).mean(); }),
-              says("split run fails", "dp::Loss"));
+              says("A result has no marker", "dp::Loss"));
   const auto loose = noise({4}).to(first_device());
   if (place(2).devices[1] != first_device()) {
     EXPECT_THAT(

@@ -71,7 +71,7 @@ TEST_P(Mistake, IsAnErrorWithItsCauseWithinThreeSteps) {
     const std::string message = error_within(3, job, program);
     if (std::exchange(prints, false) && conditions.group.rank() == 0)
       std::cout << program.name << ": " << message << '\n';
-    ASSERT_THAT(message, testing::says("the self-check found that", program.cause));
+    ASSERT_THAT(message, testing::says(program.cause));
 
     for (const auto& weight : job.parallel.module()->named_parameters())
       EXPECT_FALSE(weight.value().grad().defined()) << weight.key() << " got a gradient";

@@ -284,7 +284,8 @@ std::vector<Program> mistakes() {
   add_stale_members(list);
   list.cause = "A buffer is written from the rows";
   add_buffers_from_rows(list);
-  list.cause = "A result has no marker";
+  // The call itself refuses these where its own shards disagree.
+  list.cause = "as dp::sum";
   add_unmarked_results(list);
   list.cause = "The gradient is changed";
   add_changed_gradients(list);

@@ -150,7 +150,7 @@ TEST_F(Ranks, OneShardOfOneRankMayLookAtItsGradient) {
   Tensor kept;
   const auto step = [&](Net& net, const Tensor& own) {
     const auto y = net->forward(own);
-    if (group().rank() == 0 && replica_index() == 0) (kept = y).retain_grad();
+    if (group().rank() == 0 && replica_index() == 0 && !in_self_check()) (kept = y).retain_grad();
     return squares(y);
   };
   parallel.backward(step, share(x));

@@ -22,7 +22,6 @@ using testing::normalized_loss;
 using testing::plain_loss;
 using testing::says;
 using testing::squares;
-using testing::warnings_of;
 using torch::Tensor;
 
 TEST_F(Ranks, ACapturedTensorThatNeedsAGradientIsRefused) {
@@ -37,7 +36,7 @@ TEST_F(Ranks, ACapturedTensorThatNeedsAGradientIsRefused) {
   }
   EXPECT_FALSE(temperature.grad().defined());
   expect_step_matches(parallel, normalized_loss, noise({7, 4}));
-  EXPECT_THAT(warnings_of([&] { parallel.backward(plain_loss, noise({2, 4}) * temperature); }),
+  EXPECT_THAT(error_of([&] { parallel.backward(plain_loss, noise({2, 4}) * temperature); }),
               says("only this rank's rows", "dp::shared"));
 }
 
@@ -84,15 +83,19 @@ TEST_F(Ranks, BatchNormTakesOneSelectedRowFromARankAlsoWhenRecomputedByHand) {
   expect_step_matches(parallel, step, x);
 }
 
-TEST_F(Ranks, TrainingThatTheOthersDoNotHearOfWarns) {
+TEST_F(Ranks, TrainingThatTheOthersDoNotHearOfIsAnError) {
   auto parallel = wrap();
   const auto x = noise({4, 4}).requires_grad_();
-  EXPECT_THAT(warnings_of([&] { parallel.forward(x); }), says("BatchNorm", "evaluate()"));
-  EXPECT_EQ(warnings_of([&] { torch::autograd::grad({parallel.forward(x).sum()}, {x}); }), "");
-  EXPECT_THAT(warnings_of([&] { parallel.forward(x).sum().backward(); }),
+  EXPECT_THAT(error_of([&] { parallel.forward(x); }), says("BatchNorm", "evaluate()"));
+  parallel.module()->eval();
+  EXPECT_TRUE(close(torch::autograd::grad({parallel.forward(x).sum()}, {x})[0],
+                    torch::autograd::grad({reference_->forward(x).sum()}, {x})[0]));
+  EXPECT_THAT(error_of([&] { parallel.forward(x).sum().backward(); }),
               says("same_batch_on_all_ranks"));
-  DataParallel alone(make_kit, placement_);
-  EXPECT_THAT(warnings_of([&] { alone.backward(plain_loss, x); }), says("not given the group"));
+  DataParallel forgetful(make_kit, placement_);
+  EXPECT_THAT(error_of([&] { forgetful.backward(plain_loss, x); }), says("not given the group"));
+  DataParallel alone(make_kit, placement_, {.group = ProcessGroup::alone()});
+  testing::expect_step_matches(alone, reference_, plain_loss, x.detach());
 }
 
 TEST_F(Ranks, WeightsThatOneChangedAreAnErrorWithinFourteenSteps) {
@@ -138,7 +141,7 @@ TEST_F(Ranks, BatchesThatShouldBeTheSameButDifferAreAnError) {
                 parallel.apply([](Net&, const Tensor& own) { return own.mean(); },
                                torch::arange(6.0));
               }),
-              says("no batch axis", "dp::Loss"));
+              says("has no marker", "dp::Loss"));
 }
 
 TEST_F(Ranks, ACheckpointNoticesAStepBeforeTheBackwardPassOfForward) {

@@ -92,7 +92,7 @@ class OptimizerRanks : public ::testing::Test {
 TEST_F(OptimizerRanks, ScheduledGroupsResumeInOneProcessAndBack) {
   const auto theirs = weights_and_biases(reference_->parameters());
   std::string bytes;
-  for (const auto& ranks : {group(), ProcessGroup(), group()}) {
+  for (const auto& ranks : {group(), ProcessGroup::alone(), group()}) {
     auto parallel = wrap(ranks);
     ShardedOptimizer ours(parallel, weights_and_biases);
     if (!bytes.empty()) torch::load(ours, bytes.data(), bytes.size());

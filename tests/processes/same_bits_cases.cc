@@ -11,7 +11,7 @@ class BitRanks : public Ranks {
     auto alone = placement_;
     alone.devices.erase(alone.devices.begin() + 1, alone.devices.end());
     const size_t together = testing::checksum_of(run, placement_, group());
-    EXPECT_EQ(together, testing::checksum_of(run, alone)) << describe(run);
+    EXPECT_EQ(together, testing::checksum_of(run, alone, ProcessGroup::alone())) << describe(run);
   }
 
   DataParallel<testing::Net> with_shards(int64_t shards) {

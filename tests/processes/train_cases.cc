@@ -71,7 +71,7 @@ TEST_F(Ranks, TheirCheckpointResumesOnThemAndAlone) {
   const auto [drawn_again, resumed] = run(group(), false);
   EXPECT_EQ(drawn_again, drawn);
   EXPECT_TRUE(testing::same_parameters(*resumed, *unbroken, 0));
-  EXPECT_TRUE(testing::same_parameters(*run({}, false).second, *unbroken));
+  EXPECT_TRUE(testing::same_parameters(*run(ProcessGroup::alone(), false).second, *unbroken));
 }
 
 struct AbortedNccl final : c10d::Backend {

@@ -139,7 +139,7 @@ void share_captured(Data& data) { data.shared.push_back(std::exchange(data.captu
 Outcome run_alone(const Case& drawn, const CheckOptions& options) {
   const base_internal::ThreadBudget budget(1);
   const Case alone = on_one_device(drawn);
-  Wrapped wrapped(alone, options.place(1), {});
+  Wrapped wrapped(alone, options.place(1), dp::ProcessGroup::alone());
   Data data = make_data(alone, 0, alone.rows(), *wrapped.first());
   if (refuses_captured(drawn)) share_captured(data);
   return {wrapped.run(data), data, wrapped.first(), wrapped.second()};

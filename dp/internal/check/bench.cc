@@ -17,8 +17,6 @@
 namespace tutti::dp::internal {
 namespace {
 
-constexpr int64_t kMostDraws = 20000;
-
 int64_t elements_of(const std::vector<at::Tensor>& tensors) {
   return std::transform_reduce(tensors.begin(), tensors.end(), int64_t{0}, std::plus(),
                                [](const at::Tensor& each) { return each.numel(); });
@@ -152,13 +150,6 @@ void Bench::before_write(const at::Tensor& target, const std::string& /*op*/) {
   const std::lock_guard lock(mutex_);
   base_internal::require(!shared_buffers_.contains(target.storage().unsafeGetStorageImpl()),
                          "the function writes to a large buffer");
-}
-
-void Bench::draw(const c10::OperatorHandle& /*op*/, torch::jit::Stack& /*stack*/,
-                 const std::function<void()>& run) {
-  base_internal::require(++draws_ < kMostDraws,
-                         "the function draws too many random numbers to be compared");
-  run();
 }
 
 }  // namespace tutti::dp::internal

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -56,9 +55,6 @@ class Bench : public Rehearsal, private WriteWatcher {
   std::pair<Loss, Value> run(const ShardFunction& function, ShardReader& reader);
 
   Engine& stand_in(Engine& engine) override;
-  // Throws after very many draws, which may be a loop that waits for another value.
-  void draw(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-            const std::function<void()>& run) override;
 
  private:
   struct Model {
@@ -84,7 +80,6 @@ class Bench : public Rehearsal, private WriteWatcher {
   std::mutex mutex_;
   std::list<Model> models_;
   std::set<const void*> shared_buffers_;
-  std::atomic<int64_t> draws_ = 0;
   Scope scope_{this};
 };
 

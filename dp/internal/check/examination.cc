@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <numeric>
 
 #include "tutti/dp/internal/check/spares.h"
 
@@ -17,6 +18,7 @@ using enum Verdict::Kind;
 // gets more.
 constexpr std::array<int64_t, 3> kRows = {7, 11, 13};
 constexpr int64_t kMoreRows = 24;
+constexpr int64_t kLargestGroup = 16;
 
 }  // namespace
 
@@ -82,10 +84,7 @@ Examination::Result Examination::run(Trial trial) const {
   if (verdict.kind == kUnknown) return {};
   if (verdict.kind != kDiffers) return {true, result_joined_by_chance(verdict.one)};
   Finding finding = explain(subject_, trial, verdict);
-  // Even shards hide a wrong count. Anything else is a mistake only if it shows in this call.
-  const bool is_count =
-      finding.is_count && !has_own_split_ && std::min(trial.first, trial.rows - trial.first) > 1;
-  if ((!is_count && !shows_at_real_cut(trial, verdict.first)) || !master_is_like_spares(trial))
+  if (!is_mistake(trial, verdict.first, finding.is_count) || !master_is_like_spares(trial))
     return {.is_decided = true};
   return {true, std::move(finding)};
 }
@@ -106,15 +105,41 @@ std::optional<Finding> Examination::result_joined_by_chance(const Outcome& whole
   return std::nullopt;
 }
 
-bool Examination::shows_at_real_cut(const Trial& trial, Observed::Kind kind) const {
-  Trial real = at_real_cut(trial);
+// Rows may belong together, in a way that the call's cuts respect and the trial's did not.
+bool Examination::is_mistake(const Trial& trial, Observed::Kind kind, bool is_count) const {
+  const bool shows = shows_at(at_real_cut(trial), kind);
+  if (shows && shards_.size() > 1) return true;
+  // Even shards hide a wrong count. A single row is a special case for many operators.
+  const bool may_hide =
+      is_count && !has_own_split_ && std::min(trial.first, trial.rows - trial.first) > 1;
+  if (!shows && !may_hide) return false;
+
+  int64_t unit = 0;
+  for (const Shard& shard : shards_) unit = std::gcd(unit, shard.rows);
+  const auto shows_with = [&](int64_t first, int64_t rows) {
+    Trial cut = trial;
+    cut.begin = shards_[0].begin;
+    cut.first = first;
+    cut.rows = rows;
+    return shows_at(cut, kind);
+  };
+  const int64_t rows = shards_.back().begin + shards_.back().rows - shards_[0].begin;
+  for (int64_t group = 2; group <= kLargestGroup && 2 * group <= rows; ++group) {
+    if (unit % group != 0 || (3 * group <= rows ? shows_with(group, 3 * group) : is_count))
+      continue;
+    if (shards_.size() > 1 || !shows_with(rows / group / 2 * group, rows)) return false;
+  }
+  return true;
+}
+
+bool Examination::shows_at(Trial cut, Observed::Kind kind) const {
   const bool may_have_gradients =
-      trial.has_gradients && (real.rows <= most_rows(true) || is_small(subject_.wrapper));
-  real.has_gradients = kind == Observed::Kind::kGradient;
-  if (real.has_gradients && !may_have_gradients) return true;
-  Verdict verdict = compare(subject_, real, 1);
-  if (verdict.kind == kUnknown && may_have_gradients && !std::exchange(real.has_gradients, true))
-    verdict = compare(subject_, real, 1);
+      cut.has_gradients && (cut.rows <= most_rows(true) || is_small(subject_.wrapper));
+  cut.has_gradients = kind == Observed::Kind::kGradient;
+  if (cut.has_gradients && !may_have_gradients) return true;
+  Verdict verdict = compare(subject_, cut, 1);
+  if (verdict.kind == kUnknown && may_have_gradients && !std::exchange(cut.has_gradients, true))
+    verdict = compare(subject_, cut, 1);
   return verdict.kind == kDiffers && (!verdict.many.shards_disagree || shards_.size() == 1);
 }
 

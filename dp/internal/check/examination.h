@@ -35,7 +35,8 @@ class Examination {
   Trial at_real_cut(Trial trial) const;
   Result run(Trial trial) const;
   std::optional<Finding> result_joined_by_chance(const Outcome& whole) const;
-  bool shows_at_real_cut(const Trial& trial, Observed::Kind kind) const;
+  bool is_mistake(const Trial& trial, Observed::Kind kind, bool is_count) const;
+  bool shows_at(Trial cut, Observed::Kind kind) const;
   bool master_is_like_spares(Trial trial) const;
 
   const Subject& subject_;

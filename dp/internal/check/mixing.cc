@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
+#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -27,6 +29,9 @@ struct Step {
 
 class Trace {
  public:
+  // With `from_end`, values are kept in reverse, so that the last shard's begin as the whole's do.
+  explicit Trace(bool from_end) : from_end_(from_end) {}
+
   void add(const Operator& op, const Inventory& model) {
     if (steps.size() == kMostSteps) return;
     Step& step = steps.emplace_back(Step{op.name.substr(op.name.rfind(':') + 1), {}, {}});
@@ -55,7 +60,10 @@ class Trace {
     step.is_learned &= op.outputs[0].is_floating_point();
     step.shape = op.outputs[0].sizes().vec();
     step.step = rounding_step(op.outputs[0].scalar_type());
-    step.values = corner_of(op.outputs[0], kMostElements);
+    std::vector<int64_t> axes(from_end_ ? step.shape.size() : 0);
+    std::iota(axes.begin(), axes.end(), 0);
+    step.values =
+        corner_of(from_end_ ? op.outputs[0].detach().flip(axes) : op.outputs[0], kMostElements);
   }
 
   std::vector<Step> steps;
@@ -66,6 +74,7 @@ class Trace {
     // Keeps the address from being used again.
     c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor;
   };
+  bool from_end_;
   std::map<const void*, Maker> makers_;
   std::string layer_;
 };
@@ -85,15 +94,24 @@ bool may_be_part_of_a_mean(const Step& step) {
          step.op.find("cross_entropy") != std::string::npos;
 }
 
-bool is_linear(const Step& step, size_t learned_totals, bool divides_by_total) {
+// Of a step's inputs that the shard has otherwise.
+struct Totals {
+  size_t all = 0;
+  size_t learned = 0;
+  bool is_divisor = false;
+};
+
+// A mean may be multiplied or divided by its count, which is one number that learns nothing.
+bool is_linear(const Step& step, const Totals& totals) {
   using namespace std::string_view_literals;
   constexpr std::array kNames = {"add"sv,       "sub"sv,     "rsub"sv,   "neg"sv,
                                  "sum"sv,       "mean"sv,    "to"sv,     "clone"sv,
                                  "detach"sv,    "reshape"sv, "view"sv,   "squeeze"sv,
                                  "unsqueeze"sv, "stack"sv,   "select"sv, "where"sv};
-  if (is_among(step.op, std::array{"mul"sv, "div"sv}))
-    return learned_totals < 2 && !divides_by_total;
-  return learned_totals == 0 || is_among(step.op, kNames);
+  if (totals.learned == 0) return true;
+  if (!is_among(step.op, std::array{"mul"sv, "div"sv})) return is_among(step.op, kNames);
+  return !totals.is_divisor &&
+         (totals.all == 1 || (totals.learned == 1 && step.values.numel() == 1));
 }
 
 // What is known of a step once both runs are compared.
@@ -106,7 +124,8 @@ struct Mark {
 
 bool differs(const Step& whole, const Step& part) {
   const double scale = part.values.nan_to_num(0, 0, 0).norm().item<double>();
-  return !(distance(whole.values, part.values) <= std::max(1e-4, 8 * part.step) * scale + 1e-6);
+  return !(distance(whole.values, part.values) <=
+           std::max(std::sqrt(part.step), 8 * part.step) * (scale + 1e-2));
 }
 
 // Returns the step to blame, if this one shows that there is any.
@@ -124,9 +143,8 @@ std::optional<size_t> mark_step(const Step& whole, const std::vector<Step>& step
     mark.row_axes += whole.shape[axis] != step.shape[axis] ? 1 : 0;
 
   int64_t inputs_axes = 1;
-  size_t learned_totals = 0;
+  Totals totals;
   bool spreads_total = false;
-  bool divides_by_total = false;
   for (size_t i = 0; i < step.sources.size(); ++i) {
     if (!step.sources[i]) continue;
     const Mark& source = marks[*step.sources[i]];
@@ -134,9 +152,10 @@ std::optional<size_t> mark_step(const Step& whole, const std::vector<Step>& step
     if (!source.origin) continue;
     if (!mark.origin) mark.origin = source.origin;
     spreads_total |= source.row_axes == 0 && mark.row_axes > 0;
+    ++totals.all;
     if (!steps[*step.sources[i]].is_learned) continue;
-    ++learned_totals;
-    divides_by_total |= i == 1 && step.op.starts_with("div");
+    ++totals.learned;
+    totals.is_divisor |= i == 1 && step.op.starts_with("div");
   }
   const auto inherited = mark.origin;
   mark.origin = differs(whole, step) ? std::optional(inherited.value_or(index)) : std::nullopt;
@@ -145,17 +164,15 @@ std::optional<size_t> mark_step(const Step& whole, const std::vector<Step>& step
   if (mark.row_axes > inputs_axes && step.sources.size() > 1) return index;
   if (!mark.origin) return std::nullopt;
   if (!inherited) return may_be_part_of_a_mean(step) ? std::nullopt : mark.origin;
-  return spreads_total || !is_linear(step, learned_totals, divides_by_total) ? inherited
-                                                                             : std::nullopt;
+  return spreads_total || !is_linear(step, totals) ? inherited : std::nullopt;
 }
 
-}  // namespace
-
-Mixing find_mixing(const Subject& subject, const Trial& trial) {
+Mixing compare_with_shard(const Subject& subject, const Trial& trial, size_t shard) {
   const auto trace = [&](std::optional<size_t> whole_on) {
-    Trace all;
-    observe(subject, trial, whole_on, /*probe=*/0,
-            [&](const Operator& op, const Inventory& model) { all.add(op, model); });
+    Trace all(/*from_end=*/shard > 0);
+    observe(subject, trial, whole_on, /*probe=*/0, [&](const Operator& op, const Inventory& model) {
+      if (whole_on || ReplicaContext::current()->shard == shard) all.add(op, model);
+    });
     return std::move(all.steps);
   };
   const auto whole = trace(0);
@@ -167,6 +184,20 @@ Mixing find_mixing(const Subject& subject, const Trial& trial) {
       return {part[*blamed].op, part[*blamed].place, true};
   }
   return {{}, {}, marks.size() == whole.size() && marks.size() == part.size()};
+}
+
+}  // namespace
+
+Mixing find_mixing(const Subject& subject, const Trial& trial) {
+  Mixing first = compare_with_shard(subject, trial, 0);
+  if (!first.op.empty() || !trial.terms.on_spares) return first;
+  // An operator that looks only back is right for the first shard. Others would be blamed wrongly
+  // in the last, whose other axes may be trimmed at their ends.
+  Mixing last = compare_with_shard(subject, trial, 1);
+  const auto is_named = [&](const char* part) { return last.op.find(part) != std::string::npos; };
+  return std::ranges::any_of(std::array{"cum", "gru", "lstm", "rnn", "conv", "attention"}, is_named)
+             ? last
+             : first;
 }
 
 }  // namespace tutti::dp::internal

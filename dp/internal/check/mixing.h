@@ -18,7 +18,7 @@ struct Mixing {
 
 // Finds the first operator by which a row's values come to depend on the other rows, other than
 // through a sum or a mean that goes straight into the loss. It compares the operators of the whole
-// rows with those of the first shard.
+// rows with those of a shard.
 Mixing find_mixing(const Subject& subject, const Trial& trial);
 
 }  // namespace tutti::dp::internal

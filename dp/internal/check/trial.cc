@@ -5,19 +5,22 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
-#include <mutex>
 #include <utility>
 
 #include "tutti/dp/internal/check/draws.h"
 #include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/no_autocast.h"
+#include "tutti/internal/base/require.h"
 
 namespace tutti::dp::internal {
 namespace {
 
 using Kind = Observed::Kind;
+
+thread_local bool is_in_function = false;
 
 class TrialBench final : public Bench, public OperatorListener {
  public:
@@ -33,11 +36,14 @@ class TrialBench final : public Bench, public OperatorListener {
 
   void draw(const c10::OperatorHandle& op, torch::jit::Stack& stack,
             const std::function<void()>& run) override {
-    Bench::draw(op, stack, [&] { draw_alike(op, stack, run, number_, probe_); });
+    // A loop may be waiting for another value. Masks are many, and rarely drawn in such a loop.
+    const int64_t cost = op.schema().name() == "aten::bernoulli_" ? 1 : 20;
+    if ((draws_left -= cost) < 0) return run();
+    draw_alike(op, stack, run, number_, probe_);
   }
 
   void hear(const Operator& op) override {
-    if (tracer_ && ReplicaContext::current()->shard == 0 && !has_first_ended) tracer_(op, model_);
+    if (tracer_ && is_in_function) tracer_(op, model_);
     const double step = probe_ > 0 ? disturb(op, probe_) : 0;
     for (double known = coarsest_step;
          known < step && !coarsest_step.compare_exchange_weak(known, step);) {
@@ -45,7 +51,7 @@ class TrialBench final : public Bench, public OperatorListener {
   }
 
   std::atomic<double> coarsest_step = 0;
-  std::atomic<bool> has_first_ended = false;
+  std::atomic<int64_t> draws_left = 10000;
 
  private:
   const int number_;
@@ -96,8 +102,10 @@ ShardFunction function_for(TrialBench& bench, const Subject& subject, const Tria
                            bool loss_as_result) {
   const auto run = [&, loss_as_result](ShardReader& reader) {
     const ReplicaContext& context = *ReplicaContext::current();
+    is_in_function = true;
+    const auto leave = c10::make_scope_exit([] { is_in_function = false; });
     auto [loss, value] = bench.run(subject.function, reader);
-    if (context.shard == 0) bench.has_first_ended = true;
+    is_in_function = false;
     auto results =
         std::make_shared<ShardResults>(ShardResults{value, subject.function.flatten(value)});
     sort_results(*results, subject, trial, context.rows);
@@ -264,6 +272,7 @@ Outcome observe(const Subject& subject, const Trial& trial, std::optional<size_t
     std::optional<OperatorWatch> watch;
     if (probe > 0 || tracer) watch.emplace();
     run_trial(subject, trial, plan, bench, outcome);
+    base_internal::require(bench.draws_left >= 0, "the function draws too often to be compared");
     outcome.coarsest_step = bench.coarsest_step;
   });
   return outcome;

@@ -42,7 +42,7 @@ struct Trial {
 // The trial's rows of the arguments, apart from the caller's graph.
 Scatterer excerpt_for(const Scatterer& inputs, const Trial& trial);
 
-// Hears of the operators of the first shard's function.
+// Hears of the operators of the function, on each shard's thread.
 using Tracer = std::function<void(const Operator&, const Inventory& model)>;
 
 // Runs the function once and undoes it: divided, or else whole on one replica. It does not throw.

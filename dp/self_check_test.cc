@@ -1,0 +1,135 @@
+#include <torch/torch.h>
+
+#include <atomic>
+
+#include "tutti/device/sim.h"
+#include "tutti/tests/support/nets.h"
+
+// What the self-check promises about itself. tests/corpus has the programs that it must judge.
+namespace tutti::dp {
+namespace {
+
+using testing::error_of;
+using testing::expect_step_matches;
+using testing::make_kit;
+using testing::Net;
+using testing::noise;
+using testing::plain_loss;
+using testing::says;
+using testing::squares;
+using torch::Tensor;
+namespace nn = torch::nn;
+namespace sim = device::sim;
+
+class SelfChecks : public testing::OnDevices {
+ protected:
+  Net reference_ = make_kit();
+};
+TUTTI_ON_ALL_DEVICES(SelfChecks);
+
+Loss centred_loss(Net& net, const Tensor& x) { return plain_loss(net, x - x.mean(0)); }
+
+Loss tempered_loss(Net& net, const Tensor& x) {
+  return squares(net->forward(x) / net->temperature);
+}
+
+TEST_P(SelfChecks, TheFunctionRunsOnlyForTheCallerAfterThreeCalls) {
+  DataParallel parallel(make_kit, place(2));
+  std::atomic<int> checks = 0;
+  std::atomic<int64_t> rows = 0;
+  const auto step = [&](Net& net, const Tensor& x) {
+    if (in_self_check()) {
+      ++checks;
+    } else {
+      rows += x.size(0);
+    }
+    return plain_loss(net, x);
+  };
+  for (int call = 0; call < 140; ++call) {
+    parallel.backward(step, noise({16, 4}));
+    EXPECT_EQ(checks.exchange(0) > 0, call < 3) << "in call " << call;
+  }
+  EXPECT_EQ(rows, 140 * 16);
+}
+
+TEST_P(SelfChecks, AFunctionThatCannotBeComparedIsTriedAgainLater) {
+  DataParallel parallel(make_kit, place(2));
+  bool is_ready = false;
+  const auto step = [&](Net& net, const Tensor& x) {
+    TORCH_CHECK(is_ready || !in_self_check());
+    return centred_loss(net, x);
+  };
+  for (int call = 1; call < 16; ++call) parallel.backward(step, noise({16, 4}));
+  is_ready = true;
+  EXPECT_THAT(error_of([&] { parallel.backward(step, noise({16, 4})); }), says("are coupled"));
+}
+
+TEST_P(SelfChecks, TheWrapperGoesOnAfterAFinding) {
+  DataParallel parallel(make_kit, place(3));
+  EXPECT_THAT(error_of([&] { parallel.backward(centred_loss, noise({12, 4})); }),
+              says("the loss is", "the operator mean", "dp::all_gather"));
+  expect_step_matches(parallel, reference_, testing::normalized_loss, noise({12, 4}));
+}
+
+TEST_P(SelfChecks, WhenItIsOffTheFactoryAndTheFunctionRunOnlyForTheReplicas) {
+  int made = 0;
+  DataParallel parallel([&] { return ++made, make_kit(); }, place(3), {.self_check = false});
+  std::atomic<int> runs = 0;
+  parallel.backward([&](Net& net, const Tensor& x) { return ++runs, centred_loss(net, x); },
+                    noise({12, 4}));
+  EXPECT_EQ(made, 3);
+  EXPECT_EQ(runs, 3);
+}
+
+TEST_P(SelfChecks, AMemberMayChangeOnAllReplicasButNotOnTheMasterAlone) {
+  DataParallel parallel(make_kit, place(2));
+  for (int step = 0; step < 6; ++step) {
+    reference_->temperature = 2 + step;
+    parallel.for_each_replica([&](Net& net) { net->temperature = 2 + step; });
+    expect_step_matches(parallel, reference_, tempered_loss, noise({9, 4}));
+  }
+  parallel.module()->temperature = 0.5;
+  EXPECT_THAT(error_of([&] { parallel.backward(tempered_loss, noise({9, 4})); }),
+              says("A member differs", "for_each_replica"));
+  EXPECT_TRUE(testing::same_gradients(*parallel.module(), *reference_));
+}
+
+TEST_P(SelfChecks, AFactoryMayKeepTheModelOfALoneReplica) {
+  Net kept;
+  DataParallel parallel([&] { return kept = make_kit(); }, place(1), {.micro_batch_rows = 4});
+  expect_step_matches(parallel, reference_, plain_loss, noise({9, 4}));
+  EXPECT_EQ(kept, parallel.module());
+}
+
+TEST(SelfCheckOnSim, ItRaisesNoPeakOfMemory) {
+  struct Shape {
+    int64_t width;
+    int64_t rows;
+    int64_t length;
+  };
+  // Mostly weights, then mostly activations with few rows, and with many.
+  for (const Shape shape : {Shape{512, 16, 1}, Shape{32, 4, 1024}, Shape{32, 64, 64}}) {
+    const auto make = [&] {
+      nn::Sequential net;
+      for (int layer = 0; layer < 6; ++layer)
+        net->extend(*nn::Sequential(nn::Linear(shape.width, shape.width), nn::Tanh()));
+      return net;
+    };
+    const auto step = [](nn::Sequential& net, const Tensor& x) { return squares(net->forward(x)); };
+    const auto peak = [&](bool self_check) {
+      const auto placement = device::select("sim:0,sim:1");
+      sim::reset();
+      DataParallel parallel(make, placement, {.self_check = self_check});
+      for (int call = 0; call < 4; ++call) {
+        parallel.module()->zero_grad();
+        parallel.backward(step, torch::randn({shape.rows, shape.length, shape.width}));
+      }
+      return sim::peak_bytes(placement.devices[0]);
+    };
+    const int64_t without = peak(false);
+    EXPECT_LE(peak(true), without) << "for " << shape.rows << " rows of width " << shape.width;
+  }
+}
+
+}  // namespace
+}  // namespace tutti::dp
