@@ -119,7 +119,7 @@ TEST_P(Failure, AWindowSurvivesABatchThatFails) {
   // A window refuses hooks, so the backward pass fails on a tensor that has changed.
   const auto stale = [](Net& net, const Tensor& own) {
     const auto hidden = net->in(own).tanh();
-    if (replica_index() == 1) hidden.mul_(2);
+    if (replica_index() == 1 && !in_self_check()) hidden.mul_(2);
     return testing::squares(net->out(net->norm(hidden)));
   };
   EXPECT_THAT(error_of([&] { window.backward(stale, x); }), says("replica 1", "inplace"));

@@ -326,7 +326,8 @@ TEST_P(Gradients, ABadLossIsExplained) {
               says("sum", "[2, 3]"));
   EXPECT_THAT(run([](Net& net, const Tensor& x) { return Loss{net->forward(x).sum(), -1}; }),
               says("count", "-1"));
-  EXPECT_THAT(run([](Net&, const Tensor& x) { return Loss{x.sum(), 1}; }), says("does not depend"));
+  EXPECT_THAT(run([](Net&, const Tensor& x) { return Loss{x.sum(), x.size(0)}; }),
+              says("does not depend"));
   EXPECT_THAT(run([&](Net&, const Tensor& x) {
                 return plain_loss(parallel.module(), x.to(first_device()));
               }),

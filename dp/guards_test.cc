@@ -232,8 +232,11 @@ TEST_P(Guards, VerifyNamesEachKindAsTheCause) {
   EXPECT_THAT(cause(lazy_loss), says("cause is a parameter or layer that is made"));
   EXPECT_THAT(cause([](Net& net, const Tensor& own) { return ways_to_write()[0](net, own), own; }),
               says("cause is a parameter that is written"));
-  EXPECT_THAT(cause([](Net& net, const Tensor& own) { return Loss{net->forward(own).mean(), {}}; }),
-              says("cause is a loss without a count"));
+  EXPECT_THAT(
+      error_of([&] {
+        cause([](Net& net, const Tensor& own) { return Loss{net->forward(own).mean(), {}}; });
+      }),
+      says("has no count"));
   EXPECT_THAT(cause([](Net&, const Tensor& own) { return own.isfinite().sum(); }),
               says("A result has no marker"));
   EXPECT_THAT(cause([](Net& net, const Tensor& own) { return net->state.add_(own.sum(0)), own; }),

@@ -77,7 +77,7 @@ TEST_P(Observers, RetainedGradientsAreThoseOfTheLoss) {
   std::vector<Tensor> kept(4);
   const auto step = observed_by([&](const Tensor&, const Tensor& hidden) {
     hidden.retain_grad();
-    kept[replica_index()] = hidden;
+    if (!in_self_check()) kept[replica_index()] = hidden;
   });
   testing::reference_step(reference, step, x);
   const auto expected = kept[0].grad();
@@ -126,7 +126,7 @@ TEST_P(Observers, OneShardMayWaitForTheCountAloneAndTheBitsStay) {
   Tensor kept;
   size_t chosen = 0;
   const auto step = observed_by([&](const Tensor&, const Tensor& hidden) {
-    if (replica_index() == chosen) (kept = hidden).retain_grad();
+    if (replica_index() == chosen && !in_self_check()) (kept = hidden).retain_grad();
   });
   testing::reference_step(reference, step, x);
   const auto expected = kept.grad().chunk(4);

@@ -26,13 +26,15 @@ class Replication : public testing::OnDevices {
 };
 TUTTI_ON_ALL_DEVICES(Replication);
 
-TEST_P(Replication, TheFactoryRunsOnceForEachReplica) {
+TEST_P(Replication, TheFactoryRunsOnceForEachReplicaAndSpare) {
   std::vector<torch::Device> built;
   DataParallel parallel([&](torch::Device device) { return built.push_back(device), make_kit(); },
                         place(3));
   for (int step = 0; step < 3; ++step)
     expect_step_matches(parallel, reference_, plain_loss, noise({4, 4}));
-  EXPECT_EQ(built, place(3).devices);
+  auto expected = place(3).devices;
+  expected.insert(expected.end(), 2, first_device());
+  EXPECT_EQ(built, expected);
 }
 
 TEST_P(Replication, ReplicasFollowEveryKindOfChangeToTheMaster) {

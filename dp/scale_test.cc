@@ -129,7 +129,7 @@ TEST_P(Counts, AShardedStepMovesAndHoldsWhatZeroDoes) {
       clip_grad_norm(parallel.module()->parameters(), 1);
       optimizer.step();
     };
-    step();
+    for (int call = 0; call < testing::kCheckedCalls; ++call) step();
     const Cost cost = cost_of(hold ? "a sharded step under a hold" : "a sharded step", step);
     EXPECT_NEAR(cost.traffic, 2 * once(), 0.05);
     // The weights, a share of the gradient and of AdamW's two moments, and buckets in transit.
@@ -170,11 +170,14 @@ TEST_P(Counts, AShardedStepSpreadsItsTrafficOverTheLinks) {
 TEST_P(Counts, WindowsAndMicroBatchesKeepNoWholeGradient) {
   auto parallel = wrap({.micro_batch_rows = 8 / GetParam(), .shard_gradients = true});
   const ShardedOptimizer optimizer(parallel, stock_adamw);
-  const Cost cost = cost_of("2 batches of 2 micro-batches, sharded", [&] {
+  const auto accumulate = [&](int batches) {
     auto window = parallel.accumulate();
-    for (int batch = 0; batch < 2; ++batch) window.backward(output_squares, x_);
+    for (int batch = 0; batch < batches; ++batch) window.backward(output_squares, x_);
     window.finish();
-  });
+  };
+  accumulate(testing::kCheckedCalls);
+  parallel.module()->zero_grad();
+  const Cost cost = cost_of("2 batches of 2 micro-batches, sharded", [&] { accumulate(2); });
   EXPECT_LE(cost.peak, 1 + 2.0 / GetParam() + 0.425);
 }
 
@@ -189,8 +192,7 @@ sim::Counters cost_of_batch_norm(const device::Placement& placement, bool own_ba
     DataParallel parallel(make, placement);
     const auto held = parallel.hold_weights();
     const auto x = torch::randn({16, 512});
-    // The self-check has the first three.
-    for (int round = 0; round < 4; ++round) {
+    for (int round = 0; round <= testing::kCheckedCalls; ++round) {
       parallel.module()->zero_grad();
       sim::reset();
       own_backward ? void(parallel.backward(output_squares, x))

@@ -101,6 +101,36 @@ TEST_P(SelfChecks, AFactoryMayKeepTheModelOfALoneReplica) {
   EXPECT_EQ(kept, parallel.module());
 }
 
+TEST_P(SelfChecks, TheFunctionFindsAGraphAndItsHooksHideNoMistake) {
+  DataParallel parallel(make_kit, place(2));
+  const auto step = [](Net& net, const Tensor& x) {
+    const Tensor y = net->forward(x);
+    EXPECT_NE(y.grad_fn(), nullptr);
+    y.register_hook([](const Tensor& gradient) { return 2 * gradient; });
+    return squares(y / net->temperature);
+  };
+  expect_step_matches(parallel, reference_, step, noise({8, 4}));
+  parallel.module()->temperature = 2;
+  EXPECT_THAT(error_of([&] { parallel.backward(step, noise({8, 4})); }), says("A member differs"));
+}
+
+TEST(SelfCheckOnSim, ATrialThatRunsOutOfMemoryStopsNothing) {
+  DataParallel parallel(make_kit, device::select("sim:0,sim:1"));
+  auto reference = make_kit();
+  std::atomic<int> failures = 0;
+  const auto step = [&](Net& net, const Tensor& x) {
+    // A real shard has four rows.
+    if (in_self_check() && x.size(0) == 7) {
+      ++failures;
+      sim::inject_out_of_memory(x.device());
+    }
+    return plain_loss(net, x);
+  };
+  for (int call = 0; call < 4; ++call)
+    expect_step_matches(parallel, reference, step, noise({8, 4}));
+  EXPECT_GT(failures, 0);
+}
+
 TEST(SelfCheckOnSim, ItRaisesNoPeakOfMemory) {
   struct Shape {
     int64_t width;
@@ -127,7 +157,8 @@ TEST(SelfCheckOnSim, ItRaisesNoPeakOfMemory) {
       return sim::peak_bytes(placement.devices[0]);
     };
     const int64_t without = peak(false);
-    EXPECT_LE(peak(true), without) << "for " << shape.rows << " rows of width " << shape.width;
+    // A loss may be kept meanwhile.
+    EXPECT_LE(peak(true), without + 64) << "for " << shape.rows << " rows of width " << shape.width;
   }
 }
 

@@ -73,7 +73,7 @@ TEST_P(Traffic, BucketsLeaveWhileBackwardIsStillRunning) {
           barrier();
         });
         while (++layer != net->end()) y = layer->forward(y);
-        if (replica_index() == 0) before_backward = sim::counters().peer_copies;
+        if (replica_index() == 0 && !in_self_check()) before_backward = sim::counters().peer_copies;
         barrier();
         return testing::squares(y);
       },
@@ -87,6 +87,7 @@ TEST_P(Traffic, BackwardGathersNoOutputs) {
     return testing::squares(net->forward(x).repeat({1, 1000}));
   };
   const auto x = torch::randn({16, 8});
+  for (int call = 0; call < testing::kCheckedCalls; ++call) parallel.backward(wide, x);
   EXPECT_LT(during([&] { parallel.backward(wide, x); }).peer_bytes, 8 * 1000 * 4);
   EXPECT_LT(sim::peak_bytes(parallel.devices()[0]), sim::peak_bytes(parallel.devices()[1]) * 1.1);
 }
@@ -107,14 +108,16 @@ TEST_P(Traffic, ATrainingStepNeverWaitsOnTheHost) {
   const auto step = [](Net& net, const Tensor& x) {
     return Loss{testing::normalized_loss(net, torch::dropout(x, 0.1, true)).sum, x.ne(0).sum()};
   };
-  const auto counters = during([&] {
-    for (int round = 0; round < 2; ++round) {
+  const auto train = [&] {
+    for (int round = 0; round < testing::kCheckedCalls; ++round) {
       optimizer.zero_grad();
       parallel.backward(step, noise({7, 4}));
       clip_grad_norm(parallel.module()->parameters(), 1);
       optimizer.step();
     }
-  });
+  };
+  train();
+  const auto counters = during(train);
   EXPECT_EQ(counters.host_waits, 0);
   EXPECT_GT(counters.host_copies, 0);
 }

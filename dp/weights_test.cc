@@ -57,7 +57,8 @@ Tensor all_bytes(const Mixed& net) {
 ::testing::AssertionResult replicas_follow(DataParallel<Mixed>& parallel) {
   const auto rows = static_cast<int64_t>(parallel.size());
   const Tensor seen = parallel.apply(
-      [](Mixed& net, const Tensor&) { return all_bytes(net).unsqueeze(0); }, torch::zeros({rows}));
+      [](Mixed& net, const Tensor& x) { return all_bytes(net).expand({x.size(0), -1}); },
+      torch::zeros({rows}));
   return close(seen, all_bytes(parallel.module()).expand({rows, -1}), 0);
 }
 
@@ -168,14 +169,14 @@ TEST_P(WeightTraffic, FrozenWeightsUnderAHoldTravelOnce) {
       {parallel_.module()->body->weight, parallel_.module()->table, parallel_.module()->flags});
   torch::optim::SGD ours(parallel_.module()->parameters(), 0.1);
   torch::optim::SGD theirs(reference->parameters(), 0.1);
-  for (int step = 0; step < 3; ++step) {
+  for (int step = 0; step < testing::kCheckedCalls + 2; ++step) {
     const auto counters = counted([&] {
       ours.zero_grad();
       parallel_.backward(mixed_loss, x_);
       ours.step();
     });
     EXPECT_EQ(counters.peer_bytes > kBodyBytes, step == 0);
-    EXPECT_EQ(counters.host_waits, 0);
+    EXPECT_EQ(counters.host_waits > 0, step < testing::kCheckedCalls);
     theirs.zero_grad();
     mixed_loss(reference, x_).mean().backward();
     theirs.step();

@@ -42,3 +42,17 @@ tutti_binary(
         "@tutti_google_benchmark//:benchmark",
     ],
 )
+
+tutti_binary(
+    name = "self_check",
+    srcs = ["self_check_benchmark.cc"],
+    deps = [
+        ":models",
+        "//benchmarks:paired",
+        "//device",
+        "//dp",
+        "//kernels:stock",
+        "//train:optimizers",
+        "@tutti_google_benchmark//:benchmark",
+    ],
+)

@@ -141,7 +141,7 @@ TEST_F(Ranks, BatchesThatShouldBeTheSameButDifferAreAnError) {
                 parallel.apply([](Net&, const Tensor& own) { return own.mean(); },
                                torch::arange(6.0));
               }),
-              says("has no marker", "dp::Loss"));
+              says("dp::Loss{sum, count}", "dp::sum"));
 }
 
 TEST_F(Ranks, ACheckpointNoticesAStepBeforeTheBackwardPassOfForward) {

@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "tutti/dp/internal/check/operators.h"
 #include "tutti/dp/internal/check/spares.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/require.h"
@@ -33,7 +34,7 @@ std::vector<bool> choose_trainable(const std::vector<at::Tensor>& parameters,
   std::ranges::stable_sort(order, {}, [&](size_t place) { return parameters[place].numel(); });
   int64_t all = 0;
   for (const size_t place : order) all += parameters[place].numel();
-  int64_t room = trainable == Bench::Trainable::kAll ? all : std::max<int64_t>(all / 4, 1 << 12);
+  int64_t room = trainable == Bench::Trainable::kFew ? std::max<int64_t>(all / 4, 1 << 12) : all;
   for (const size_t place : order) chosen[place] = (room -= parameters[place].numel()) >= 0;
   return chosen;
 }
@@ -139,6 +140,8 @@ Engine& Bench::stand_in(Engine& engine) {
 }
 
 std::pair<Loss, Value> Bench::run(const ShardFunction& function, ShardReader& reader) {
+  std::optional<HollowGraph> hollow;
+  if (terms_.trainable == Trainable::kHollow) hollow.emplace();
   const Interception interception;
   auto& watchers = ReplicaContext::current()->watchers;
   watchers.push_back(this);

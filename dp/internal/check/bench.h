@@ -31,8 +31,8 @@ void put_back(const std::vector<at::Tensor>& buffers, const std::vector<at::Tens
 class Bench : public Rehearsal, private WriteWatcher {
  public:
   // Which parameters of spares need a gradient. The few are the smallest, up to a quarter of the
-  // model.
-  enum class Trainable { kNone, kFew, kAll };
+  // model. With kHollow all do, but their graph cannot be differentiated.
+  enum class Trainable { kNone, kHollow, kFew, kAll };
   struct Terms {
     // Otherwise the wrapper's own replicas run, and their plain members may change.
     bool on_spares = true;

@@ -13,28 +13,26 @@ using Kind = Observed::Kind;
 
 constexpr const char* kWrongCount =
     "The count of the loss is wrong: the shards' sums and counts must add up to those of the "
-    "batch. "
-    "For a mean return dp::from_mean(mean, count), with the count that it was divided by: the "
-    "rows, mask.sum(), or dp::class_count(labels, options) for a weighted or masked cross entropy. "
-    "Keep a penalty out of the sum, as in dp::Loss{sum, count} + dp::Loss{penalty, 1}.";
+    "batch. For a mean return dp::from_mean(mean, count), with the count that it was divided by: "
+    "the rows, mask.sum(), or dp::class_count(labels, options) for a weighted or masked cross "
+    "entropy. Keep a penalty out of the sum, as in dp::Loss{sum, count} + dp::Loss{penalty, 1}.";
 
 constexpr const char* kGathered =
     "Compute that part outside the function, from the results of parallel.forward(x). Or give it "
-    "all rows inside, as in "
-    "Tensor all = dp::all_gather(t), and return such a loss as dp::from_mean(loss, x.size(0)). "
-    "If an argument has no rows, as a table has none, pass it as dp::shared(table).";
+    "all rows inside, as in Tensor all = dp::all_gather(t), and return such a loss as "
+    "dp::from_mean(loss, x.size(0)). If an argument has no rows, as a table has none, pass it as "
+    "dp::shared(table).";
 
 constexpr const char* kBufferFromRows =
     "A buffer is written from the rows, and only one shard's write would be kept. Compute the "
-    "update from all rows, as in "
-    "buffer.add_(dp::all_reduce(x.sum(0))) or buffer.copy_(dp::all_gather(x).amax(0)).";
+    "update from all rows, as in buffer.add_(dp::all_reduce(x.sum(0))) or "
+    "buffer.copy_(dp::all_gather(x).amax(0)).";
 
 constexpr const char* kChangedGradient =
     "The gradient is changed by a hook or an autograd function that sees only a shard's part of "
-    "it, or that does not know its size, as in a window or with micro-batches. "
-    "Clip or normalise the parameters' gradients after the call, as in "
-    "dp::clip_grad_norm(parameters, 1), or use dp::all_reduce in that function and call backward() "
-    "for each batch.";
+    "it, or that does not know its size, as in a window or with micro-batches. Clip or normalise "
+    "the parameters' gradients after the call, as in dp::clip_grad_norm(parameters, 1), or use "
+    "dp::all_reduce in that function and call backward() for each batch.";
 
 std::string coupled(const Mixing& mixing) {
   const std::string who =

@@ -1,14 +1,14 @@
 #include "tutti/dp/internal/check/operators.h"
 
 #include <ATen/Functions.h>
-#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <utility>
 
 #include "tutti/dp/internal/check/outcome.h"
-#include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/tensors/graph.h"
 #include "tutti/dp/internal/workers/intercept.h"
 #include "tutti/dp/internal/workers/rehearsal.h"
 #include "tutti/internal/base/errors.h"
@@ -19,6 +19,7 @@ namespace tutti::dp::internal {
 namespace {
 
 thread_local bool is_in_operator = false;
+thread_local HollowGraph* hollow_graph = nullptr;
 
 struct Running : at::ObserverContext {
   Operator op;
@@ -71,6 +72,37 @@ OperatorWatch::OperatorWatch()
                                                .scopes({at::RecordScope::FUNCTION}))) {}
 
 OperatorWatch::~OperatorWatch() { at::removeCallback(callback_); }
+
+HollowGraph::HollowGraph()
+    : outer_(std::exchange(hollow_graph, this)),
+      callback_(at::addThreadLocalCallback(at::RecordFunctionCallback(nullptr, empty_new_nodes)
+                                               .needsOutputs(true)
+                                               .scopes({at::RecordScope::FUNCTION}))) {}
+
+HollowGraph::~HollowGraph() {
+  at::removeCallback(callback_);
+  hollow_graph = outer_;
+}
+
+void HollowGraph::empty_new_nodes(const at::RecordFunction& record,
+                                  at::ObserverContext* /*context*/) {
+  // LibTorch's own threads inherit the callback.
+  if (!hollow_graph) return;
+  std::vector<at::Tensor> outputs;
+  for (const c10::IValue& output : record.outputs()) add_tensors(output, outputs);
+  hollow_graph->nodes_.extend_to_now();
+  for (const at::Tensor& output : outputs) {
+    auto* last = torch::autograd::impl::grad_fn_unsafe(output);
+    if (!last) continue;
+    // The node of an autograd function is found from the next operator.
+    walk_graph({{last->getptr(), 0}}, [](torch::autograd::Node& node) {
+      const bool is_new = hollow_graph->nodes_.holds(node) &&
+                          hollow_graph->emptied_.insert(node.sequence_nr()).second;
+      if (is_new) node.release_variables();
+      return is_new;
+    });
+  }
+}
 
 double disturb(const Operator& op, int probe) {
   double coarsest = 0;

@@ -2,10 +2,13 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/record_function.h>
+#include <c10/core/GradMode.h>
 
-#include <functional>
 #include <string>
+#include <unordered_set>
 #include <vector>
+
+#include "tutti/dp/internal/workers/context.h"
 
 // Sees the operators of a trial through LibTorch's profiling hooks.
 namespace tutti::dp::internal {
@@ -32,6 +35,24 @@ class OperatorWatch {
   ~OperatorWatch();
 
  private:
+  at::CallbackHandle callback_;
+};
+
+// While this lives, this thread builds a graph that keeps no tensors. It takes no more memory than
+// NoGradGuard, but the function finds the grad_fn() that it expects.
+class HollowGraph {
+ public:
+  HollowGraph();
+  HollowGraph(const HollowGraph&) = delete;
+  ~HollowGraph();
+
+ private:
+  static void empty_new_nodes(const at::RecordFunction& record, at::ObserverContext* context);
+
+  const c10::AutoGradMode grad_mode_{true};
+  NodeRange nodes_ = NodeRange::from_now();
+  std::unordered_set<uint64_t> emptied_;
+  HollowGraph* outer_;
   at::CallbackHandle callback_;
 };
 

@@ -62,7 +62,8 @@ Outcome Replay::repeat(size_t shard, size_t replica, bool on_spares) const {
   const Shard& real = shards_[shard];
   Outcome outcome;
   const auto failure = base_internal::attempt([&] {
-    SeededBench bench(wrapper, {.on_spares = on_spares, .buffers = &buffers_}, seed_);
+    SeededBench bench(
+        wrapper, {.on_spares = on_spares, .trainable = trainable_, .buffers = &buffers_}, seed_);
     Engine& engine = *bench.engines()[0];
     const std::vector shards = {Shard{replica, engine.workers().devices()[replica], 0, real.rows}};
     Scatterer inputs = excerpt_for(subject_.inputs, {.begin = real.begin, .rows = real.rows});
@@ -100,7 +101,14 @@ Outcome Replay::repeat(size_t shard, size_t replica, bool on_spares) const {
 std::optional<Finding> Replay::judge(const std::vector<Flattened>& results, CallSeed& seed) {
   if (seed.is_drawn()) seed_ = seed.get();
   const Outcome master = outcome_of(results[0]);
-  const Gap gap = widest_gap(master, repeat(0, 0, /*on_spares=*/true));
+  if (c10::GradMode::is_enabled()) trainable_ = Bench::Trainable::kHollow;
+  Outcome first = repeat(0, 0, /*on_spares=*/true);
+  // The function may take a gradient itself.
+  if (first.failure && trainable_ == Bench::Trainable::kHollow) {
+    trainable_ = Bench::Trainable::kNone;
+    first = repeat(0, 0, /*on_spares=*/true);
+  }
+  const Gap gap = widest_gap(master, first);
   if (std::isinf(gap.size) || gap.size <= (is_coarse(subject_.wrapper) ? 2e-3 : 1e-5))
     return std::nullopt;
 

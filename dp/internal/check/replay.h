@@ -30,6 +30,7 @@ class Replay {
   std::vector<at::Tensor> buffers_;
   MeetingLog log_;
   uint64_t seed_ = 0;
+  Bench::Trainable trainable_ = Bench::Trainable::kNone;
 };
 
 }  // namespace tutti::dp::internal

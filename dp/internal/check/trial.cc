@@ -24,9 +24,9 @@ thread_local bool is_in_function = false;
 
 class TrialBench final : public Bench, public OperatorListener {
  public:
-  TrialBench(Engine& wrapper, const Trial& trial, int probe, const Tracer& tracer)
-      : Bench(wrapper, trial.terms),
-        number_(trial.number),
+  TrialBench(Engine& wrapper, const Terms& terms, int number, int probe, const Tracer& tracer)
+      : Bench(wrapper, terms),
+        number_(number),
         probe_(probe),
         tracer_(tracer),
         model_(engines()[0]->replicas().inventory(0)) {}
@@ -69,32 +69,26 @@ struct ShardResults {
 };
 
 void sort_results(ShardResults& results, const Subject& subject, const Trial& trial, int64_t rows) {
-  std::vector<Flattened::Part> kept;
   for (Flattened::Part& part : results.joinable.parts) {
+    // A note takes its place, since another shard may find rows in it by chance.
+    const auto set_aside = [&](const at::Tensor& value) {
+      results.unmarked.emplace_back(Kind::kUnmarked, part.path, value);
+      part = {.kind = Flattened::Kind::kNote, .path = part.path, .note = "no rows"};
+    };
     Rule& rule = part.rule;
     const at::Tensor& tensor = part.tensor;
     if (part.kind == Flattened::Kind::kNote &&
         std::ranges::count(results.joinable.numbers, part.path) > 0) {
-      const at::DisableRecordFunctionGuard unseen;
-      results.unmarked.emplace_back(
-          Kind::kUnmarked, part.path,
-          at::scalar_tensor(std::strtod(part.note.c_str(), nullptr), at::kFloat));
-      continue;
-    }
-    if (tensor.defined() && !rule.shared && !rule.sum) {
+      set_aside(at::scalar_tensor(std::strtod(part.note.c_str(), nullptr), at::kFloat));
+    } else if (tensor.defined() && !rule.shared && !rule.sum) {
       const auto has_rows_on = [&](int64_t axis) {
         return tensor.dim() > axis && tensor.size(axis) == rows;
       };
       if (trial.axis) rule.axis = has_rows_on(*trial.axis) ? trial.axis : std::nullopt;
       if (subject.pads_all && !rule.pad) rule.pad = 0;
-      if (!rule.axis && !has_rows_on(0)) {
-        results.unmarked.emplace_back(Kind::kUnmarked, part.path, tensor);
-        continue;
-      }
+      if (!rule.axis && !has_rows_on(0)) set_aside(tensor);
     }
-    kept.push_back(std::move(part));
   }
-  results.joinable.parts = std::move(kept);
 }
 
 // With `loss_as_result`, it is for apply() although the subject has a loss.
@@ -265,10 +259,13 @@ Outcome observe(const Subject& subject, const Trial& trial, std::optional<size_t
                   .count_is_late = subject.count_is_late};
   Outcome outcome;
   outcome.failure = base_internal::attempt([&] {
+    Bench::Terms terms = trial.terms;
+    if (!trial.has_gradients && c10::GradMode::is_enabled())
+      terms.trainable = Bench::Trainable::kHollow;
     const c10::AutoGradMode grad_mode(trial.has_gradients);
     std::optional<base_internal::NoAutocast> no_autocast;
     if (trial.terms.width) no_autocast.emplace();
-    TrialBench bench(subject.wrapper, trial, probe, tracer);
+    TrialBench bench(subject.wrapper, terms, trial.number, probe, tracer);
     std::optional<OperatorWatch> watch;
     if (probe > 0 || tracer) watch.emplace();
     run_trial(subject, trial, plan, bench, outcome);

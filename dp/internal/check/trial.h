@@ -29,7 +29,7 @@ struct Trial {
   int64_t rows = 0;
   // Those of the first of two shards. Real replicas divide them as in a call.
   int64_t first = 0;
-  // Otherwise the function runs under NoGradGuard.
+  // Otherwise the function keeps no activations.
   bool has_gradients = false;
   // With a width, autocast is off.
   Bench::Terms terms{};

@@ -44,8 +44,8 @@ void check_holds_no_mean(const Loss& loss) {
   if (is_one || !loss.sum.defined() || !is_stock_mean(loss.sum.grad_fn().get())) return;
   throw std::logic_error(
       "The count of the loss is wrong: dp::Loss::sum holds a mean, which would be divided by the "
-      "count again. "
-      "Return dp::from_mean(mean, count), or give the loss function reduction(torch::kSum)");
+      "count again. Return dp::from_mean(mean, count), or give the loss function "
+      "reduction(torch::kSum)");
 }
 
 void check_captured_leaves(const std::vector<Shard>& shards,
@@ -92,17 +92,15 @@ bool lacks_group(const Options& options) {
 void check_may_train_alone(const Options& options) {
   if (options.group.size() > 1) {
     throw std::logic_error(
-        "a backward pass through forward() or apply() covers only this "
-        "rank's rows, so the ranks would drift apart. Set Options::same_batch_on_all_ranks, or "
-        "train with "
+        "a backward pass through forward() or apply() covers only this rank's rows, so the ranks "
+        "would drift apart. Set Options::same_batch_on_all_ranks, or train with "
         "DataParallel::backward. For the gradient of an input alone, use torch::autograd::grad");
   }
   if (!lacks_group(options)) return;
   throw std::logic_error(
-      "this process is one of several ranks, but its DataParallel was not given the "
-      "group, so each rank would train a model of its own. Pass {.group = "
-      "dp::ProcessGroup::from_environment()}, or {.group = dp::ProcessGroup::alone()} if you mean "
-      "that");
+      "this process is one of several ranks, but its DataParallel was not given the group, so each "
+      "rank would train a model of its own. Pass {.group = dp::ProcessGroup::from_environment()}, "
+      "or {.group = dp::ProcessGroup::alone()} if you mean that");
 }
 
 void check_may_normalise_alone(const Options& options, const Inventory& master) {

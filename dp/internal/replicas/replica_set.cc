@@ -221,10 +221,10 @@ void ReplicaSet::check_buffer_handles() const {
   for (size_t i = 0; i < names.size(); ++i) {
     if (buffers[i].use_count() > 2 || std::ranges::count(buffers_with_handles_, names[i]) == 0)
       continue;
-    throw std::logic_error("the member that held the buffer '" + names[i] +
-                           "' was reassigned, which makes it a plain "
-                           "member that each replica keeps for itself and no checkpoint saves. "
-                           "Update it with copy_() or set_data()");
+    throw std::logic_error(
+        "the member that held the buffer '" + names[i] +
+        "' was reassigned, which makes it a plain member that each replica keeps for itself and no "
+        "checkpoint saves. Update it with copy_() or set_data()");
   }
 }
 
