@@ -20,9 +20,10 @@ TEST_P(HostWaits, ATrainingStepPassesLibTorchsOwnDetector) {
   auto& detector = c10::cuda::warning_state();
   const auto restore = c10::make_scope_exit(
       [&] { detector.set_sync_debug_mode(c10::cuda::SyncDebugMode::L_DISABLED); });
-  detector.set_sync_debug_mode(c10::cuda::SyncDebugMode::L_ERROR);
   torch::Tensor loss;
-  for (int round = 0; round < 2; ++round) {
+  for (int round = 0; round < testing::kCheckedCalls + 2; ++round) {
+    if (round == testing::kCheckedCalls)
+      detector.set_sync_debug_mode(c10::cuda::SyncDebugMode::L_ERROR);
     optimizer.zero_grad();
     loss = parallel.backward(step, testing::noise({7, 4}));
     clip_grad_norm(parallel.module()->parameters(), 1);

@@ -128,7 +128,7 @@ TEST(LossScaler, NeverDividesASparseOrAWaitingGradientTwice) {
   LossScaler scaler, other;
   const auto after_a_batch = [&] {
     parallel.backward([](torch::nn::Embedding& net,
-                         const at::Tensor& ids) { return dp::Loss{net(ids).sum(), 1}; },
+                         const at::Tensor& ids) { return dp::Loss{net(ids).sum(), ids.size(0)}; },
                       torch::tensor({1, 1, 4}));
     return error_of([&] { EXPECT_TRUE(scaler.unscale(parallel.module()->parameters())); });
   };

@@ -2,8 +2,8 @@
 //
 // It works only in the constructor and the first three steps. So each round times those with it,
 // without it, and without it again as a control, and then times later steps of the same wrappers.
-// percent and control_percent are the median extra time over that of 1,000 steps. later is the time
-// of a later step with the check over that without.
+// percent and control_percent are the median extra time over that of 1,000 fast steps. later is the
+// time of a later step with the check over that without.
 //
 //   ./bazelw run //benchmarks/stock:self_check -- --benchmark_filter=backward/small
 
@@ -58,9 +58,13 @@ Seconds time_run(const Task& task, bool through_forward, bool self_check) {
   };
   for (int call = 0; call < 3; ++call) step();
   const double first = since(start);
-  int steps = 0;
-  for (start = Clock::now(); steps < 2 || since(start) < 0.05; ++steps) step();
-  return {first, since(start) / steps};
+  std::vector<double> later;
+  for (start = Clock::now(); later.size() < 3 || since(start) < 0.1;) {
+    const auto before = Clock::now();
+    step();
+    later.push_back(since(before));
+  }
+  return {first, quantile(later, 0.25)};
 }
 
 void compare(benchmark::State& state, const Task& task, bool through_forward) {

@@ -126,7 +126,7 @@ TEST_P(ShardedCounts, EachDeviceKeepsItsShareOfTheGradientsAndTheState) {
 TEST_P(ShardedCounts, AStepSendsGradientsAndWeightsOnceAndWaitsForNothing) {
   Sharded sharded(place(4), {});
   const auto held = sharded.parallel.hold_weights();
-  sharded.step(some_rows());
+  for (int call = 0; call < testing::kCheckedCalls; ++call) sharded.step(some_rows());
   // The rest is BatchNorm's.
   expect_cost(3 + 3, 0.15, [&] { sharded.step(some_rows()); });
 }
@@ -135,8 +135,9 @@ TEST_P(ShardedCounts, InferenceUnderAHoldSendsOnlyItsResults) {
   dp::DataParallel parallel(eight_layers, place(4));
   parallel.module()->eval();
   const torch::NoGradGuard no_grad;
-  const auto held = hold_for_inference(parallel);
   const auto infer = [&] { parallel.forward(some_rows()); };
+  for (int call = 0; call < testing::kCheckedCalls; ++call) infer();
+  const auto held = hold_for_inference(parallel);
   expect_cost(3, 0.05, infer);
   expect_cost(6 * kWidth * 8 / kModelBytes, 1e-9, infer);
 }

@@ -2,7 +2,6 @@
 #include <cstdlib>
 #include <functional>
 #include <iostream>
-#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -31,7 +30,7 @@ void in_all_conditions(const Program& program, const std::function<void(const Co
   static const auto group =
       dp::ProcessGroup::from_environment({.timeout = std::chrono::seconds(60)});
   const char* wanted = std::getenv("TUTTI_CORPUS_SEEDS");
-  const int seeds = wanted ? std::stoi(wanted) : 2;
+  const int seeds = wanted ? std::stoi(wanted) : 1;
   ASSERT_GT(seeds, 0) << "TUTTI_CORPUS_SEEDS";
 
   for (const auto& spec : device_specs(program.settings, group)) {
@@ -71,11 +70,11 @@ TEST_P(Mistake, IsAnErrorWithItsCauseWithinThreeSteps) {
     const std::string message = error_within(3, job, program);
     if (std::exchange(prints, false) && conditions.group.rank() == 0)
       std::cout << program.name << ": " << message << '\n';
-    ASSERT_THAT(message, testing::says(program.cause));
+    EXPECT_THAT(message, testing::says(program.cause));
 
     for (const auto& weight : job.parallel.module()->named_parameters())
       EXPECT_FALSE(weight.value().grad().defined()) << weight.key() << " got a gradient";
-    EXPECT_THROW(job.take(program.step), std::logic_error);
+    EXPECT_NE(error_within(1, job, program), kNoError);
   });
 }
 

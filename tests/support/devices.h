@@ -8,6 +8,9 @@
 
 namespace tutti::testing {
 
+// The first calls of a function, in which the self-check works too, and waits for the devices.
+inline constexpr int kCheckedCalls = 3;
+
 // The hardware that a test body runs on. tutti_test selects cases by these names.
 enum class Hardware { kCpu, kSim, kCuda, kMultiGpu };
 

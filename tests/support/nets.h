@@ -13,9 +13,6 @@
 
 namespace tutti::testing {
 
-// The first calls of a function, in which the self-check works too, and waits for the devices.
-inline constexpr int kCheckedCalls = 3;
-
 // A float64 model of parts, for tests whose functions choose among them. It is not Cloneable.
 struct Kit : torch::nn::Module {
   Kit();

@@ -52,7 +52,9 @@ Trial Examination::choose_rows(bool has_gradients) const {
   const int64_t most = most_rows(has_gradients);
   if (history_.undecided > 1 && at_real_cut(trial).rows <= most) return at_real_cut(trial);
 
-  trial.rows = std::min(most, history_.undecided > 0 ? kMoreRows : kRows.at(history_.passed));
+  // Beside a small batch, more rows would cost too much.
+  const int64_t usual = kRows.at(rows_ < 2 * kRows.back() ? 0 : history_.passed);
+  trial.rows = std::min(most, history_.undecided > 0 ? kMoreRows : usual);
   if (trial.rows == 4) trial.rows = 3;
   // Even, so that rows which come in pairs stay together.
   trial.first = trial.rows == 2 ? 1 : std::max<int64_t>((trial.rows + 1) / 6 * 2, 2);
@@ -71,7 +73,11 @@ Trial Examination::at_real_cut(Trial trial) const {
 }
 
 Examination::Result Examination::run() const {
-  if (!c10::GradMode::is_enabled()) return run(choose_rows(false));
+  // Few mistakes show in the gradients alone, so the second trial saves their time.
+  if (!c10::GradMode::is_enabled() || (history_.passed == 1 && history_.undecided == 0)) {
+    Result result = run(choose_rows(false));
+    if (result.is_decided || !c10::GradMode::is_enabled()) return result;
+  }
   if (most_rows(true) >= std::min(kRows[0], rows_)) return run(choose_rows(true));
   const Result wide = run(choose_rows(false));
   if (wide.finding || most_rows(true) < 2 || (wide.is_decided && history_.passed > 0)) return wide;
@@ -84,8 +90,9 @@ Examination::Result Examination::run(Trial trial) const {
   if (verdict.kind == kUnknown) return {};
   if (verdict.kind != kDiffers) return {true, result_joined_by_chance(verdict.one)};
   Finding finding = explain(subject_, trial, verdict);
-  if (!is_mistake(trial, verdict.first, finding.is_count) || !master_is_like_spares(trial))
-    return {.is_decided = true};
+  if (!is_mistake(trial, verdict.first, finding.is_count))
+    return {true, result_joined_by_chance(verdict.one)};
+  if (!master_is_like_spares(trial)) return {.is_decided = true};
   return {true, std::move(finding)};
 }
 

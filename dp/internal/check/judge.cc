@@ -30,9 +30,10 @@ double tolerance_of(const Observed& value) {
   return value.step > 1e-4 ? 2 * value.step : std::max(usual, value.step > 0 ? 1e-11 : 0);
 }
 
-// What should be zero, as the gradient of a bias before BatchNorm, is all rounding error.
+// What should be zero is all rounding error, as are the gradient of a bias before BatchNorm and the
+// running mean behind one.
 std::map<Kind, double> least_scales(const Outcome& outcome) {
-  std::map<Kind, double> scales;
+  std::map<Kind, double> scales = {{Kind::kBuffer, 0.1}};
   for (const Observed& each : outcome.values) {
     if (each.kind == Kind::kGradient)
       scales[each.kind] = std::max(scales[each.kind], each.norm / 10);
@@ -85,7 +86,7 @@ Verdict judge(const Experiment& one, const Experiment& many, int probes,
 
   std::vector<Suspect> suspects;
   auto least = least_scales(verdict.one);
-  double worst = 0;
+  bool is_plain = false;
   for (const Observed& a : verdict.one.values) {
     const Observed* b = verdict.many.find(a.name);
     const double apart = b ? a.distance_to(*b) : 0;
@@ -93,7 +94,8 @@ Verdict judge(const Experiment& one, const Experiment& many, int probes,
     const double scale = std::max(a.norm, least[a.kind]);
     if (apart <= tolerance_of(a) * scale) continue;
     suspects.push_back({&a, b, scale, apart});
-    worst = std::max(worst, apart / scale);
+    // Rounding that crosses a ReLU's kink moves a gradient by parts in a thousand.
+    is_plain |= apart > (a.kind == Kind::kGradient ? 1e-2 : 1e-3) * scale;
   }
 
   for (int probe = 1; probe <= probes && !suspects.empty(); ++probe) {
@@ -112,7 +114,7 @@ Verdict judge(const Experiment& one, const Experiment& many, int probes,
       each.least_distance = std::min(each.least_distance, distance_in(other, *each.one, 0));
     std::erase_if(suspects, is_noise);
   }
-  verdict.kind = worst < 1e-3 ? Verdict::Kind::kSame : Verdict::Kind::kNoisy;
+  verdict.kind = is_plain ? Verdict::Kind::kNoisy : Verdict::Kind::kSame;
   if (!suspects.empty()) describe(suspects, names, verdict);
   return verdict;
 }

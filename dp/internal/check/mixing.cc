@@ -191,11 +191,18 @@ Mixing compare_with_shard(const Subject& subject, const Trial& trial, size_t sha
 Mixing find_mixing(const Subject& subject, const Trial& trial) {
   Mixing first = compare_with_shard(subject, trial, 0);
   if (!first.op.empty() || !trial.terms.on_spares) return first;
+  // A short shard can have the whole's values by chance, as when its rows are sorted already.
+  Trial longer = trial;
+  longer.first = trial.rows - trial.first;
+  if (longer.first > trial.first) {
+    if (Mixing found = compare_with_shard(subject, longer, 0); !found.op.empty()) return found;
+  }
   // An operator that looks only back is right for the first shard. Others would be blamed wrongly
   // in the last, whose other axes may be trimmed at their ends.
   Mixing last = compare_with_shard(subject, trial, 1);
   const auto is_named = [&](const char* part) { return last.op.find(part) != std::string::npos; };
-  return std::ranges::any_of(std::array{"cum", "gru", "lstm", "rnn", "conv", "attention"}, is_named)
+  return std::ranges::any_of(std::array{"cum", "sort", "gru", "lstm", "rnn", "conv", "attention"},
+                             is_named)
              ? last
              : first;
 }

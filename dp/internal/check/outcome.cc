@@ -60,7 +60,7 @@ double distance(const at::Tensor& a, const at::Tensor& b, std::optional<double> 
 
 Observed::Observed(Kind kind, std::string name, const at::Tensor& tensor,
                    std::optional<double> fill)
-    : kind(kind), name(name.starts_with("result") ? "the " + name : std::move(name)), fill(fill) {
+    : kind(kind), name(std::move(name)), fill(fill) {
   if (!tensor.defined()) return;
   values = corner_of(tensor, kind == Kind::kGradient ? kMostOfGradient : kMostOfOthers);
   shape = tensor.sizes().vec();

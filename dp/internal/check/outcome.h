@@ -22,6 +22,11 @@ at::Tensor corner_of(const at::Tensor& tensor, int64_t elements);
 // only one of a pair of values is finite.
 double distance(const at::Tensor& a, const at::Tensor& b, std::optional<double> fill = {});
 
+// A result's path, for use in a sentence.
+inline std::string name_of(const std::string& path) {
+  return path.starts_with("result") ? "the " + path : path;
+}
+
 struct Observed {
   // kUnmarked is a result without rows or a marker.
   enum class Kind { kLoss, kResult, kUnmarked, kGradient, kBuffer };

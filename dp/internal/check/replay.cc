@@ -16,7 +16,7 @@ Outcome outcome_of(const Flattened& results) {
   for (const auto& part : results.parts) {
     const at::Tensor& tensor = part.kind == Flattened::Kind::kLoss ? part.loss.sum : part.tensor;
     if (tensor.defined() && tensor.is_floating_point())
-      outcome.values.emplace_back(Observed::Kind::kResult, part.path, tensor);
+      outcome.values.emplace_back(Observed::Kind::kResult, name_of(part.path), tensor);
   }
   return outcome;
 }
@@ -100,7 +100,9 @@ Outcome Replay::repeat(size_t shard, size_t replica, bool on_spares) const {
 
 std::optional<Finding> Replay::judge(const std::vector<Flattened>& results, CallSeed& seed) {
   if (seed.is_drawn()) seed_ = seed.get();
-  const Outcome master = outcome_of(results[0]);
+  Outcome master;
+  // The program may have forbidden waits for its devices.
+  if (base_internal::attempt([&] { master = outcome_of(results[0]); })) return std::nullopt;
   if (c10::GradMode::is_enabled()) trainable_ = Bench::Trainable::kHollow;
   Outcome first = repeat(0, 0, /*on_spares=*/true);
   // The function may take a gradient itself.

@@ -70,9 +70,9 @@ struct ShardResults {
 
 void sort_results(ShardResults& results, const Subject& subject, const Trial& trial, int64_t rows) {
   for (Flattened::Part& part : results.joinable.parts) {
-    // A note takes its place, since another shard may find rows in it by chance.
+    // A note takes its place, so that shards which sort it otherwise cannot be joined.
     const auto set_aside = [&](const at::Tensor& value) {
-      results.unmarked.emplace_back(Kind::kUnmarked, part.path, value);
+      results.unmarked.emplace_back(Kind::kUnmarked, name_of(part.path), value);
       part = {.kind = Flattened::Kind::kNote, .path = part.path, .note = "no rows"};
     };
     Rule& rule = part.rule;
@@ -86,7 +86,9 @@ void sort_results(ShardResults& results, const Subject& subject, const Trial& tr
       };
       if (trial.axis) rule.axis = has_rows_on(*trial.axis) ? trial.axis : std::nullopt;
       if (subject.pads_all && !rule.pad) rule.pad = 0;
-      if (!rule.axis && !has_rows_on(0)) set_aside(tensor);
+      if (!rule.axis &&
+          (!has_rows_on(0) || std::ranges::count(trial.without_rows, name_of(part.path)) > 0))
+        set_aside(tensor);
     }
   }
 }
@@ -122,7 +124,8 @@ void observe_results(const Results& results, Outcome& outcome) {
   for (const Joined& part : results.gatherer->joined) {
     if (!part.tensor.defined()) continue;
     const bool is_loss = part.kind == Joined::Kind::kLoss;
-    outcome.values.emplace_back(is_loss ? Kind::kLoss : Kind::kResult, part.path, value_of(part),
+    outcome.values.emplace_back(is_loss ? Kind::kLoss : Kind::kResult, name_of(part.path),
+                                value_of(part),
                                 part.kind == Joined::Kind::kRows ? part.rule.pad : std::nullopt);
   }
   const auto unmarked = [](const Value& value) -> const auto& {
@@ -276,11 +279,16 @@ Outcome observe(const Subject& subject, const Trial& trial, std::optional<size_t
 }
 
 Verdict compare(const Subject& subject, const Trial& trial, int probes) {
-  // The spares take turns, so that members in which they have come to differ count as noise.
+  Trial informed = trial;
   const auto whole = [&](int probe) {
-    return observe(subject, trial, trial.terms.on_spares ? probe % 2 : 0, probe);
+    // The spares take turns, so that members in which they have come to differ count as noise.
+    Outcome outcome = observe(subject, trial, trial.terms.on_spares ? probe % 2 : 0, probe);
+    for (const Observed& each : outcome.values) {
+      if (probe == 0 && each.kind == Kind::kUnmarked) informed.without_rows.push_back(each.name);
+    }
+    return outcome;
   };
-  const auto divided = [&](int probe) { return observe(subject, trial, std::nullopt, probe); };
+  const auto divided = [&](int probe) { return observe(subject, informed, std::nullopt, probe); };
   const std::string cut = trial.terms.on_spares ? c10::str("in shards of ", trial.first, " and ",
                                                            trial.rows - trial.first)
                                                 : "on the replicas";

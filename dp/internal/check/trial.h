@@ -37,6 +37,8 @@ struct Trial {
   int number = 0;
   // Set to try another axis than the caller's for the rows.
   std::optional<int64_t> axis{};
+  // Results that are known to have no rows, even if a shard is as long as they are.
+  std::vector<std::string> without_rows{};
 };
 
 // The trial's rows of the arguments, apart from the caller's graph.

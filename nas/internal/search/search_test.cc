@@ -166,6 +166,10 @@ TEST_P(SimulatedSearches, StepsWaitForNoCheckAndEndWhereOneDeviceDoes) {
     return searcher.classify(batch.images).detach();
   };
   Searcher searcher = make_searcher(recipe, place(2)), alone = make_searcher(recipe, place(1));
+  for (int call = 0; call < testing::kCheckedCalls; ++call) {
+    search(searcher);
+    search(alone);
+  }
   const int64_t waits = device::sim::counters().host_waits;
   const Tensor logits = search(searcher);
   EXPECT_EQ(device::sim::counters().host_waits, waits);
