@@ -123,6 +123,7 @@ set(tutti_dp_sources
   dp/internal/transports/shared_group.cc
   dp/internal/transports/shared_slots.cc
   dp/internal/workers/context.cc
+  dp/internal/workers/indices.cc
   dp/internal/workers/intercept.cc
   dp/internal/workers/meetings.cc
   dp/internal/workers/packed_mask.cc

@@ -114,6 +114,41 @@ TEST_P(SelfChecks, TheFunctionFindsAGraphAndItsHooksHideNoMistake) {
   EXPECT_THAT(error_of([&] { parallel.backward(step, noise({8, 4})); }), says("A member differs"));
 }
 
+TEST_P(SelfChecks, NumbersOfRowsThatATrialLeavesOutNeverReachADevice) {
+  const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> picks = {
+      [](const Tensor& all, const Tensor& rows) { return all.index_select(0, rows); },
+      [](const Tensor& all, const Tensor& rows) { return all.index({rows}); },
+      [](const Tensor& all, const Tensor& rows) { return torch::embedding(all, rows); },
+      [](const Tensor& all, const Tensor& rows) { return all.sum(1).gather(0, rows); },
+      [](const Tensor& all, const Tensor& rows) {
+        const Tensor scores = all.sum(1).expand({rows.size(0), -1});
+        return torch::cross_entropy_loss(scores, rows, {}, at::Reduction::None);
+      },
+      [](const Tensor& all, const Tensor& rows) {
+        const Tensor marks = torch::zeros({rows.size(0), all.size(0)}, all.options());
+        return marks.scatter_(1, rows.unsqueeze(1), 1).mm(all);
+      }};
+  const Tensor x = noise({16, 4});
+  const Tensor partners = torch::arange(16).flip(0);
+  for (const auto& pick : picks) {
+    DataParallel parallel(make_kit, place(2));
+    std::atomic<int> refused = 0;
+    const auto step = [&](Net& net, const Tensor& own, const Tensor& rows) {
+      const Tensor all = all_gather(net->forward(own));
+      if (rows.max().item<int64_t>() >= all.size(0)) {
+        // A device would report it only later.
+        EXPECT_NE(error_of([&] { pick(all, rows); }), "no exception");
+        ++refused;
+      }
+      return squares(pick(all, rows));
+    };
+    const Tensor expected = step(reference_, x, partners).mean();
+    for (int call = 0; call < 4; ++call)
+      EXPECT_TRUE(testing::close(parallel.backward(step, x, partners), expected));
+    EXPECT_GT(refused, 0);
+  }
+}
+
 TEST(SelfCheckOnSim, ATrialThatRunsOutOfMemoryStopsNothing) {
   DataParallel parallel(make_kit, device::select("sim:0,sim:1"));
   auto reference = make_kit();

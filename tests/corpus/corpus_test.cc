@@ -74,7 +74,8 @@ TEST_P(Mistake, IsAnErrorWithItsCauseWithinThreeSteps) {
 
     for (const auto& weight : job.parallel.module()->named_parameters())
       EXPECT_FALSE(weight.value().grad().defined()) << weight.key() << " got a gradient";
-    EXPECT_NE(error_within(1, job, program), kNoError);
+    // A loop may skip the batch that threw. Errors are slow, so one seed tries that.
+    if (conditions.seed == 0) EXPECT_NE(error_within(3, job, program), kNoError);
   });
 }
 

@@ -117,6 +117,8 @@ class SelfCheck final : public Spares {
     const auto [is_decided, finding] = examination.run();
     if (finding) {
       --record.calls;
+      // The caller may only skip the batch, and the next one may hide the mistake.
+      record.history.passed = 0;
       report(*finding);
     }
     ++(is_decided ? record.history.passed : record.history.undecided);

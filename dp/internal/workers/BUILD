@@ -8,6 +8,7 @@ tutti_library(
     name = "workers",
     srcs = [
         "context.cc",
+        "indices.cc",
         "intercept.cc",
         "meetings.cc",
         "packed_mask.cc",
@@ -21,6 +22,7 @@ tutti_library(
     ],
     hdrs = [
         "context.h",
+        "indices.h",
         "intercept.h",
         "meetings.h",
         "packed_mask.h",

@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "tutti/dp/internal/workers/context.h"
+#include "tutti/dp/internal/workers/indices.h"
 #include "tutti/dp/internal/workers/random.h"
 #include "tutti/dp/internal/workers/recurrent.h"
 #include "tutti/dp/internal/workers/refusal.h"
@@ -133,6 +134,11 @@ void draw_mask(Tape& tape, const c10::OperatorHandle& op, c10::DispatchKeySet ke
   stack->emplace_back(mask);
 }
 
+void look_up(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  if (Rehearsal::current() && takes_indices(op.schema())) try_indices_on_host(op, *stack);
+  call_on(op, keys, stack);
+}
+
 bool is_written(const c10::Argument& argument) {
   return argument.alias_info() && argument.alias_info()->isWrite();
 }
@@ -162,7 +168,7 @@ void write(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
       PackedMask::can_hold(torch::jit::peek(*stack, 0, arguments.size()).toTensor())) {
     return draw_mask(*tape, op, keys, stack);
   }
-  kDraws ? draw(op, keys, stack) : call_on(op, keys, stack);
+  kDraws ? draw(op, keys, stack) : look_up(op, keys, stack);
 }
 
 void recur(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
@@ -201,6 +207,8 @@ void add_interceptors(torch::Library& library) {
                                   : CppFunction::makeFromBoxedFunction<&write<false>>());
     } else if (is_random(*op)) {
       library.impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&draw>());
+    } else if (takes_indices(op->schema())) {
+      library.impl(c10::toString(name).c_str(), CppFunction::makeFromBoxedFunction<&look_up>());
     }
   }
   for (const char* name : {"lstm", "gru", "rnn_tanh", "rnn_relu"}) {

@@ -11,7 +11,7 @@ class KeyClaim;
 
 // Catches LibTorch's random and in-place operators on this thread, with no change to the model.
 // Random ones get the generator of the replica, checkpoint or loader that is running, and in-place
-// and out= ones are reported before they write.
+// and out= ones are reported before they write. In the self-check, indices are tried first.
 namespace tutti::dp::internal {
 
 // The dispatch key under which operators are intercepted. It lies above autograd, so it sees
