@@ -1,6 +1,7 @@
 #include <torch/torch.h>
 
 #include <atomic>
+#include <mutex>
 
 #include "tutti/device/sim.h"
 #include "tutti/tests/support/nets.h"
@@ -112,6 +113,70 @@ TEST_P(SelfChecks, TheFunctionFindsAGraphAndItsHooksHideNoMistake) {
   expect_step_matches(parallel, reference_, step, noise({8, 4}));
   parallel.module()->temperature = 2;
   EXPECT_THAT(error_of([&] { parallel.backward(step, noise({8, 4})); }), says("A member differs"));
+}
+
+TEST_P(SelfChecks, AStateForEachRowIsNeitherAMistakeNorAdvanced) {
+  struct Stateful : testing::Kit {
+    Tensor forward(const Tensor& x) {
+      if (!last.defined() || last.size(0) != x.size(0))
+        last = torch::zeros({x.size(0), 6}, x.options());
+      const Tensor hidden = (in(x) + last).tanh();
+      last = hidden.detach();
+      return out(hidden);
+    }
+    Tensor last;
+  };
+  const auto make = [] { return torch::manual_seed(0), std::make_shared<Stateful>(); };
+  for (const int replicas : {2, 4}) {
+    // Real shards are then as long as those of a trial.
+    for (int64_t rows = 4; rows <= 16; ++rows) {
+      DataParallel parallel(make, place(replicas));
+      const auto reference = make();
+      for (int step = 0; step < 4; ++step) {
+        const Tensor x = noise({rows, 4});
+        ASSERT_TRUE(testing::close(parallel.forward(x), reference->forward(x)))
+            << rows << " rows on " << replicas;
+      }
+    }
+  }
+}
+
+TEST_P(SelfChecks, WhatTheFunctionDrawsOnceAndKeepsIsRandom) {
+  DataParallel parallel(make_kit, place(2));
+  std::once_flag once;
+  Tensor projection;
+  const auto step = [&](Net& net, const Tensor& x) {
+    std::call_once(once, [&] { projection = torch::randn({4, 4}, torch::kDouble); });
+    return plain_loss(net, x.mm(projection.to(x.device())));
+  };
+  parallel.backward(step, noise({8, 4}));
+  EXPECT_GT(projection.std().item<double>(), 0.1);
+}
+
+TEST_P(SelfChecks, AMistakeThatNeedsManyRowsIsFound) {
+  DataParallel parallel(make_kit, place(2));
+  const auto hardest = [](Net& net, const Tensor& x) {
+    const int64_t kept = std::min<int64_t>(16, x.size(0));
+    return Loss{std::get<0>(net->forward(x).square().sum(1).topk(kept)).sum(), kept};
+  };
+  EXPECT_THAT(error_of([&] {
+                for (int step = 0; step < 3; ++step) parallel.backward(hardest, noise({64, 4}));
+              }),
+              says("The rows are coupled", "topk"));
+}
+
+TEST_P(SelfChecks, LabelsThatRestartInEachShardAndSummedMeansHaveTheirOwnRemedies) {
+  DataParallel parallel(make_kit, place(2));
+  const auto contrast = [](Net& net, const Tensor& x) {
+    const Tensor scores = net->forward(x).mm(all_gather(net->spare(x)).t());
+    const Tensor labels = torch::arange(x.size(0), x.device());
+    return from_mean(torch::cross_entropy_loss(scores, labels), x.size(0));
+  };
+  EXPECT_THAT(error_of([&] { parallel.backward(contrast, noise({16, 4})); }),
+              says("Pass torch::arange(rows) as an argument"));
+  const auto metric = [](Net& net, const Tensor& x) { return dp::sum(net->forward(x).mean()); };
+  EXPECT_THAT(error_of([&] { parallel.evaluate(metric, noise({16, 4})); }),
+              says("A total is wrong"));
 }
 
 TEST_P(SelfChecks, NumbersOfRowsThatATrialLeavesOutNeverReachADevice) {

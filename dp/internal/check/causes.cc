@@ -17,11 +17,24 @@ constexpr const char* kWrongCount =
     "the rows, mask.sum(), or dp::class_count(labels, options) for a weighted or masked cross "
     "entropy. Keep a penalty out of the sum, as in dp::Loss{sum, count} + dp::Loss{penalty, 1}.";
 
+constexpr const char* kWrongTotal =
+    "A total is wrong: each shard's dp::sum must be a sum over its own rows. Return a mean as "
+    "dp::from_mean(mean, count).";
+
 constexpr const char* kGathered =
-    "Compute that part outside the function, from the results of parallel.forward(x). Or give it "
-    "all rows inside, as in Tensor all = dp::all_gather(t), and return such a loss as "
-    "dp::from_mean(loss, x.size(0)). If an argument has no rows, as a table has none, pass it as "
+    "Give it all rows, as in Tensor all = dp::all_gather(t), and return such a loss as "
+    "dp::from_mean(loss, x.size(0)). Or compute that part after the call, from the results of "
+    "parallel.forward(x). If an argument has no rows, as a table has none, pass it as "
     "dp::shared(table).";
+
+constexpr const char* kOwnNumbers =
+    "The rows are coupled: the operator arange numbers each shard's rows from 0, but the loss "
+    "needs their places in the batch. Pass torch::arange(rows) as an argument, which is split with "
+    "them.";
+
+constexpr const char* kByChance =
+    " If random numbers choose among a shard's rows on purpose, draw them before the call, or set "
+    "Options::self_check = false.";
 
 constexpr const char* kBufferFromRows =
     "A buffer is written from the rows, and only one shard's write would be kept. Compute the "
@@ -35,6 +48,7 @@ constexpr const char* kChangedGradient =
     "dp::all_reduce in that function and call backward() for each batch.";
 
 std::string coupled(const Mixing& mixing) {
+  if (mixing.op == "arange") return kOwnNumbers;
   const std::string who =
       mixing.op.empty() ? "the function" : "the operator " + mixing.op + mixing.place;
   return "The rows are coupled: " + who + " combines them, but a replica has only its own. " +
@@ -66,9 +80,7 @@ std::string other_axis(const Subject& subject, Trial trial) {
                   ", x), and return results with such rows in the same way.");
 }
 
-}  // namespace
-
-Finding explain(const Subject& subject, const Trial& trial, const Verdict& verdict) {
+Finding find_cause(const Subject& subject, const Trial& trial, const Verdict& verdict) {
   if (verdict.first == Kind::kUnmarked) return {verdict.text, kNoMarker};
   if (verdict.first == Kind::kBuffer) return {verdict.text, kBufferFromRows};
   const Mixing mixing = find_mixing(subject, trial);
@@ -80,6 +92,9 @@ Finding explain(const Subject& subject, const Trial& trial, const Verdict& verdi
             c10::str("There are two likely causes. ", kWrongCount, " ", coupled(mixing))};
   }
   const std::string axis = other_axis(subject, trial);
+  if (axis.empty() && mixing.op.empty())
+    return {verdict.text,
+            c10::str("There are two likely causes. ", kWrongTotal, " ", coupled(mixing))};
   if (axis.empty()) return {verdict.text, coupled(mixing)};
   if (!is_statistic(mixing.op))
     return {verdict.text,
@@ -87,6 +102,14 @@ Finding explain(const Subject& subject, const Trial& trial, const Verdict& verdi
                                              : " Now the operator " + mixing.op + mixing.place +
                                                    " runs along the axis that is split.")};
   return {verdict.text, c10::str("There are two likely causes. ", coupled(mixing), " ", axis)};
+}
+
+}  // namespace
+
+Finding explain(const Subject& subject, const Trial& trial, const Verdict& verdict) {
+  Finding finding = find_cause(subject, trial, verdict);
+  if (verdict.one.has_drawn_values) finding.cause += kByChance;
+  return finding;
 }
 
 Verdict compare_replicas(const Subject& subject, Trial trial, size_t replica) {

@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Functions.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
 
@@ -56,6 +57,13 @@ at::Tensor common_value(const c10::OperatorHandle& op, const torch::jit::Stack& 
 }
 
 }  // namespace
+
+bool draws_mask(const c10::OperatorHandle& op) {
+  const auto is_named = [&](const char* part) {
+    return op.schema().name().find(part) != std::string::npos;
+  };
+  return std::ranges::any_of(std::array{"bernoulli_", "dropout", "attention", "rnn"}, is_named);
+}
 
 void draw_alike(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                 const std::function<void()>& run, int trial, int probe) {

@@ -6,6 +6,9 @@
 
 namespace tutti::dp::internal {
 
+// Whether a random operator is dropout, or has it inside.
+bool draws_mask(const c10::OperatorHandle& op);
+
 // Stands in for `run()`, a random operator on the stack. It draws one value for all elements, so
 // that a row gets the same in any shard. Dropout keeps everything, and a permutation rotates.
 //

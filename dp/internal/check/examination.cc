@@ -62,6 +62,15 @@ Trial Examination::choose_rows(bool has_gradients) const {
   return trial;
 }
 
+// Some mistakes need many rows, as a cap on the hardest ones does. Few show in the gradients alone.
+Trial Examination::second_trial() const {
+  const Trial few = choose_rows(/*has_gradients=*/false);
+  const Trial real = at_real_cut(few);
+  // The host cannot recover from a lack of memory, so it takes no more rows than the call does.
+  const int64_t most = most_rows(/*has_gradients=*/shards_[0].device.is_cpu());
+  return real.rows > few.rows && real.rows <= most ? real : few;
+}
+
 // A rank's only shard is cut in the middle.
 Trial Examination::at_real_cut(Trial trial) const {
   trial.begin = shards_[0].begin;
@@ -73,11 +82,11 @@ Trial Examination::at_real_cut(Trial trial) const {
 }
 
 Examination::Result Examination::run() const {
-  // Few mistakes show in the gradients alone, so the second trial saves their time.
-  if (!c10::GradMode::is_enabled() || (history_.passed == 1 && history_.undecided == 0)) {
-    Result result = run(choose_rows(false));
-    if (result.is_decided || !c10::GradMode::is_enabled()) return result;
+  if (history_.passed == 1 && history_.undecided == 0) {
+    Result result = run(second_trial());
+    if (result.is_decided) return result;
   }
+  if (!c10::GradMode::is_enabled()) return run(choose_rows(false));
   if (most_rows(true) >= std::min(kRows[0], rows_)) return run(choose_rows(true));
   const Result wide = run(choose_rows(false));
   if (wide.finding || most_rows(true) < 2 || (wide.is_decided && history_.passed > 0)) return wide;

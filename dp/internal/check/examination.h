@@ -32,6 +32,7 @@ class Examination {
  private:
   int64_t most_rows(bool has_gradients) const;
   Trial choose_rows(bool has_gradients) const;
+  Trial second_trial() const;
   Trial at_real_cut(Trial trial) const;
   Result run(Trial trial) const;
   std::optional<Finding> result_joined_by_chance(const Outcome& whole) const;

@@ -84,14 +84,17 @@ bool is_among(std::string_view op, const std::array<std::string_view, kCount>& n
   return std::ranges::count(names, op.ends_with('_') ? op.substr(0, op.size() - 1) : op) > 0;
 }
 
+bool is_loss(const Step& step) {
+  return step.op.find("loss") != std::string::npos ||
+         step.op.find("cross_entropy") != std::string::npos;
+}
+
 // It adds up rows, or scales them by their number.
 bool may_be_part_of_a_mean(const Step& step) {
   using namespace std::string_view_literals;
   constexpr std::array kNames = {"sum"sv, "nansum"sv, "mean"sv,   "dot"sv,
                                  "mul"sv, "div"sv,    "kl_div"sv, "count_nonzero"sv};
-  return step.sources.empty() || is_among(step.op, kNames) ||
-         step.op.find("loss") != std::string::npos ||
-         step.op.find("cross_entropy") != std::string::npos;
+  return step.sources.empty() || is_among(step.op, kNames) || is_loss(step);
 }
 
 // Of a step's inputs that the shard has otherwise.
@@ -164,6 +167,7 @@ std::optional<size_t> mark_step(const Step& whole, const std::vector<Step>& step
   if (mark.row_axes > inputs_axes && step.sources.size() > 1) return index;
   if (!mark.origin) return std::nullopt;
   if (!inherited) return may_be_part_of_a_mean(step) ? std::nullopt : mark.origin;
+  if (steps[*inherited].op == "arange" && is_loss(step)) return inherited;
   return spreads_total || !is_linear(step, totals) ? inherited : std::nullopt;
 }
 
@@ -201,8 +205,9 @@ Mixing find_mixing(const Subject& subject, const Trial& trial) {
   // in the last, whose other axes may be trimmed at their ends.
   Mixing last = compare_with_shard(subject, trial, 1);
   const auto is_named = [&](const char* part) { return last.op.find(part) != std::string::npos; };
-  return std::ranges::any_of(std::array{"cum", "sort", "gru", "lstm", "rnn", "conv", "attention"},
-                             is_named)
+  return std::ranges::any_of(
+             std::array{"arange", "cum", "sort", "gru", "lstm", "rnn", "conv", "attention"},
+             is_named)
              ? last
              : first;
 }

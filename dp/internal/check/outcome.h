@@ -56,6 +56,8 @@ struct Outcome {
   std::exception_ptr failure;
   // On an unmarked result, which a real call would refuse by itself.
   bool shards_disagree = false;
+  // Random numbers, other than dropout's masks.
+  bool has_drawn_values = false;
   // Of any operator's result. Only known if those were disturbed.
   double coarsest_step = 0;
 };

@@ -119,10 +119,9 @@ std::optional<Finding> Replay::judge(const std::vector<Flattened>& results, Call
   if (widest_gap(outcome_of(results[second]), repeat(second, 1, /*on_spares=*/true)).size >
       rounding)
     return std::nullopt;
-  // The function may also toss coins of its own.
+  // The function may also toss coins of its own, or keep a state, which real replicas would show.
   for (int time = 0; time < kProbesToBeSure; ++time) {
-    if (widest_gap(master, repeat(0, 0, /*on_spares=*/true)).size < gap.size / 2)
-      return std::nullopt;
+    if (widest_gap(first, repeat(0, 0, /*on_spares=*/true)).size > rounding) return std::nullopt;
   }
   for (int time = 0; time < kProbesToBeSure; ++time) {
     if (widest_gap(master, repeat(0, 0, /*on_spares=*/false)).size > rounding) return std::nullopt;

@@ -24,9 +24,10 @@ thread_local bool is_in_function = false;
 
 class TrialBench final : public Bench, public OperatorListener {
  public:
-  TrialBench(Engine& wrapper, const Terms& terms, int number, int probe, const Tracer& tracer)
+  TrialBench(Engine& wrapper, const Terms& terms, const Trial& trial, int probe,
+             const Tracer& tracer)
       : Bench(wrapper, terms),
-        number_(number),
+        trial_(trial),
         probe_(probe),
         tracer_(tracer),
         model_(engines()[0]->replicas().inventory(0)) {}
@@ -36,10 +37,11 @@ class TrialBench final : public Bench, public OperatorListener {
 
   void draw(const c10::OperatorHandle& op, torch::jit::Stack& stack,
             const std::function<void()>& run) override {
+    const bool is_mask = draws_mask(op);
+    if (!is_mask) has_drawn_values = true;
     // A loop may be waiting for another value. Masks are many, and rarely drawn in such a loop.
-    const int64_t cost = op.schema().name() == "aten::bernoulli_" ? 1 : 20;
-    if ((draws_left -= cost) < 0) return run();
-    draw_alike(op, stack, run, number_, probe_);
+    if ((draws_left -= is_mask ? 1 : 20) < 0 || (!is_mask && trial_.draws_freely)) return run();
+    draw_alike(op, stack, run, trial_.number, probe_);
   }
 
   void hear(const Operator& op) override {
@@ -52,9 +54,10 @@ class TrialBench final : public Bench, public OperatorListener {
 
   std::atomic<double> coarsest_step = 0;
   std::atomic<int64_t> draws_left = 10000;
+  std::atomic<bool> has_drawn_values = false;
 
  private:
-  const int number_;
+  const Trial& trial_;
   const int probe_;
   const Tracer& tracer_;
   const Inventory& model_;
@@ -226,6 +229,21 @@ void run_trial(const Subject& subject, const Trial& trial, const Plan& plan, Tri
   }
 }
 
+Outcome observe_whole(const Subject& subject, const Trial& trial, int probe) {
+  // The spares take turns, so that members in which they have come to differ count as noise.
+  const size_t replica = trial.terms.on_spares ? probe % 2 : 0;
+  // So does a state that a run leaves to the next one of as many rows.
+  if (probe == 2) observe(subject, trial, replica);
+  if (probe == 0 && trial.number == 0) {
+    // What the function draws once and keeps, as in a static variable, must be truly random.
+    Trial first = trial;
+    first.draws_freely = true;
+    if (Outcome outcome = observe(subject, first, replica); !outcome.has_drawn_values)
+      return outcome;
+  }
+  return observe(subject, trial, replica, probe);
+}
+
 bool has_weights_of(const Engine& wrapper, int64_t most_bytes) {
   return std::ranges::any_of(wrapper.replicas().parameters(0), [&](const at::Tensor& each) {
     return each.is_floating_point() && each.element_size() <= most_bytes;
@@ -268,9 +286,11 @@ Outcome observe(const Subject& subject, const Trial& trial, std::optional<size_t
     const c10::AutoGradMode grad_mode(trial.has_gradients);
     std::optional<base_internal::NoAutocast> no_autocast;
     if (trial.terms.width) no_autocast.emplace();
-    TrialBench bench(subject.wrapper, terms, trial.number, probe, tracer);
+    TrialBench bench(subject.wrapper, terms, trial, probe, tracer);
     std::optional<OperatorWatch> watch;
     if (probe > 0 || tracer) watch.emplace();
+    const auto note =
+        c10::make_scope_exit([&] { outcome.has_drawn_values = bench.has_drawn_values; });
     run_trial(subject, trial, plan, bench, outcome);
     base_internal::require(bench.draws_left >= 0, "the function draws too often to be compared");
     outcome.coarsest_step = bench.coarsest_step;
@@ -281,8 +301,7 @@ Outcome observe(const Subject& subject, const Trial& trial, std::optional<size_t
 Verdict compare(const Subject& subject, const Trial& trial, int probes) {
   Trial informed = trial;
   const auto whole = [&](int probe) {
-    // The spares take turns, so that members in which they have come to differ count as noise.
-    Outcome outcome = observe(subject, trial, trial.terms.on_spares ? probe % 2 : 0, probe);
+    Outcome outcome = observe_whole(subject, trial, probe);
     for (const Observed& each : outcome.values) {
       if (probe == 0 && each.kind == Kind::kUnmarked) informed.without_rows.push_back(each.name);
     }

@@ -35,6 +35,8 @@ struct Trial {
   Bench::Terms terms{};
   // Chooses the random values.
   int number = 0;
+  // Only dropout is replaced.
+  bool draws_freely = false;
   // Set to try another axis than the caller's for the rows.
   std::optional<int64_t> axis{};
   // Results that are known to have no rows, even if a shard is as long as they are.
