@@ -141,7 +141,8 @@ bool Examination::is_mistake(const Trial& trial, Observed::Kind kind, bool is_co
   };
   const int64_t rows = shards_.back().begin + shards_.back().rows - shards_[0].begin;
   for (int64_t group = 2; group <= kLargestGroup && 2 * group <= rows; ++group) {
-    if (unit % group != 0 || (3 * group <= rows ? shows_with(group, 3 * group) : is_count))
+    const int64_t uneven = 3 * group <= rows ? 3 * group : 2 * group - 1;
+    if (unit % group != 0 || ((3 * group <= rows || is_count) && shows_with(group, uneven)))
       continue;
     if (shards_.size() > 1 || !shows_with(rows / group / 2 * group, rows)) return false;
   }
