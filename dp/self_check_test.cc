@@ -116,7 +116,7 @@ TEST_P(SelfChecks, TheFunctionFindsAGraphAndItsHooksHideNoMistake) {
 }
 
 TEST_P(SelfChecks, AStateForEachRowIsNeitherAMistakeNorAdvanced) {
-  struct Stateful : testing::Kit {
+  struct Stateful : nn::Module {
     Tensor forward(const Tensor& x) {
       if (!last.defined() || last.size(0) != x.size(0))
         last = torch::zeros({x.size(0), 6}, x.options());
@@ -124,9 +124,16 @@ TEST_P(SelfChecks, AStateForEachRowIsNeitherAMistakeNorAdvanced) {
       last = hidden.detach();
       return out(hidden);
     }
+    nn::Linear in = register_module("in", nn::Linear(4, 6));
+    nn::Linear out = register_module("out", nn::Linear(6, 3));
     Tensor last;
   };
-  const auto make = [] { return torch::manual_seed(0), std::make_shared<Stateful>(); };
+  const auto make = [] {
+    torch::manual_seed(0);
+    auto net = std::make_shared<Stateful>();
+    net->to(torch::kDouble);
+    return net;
+  };
   for (const int replicas : {2, 4}) {
     // Real shards are then as long as those of a trial.
     for (int64_t rows = 4; rows <= 16; ++rows) {

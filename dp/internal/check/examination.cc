@@ -39,8 +39,9 @@ Examination::Examination(const Subject& subject, const PlannedCall& call, Histor
 // Without a graph, twice the rows need less memory than the call's. Without autocast, half do.
 int64_t Examination::most_rows(bool has_gradients) const {
   const int64_t room = has_gradients || !c10::GradMode::is_enabled() ? room_ : 2 * room_;
-  return std::min(
-      rows_, is_coarse(subject_.wrapper) ? std::max(room / 2, std::min<int64_t>(room, 3)) : room);
+  // Five are the fewest that can be cut unevenly without a shard of one row.
+  const int64_t least = std::min<int64_t>(room, has_gradients ? 3 : 5);
+  return std::min(rows_, is_coarse(subject_.wrapper) ? std::max(room / 2, least) : room);
 }
 
 Trial Examination::choose_rows(bool has_gradients) const {
@@ -88,7 +89,7 @@ Examination::Result Examination::run() const {
   }
   if (!c10::GradMode::is_enabled()) return run(choose_rows(false));
   if (most_rows(true) >= std::min(kRows[0], rows_)) return run(choose_rows(true));
-  const Result wide = run(choose_rows(false));
+  Result wide = run(choose_rows(false));
   if (wide.finding || most_rows(true) < 2 || (wide.is_decided && history_.passed > 0)) return wide;
   const Result deep = run(choose_rows(true));
   return deep.is_decided ? deep : wide;

@@ -194,7 +194,13 @@ Mixing compare_with_shard(const Subject& subject, const Trial& trial, size_t sha
 
 Mixing find_mixing(const Subject& subject, const Trial& trial) {
   Mixing first = compare_with_shard(subject, trial, 0);
-  if (!first.op.empty() || !trial.terms.on_spares) return first;
+  if (!trial.terms.on_spares) return first;
+  // Whole-batch BatchNorm only passes on what has gone wrong in the other shard.
+  if (first.op.find("batch_norm") != std::string::npos) {
+    Mixing other = compare_with_shard(subject, trial, 1);
+    return other.op.empty() ? first : other;
+  }
+  if (!first.op.empty()) return first;
   // A short shard can have the whole's values by chance, as when its rows are sorted already.
   Trial longer = trial;
   longer.first = trial.rows - trial.first;
