@@ -159,9 +159,11 @@ bool Engine::may_divide(const Ranks& ranks) const {
 void Engine::set_check(std::unique_ptr<CallCheck> check) { check_ = std::move(check); }
 
 void Engine::check_trains_alone() {
-  if (may_train_alone_ || Rehearsal::current()) return;
+  // Another wrapper's replicas may all come here in their backward passes.
+  const std::atomic_ref is_checked(may_train_alone_);
+  if (is_checked || Rehearsal::current()) return;
   check_may_train_alone(options_);
-  may_train_alone_ = true;
+  is_checked = true;
 }
 
 void Engine::check_caller() const {
