@@ -9,7 +9,7 @@
 namespace tutti::dp::internal {
 namespace {
 
-using Kind = Observed::Kind;
+using Aspect = Observed::Kind;
 
 constexpr const char* kWrongCount =
     "The count of the loss is wrong: the shards' sums and counts must add up to those of the "
@@ -81,12 +81,12 @@ std::string other_axis(const Subject& subject, Trial trial) {
 }
 
 Finding find_cause(const Subject& subject, const Trial& trial, const Verdict& verdict) {
-  if (verdict.first == Kind::kUnmarked) return {verdict.text, kNoMarker};
-  if (verdict.first == Kind::kBuffer) return {verdict.text, kBufferFromRows};
+  if (verdict.first == Aspect::kUnmarked) return {verdict.text, kNoMarker};
+  if (verdict.first == Aspect::kBuffer) return {verdict.text, kBufferFromRows};
   const Mixing mixing = find_mixing(subject, trial);
-  if (mixing.op.empty() && verdict.first == Kind::kGradient)
+  if (mixing.op.empty() && verdict.first == Aspect::kGradient)
     return {verdict.text, kChangedGradient};
-  if (mixing.op.empty() && verdict.first == Kind::kLoss) {
+  if (mixing.op.empty() && verdict.first == Aspect::kLoss) {
     if (mixing.is_certain) return {verdict.text, kWrongCount, /*is_count=*/true};
     return {verdict.text,
             c10::str("There are two likely causes. ", kWrongCount, " ", coupled(mixing))};

@@ -25,7 +25,7 @@ at::Tensor single_draw(const c10::OperatorHandle& op, torch::jit::Stack argument
   return arguments.front().toTensor();
 }
 
-at::Tensor as_tensor(const c10::IValue& value) {
+at::Tensor argument_as_tensor(const c10::IValue& value) {
   return value.isTensor() ? value.toTensor().detach()
                           : at::scalar_tensor(value.toDouble(), at::kDouble);
 }
@@ -35,7 +35,7 @@ at::Tensor common_value(const c10::OperatorHandle& op, const torch::jit::Stack& 
                         const at::Tensor& result, int trial, int probe) {
   const std::string& name = op.schema().name();
   const size_t choice = trial % kUniform.size();
-  const auto argument = [&](size_t place) { return as_tensor(arguments[place]); };
+  const auto argument = [&](size_t place) { return argument_as_tensor(arguments[place]); };
   if (name == "aten::bernoulli_") return argument(1).gt(0);
   if (name == "aten::uniform_") return argument(1).lerp(argument(2), kUniform[choice]);
   if (name == "aten::normal_") return argument(1).add(argument(2), kNormal[choice]);

@@ -11,7 +11,7 @@
 namespace tutti::dp::internal {
 namespace {
 
-using Kind = Observed::Kind;
+using Aspect = Observed::Kind;
 
 // A probe moves each result several times as far as rounding does, so this margin is wide.
 constexpr double kMargin = 4;
@@ -26,16 +26,16 @@ struct Suspect {
 
 // What needs no second look. Gradients add up many more terms than results do.
 double tolerance_of(const Observed& value) {
-  const double usual = value.step * (value.kind == Kind::kGradient ? 1000 : 100);
+  const double usual = value.step * (value.kind == Aspect::kGradient ? 1000 : 100);
   return value.step > 1e-4 ? 2 * value.step : std::max(usual, value.step > 0 ? 1e-11 : 0);
 }
 
 // What should be zero is all rounding error, as are the gradient of a bias before BatchNorm and the
 // running mean behind one.
-std::map<Kind, double> least_scales(const Outcome& outcome) {
-  std::map<Kind, double> scales = {{Kind::kBuffer, 0.1}};
+std::map<Aspect, double> least_scales(const Outcome& outcome) {
+  std::map<Aspect, double> scales = {{Aspect::kBuffer, 0.1}};
   for (const Observed& each : outcome.values) {
-    if (each.kind == Kind::kGradient)
+    if (each.kind == Aspect::kGradient)
       scales[each.kind] = std::max(scales[each.kind], each.norm / 10);
   }
   return scales;
@@ -95,7 +95,7 @@ Verdict judge(const Experiment& one, const Experiment& many, int probes,
     if (apart <= tolerance_of(a) * scale) continue;
     suspects.push_back({&a, b, scale, apart});
     // Rounding that crosses a ReLU's kink moves a gradient by parts in a thousand.
-    is_plain |= apart > (a.kind == Kind::kGradient ? 1e-2 : 1e-3) * scale;
+    is_plain |= apart > (a.kind == Aspect::kGradient ? 1e-2 : 1e-3) * scale;
   }
 
   for (int probe = 1; probe <= probes && !suspects.empty(); ++probe) {

@@ -18,7 +18,7 @@
 namespace tutti::dp::internal {
 namespace {
 
-using Kind = Observed::Kind;
+using Aspect = Observed::Kind;
 
 thread_local bool is_in_function = false;
 
@@ -75,7 +75,7 @@ void sort_results(ShardResults& results, const Subject& subject, const Trial& tr
   for (Flattened::Part& part : results.joinable.parts) {
     // A note takes its place, so that shards which sort it otherwise cannot be joined.
     const auto set_aside = [&](const at::Tensor& value) {
-      results.unmarked.emplace_back(Kind::kUnmarked, name_of(part.path), value);
+      results.unmarked.emplace_back(Aspect::kUnmarked, name_of(part.path), value);
       part = {.kind = Flattened::Kind::kNote, .path = part.path, .note = "no rows"};
     };
     Rule& rule = part.rule;
@@ -127,7 +127,7 @@ void observe_results(const Results& results, Outcome& outcome) {
   for (const Joined& part : results.gatherer->joined) {
     if (!part.tensor.defined()) continue;
     const bool is_loss = part.kind == Joined::Kind::kLoss;
-    outcome.values.emplace_back(is_loss ? Kind::kLoss : Kind::kResult, name_of(part.path),
+    outcome.values.emplace_back(is_loss ? Aspect::kLoss : Aspect::kResult, name_of(part.path),
                                 value_of(part),
                                 part.kind == Joined::Kind::kRows ? part.rule.pad : std::nullopt);
   }
@@ -219,13 +219,13 @@ void run_trial(const Subject& subject, const Trial& trial, const Plan& plan, Tri
         trains ? gradients_in(sums, leaves) : projected_gradients(results, leaves);
     for (size_t i = 0; i < leaves.size(); ++i) {
       if (leaves[i].requires_grad())
-        outcome.values.emplace_back(Kind::kGradient, "the gradient of " + names[i], gradients[i]);
+        outcome.values.emplace_back(Aspect::kGradient, "the gradient of " + names[i], gradients[i]);
     }
   }
   const auto [names, buffers] = tensors_of(bench, &Inventory::buffers);
   for (size_t i = 0; i < buffers.size(); ++i) {
     if (is_copied(buffers[i]))
-      outcome.values.emplace_back(Kind::kBuffer, "the buffer " + names[i], buffers[i]);
+      outcome.values.emplace_back(Aspect::kBuffer, "the buffer " + names[i], buffers[i]);
   }
 }
 
@@ -303,7 +303,7 @@ Verdict compare(const Subject& subject, const Trial& trial, int probes) {
   const auto whole = [&](int probe) {
     Outcome outcome = observe_whole(subject, trial, probe);
     for (const Observed& each : outcome.values) {
-      if (probe == 0 && each.kind == Kind::kUnmarked) informed.without_rows.push_back(each.name);
+      if (probe == 0 && each.kind == Aspect::kUnmarked) informed.without_rows.push_back(each.name);
     }
     return outcome;
   };
