@@ -101,6 +101,25 @@ TEST_P(Guards, AParameterMadeInsideTheCallIsRefusedAndTheRemedyWorks) {
   }
 }
 
+TEST_P(Guards, CapturedTensorsMayFitOneShardOrServeOnlyOne) {
+  DataParallel parallel(make_kit, place(2));
+  const auto leaf = [](int64_t size) { return noise({size}).requires_grad_(); };
+  // The shards have 4 and 3 rows.
+  const Tensor gain = leaf(4), offset = leaf(3), first = leaf(1), second = leaf(1);
+  const auto step = [&](Net& net, const Tensor& own) {
+    const Tensor y = net->forward(own * gain.to(own.device())) + offset.to(own.device());
+    const Tensor is_first = own.select(1, 0).gt(0);
+    Tensor total = torch::zeros({}, y.options());
+    for (const auto& [rows, scale] : {std::pair(is_first, first), {~is_first, second}}) {
+      if (rows.any().item<bool>()) total = total + (y.index({rows}) * scale.to(y.device())).sum();
+    }
+    return Loss{total, own.size(0)};
+  };
+  const Tensor x = noise({7, 4}).abs();
+  x.slice(0, 4).neg_();
+  expect_step_matches(parallel, reference_, step, x);
+}
+
 TEST_P(Guards, AnUnregisteredParameterIsAnErrorButALeafOfTheFunctionsOwnDoesNot) {
   struct Loose : testing::Kit {
     explicit Loose(torch::Device device)

@@ -50,21 +50,35 @@ void check_holds_no_mean(const Loss& loss) {
 
 void check_captured_leaves(const std::vector<Shard>& shards,
                            const std::vector<std::vector<OutsideGradient>>& outside) {
-  std::map<const void*, std::set<size_t>> users;
+  struct Use {
+    at::Tensor leaf;
+    std::set<size_t> replicas;
+    // A tensor for a shard's own rows gets its whole gradient there.
+    bool has_rows = false;
+  };
+  std::map<const void*, Use> uses;
   for (size_t i = 0; i < shards.size(); ++i) {
     for (const auto& each : outside[i]) {
-      if (!each.is_captured) continue;
-      // A tensor for the shard's own rows gets its whole gradient there.
-      const at::Tensor leaf = leaf_of(*each.to.edge.function);
-      if (leaf.defined() && !has_rows(leaf, shards[i].rows))
-        users[leaf.unsafeGetTensorImpl()].insert(shards[i].replica);
+      const at::Tensor leaf = each.is_captured ? leaf_of(*each.to.edge.function) : at::Tensor();
+      if (!leaf.defined()) continue;
+      Use& use = uses[leaf.unsafeGetTensorImpl()];
+      use.leaf = leaf;
+      use.replicas.insert(shards[i].replica);
+      use.has_rows |= has_rows(leaf, shards[i].rows);
     }
   }
-  std::set<size_t> owners;
-  for (const auto& [leaf, replicas] : users) {
-    if (replicas.size() == 1) owners.insert(*replicas.begin());
+  std::map<size_t, std::vector<at::Tensor>> own;
+  for (const auto& [key, use] : uses) {
+    if (use.replicas.size() == 1 && !use.has_rows) own[*use.replicas.begin()].push_back(use.leaf);
   }
-  if (owners.size() < 2) return;
+  if (own.size() < 2) return;
+  // Members from one factory start alike, and the experts of a captured network do not.
+  const auto has_twin = [&](const at::Tensor& leaf) {
+    return std::ranges::any_of(own.rbegin()->second, [&](const at::Tensor& other) {
+      return leaf.dtype() == other.dtype() && leaf.cpu().equal(other.cpu());
+    });
+  };
+  if (!std::ranges::all_of(own.begin()->second, has_twin)) return;
   throw std::logic_error(
       "several replicas each use a tensor of their own that needs a gradient, and each would "
       "get only its shard's. If it is a member of the model, pass it to register_parameter. "
