@@ -43,6 +43,7 @@ tutti_library(
         "//dp/internal/replicas",
         "//dp/internal/tensors",
         "//dp/internal/workers",
+        "//dp/models:script_parts",
         "//dp/transfer",
         "//dp/transfer:batch_types",
         "//internal/base:errors",

@@ -2,36 +2,41 @@
 
 #include <vector>
 
+#include "tutti/dp/models/script_parts.h"
+
 namespace tutti::dp::internal {
 namespace {
+
+using models::ScriptLayer;
+using models::ScriptParts;
+using models::ScriptTensor;
 
 class ScriptModule final : public AnyModule {
  public:
   explicit ScriptModule(const torch::jit::Module& module) : module_(module) {}
 
   Inventory inventory() const override {
-    Inventory inventory;
-    const auto append = [](const auto& named, NamedTensors& list) {
-      for (const auto& [name, tensor] : named) {
-        if (!tensor.defined()) continue;
-        list.names.push_back(name);
-        list.tensors.push_back(tensor);
+    const ScriptParts parts(module_);
+    const auto named = [](const std::vector<ScriptTensor>& tensors) {
+      NamedTensors list;
+      for (const ScriptTensor& tensor : tensors) {
+        list.names.push_back(tensor.name);
+        list.tensors.push_back(tensor.get());
       }
+      return list;
     };
-    append(module_.named_parameters(), inventory.parameters);
-    append(module_.named_buffers(), inventory.buffers);
-    for (const auto& module : module_.modules()) inventory.training.push_back(module.is_training());
+    Inventory inventory;
+    inventory.parameters = named(parts.parameters);
+    inventory.buffers = named(parts.buffers);
+    for (const ScriptLayer& layer : parts.layers) inventory.training.push_back(layer.is_training());
     return inventory;
   }
 
   void move_to(c10::Device device) override { module_.to(device); }
 
   void set_training(const std::vector<bool>& flags) override {
-    size_t index = 0;
-    for (auto module : module_.modules()) {
-      const bool training = flags[index++];
-      if (module.hasattr("training")) module.setattr("training", training);
-    }
+    ScriptParts parts(module_);
+    for (size_t i = 0; i < parts.layers.size(); ++i) parts.layers[i].set_training(flags[i]);
   }
 
  private:

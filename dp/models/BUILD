@@ -48,3 +48,20 @@ tutti_library(
         "//internal/base:libtorch",
     ],
 )
+
+tutti_library(
+    name = "script_parts",
+    srcs = ["script_parts.cc"],
+    hdrs = ["script_parts.h"],
+    visibility = [
+        "//dp:__pkg__",
+        "//train:__subpackages__",
+    ],
+)
+
+tutti_library(
+    name = "whole_batch",
+    hdrs = ["whole_batch.h"],
+    visibility = ["//train:__subpackages__"],
+    deps = ["//dp/internal/batch_norm"],
+)
