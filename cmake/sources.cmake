@@ -135,6 +135,7 @@ set(tutti_dp_sources
   dp/internal/workers/tape.cc
   dp/internal/workers/worker_pool.cc
   dp/losses.cc
+  dp/models/script_parts.cc
   dp/sampler.cc
   dp/sharded_optimizer.cc
   dp/sync_batch_norm.cc
@@ -183,8 +184,24 @@ set(tutti_train_file_sources
   train/internal/formats.cc
   train/internal/gathered_file.cc
   train/internal/optimizer_record.cc
+  train/internal/python/archive.cc
+  train/internal/python/arithmetic.cc
+  train/internal/python/exported.cc
+  train/internal/python/formula.cc
+  train/internal/python/inputs.cc
+  train/internal/python/model_file.cc
+  train/internal/python/nesting.cc
+  train/internal/python/operands.cc
+  train/internal/python/operators.cc
+  train/internal/python/program.cc
+  train/internal/python/schema.cc
+  train/internal/python/script.cc
+  train/internal/python/steps.cc
+  train/internal/python/stored_tensors.cc
+  train/internal/python/translate.cc
   train/internal/random_state.cc
   train/internal/weight_files.cc
+  train/python_model.cc
   train/weights.cc
 )
 

@@ -12,6 +12,7 @@ tutti_library(
         ":loader",
         ":loss_scaler",
         ":optimizers",
+        ":python_model",
         ":weights",
     ],
 )
@@ -75,7 +76,21 @@ tutti_library(
     deps = [
         "//internal/base:errors",
         "//internal/io:tensors",
+        "//train/internal:stored_names",
         "//train/internal:weight_files",
+    ],
+)
+
+tutti_library(
+    name = "python_model",
+    srcs = ["python_model.cc"],
+    hdrs = ["python_model.h"],
+    deps = [
+        "//internal/base:errors",
+        "//internal/values",
+        "//train/internal:stored_names",
+        "//train/internal/python:graph",
+        "//train/internal/python:model_file",
     ],
 )
 

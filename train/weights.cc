@@ -9,6 +9,7 @@
 
 #include "tutti/internal/base/require.h"
 #include "tutti/internal/io/module_state.h"
+#include "tutti/train/internal/stored_names.h"
 #include "tutti/train/internal/weight_files.h"
 
 namespace tutti::train {
@@ -28,12 +29,36 @@ struct StoredWeight {
   // The module's own memory, perhaps transposed.
   at::Tensor view;
   bool may_be_missing = false;
+  // A further name of a tied weight, which Python's state_dict has too.
+  bool is_repeated = false;
 };
+
+// Those of all the modules inside, with their prefixes.
+internal::StoredNames stored_names_in(const torch::nn::Module& module) {
+  internal::StoredNames all;
+  const auto add = [&](const std::string& prefix, const torch::nn::Module& part) {
+    const auto* special = dynamic_cast<const internal::HasStoredNames*>(&part);
+    if (special == nullptr) return;
+    const auto& [tied, left_out] = special->stored_names();
+    for (const auto& [name, registered] : tied) all.tied[prefix + name] = prefix + registered;
+    for (const std::string& name : left_out) all.left_out.insert(prefix + name);
+  };
+  add("", module);
+  for (const auto& part : module.named_modules("", /*include_self=*/false))
+    add(part.key() + ".", *part.value());
+  return all;
+}
 
 // In the module's order.
 std::vector<StoredWeight> stored_weights(const torch::nn::Module& module,
                                          const WeightOptions& options) {
-  const auto own = io::ordered_state_of(module);
+  auto own = io::ordered_state_of(module);
+  const internal::StoredNames names = stored_names_in(module);
+  for (const auto& [name, registered] : names.tied) {
+    const auto found = std::ranges::find(own, registered, &decltype(own)::value_type::first);
+    own.emplace_back(name, at::Tensor(found->second));
+  }
+  std::erase_if(own, [&](const auto& item) { return names.left_out.contains(item.first); });
   // With square matrices, a misspelt pattern would go unnoticed.
   for (const std::string& pattern : options.transpose) {
     base_internal::require(
@@ -53,7 +78,8 @@ std::vector<StoredWeight> stored_weights(const torch::nn::Module& module,
                            name, "', which has shape ", tensor.sizes(), " and is no matrix");
     weights.push_back({.name = std::move(stored),
                        .view = transposed ? tensor.detach().t() : tensor,
-                       .may_be_missing = matches_any(options.allow_missing, name)});
+                       .may_be_missing = matches_any(options.allow_missing, name),
+                       .is_repeated = names.tied.contains(name)});
   }
   return weights;
 }
@@ -100,7 +126,7 @@ void save_weights(const torch::nn::Module& module, const std::filesystem::path& 
   io::NamedTensors tensors;
   std::set<io::Identity> seen;
   for (const StoredWeight& weight : stored_weights(module, options)) {
-    if (!seen.insert(io::identity_of(weight.view)).second) continue;
+    if (!seen.insert(io::identity_of(weight.view)).second && !weight.is_repeated) continue;
     at::Tensor values = weight.view.detach();
     if (options.dtype && values.is_floating_point()) {
       base_internal::require(io::fits_in(values, *options.dtype), "'", weight.name,
@@ -110,6 +136,10 @@ void save_weights(const torch::nn::Module& module, const std::filesystem::path& 
     tensors[weight.name] = values;
   }
   internal::write_weight_files(path, tensors, options.max_file_bytes);
+}
+
+std::map<std::string, at::Tensor> load_tensors(const std::filesystem::path& path) {
+  return internal::read_weight_files(path);
 }
 
 void load_weights(torch::nn::Module& module, const std::filesystem::path& path,

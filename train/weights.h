@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,9 +39,10 @@ struct WeightOptions {
 };
 
 // Writes one file if `path` ends in ".safetensors", and else a folder as Hugging Face does, whose
-// earlier weights it replaces. A tied weight is stored once, under its first name. A failure or a
-// crash never leaves a mix of old and new weights that would load. Throws std::invalid_argument for
-// options that do not fit the module, and std::runtime_error if writing fails.
+// earlier weights it replaces. A tied weight is stored once, under its first name, but a
+// PythonModel has just the names of its state_dict. A failure or a crash never leaves a mix of old
+// and new weights that would load. Throws std::invalid_argument for options that do not fit the
+// module, and std::runtime_error if writing fails.
 void save_weights(const torch::nn::Module& module, const std::filesystem::path& path,
                   const WeightOptions& options = {});
 
@@ -52,5 +54,8 @@ void save_weights(const torch::nn::Module& module, const std::filesystem::path& 
 // unexpected or misshapen. The module is then untouched.
 void load_weights(torch::nn::Module& module, const std::filesystem::path& path,
                   const WeightOptions& options = {});
+
+// The tensors of such a file or folder by name, on the CPU: for data that Python has prepared.
+std::map<std::string, at::Tensor> load_tensors(const std::filesystem::path& path);
 
 }  // namespace tutti::train

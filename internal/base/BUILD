@@ -11,6 +11,7 @@ package(default_visibility = [
     "//kernels:__subpackages__",
     "//nas:__subpackages__",
     "//tests/property:__pkg__",
+    "//tests/python_models:__pkg__",
     "//train:__subpackages__",
 ])
 

@@ -8,6 +8,7 @@ package(default_visibility = [
     "//benchmarks:__subpackages__",
     "//internal:__subpackages__",
     "//nas:__subpackages__",
+    "//tests/python_models:__pkg__",
     "//train:__subpackages__",
 ])
 

@@ -6,7 +6,7 @@ package(default_visibility = [
     "//device:__pkg__",
     "//dp/internal/batch:__pkg__",
     "//dp/transfer:__pkg__",
-    "//train/internal:__pkg__",
+    "//train:__subpackages__",
 ])
 
 tutti_library(

@@ -79,3 +79,9 @@ tutti_library(
         "//internal/io:tensors",
     ],
 )
+
+tutti_library(
+    name = "stored_names",
+    hdrs = ["stored_names.h"],
+    torch = False,
+)
