@@ -34,6 +34,7 @@ PROGRAMS = {
     "//tests/processes:agree_test": "cpu",
     "//tests/processes:gpu_test": "gpu",
     "//tests/processes:multi_gpu_test": "multi_gpu",
+    "//tests/python_models:python_model_test": "gtest",
     "//train:train_test": "gtest",
 }
 
