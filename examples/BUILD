@@ -88,6 +88,7 @@ tutti_test(
         "loops_test.cc",
         "train_test.cc",
     ],
+    data = ["//tests/python_models:testdata"],
     deps = [
         "//audio",
         "//device:sim",
@@ -132,9 +133,37 @@ tutti_script_test(
 )
 
 tutti_library(
+    name = "flags",
+    hdrs = ["flags.h"],
+    deps = ["@tutti_nlohmann_json//:json"],
+)
+
+tutti_binary(
+    name = "fine_tune",
+    srcs = ["fine_tune.cc"],
+    deps = [
+        ":flags",
+        "//dp",
+        "//kernels:stock",
+        "//train",
+    ],
+)
+
+tutti_script_test(
+    name = "fine_tune_test",
+    src = "fine_tune_test.sh",
+    data = [
+        ":fine_tune",
+        "//dp:launch",
+        "//tests/python_models:testdata",
+        "//tests/support:programs.sh",
+    ],
+)
+
+tutti_library(
     name = "gpt2_inputs",
     hdrs = ["gpt2_inputs.h"],
-    deps = ["@tutti_nlohmann_json//:json"],
+    deps = [":flags"],
 )
 
 tutti_binary(

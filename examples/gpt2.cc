@@ -184,11 +184,8 @@ void fine_tune(const fs::path& model, const fs::path& text, const fs::path& out,
 int main(int argc, char** argv) try {
   tutti::kernels::accelerate_stock_layers();
   check(argc >= 4, "usage: gpt2 MODEL TOKENS OUT [--NAME=VALUE...] with the defaults ",
-        read_flags({}).dump());
-  fine_tune(argv[1], argv[2], argv[3], read_flags({argv + 4, argv + argc}));
+        default_flags().dump());
+  fine_tune(argv[1], argv[2], argv[3], read_flags(default_flags(), {argv + 4, argv + argc}));
 } catch (const std::exception& error) {
-  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-  std::cerr << "error: " << (from_torch ? from_torch->what_without_backtrace() : error.what())
-            << '\n';
-  return 1;
+  return report(error);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads and checks what gpt2.cc is given: a model's config.json, token ids and flags.
+// Reads and checks what gpt2.cc is given: a model's config.json, and token ids.
 
 #include <torch/types.h>
 
@@ -8,21 +8,16 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
-using Json = nlohmann::json;
+#include "tutti/examples/flags.h"
 
 struct Config {
   int64_t vocabulary, positions, width, layers, heads;
   double epsilon, embedding_dropout, attention_dropout, residual_dropout;
 };
-
-void check(bool holds, const auto&... message) {
-  if (!holds) throw std::runtime_error(c10::str(message...));
-}
 
 inline Config read_config(const std::filesystem::path& path, bool dropout) try {
   std::ifstream file(path);
@@ -93,24 +88,9 @@ inline void check_new_file(const std::filesystem::path& path) {
         "--logits must name a new file, such as logits.safetensors, not ", path.string());
 }
 
-// Each flag has the type of its default.
-inline Json read_flags(const std::vector<std::string>& words) {
-  Json flags = {{"steps", 100U},         {"batch_size", 8U},   {"length", 128U},
-                {"learning_rate", 5e-5}, {"dropout", true},    {"shuffle", true},
-                {"pretrained", true},    {"bf16", false},      {"devices", "auto"},
-                {"shards", 0U},          {"save_every", 100U}, {"prefix", "transformer."},
-                {"logits", ""}};
-  for (const std::string& word : words) {
-    const size_t equals = word.find('=');
-    const std::string name = word.starts_with("--") ? word.substr(2, equals - 2) : "";
-    check(equals != std::string::npos && flags.contains(name), "'", word,
-          "' is not --NAME=VALUE for one of ", flags.dump());
-    const std::string text = word.substr(equals + 1);
-    const Json value = flags[name].is_string() ? Json(text) : Json::parse(text, nullptr, false);
-    check(
-        value.type() == flags[name].type() || (flags[name].is_number_float() && value.is_number()),
-        "--", name, " takes a value like ", flags[name].dump());
-    flags[name] = value;
-  }
-  return flags;
+inline Json default_flags() {
+  return {{"steps", 100U},     {"batch_size", 8U}, {"length", 128U},     {"learning_rate", 5e-5},
+          {"dropout", true},   {"shuffle", true},  {"pretrained", true}, {"bf16", false},
+          {"devices", "auto"}, {"shards", 0U},     {"save_every", 100U}, {"prefix", "transformer."},
+          {"logits", ""}};
 }

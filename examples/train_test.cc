@@ -1,4 +1,4 @@
-// The code of docs/train.md.
+// The code of docs/train.md and docs/python_models.md.
 
 #include <gtest/gtest.h>
 #include <torch/torch.h>
@@ -14,6 +14,7 @@
 #include "tutti/train/loader.h"
 #include "tutti/train/loss_scaler.h"
 #include "tutti/train/optimizers.h"
+#include "tutti/train/python_model.h"
 #include "tutti/train/weights.h"
 
 namespace tutti {
@@ -89,6 +90,27 @@ TEST(TrainGuide, WeightsTravel) {
   train::save_weights(*classifier(), folder / "pretrained", published);
   train::load_weights(*net, folder / "pretrained", published);
   EXPECT_FALSE(other->parameters()[0].equal(net->parameters()[0]));
+}
+
+TEST(TrainGuide, APythonModelTakesAStepAndNamedInputs) {
+  const std::filesystem::path folder = "tests/python_models/testdata";
+  const Tensor x = torch::randn({6, 4}), labels = torch::randint(3, {6});
+
+  dp::DataParallel parallel(
+      [&] { return train::PythonModel(folder / "train.pt2", folder / "eval.pt2"); });
+  train::AdamW optimizer(parallel.module()->parameters(), 1e-3);
+  torch::nn::functional::cross_entropy(parallel.forward(x), labels).backward();
+  optimizer.step();
+
+  const Tensor start = train::PythonModel(folder / "train.pt2")->parameters()[0];
+  EXPECT_FALSE(parallel.module()->parameters()[0].equal(start));
+  train::PythonModel net(folder / "gpt2.pt2");
+  const Tensor ids = torch::randint(64, {2, 5}), mask = torch::ones_like(ids);
+
+  const c10::IValue result = net->call({}, {{"input_ids", ids}, {"attention_mask", mask}});
+  const Tensor logits = result.toGenericDict().at("logits").toTensor();
+
+  EXPECT_TRUE(logits.equal(net->forward(ids, mask)));
 }
 
 }  // namespace
