@@ -5,6 +5,12 @@ load(":nvcc.bzl", "nvcc_repository")
 load(":prefix.bzl", "library", "prefix_repository")
 load(":sentencepiece.bzl", "sentencepiece_repository")
 
+# Of Boost's 15,000 headers, those that Boost.Context reaches.
+_BOOST_CONTEXT = [
+    "boost/" + name
+    for name in ["assert.hpp", "config", "config.hpp", "context", "core", "cstdint.hpp", "detail", "intrusive_ptr.hpp", "smart_ptr"]
+]
+
 def _abseil(package, libs):
     return library(package, ["absl"], ["absl_" + lib for lib in libs])
 
@@ -38,6 +44,7 @@ def declare_repositories(declare, libtorch):
             "synchronization",
         ]),
     ])
+    declare(prefix_repository, name = "tutti_boost", libraries = [library("context", _BOOST_CONTEXT, ["boost_context"])])
     declare(prefix_repository, name = "tutti_glog", libraries = [
         library("glog", ["glog"], ["glog"], defines = ["GLOG_USE_GLOG_EXPORT"]),
     ])
@@ -60,6 +67,9 @@ def declare_repositories(declare, libtorch):
     declare(prefix_repository, name = "tutti_llvm", programs = ["clang-tidy"])
     declare(prefix_repository, name = "tutti_mimalloc", libraries = [library("mimalloc", ["mimalloc.h"], ["mimalloc"])])
     declare(prefix_repository, name = "tutti_mpg123", libraries = [library("mpg123", ["mpg123.h", "fmt123.h"], ["mpg123"])])
+    declare(prefix_repository, name = "tutti_mpich", environment = "mpich", programs = ["mpiexec", "hydra_pmi_proxy"], libraries = [
+        library("mpi", ["mpi.h", "mpi_proto.h", "mpio.h"], ["mpi"], defines = ["MPICH_SKIP_MPICXX"]),
+    ])
     declare(prefix_repository, name = "tutti_nlohmann_json", libraries = [library("json", ["nlohmann"], [])])
     declare(nvcc_repository, name = "tutti_nvcc")
     declare(prefix_repository, name = "tutti_ogg", libraries = [library("ogg", ["ogg"], ["ogg"])])

@@ -15,7 +15,10 @@ tutti_library(
         "fiber.h",
     ],
     torch = False,
-    deps = ["//internal/ops/cuda/device:kernel"],
+    deps = [
+        "//internal/ops/cuda/device:kernel",
+        "@tutti_boost//:context",
+    ],
 )
 
 tutti_library(

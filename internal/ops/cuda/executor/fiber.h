@@ -1,15 +1,16 @@
 #pragma once
 
+#include <boost/context/fiber.hpp>
 #include <cstddef>
 #include <memory>
 
 namespace tutti::ops::cuda {
 
-// A function with a stack of its own, which can pause and be resumed on the same thread. It is what
-// swapcontext offers, without that function's system call in each switch.
+// A function with a stack of its own, which can pause and be resumed on the same thread. Boost
+// switches the stacks, and this tells AddressSanitizer.
 class Fiber {
  public:
-  // `main` must neither return nor throw.
+  // `main` must neither return nor throw. The destructor unwinds its stack.
   explicit Fiber(void (*main)());
   Fiber(const Fiber&) = delete;
   ~Fiber();
@@ -20,13 +21,12 @@ class Fiber {
   void pause();
 
  private:
-  static void start(Fiber* fiber);
+  struct Visit;
+  struct Absence;
 
-  void (*main_)();
   std::unique_ptr<char[]> stack_;
-  // The stack pointer of the side that is not running.
-  void* other_;
-  // For AddressSanitizer.
+  // The side that is not running.
+  boost::context::fiber other_;
   const void* caller_stack_ = nullptr;
   size_t caller_size_ = 0;
 };
