@@ -34,6 +34,7 @@ set(tutti_dp_sources
   dp/apply/workers.cc
   dp/clip.cc
   dp/collective/collectives.cc
+  dp/collective/group_tensors.cc
   dp/collective/process_group.cc
   dp/internal/batch/gatherer.cc
   dp/internal/batch/scatterer.cc
@@ -79,6 +80,7 @@ set(tutti_dp_sources
   dp/internal/gradients/shard_graph.cc
   dp/internal/gradients/shard_tree.cc
   dp/internal/gradients/sums.cc
+  dp/internal/joining/introductions.cc
   dp/internal/joining/job_identity.cc
   dp/internal/joining/launch_environment.cc
   dp/internal/joining/listen_address.cc
@@ -119,6 +121,7 @@ set(tutti_dp_sources
   dp/internal/transports/communicator.cc
   dp/internal/transports/device_group.cc
   dp/internal/transports/gloo_group.cc
+  dp/internal/transports/muted_output.cc
   dp/internal/transports/open_groups.cc
   dp/internal/transports/shared_group.cc
   dp/internal/transports/shared_slots.cc

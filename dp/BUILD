@@ -70,6 +70,7 @@ tutti_test(
     name = "dp_test",
     srcs = [
         "batch_norm_test.cc",
+        "batches_test.cc",
         "checkpoint_test.cc",
         "contexts_test.cc",
         "failure_test.cc",
@@ -87,6 +88,7 @@ tutti_test(
         "self_check_test.cc",
         "shard_gradients_test.cc",
         "sharded_optimizer_test.cc",
+        "solvers_test.cc",
         "tools_test.cc",
         "torchscript_test.cc",
         "traffic_test.cc",

@@ -90,13 +90,14 @@ class Window {
 // cannot be split, the results cannot be joined, or the self-check finds another answer than one
 // device gives. The master's gradients are then as before, and the next call works.
 // docs/tutorial.md is the guide, and docs/rules.md has the rules.
-template <class Net>
+template <class Net = internal::NoModule>
 class DataParallel {
  public:
   // Calls `factory()` or `factory(device)` once for each device, and twice for the self-check. It
   // must return a new model of the same structure each time. With a process group, every rank
   // starts from rank 0's weights.
   template <class Factory>
+    requires(std::is_invocable_v<Factory&> || std::is_invocable_v<Factory&, c10::Device>)
   explicit DataParallel(Factory factory,
                         const device::Placement& placement = device::select("auto"),
                         const Options& options = {})
@@ -106,13 +107,28 @@ class DataParallel {
     while (!engine_->check() && nets_->size() > size()) nets_->pop_back();
   }
 
+  // A wrapper without a model, of the type DataParallel<>. Its functions take only the arguments,
+  // and it trains those that are passed with dp::shared. They may change size between calls.
+  explicit DataParallel(const device::Placement& placement = device::select("auto"),
+                        const Options& options = {})
+    requires(!internal::HasModule<Net>)
+      : DataParallel([] { return Net(); }, placement, options) {}
+
   DataParallel(DataParallel&&) noexcept = default;
   DataParallel& operator=(DataParallel&&) noexcept = default;
 
   // The master, which is also replica 0. Optimizers, checkpoints, train() and eval() work on it
   // alone: the others take its registered tensors and training flags at the start of every call.
-  Net& module() { return nets_->front(); }
-  const Net& module() const { return nets_->front(); }
+  Net& module()
+    requires internal::HasModule<Net>
+  {
+    return nets_->front();
+  }
+  const Net& module() const
+    requires internal::HasModule<Net>
+  {
+    return nets_->front();
+  }
 
   // This process's replicas. Under Options::shards there is one for each of its shards.
   const std::vector<c10::Device>& devices() const { return engine_->workers().devices(); }
@@ -152,7 +168,8 @@ class DataParallel {
   }
 
   // apply() without gradients, for validation. Results that are a dp::Loss or a dp::sum cover all
-  // ranks, and so do collectives. Every rank must call it, if need be with an empty batch.
+  // ranks, and so do collectives. Every rank must call it, if need be with an empty batch. `fn` may
+  // take derivatives with respect to its inputs, and is then called again in grad mode.
   template <class Fn, class... Args>
   auto evaluate(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
@@ -203,6 +220,7 @@ class DataParallel {
 
   struct Forward {
     template <class... Args>
+      requires internal::HasModule<Net>
     auto operator()(Net& net, Args&... arguments) const {
       return internal::ModuleTraits<Net>::forward(net, arguments...);
     }
@@ -214,6 +232,7 @@ class DataParallel {
 };
 
 template <class Factory>
+  requires(std::is_invocable_v<Factory&> || std::is_invocable_v<Factory&, c10::Device>)
 DataParallel(Factory, const device::Placement&, const Options& = {})
     -> DataParallel<internal::NetOf<Factory>>;
 template <class Factory>

@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 #include <c10/core/GradMode.h>
+#include <torch/optim/lbfgs.h>
 
 #include <algorithm>
 #include <functional>
@@ -63,6 +64,10 @@ std::vector<internal::Share> make_shares(const internal::ReplicaSet& replicas,
     share.optimizer = factory(shown);
     base_internal::require(share.optimizer != nullptr,
                            "dp::ShardedOptimizer's factory returned null");
+    base_internal::require(
+        !dynamic_cast<torch::optim::LBFGS*>(share.optimizer.get()),
+        "LBFGS cannot be sharded, since each step depends on all parameters. "
+        "Use it on parallel.module()->parameters(), with backward() in its closure");
     internal::drop_taken(share, taken);
   }
   return shares;

@@ -64,11 +64,14 @@ std::optional<Finding> try_replicas(const Subject& subject, Trial trial, bool sp
 
 // `is_noisy` is set if the function does not repeat itself well enough to tell.
 std::optional<Finding> try_all_rows(const Subject& subject, bool& is_noisy) {
-  const int64_t rows = *subject.inputs.rows();
-  const Trial all{.rows = rows,
-                  .first = std::max<int64_t>(rows / 3, std::min<int64_t>(rows - 1, 2)),
-                  .has_gradients = c10::GradMode::is_enabled(),
-                  .terms = {.trainable = Bench::Trainable::kAll}};
+  Trial all{.samples = {},
+            .leader = leader_of(subject.inputs),
+            .has_gradients = c10::GradMode::is_enabled(),
+            .terms = {.trainable = Bench::Trainable::kAll}};
+  for (const int64_t rows : subject.inputs.rows())
+    all.samples.push_back({.rows = rows, .first = rows - rows / 3});
+  const int64_t most = all.lead().rows;
+  all.lead().first = std::max<int64_t>(most / 3, std::min<int64_t>(most - 1, 2));
   Spares* spares = Spares::of(subject.wrapper);
   if (!spares) return try_replicas(subject, all, /*spares_agree=*/false);
 
@@ -174,7 +177,8 @@ Report verify(Engine& engine, const Scatterer& inputs, const ShardFunction& func
   const size_t count = engine.replicas().size();
   const auto who = c10::str("One device and ", count, count == 1 ? " replica" : " replicas");
   std::string of_replicas;
-  if (engine.may_divide(engine.ranks()) && inputs.rows() >= 2) {
+  const auto can_be_cut = [](int64_t rows) { return rows >= 2; };
+  if (engine.may_divide(engine.ranks()) && std::ranges::any_of(inputs.rows(), can_be_cut)) {
     if (const auto finding = compare_ways({engine, inputs, function}, has_loss, of_replicas))
       return disagreement(who, *finding);
   }

@@ -39,12 +39,13 @@ Report verify(Engine& engine, const Scatterer& inputs, const ShardFunction& func
 // With a process group it also compares the weights of the ranks that call it within a few seconds
 // of each other. One rank may call it alone.
 template <class Net, class Fn, class... Args>
-  requires std::is_invocable_v<Fn&, Net&, internal::Unmarked<Args>&...>
+  requires internal::ShardCallable<Fn, Net, Args...>
 Report verify(DataParallel<Net>& parallel, Fn&& fn, const Args&... arguments) {
   auto& nets = internal::Access::nets(parallel);
   internal::Scatterer inputs;
   internal::walk_arguments(inputs, arguments...);
-  using Result = std::decay_t<std::invoke_result_t<Fn&, Net&, internal::Unmarked<Args>&...>>;
+  using Result = decltype(internal::call_on_shard(
+      fn, nets[0], std::declval<internal::ShardReader&>(), arguments...));
   const auto run = [&](internal::ShardReader& reader) {
     return std::pair(Loss(),
                      internal::call_on_shard(fn, nets[reader.model()], reader, arguments...));
@@ -55,7 +56,7 @@ Report verify(DataParallel<Net>& parallel, Fn&& fn, const Args&... arguments) {
 
 // The same for the model's forward.
 template <class Net, class First, class... Args>
-  requires(!std::is_invocable_v<First&, Net&, internal::Unmarked<Args>&...>)
+  requires(internal::HasModule<Net> && !internal::ShardCallable<First, Net, Args...>)
 Report verify(DataParallel<Net>& parallel, const First& first, const Args&... arguments) {
   const auto forward = [](Net& net, auto&... values) {
     return internal::ModuleTraits<Net>::forward(net, values...);

@@ -4,13 +4,20 @@ package(default_visibility = ["//visibility:private"])
 
 tutti_library(
     name = "collective",
-    srcs = ["collectives.cc"],
+    srcs = [
+        "collectives.cc",
+        "group_tensors.cc",
+    ],
     hdrs = ["collectives.h"],
     visibility = ["//visibility:public"],
     deps = [
         ":process_group",
+        "//dp/internal/lockstep:control",
+        "//dp/internal/tensors",
         "//dp/internal/workers",
         "//internal/base:errors",
+        "//internal/base:libtorch",
+        "//internal/transport",
     ],
 )
 
@@ -29,8 +36,13 @@ tutti_library(
 
 tutti_test(
     name = "collective_test",
+    srcs = [
+        "collective_test.cc",
+        "join_test.cc",
+    ],
     deps = [
         ":collective",
+        ":process_group",
         "//dp/internal/joining:launch_environment",
         "//internal/base:launcher",
         "//tests/support:checks",

@@ -4,12 +4,31 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "tutti/dp/internal/joining/introductions.h"
 #include "tutti/dp/internal/joining/sockets.h"
 #include "tutti/dp/internal/joining/store.h"
 #include "tutti/dp/internal/lockstep/control.h"
 #include "tutti/internal/base/require.h"
 
 namespace tutti::dp {
+namespace {
+
+void check_timeout(const ProcessGroupOptions& options) {
+  base_internal::require(options.timeout.count() > 0,
+                         "the process group's timeout must be positive, not ",
+                         options.timeout.count(), " ms");
+}
+
+void check_joining(int rank, int size, const ProcessGroupOptions& options) {
+  check_timeout(options);
+  base_internal::require(size >= 1 && size <= internal::kMaxRanks,
+                         "ProcessGroup::join got the size ", size, "; it must be from 1 to ",
+                         internal::kMaxRanks);
+  base_internal::require(rank >= 0 && rank < size, "ProcessGroup::join got the rank ", rank,
+                         "; in a group of ", size, " it must be from 0 to ", size - 1);
+}
+
+}  // namespace
 
 struct ProcessGroup::State {
   std::unique_ptr<internal::Control> control;
@@ -17,10 +36,20 @@ struct ProcessGroup::State {
   int local_size = 1;
 };
 
+// In a forked child, closing the connections would hang, or end the parent's.
+ProcessGroup::ProcessGroup(const internal::Membership& membership)
+    : state_(new State, [](State* state) {
+        if (!state->control || !state->control->is_forked()) delete state;
+      }) {
+  state_->control = std::make_unique<internal::Control>(membership);
+  const auto hosts = all_gather(internal::host_name());
+  const auto& own = hosts[rank()];
+  state_->local_rank = static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank(), own));
+  state_->local_size = static_cast<int>(std::ranges::count(hosts, own));
+}
+
 ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) {
-  base_internal::require(options.timeout.count() > 0,
-                         "the process group's timeout must be positive, not ",
-                         options.timeout.count(), " ms");
+  check_timeout(options);
   const auto environment = internal::read_launch_environment(std::getenv);
   ProcessGroup group;
   if (environment.size == 1) return group;
@@ -31,21 +60,24 @@ ProcessGroup ProcessGroup::from_environment(const ProcessGroupOptions& options) 
   const std::lock_guard lock(mutex);
   group.state_ = living.lock();
   if (group.state_) return group;
-
-  // In a forked child, closing the connections would hang, or end the parent's.
-  group.state_ = std::shared_ptr<State>(new State, [](State* state) {
-    if (!state->control || !state->control->is_forked()) delete state;
-  });
-  auto& state = *group.state_;
-  state.control =
-      std::make_unique<internal::Control>(internal::join_store(environment, options.timeout));
-  const auto hosts = group.all_gather(internal::host_name());
-  const auto& own = hosts[environment.rank];
-  state.local_rank =
-      static_cast<int>(std::count(hosts.begin(), hosts.begin() + environment.rank, own));
-  state.local_size = static_cast<int>(std::ranges::count(hosts, own));
+  group = ProcessGroup(internal::join_store(environment, options.timeout));
   living = group.state_;
   return group;
+}
+
+ProcessGroup ProcessGroup::join(int rank, int size, const std::string& address,
+                                const ProcessGroupOptions& options) {
+  check_joining(rank, size, options);
+  const auto environment = internal::given_environment(rank, size, address);
+  return size == 1 ? alone() : ProcessGroup(internal::join_store(environment, options.timeout));
+}
+
+ProcessGroup ProcessGroup::join(int rank, int size, const Exchange& exchange,
+                                const ProcessGroupOptions& options) {
+  check_joining(rank, size, options);
+  base_internal::require(exchange != nullptr, "ProcessGroup::join got an empty function");
+  return size == 1 ? alone()
+                   : ProcessGroup(internal::introduce(rank, size, exchange, options.timeout));
 }
 
 ProcessGroup ProcessGroup::alone() {

@@ -70,6 +70,19 @@ struct Along {
 };
 
 template <class T>
+struct OwnRows {
+  T value;
+
+  using TuttiMarker = void;
+  template <int kFlags>
+  auto tutti_walk(internal::BatchVisitor& visitor) const {
+    return internal::walk_marked<kFlags>(visitor, *this, [&](auto& rule) {
+      if (!rule.item) rule.own_rows = ++visitor.own_rows_met;
+    });
+  }
+};
+
+template <class T>
 struct Padded {
   T value;
   double fill = 0;
@@ -137,6 +150,13 @@ Host<T> host(T value) {
 template <class T>
 Along<T> along(int64_t dim, T value) {
   return {dim, std::move(value)};
+}
+
+// An argument that is a batch by itself: it is split evenly, by its own length. All that is inside
+// has the same rows. A replica may get rows of one batch and none of another.
+template <class T>
+OwnRows<T> own_rows(T value) {
+  return {std::move(value)};
 }
 
 // A result whose other axes may differ between replicas: padded at their ends, then joined.

@@ -22,10 +22,14 @@ std::vector<internal::Unmarked<T>> scatter(const T& value, const device::Placeme
   internal::Scatterer scatterer;
   internal::walk(scatterer, "value", value);
   std::vector<internal::Shard> shards;
-  int64_t begin = 0;
-  for (const int64_t rows : split.resolve(scatterer.rows().value_or(0), placement.devices.size())) {
-    shards.push_back({shards.size(), placement.devices[shards.size()], begin, rows});
-    begin += rows;
+  for (const c10::Device device : placement.devices) shards.push_back({shards.size(), device, {}});
+  std::vector<int64_t> batches = scatterer.rows();
+  if (batches.empty()) batches = {0};
+  for (size_t batch = 0; batch < batches.size(); ++batch) {
+    const auto sizes = (batch == 0 ? split : Split()).resolve(batches[batch], shards.size());
+    int64_t begin = 0;
+    for (size_t i = 0; i < sizes.size(); begin += sizes[i++])
+      shards[i].spans.push_back({begin, sizes[i]});
   }
   scatterer.cut(std::move(shards), placement.moves);
 

@@ -15,6 +15,7 @@ tutti_binary(
     name = "rank",
     testonly = True,
     srcs = [
+        "group_cases.cc",
         "joining_cases.cc",
         "loop_cases.cc",
         "mistake_cases.cc",

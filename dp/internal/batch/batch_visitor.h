@@ -19,6 +19,8 @@ struct Rule {
   std::optional<int64_t> axis{};
   std::optional<double> pad{};
   bool sum = false;
+  // Tells apart the dp::own_rows of a walk, from 1. It is 0 outside them.
+  size_t own_rows = 0;
 };
 
 // The items [begin, end) of a std::vector whose type the caller knows.
@@ -36,6 +38,8 @@ class BatchVisitor : public values_internal::Visitor {
   virtual Loss loss(const Loss& loss) = 0;
 
   Rule rule;
+  // The dp::own_rows that the walk has met.
+  size_t own_rows_met = 0;
 };
 
 template <class T>

@@ -53,7 +53,7 @@ at::Tensor agreed_value(const std::string& path, const std::vector<at::Tensor>& 
     const auto describe = [&](size_t shard) {
       const auto& rows = origins[shard].rows;
       return c10::str(origins[shard].name(), " (shape ", pieces[shard].sizes(),
-                      rows ? c10::str(" for ", *rows, " rows") : "", ")");
+                      rows.empty() ? "" : " for " + c10::Join(" and ", rows) + " rows", ")");
     };
     throw std::invalid_argument(c10::str(path, " has no batch axis, yet differs between ",
                                          describe(0), " and ", describe(i), ". ", kResultRemedies));
@@ -185,6 +185,15 @@ Gatherer::Gatherer(const std::vector<Flattened>& results, std::vector<Origin> or
   }
 }
 
+bool Gatherer::are_rows(const std::vector<int64_t>& lengths) const {
+  for (size_t batch = 0; batch < origins_[0].rows.size(); ++batch) {
+    if (std::ranges::equal(lengths, origins_, {}, {},
+                           [&](const Origin& origin) { return origin.rows[batch]; }))
+      return true;
+  }
+  return origins_[0].rows.empty();
+}
+
 at::Tensor Gatherer::deliver(const at::Tensor& tensor, bool all_on_host, bool to_host) const {
   auto value = options_.detach ? tensor.detach() : tensor;
   if (!options_.device || (all_on_host && options_.keep_on_host)) return value;
@@ -206,6 +215,7 @@ Joined Gatherer::describe_tensors(const Parts& parts) const {
 
   const int64_t axis = marks.axis.value_or(0);
   bool batched = !marks.shared;
+  std::vector<int64_t> lengths;
   for (size_t i = 0; i < parts.size() && batched; ++i) {
     const at::Tensor& piece = result.sources[i];
     const int64_t dims = piece.dim();
@@ -213,9 +223,10 @@ Joined Gatherer::describe_tensors(const Parts& parts) const {
       throw std::invalid_argument(c10::str(result.path, " has the shape ", piece.sizes(),
                                            ", so dp::along cannot join its axis ", axis));
     }
-    const auto& rows = origins_[i].rows;
-    batched = dims > 0 && (marks.axis || !rows || piece.size(axis) == *rows);
+    batched = dims > 0;
+    if (batched) lengths.push_back(piece.size(axis));
   }
+  batched = batched && (marks.axis || are_rows(lengths));
   result.kind = batched ? Joined::Kind::kRows : Joined::Kind::kSame;
   return result;
 }
@@ -252,17 +263,17 @@ void Gatherer::join(Joined& part, std::vector<at::Tensor> pieces, const std::vec
 
 Joined Gatherer::join_items(const Parts& parts) const {
   Joined result{.kind = Joined::Kind::kItems, .path = parts[0]->path, .rule = parts[0]->rule};
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const Items& items = result.items.emplace_back(parts[i]->items);
-    if (result.rule.shared) break;
-    const auto& rows = origins_[i].rows;
-    if (rows && std::cmp_not_equal(items.end, *rows)) {
-      throw std::invalid_argument(c10::str(result.path, " is dp::per_sample, but replica ",
-                                           origins_[i].replica, " gave ", items.end, " items for ",
-                                           *rows, " rows"));
-    }
+  std::vector<int64_t> lengths;
+  for (const auto* part : parts) {
+    lengths.push_back(static_cast<int64_t>(result.items.emplace_back(part->items).end));
+    if (result.rule.shared) return result;
   }
-  return result;
+  if (are_rows(lengths)) return result;
+  size_t odd = 0;
+  while (lengths[odd] == origins_[odd].rows[0]) ++odd;
+  throw std::invalid_argument(c10::str(result.path, " is dp::per_sample, but replica ",
+                                       origins_[odd].replica, " gave ", lengths[odd], " items for ",
+                                       origins_[odd].rows[0], " rows"));
 }
 
 at::Tensor Gatherer::item(const at::Tensor& tensor) const {

@@ -45,8 +45,8 @@ class Flattened final : public BatchVisitor {
 // Where a result came from.
 struct Origin {
   size_t replica = 0;
-  // Unset if unknown: then every tensor with an axis has the batch on it.
-  std::optional<int64_t> rows{};
+  // By batch. Empty if unknown: then every tensor with an axis has the batch on it.
+  std::vector<int64_t> rows{};
   // What `replica` counts, for messages.
   const char* unit = "replica";
 
@@ -110,6 +110,8 @@ class Gatherer final : public BatchVisitor {
  private:
   using Parts = std::vector<const Flattened::Part*>;
 
+  // Whether the results' `lengths` are their shards' rows of some batch.
+  bool are_rows(const std::vector<int64_t>& lengths) const;
   at::Tensor deliver(const at::Tensor& tensor, bool all_on_host, bool to_host) const;
   Joined describe_tensors(const Parts& parts) const;
   Joined join_items(const Parts& parts) const;

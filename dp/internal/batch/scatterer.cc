@@ -17,7 +17,7 @@ int64_t version_of(const at::Tensor& tensor) {
 }
 
 std::vector<at::Tensor> slices(const at::Tensor& tensor, int64_t axis,
-                               const std::vector<Shard>& shards) {
+                               const std::vector<Span>& shards) {
   const int64_t begin = shards.front().begin;
   const int64_t rows = shards.back().begin + shards.back().rows - begin;
   if (shards.size() == 1 && rows == tensor.size(axis)) return {tensor};
@@ -38,18 +38,47 @@ std::vector<at::Tensor> slices(const at::Tensor& tensor, int64_t axis,
 
 }  // namespace
 
+int64_t versions_of(const std::vector<at::Tensor>& tensors) {
+  int64_t sum = 0;
+  for (const at::Tensor& tensor : tensors) sum += tensor.defined() ? version_of(tensor) : 0;
+  return sum;
+}
+
+int64_t Shard::all_rows() const {
+  int64_t all = 0;
+  for (const Span& span : spans) all += span.rows;
+  return all;
+}
+
+int64_t Shard::fewest_rows() const {
+  int64_t fewest = all_rows();
+  for (const Span& span : spans) fewest = span.rows > 0 ? std::min(fewest, span.rows) : fewest;
+  return fewest;
+}
+
+std::vector<int64_t> Shard::rows() const {
+  std::vector<int64_t> all;
+  for (const Span& span : spans) all.push_back(span.rows);
+  return all;
+}
+
 void Scatterer::refuse(const std::string& why) {
   if (error_.empty()) error_ = path() + why;
 }
 
+size_t Scatterer::batch_of(size_t marker) const {
+  return std::ranges::lower_bound(batches_, marker, {}, &Batch::marker) - batches_.begin();
+}
+
 void Scatterer::see_rows(int64_t rows) {
-  if (!rows_) {
-    rows_ = rows;
-    rows_path_ = path();
-  } else if (rows != *rows_) {
-    refuse(c10::str(" has ", rows, " rows, but ", rows_path_, " has ", *rows_,
-                    ". Wrap whichever has no ",
-                    "batch axis in dp::shared, or name its batch axis with dp::along"));
+  const size_t place = batch_of(rule.own_rows);
+  if (place == batches_.size() || batches_[place].marker != rule.own_rows) {
+    batches_.insert(batches_.begin() + place, {rule.own_rows, {0, rows}, path()});
+    for (Argument& each : arguments_) each.batch += each.axis && each.batch >= place ? 1 : 0;
+  } else if (const Batch& batch = batches_[place]; rows != batch.span.rows) {
+    refuse(c10::str(" has ", rows, " rows, but ", batch.path, " has ", batch.span.rows,
+                    ". Wrap whichever has no batch axis in dp::shared, or name its batch axis ",
+                    "with dp::along. Pass a second batch as dp::own_rows"));
   }
 }
 
@@ -65,6 +94,7 @@ at::Tensor Scatterer::tensor(const at::Tensor& tensor) {
     } else {
       leaf.axis = axis;
       see_rows(tensor.size(axis));
+      leaf.batch = batch_of(rule.own_rows);
     }
   }
   arguments_.push_back(std::move(leaf));
@@ -81,16 +111,26 @@ Loss Scatterer::loss(const Loss& loss) {
   return loss;
 }
 
-std::optional<int64_t> Scatterer::rows() const {
+std::vector<int64_t> Scatterer::rows() const {
   if (!error_.empty()) throw std::invalid_argument(error_);
-  return rows_;
+  std::vector<int64_t> all;
+  for (const Batch& batch : batches_) all.push_back(batch.span.rows);
+  return all;
 }
 
-Scatterer Scatterer::excerpt(std::vector<Argument> arguments, int64_t begin, int64_t rows) {
+Shard Scatterer::whole(size_t replica, c10::Device device) const {
+  Shard shard{replica, device, {}};
+  for (const int64_t each : rows()) shard.spans.push_back({0, each});
+  if (shard.spans.empty()) shard.spans = {{0, 1}};
+  return shard;
+}
+
+Scatterer Scatterer::excerpt(std::vector<Argument> arguments,
+                             const std::vector<Span>& spans) const {
   Scatterer part;
   part.arguments_ = std::move(arguments);
-  part.rows_ = rows;
-  part.first_item_ = begin;
+  part.batches_ = batches_;
+  for (size_t i = 0; i < batches_.size(); ++i) part.batches_[i].span = spans[i];
   part.is_excerpt_ = part.copies_pieces_ = true;
   return part;
 }
@@ -99,15 +139,18 @@ void Scatterer::cut(std::vector<Shard> shards, bool moves) {
   shards_ = std::move(shards);
   moves_ = moves;
   pieces_.clear();
-  for (const auto& [path, tensor, axis] : arguments_) {
+  for (const auto& [path, tensor, axis, batch] : arguments_) {
     auto& pieces = pieces_.emplace_back(Pieces{.version = version_of(tensor)}).by_shard;
     if (axis) {
-      pieces = slices(tensor, *axis, shards_);
+      std::vector<Span> spans;
+      for (const Shard& shard : shards_) spans.push_back(shard.spans[batch]);
+      pieces = slices(tensor, *axis, spans);
     } else if (tensor.requires_grad()) {
       pieces = fan_out(tensor, std::vector(shards_.size(), tensor.device()), /*own_memory=*/false);
     } else {
       pieces.assign(shards_.size(), tensor);
     }
+    pieces_.back().sum_of_versions = versions_of(pieces);
   }
 }
 
@@ -120,11 +163,17 @@ bool Scatterer::is_piece(const at::Tensor& tensor) const {
 
 void Scatterer::check_shared_unchanged() const {
   for (size_t i = 0; i < pieces_.size() && shards_.size() > 1; ++i) {
-    const auto& [path, tensor, axis] = arguments_[i];
+    const auto& [path, tensor, axis, batch] = arguments_[i];
     if (axis || version_of(tensor) == pieces_[i].version) continue;
     throw std::logic_error(
         path + " goes whole to every replica, but one changed it in place; clone() it first");
   }
+}
+
+bool Scatterer::was_changed() const {
+  return std::ranges::any_of(pieces_, [](const Pieces& pieces) {
+    return versions_of(pieces.by_shard) != pieces.sum_of_versions;
+  });
 }
 
 std::function<void()> Scatterer::version_watch() const {
@@ -135,7 +184,7 @@ std::function<void()> Scatterer::version_watch() const {
   };
   std::vector<Watched> all;
   for (size_t i = 0; i < pieces_.size(); ++i) {
-    const auto& [path, tensor, axis] = arguments_[i];
+    const auto& [path, tensor, axis, batch] = arguments_[i];
     if (!axis || tensor.is_inference()) continue;
     const auto& version = tensor.unsafeGetTensorImpl()->version_counter();
     for (const auto& piece : pieces_[i].by_shard) {
@@ -165,8 +214,7 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
   if (is_cut) piece = piece.detach();
   const c10::Device origin = piece.device();
   if (scatterer_.moves_) {
-    piece = transport_internal::move_to(piece,
-                                        rule.host ? c10::kCPU : scatterer_.shards_[index_].device);
+    piece = transport_internal::move_to(piece, rule.host ? c10::kCPU : shard().device);
   }
   if (scatterer_.copies_pieces_ && !rule.shared && !rule.item && piece.device() == origin)
     piece = piece.clone();
@@ -180,9 +228,10 @@ at::Tensor ShardReader::tensor(const at::Tensor& tensor) {
 
 std::vector<Items> ShardReader::items(const Items& all) {
   if (rule.shared || rule.item) return {all};
-  const auto& shard = scatterer_.shards_[index_];
-  const auto begin = static_cast<size_t>(scatterer_.first_item_ + shard.begin);
-  return {{.vector = all.vector, .begin = begin, .end = begin + shard.rows}};
+  const size_t batch = scatterer_.batch_of(rule.own_rows);
+  const Span span = shard().spans[batch];
+  const auto begin = static_cast<size_t>(scatterer_.batches_[batch].span.begin + span.begin);
+  return {{.vector = all.vector, .begin = begin, .end = begin + span.rows}};
 }
 
 }  // namespace tutti::dp::internal

@@ -14,12 +14,27 @@
 // replica's thread then moves its own pieces to its device.
 namespace tutti::dp::internal {
 
-// Consecutive rows of the batch, and the replica that runs them.
-struct Shard {
-  size_t replica = 0;
-  c10::Device device = c10::kCPU;
+// A number that grows when one of the tensors is changed in place.
+int64_t versions_of(const std::vector<at::Tensor>& tensors);
+
+// Consecutive rows of a batch.
+struct Span {
   int64_t begin = 0;
   int64_t rows = 0;
+};
+
+// Some rows of each of a call's batches, and the replica that runs them.
+struct Shard {
+  int64_t all_rows() const;
+  // Of the batches that have any here.
+  int64_t fewest_rows() const;
+  // By batch.
+  std::vector<int64_t> rows() const;
+
+  size_t replica = 0;
+  c10::Device device = c10::kCPU;
+  // By batch. A call that splits nothing counts as one row.
+  std::vector<Span> spans;
 };
 
 // A tensor that a call was given.
@@ -28,14 +43,18 @@ struct Argument {
   at::Tensor tensor;
   // Unset if the tensor goes whole.
   std::optional<int64_t> axis{};
+  size_t batch = 0;
 };
 
 // Splits a value in three steps: walk it with this, call cut(), then walk it again with a
 // ShardReader for each shard.
 class Scatterer final : public BatchVisitor {
  public:
-  // The batch size, if anything is split. Throws std::invalid_argument if the parts disagree.
-  std::optional<int64_t> rows() const;
+  // The size of each batch: that of the arguments outside dp::own_rows, and then one for each of
+  // those, as far as they split anything. Throws std::invalid_argument if a batch's parts disagree.
+  std::vector<int64_t> rows() const;
+  // A shard that has all of them.
+  Shard whole(size_t replica, c10::Device device) const;
 
   // In the order of the walk.
   const std::vector<Argument>& arguments() const { return arguments_; }
@@ -47,9 +66,9 @@ class Scatterer final : public BatchVisitor {
   // the rounding of some kernels.
   void copy_pieces() { copies_pieces_ = true; }
 
-  // For the self-check: `rows` rows of a batch from `begin`, whose tensors are `arguments`.
-  // Its readers give out copies, so the function cannot change the caller's tensors.
-  static Scatterer excerpt(std::vector<Argument> arguments, int64_t begin, int64_t rows);
+  // For the self-check: some rows of each batch, whose tensors are `arguments`. Its readers give
+  // out copies, so the function cannot change the caller's tensors.
+  Scatterer excerpt(std::vector<Argument> arguments, const std::vector<Span>& spans) const;
   // Its shards run on the models from this one on, which are a wrapper's spares.
   void set_first_model(size_t model) { first_model_ = model; }
 
@@ -62,6 +81,9 @@ class Scatterer final : public BatchVisitor {
 
   // Throws std::logic_error if a tensor that several shards share was changed in place.
   void check_shared_unchanged() const;
+
+  // Whether any piece was changed in place.
+  bool was_changed() const;
 
   // Pieces share their argument's memory but not its version counter. The function that this
   // returns lets autograd notice a change that the argument has had since. It is empty if there is
@@ -77,16 +99,26 @@ class Scatterer final : public BatchVisitor {
 
   struct Pieces {
     int64_t version = 0;
+    int64_t sum_of_versions = 0;
     std::vector<at::Tensor> by_shard{};
   };
 
+  struct Batch {
+    // Rule::own_rows
+    size_t marker;
+    Span span;
+    // Of its first part.
+    std::string path;
+  };
+
+  size_t batch_of(size_t marker) const;
   void see_rows(int64_t rows);
   void refuse(const std::string& why);
 
   std::vector<Argument> arguments_;
   std::vector<Pieces> pieces_;
-  std::optional<int64_t> rows_;
-  std::string rows_path_;
+  // In the order of their markers.
+  std::vector<Batch> batches_;
   // Kept for rows(), since other ranks must hear of it.
   std::string error_;
   std::vector<Shard> shards_;
@@ -94,7 +126,6 @@ class Scatterer final : public BatchVisitor {
   bool item_gradients_ = true;
   bool copies_pieces_ = false;
   bool is_excerpt_ = false;
-  int64_t first_item_ = 0;
   size_t first_model_ = 0;
 };
 
@@ -116,7 +147,8 @@ class ShardReader final : public BatchVisitor {
       : scatterer_(scatterer), index_(index), cuts_(cuts) {}
 
   // Its place among the models that the factory made.
-  size_t model() const { return scatterer_.first_model_ + scatterer_.shards_[index_].replica; }
+  size_t model() const { return scatterer_.first_model_ + shard().replica; }
+  const Shard& shard() const { return scatterer_.shards_[index_]; }
 
   at::Tensor tensor(const at::Tensor& tensor) override;
   std::vector<Items> items(const Items& all) override;

@@ -17,6 +17,10 @@ constexpr const char* kWrongCount =
     "the rows, mask.sum(), or dp::class_count(labels, options) for a weighted or masked cross "
     "entropy. Keep a penalty out of the sum, as in dp::Loss{sum, count} + dp::Loss{penalty, 1}.";
 
+constexpr const char* kTermForEachBatch =
+    " Give each batch a term of its own, as in dp::from_mean(a, x.size(0)) + dp::from_mean(b, "
+    "y.size(0)).";
+
 constexpr const char* kWrongTotal =
     "A total is wrong: each shard's dp::sum must be a sum over its own rows. Return a mean as "
     "dp::from_mean(mean, count).";
@@ -71,10 +75,9 @@ std::string other_axis(const Subject& subject, Trial trial) {
       arguments, [](const Argument& each) { return each.axis && each.tensor.dim() > 1; });
   if (argument == arguments.end()) return {};
   trial.axis = c10::maybe_wrap_dim(*argument->axis, argument->tensor.dim()) == 0 ? 1 : 0;
-  trial.begin = 0;
-  trial.rows = std::min<int64_t>(argument->tensor.size(*trial.axis), 3);
-  trial.first = trial.rows - 1;
-  if (trial.rows < 2 || compare(subject, trial, 1).kind != Verdict::Kind::kSame) return {};
+  const int64_t rows = std::min<int64_t>(argument->tensor.size(*trial.axis), 3);
+  trial.samples[argument->batch] = {.rows = rows, .first = rows - 1};
+  if (rows < 2 || compare(subject, trial, 1).kind != Verdict::Kind::kSame) return {};
   return c10::str("The batch is on another axis: the answers agree if ", argument->path,
                   " is split on axis ", *trial.axis, ". Pass it as dp::along(", *trial.axis,
                   ", x), and return results with such rows in the same way.");
@@ -108,6 +111,7 @@ Finding find_cause(const Subject& subject, const Trial& trial, const Verdict& ve
 
 Finding explain(const Subject& subject, const Trial& trial, const Verdict& verdict) {
   Finding finding = find_cause(subject, trial, verdict);
+  if (finding.is_count && trial.samples.size() > 1) finding.cause += kTermForEachBatch;
   if (verdict.one.has_drawn_values) finding.cause += kByChance;
   return finding;
 }

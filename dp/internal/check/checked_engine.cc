@@ -76,7 +76,8 @@ class SelfCheck final : public Spares {
     auto witness = std::make_unique<CallWitness>(*this);
     const bool is_divided =
         call.shards.size() > 1 || (!call.shards.empty() && !call.ranks.is_alone());
-    if (!is_divided || !call.inputs.rows() || caller_has_shard() || !may_run()) return witness;
+    if (!is_divided || call.inputs.rows().empty() || caller_has_shard() || !may_run())
+      return witness;
 
     const ReplicaSet& replicas = wrapper_.replicas();
     // The replicas check this among themselves, but a lone one cannot.

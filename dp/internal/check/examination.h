@@ -30,6 +30,9 @@ class Examination {
   std::optional<Finding> compare_members() const;
 
  private:
+  // The shard's rows of the largest batch.
+  Span lead_of(const Shard& shard) const { return shard.spans[leader_]; }
+  Trial with_few_of_others() const;
   int64_t most_rows(bool has_gradients) const;
   Trial choose_rows(bool has_gradients) const;
   Trial second_trial() const;
@@ -43,6 +46,8 @@ class Examination {
   const Subject& subject_;
   const std::vector<Shard>& shards_;
   const History history_;
+  const size_t leader_;
+  // These are of the largest batch.
   const int64_t rows_;
   // The caller has chosen the cuts, maybe because some rows belong together.
   bool has_own_split_;

@@ -203,8 +203,8 @@ Mixing find_mixing(const Subject& subject, const Trial& trial) {
   if (!first.op.empty()) return first;
   // A short shard can have the whole's values by chance, as when its rows are sorted already.
   Trial longer = trial;
-  longer.first = trial.rows - trial.first;
-  if (longer.first > trial.first) {
+  longer.lead().first = trial.lead().rows - trial.lead().first;
+  if (longer.lead().first > trial.lead().first) {
     if (Mixing found = compare_with_shard(subject, longer, 0); !found.op.empty()) return found;
   }
   // An operator that looks only back is right for the first shard. Others would be blamed wrongly

@@ -65,8 +65,10 @@ Outcome Replay::repeat(size_t shard, size_t replica, bool on_spares) const {
     SeededBench bench(
         wrapper, {.on_spares = on_spares, .trainable = trainable_, .buffers = &buffers_}, seed_);
     Engine& engine = *bench.engines()[0];
-    const std::vector shards = {Shard{replica, engine.workers().devices()[replica], 0, real.rows}};
-    Scatterer inputs = excerpt_for(subject_.inputs, {.begin = real.begin, .rows = real.rows});
+    Trial trial;
+    for (const auto [begin, rows] : real.spans) trial.samples.push_back({begin, rows});
+    Scatterer inputs = excerpt_for(subject_.inputs, trial);
+    const std::vector shards = {inputs.whole(replica, engine.workers().devices()[replica])};
     inputs.set_first_model(bench.first_model());
     inputs.cut(shards, /*moves=*/true);
     const Sharing sharing{
@@ -77,7 +79,7 @@ Outcome Replay::repeat(size_t shard, size_t replica, bool on_spares) const {
     const auto body = [&](ReplicaContext& context) {
       RandomStream random(seed, wrapper.workers().stream_of(wrapper.ranks().rank(), real.replica));
       context.random = &random;
-      context.rows = real.rows;
+      context.rows = real.fewest_rows();
       context.guests = &guests;
       model.run(context, [&] {
         ShardReader reader(inputs, 0);

@@ -71,7 +71,8 @@ struct ShardResults {
   std::vector<Observed> unmarked{};
 };
 
-void sort_results(ShardResults& results, const Subject& subject, const Trial& trial, int64_t rows) {
+void sort_results(ShardResults& results, const Subject& subject, const Trial& trial,
+                  const Shard& shard) {
   for (Flattened::Part& part : results.joinable.parts) {
     // A note takes its place, so that shards which sort it otherwise cannot be joined.
     const auto set_aside = [&](const at::Tensor& value) {
@@ -85,7 +86,8 @@ void sort_results(ShardResults& results, const Subject& subject, const Trial& tr
       set_aside(at::scalar_tensor(std::strtod(part.note.c_str(), nullptr), at::kFloat));
     } else if (tensor.defined() && !rule.shared && !rule.sum) {
       const auto has_rows_on = [&](int64_t axis) {
-        return tensor.dim() > axis && tensor.size(axis) == rows;
+        return tensor.dim() > axis &&
+               std::ranges::count(shard.spans, tensor.size(axis), &Span::rows) > 0;
       };
       if (trial.axis) rule.axis = has_rows_on(*trial.axis) ? trial.axis : std::nullopt;
       if (subject.pads_all && !rule.pad) rule.pad = 0;
@@ -100,14 +102,13 @@ void sort_results(ShardResults& results, const Subject& subject, const Trial& tr
 ShardFunction function_for(TrialBench& bench, const Subject& subject, const Trial& trial,
                            bool loss_as_result) {
   const auto run = [&, loss_as_result](ShardReader& reader) {
-    const ReplicaContext& context = *ReplicaContext::current();
     is_in_function = true;
     const auto leave = c10::make_scope_exit([] { is_in_function = false; });
     auto [loss, value] = bench.run(subject.function, reader);
     is_in_function = false;
     auto results =
         std::make_shared<ShardResults>(ShardResults{value, subject.function.flatten(value)});
-    sort_results(*results, subject, trial, context.rows);
+    sort_results(*results, subject, trial, reader.shard());
     if (loss_as_result)
       results->joinable.parts.push_back(
           {.kind = Flattened::Kind::kLoss, .path = "the loss", .loss = checked(loss)});
@@ -252,29 +253,38 @@ bool has_weights_of(const Engine& wrapper, int64_t most_bytes) {
 
 }  // namespace
 
+size_t leader_of(const Scatterer& inputs) {
+  const std::vector<int64_t> rows = inputs.rows();
+  return std::ranges::max_element(rows) - rows.begin();
+}
+
 Scatterer excerpt_for(const Scatterer& inputs, const Trial& trial) {
   std::vector<Argument> arguments = inputs.arguments();
-  for (auto& [path, tensor, axis] : arguments) {
+  std::vector<Span> spans;
+  for (const Sample& sample : trial.samples) spans.push_back({sample.begin, sample.rows});
+  for (auto& [path, tensor, axis, batch] : arguments) {
     const bool needs_gradient = tensor.requires_grad() && c10::GradMode::is_enabled();
     if (axis && trial.axis) axis = tensor.dim() > *trial.axis ? *trial.axis : 0;
     tensor = tensor.detach();
     if (axis) {
+      const auto [begin, rows] = spans[batch];
       tensor = is_dense(tensor)
-                   ? tensor.narrow(*axis, trial.begin, trial.rows)
-                   : tensor.index_select(
-                         *axis, at::arange(trial.begin, trial.begin + trial.rows, tensor.device()));
+                   ? tensor.narrow(*axis, begin, rows)
+                   : tensor.index_select(*axis, at::arange(begin, begin + rows, tensor.device()));
     }
     tensor = widened(tensor, trial.terms.width).detach();
     if (needs_gradient) tensor.requires_grad_();
   }
-  return Scatterer::excerpt(std::move(arguments), trial.begin, trial.rows);
+  return inputs.excerpt(std::move(arguments), spans);
 }
 
 Outcome observe(const Subject& subject, const Trial& trial, std::optional<size_t> whole_on,
                 int probe, const Tracer& tracer) {
-  const Plan plan{.split = trial.terms.on_spares
-                               ? Split::sizes({trial.first, trial.rows - trial.first})
-                               : Split(),
+  std::vector<Split> splits;
+  for (const auto& [begin, rows, first] : trial.samples)
+    splits.push_back(trial.terms.on_spares ? Split::sizes({first, rows - first}) : Split());
+  const Plan plan{.split = splits[0],
+                  .further_splits = {splits.begin() + 1, splits.end()},
                   .whole_on = whole_on,
                   .local = true,
                   .count_is_late = subject.count_is_late};
@@ -308,10 +318,17 @@ Verdict compare(const Subject& subject, const Trial& trial, int probes) {
     return outcome;
   };
   const auto divided = [&](int probe) { return observe(subject, informed, std::nullopt, probe); };
-  const std::string cut = trial.terms.on_spares ? c10::str("in shards of ", trial.first, " and ",
-                                                           trial.rows - trial.first)
+  std::vector<int64_t> all, firsts, seconds;
+  for (const auto& [begin, rows, first] : trial.samples) {
+    all.push_back(rows);
+    firsts.push_back(first);
+    seconds.push_back(rows - first);
+  }
+  const std::string cut = trial.terms.on_spares ? "in shards of " + c10::Join(" + ", firsts) +
+                                                      " and " + c10::Join(" + ", seconds)
                                                 : "on the replicas";
-  return judge(whole, divided, probes, {c10::str("for ", trial.rows, " rows on one device"), cut});
+  return judge(whole, divided, probes,
+               {"for " + c10::Join(" + ", all) + " rows on one device", cut});
 }
 
 bool is_coarse(const Engine& wrapper) {

@@ -23,12 +23,24 @@ struct Subject {
   bool pads_all = false;
 };
 
-// The rows of a trial, and how they are computed.
-struct Trial {
+// The rows that a trial takes from one batch.
+struct Sample {
   int64_t begin = 0;
   int64_t rows = 0;
   // Those of the first of two shards. Real replicas divide them as in a call.
   int64_t first = 0;
+};
+
+// The rows of a trial, and how they are computed.
+struct Trial {
+  // Those of the leading batch.
+  Sample& lead() { return samples[leader]; }
+  const Sample& lead() const { return samples[leader]; }
+
+  // By batch.
+  std::vector<Sample> samples;
+  // The largest batch, whose cut the check varies.
+  size_t leader = 0;
   // Otherwise the function keeps no activations.
   bool has_gradients = false;
   // With a width, autocast is off.
@@ -42,6 +54,9 @@ struct Trial {
   // Results that are known to have no rows, even if a shard is as long as they are.
   std::vector<std::string> without_rows{};
 };
+
+// The place of the largest batch.
+size_t leader_of(const Scatterer& inputs);
 
 // The trial's rows of the arguments, apart from the caller's graph.
 Scatterer excerpt_for(const Scatterer& inputs, const Trial& trial);

@@ -125,9 +125,15 @@ std::vector<std::shared_ptr<Engine>> Engine::with_group() {
   return living;
 }
 
-std::vector<Term> Engine::parameters_with_group() {
+std::vector<std::shared_ptr<Engine>> Engine::with_group(const Ranks& ranks) {
+  auto engines = with_group();
+  std::erase_if(engines, [&](const auto& each) { return !each->ranks_->has_group_of(ranks); });
+  return engines;
+}
+
+std::vector<Term> Engine::parameters_with_group(const Ranks& ranks) {
   std::vector<Term> parameters;
-  for (const auto& engine : with_group()) {
+  for (const auto& engine : with_group(ranks)) {
     const std::lock_guard lock(registry().mutex);
     const auto& [names, tensors] = engine->published_;
     const auto owner = "' of wrapper " + std::to_string(engine->ranks_->wrapper());

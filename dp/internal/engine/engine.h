@@ -39,10 +39,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   ~Engine();
 
-  // The living wrappers that have a group, and their masters' parameters under names that all ranks
-  // share.
+  // The living wrappers that have any group, and those that have the group of `ranks`.
   static std::vector<std::shared_ptr<Engine>> with_group();
-  static std::vector<Term> parameters_with_group();
+  static std::vector<std::shared_ptr<Engine>> with_group(const Ranks& ranks);
+  // The latter's masters' parameters, under names that all its ranks share.
+  static std::vector<Term> parameters_with_group(const Ranks& ranks);
 
   const Options& options() const { return options_; }
   ReplicaSet& replicas() { return replicas_; }
@@ -80,6 +81,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void check_drift(const Ranks& ranks, std::vector<Term> others);
   GradientCheck& gradient_check() { return gradient_check_; }
 
+  // The functions of evaluate() that have turned out to take derivatives.
+  std::set<std::pair<const char*, const void*>>& differentiating() { return differentiating_; }
+
   // Where the gradients of a training call go, as of the last refresh.
   Owners owners_of_gradients();
 
@@ -108,6 +112,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool warned_of_owners_ = false;
   bool may_train_alone_ = false;
   std::unique_ptr<CallCheck> check_;
+  std::set<std::pair<const char*, const void*>> differentiating_;
   DriftCheck drift_;
   GradientCheck gradient_check_;
   // For other wrappers' calls, which do not hold this one.

@@ -64,7 +64,7 @@ void check_captured_leaves(const std::vector<Shard>& shards,
       Use& use = uses[leaf.unsafeGetTensorImpl()];
       use.leaf = leaf;
       use.replicas.insert(shards[i].replica);
-      use.has_rows |= has_rows(leaf, shards[i].rows);
+      for (const Span& span : shards[i].spans) use.has_rows |= has_rows(leaf, span.rows);
     }
   }
   std::map<size_t, std::vector<at::Tensor>> own;

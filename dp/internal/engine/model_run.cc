@@ -10,9 +10,23 @@
 #include "tutti/dp/internal/workers/rehearsal.h"
 
 namespace tutti::dp::internal {
+namespace {
+
+int64_t buffer_versions_of(const Engine& engine) {
+  return versions_of(engine.replicas().inventory(0).buffers.tensors);
+}
+
+}  // namespace
 
 ModelRun::ModelRun(Engine& engine, const Sharing& sharing)
-    : engine_(engine), sharing_(sharing), uses_(sharing.shards.size()) {}
+    : engine_(engine),
+      sharing_(sharing),
+      buffer_versions_(buffer_versions_of(engine)),
+      uses_(sharing.shards.size()) {}
+
+bool ModelRun::has_written_buffers() const {
+  return buffer_versions_ != buffer_versions_of(engine_);
+}
 
 void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
   const Inventory& inventory = engine_.replicas().inventory(context.replica);
@@ -22,7 +36,7 @@ void ModelRun::run(ReplicaContext& context, const std::function<void()>& work) {
   std::optional<BatchNormScope> batch_norm;
   if (sharing_.is_divided) {
     batch_norm.emplace(context, engine_.options().batch_norm, inventory,
-                       sharing_.shards[context.shard].rows,
+                       sharing_.shards[context.shard].fewest_rows(),
                        context.is_recomputation() ? repeated : uses_[context.shard]);
   }
   if (!guard && !sharing_.exits) return work();
@@ -98,9 +112,12 @@ void share_buffers_of_guests(const std::vector<ModelRun*>& own, Ranks& ranks,
                              const std::vector<int64_t>& rows) {
   if (ranks.is_alone()) return;
   std::vector<int> numbers;
-  for (const ModelRun* run : own) numbers.push_back(run->engine().ranks().wrapper());
+  for (const ModelRun* run : own) {
+    const Ranks& guest = run->engine().ranks();
+    if (guest.has_group_of(ranks)) numbers.push_back(guest.wrapper());
+  }
   const auto all = ranks.all_gather("the buffers of other wrappers", numbers);
-  for (const auto& engine : Engine::with_group()) {
+  for (const auto& engine : Engine::with_group(ranks)) {
     const int number = engine->ranks().wrapper();
     const auto has = [&](const auto& list) { return std::ranges::count(list, number) > 0; };
     if (std::ranges::none_of(all, has)) continue;

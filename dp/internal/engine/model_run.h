@@ -35,12 +35,16 @@ class ModelRun {
   // Runs `work` for the context's shard, on its thread.
   void run(ReplicaContext& context, const std::function<void()>& work);
 
+  // Whether the master's buffers have been written since this was made.
+  bool has_written_buffers() const;
+
   // After all shards: gives the master the buffers of the whole batch, as far as this rank has it.
   void merge_buffers(const Ranks& ranks);
 
  private:
   Engine& engine_;
   Sharing sharing_;
+  int64_t buffer_versions_;
   // By shard.
   std::vector<std::vector<StatisticsUse>> uses_;
 };

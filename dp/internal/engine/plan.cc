@@ -1,41 +1,54 @@
 #include "tutti/dp/internal/engine/plan.h"
 
+#include <algorithm>
 #include <numeric>
-#include <span>
 
 #include "tutti/dp/internal/lockstep/ranks.h"
 #include "tutti/dp/internal/workers/refusal.h"
 
 namespace tutti::dp::internal {
 
-std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, ReplicaRange range,
+std::vector<Shard> plan_shards(const Plan& plan, const Scatterer& inputs, ReplicaRange range,
                                const std::vector<c10::Device>& devices, int64_t micro_batch_rows) {
-  if (plan.whole_on || !rows) {
+  const std::vector<int64_t> rows = inputs.rows();
+  if (plan.whole_on || rows.empty()) {
     const size_t replica = plan.whole_on.value_or(0);
-    if (range.first > 0 || rows == 0) return {};
-    return {{replica, devices[replica], 0, rows.value_or(1)}};
+    const Shard whole = inputs.whole(replica, devices[replica]);
+    return range.first > 0 || whole.all_rows() == 0 ? std::vector<Shard>() : std::vector{whole};
   }
-  const auto all = plan.split.resolve(*rows, range.all);
+  // By batch, and then by replica.
+  std::vector<std::vector<int64_t>> sizes = {plan.split.resolve(rows[0], range.all)};
   if (range.first >= range.all) return {};
-  const auto sizes = std::span(all).subspan(range.first, devices.size());
+  for (size_t batch = 1; batch < rows.size(); ++batch) {
+    const Split split = plan.further_splits.empty() ? Split() : plan.further_splits[batch - 1];
+    sizes.push_back(split.resolve(rows[batch], range.all));
+  }
+  std::vector<int64_t> begins;
+  for (const auto& all : sizes)
+    begins.push_back(std::accumulate(all.data(), all.data() + range.first, int64_t{0}));
+
   std::vector<Shard> shards;
-  int64_t begin = std::accumulate(all.data(), sizes.data(), int64_t{0});
   for (size_t replica = 0; replica < devices.size(); ++replica) {
-    if (sizes[replica] == 0) continue;
-    const int64_t most = micro_batch_rows > 0 ? micro_batch_rows : sizes[replica];
-    for (const int64_t piece : Split().resolve(sizes[replica], (sizes[replica] - 1) / most + 1)) {
-      shards.push_back({replica, devices[replica], begin, piece});
-      begin += piece;
+    int64_t longest = 0;
+    for (const auto& all : sizes) longest = std::max(longest, all[range.first + replica]);
+    if (longest == 0) continue;
+    const size_t count = micro_batch_rows > 0 ? (longest - 1) / micro_batch_rows + 1 : 1;
+    const size_t first = shards.size();
+    shards.resize(first + count, {replica, devices[replica], {}});
+    for (size_t batch = 0; batch < sizes.size(); ++batch) {
+      const auto pieces = Split().resolve(sizes[batch][range.first + replica], count);
+      for (size_t i = 0; i < count; begins[batch] += pieces[i++])
+        shards[first + i].spans.push_back({begins[batch], pieces[i]});
     }
   }
   return shards;
 }
 
-void keep_to_own_shards(std::vector<Shard>& shards, const Plan& plan, std::optional<int64_t> rows,
-                        size_t replicas, const Ranks& ranks) {
-  if (!rows && ranks.rank() > 0) shards.clear();
-  if (!rows || ranks.is_alone()) return;
-  if (plan.split.resolve(*rows, replicas) == Split().resolve(*rows, replicas)) return;
+void keep_to_own_shards(std::vector<Shard>& shards, const Plan& plan,
+                        const std::vector<int64_t>& rows, size_t replicas, const Ranks& ranks) {
+  if (rows.empty() && ranks.rank() > 0) shards.clear();
+  if (rows.empty() || ranks.is_alone()) return;
+  if (plan.split.resolve(rows[0], replicas) == Split().resolve(rows[0], replicas)) return;
   refuse_under_shards("a dp::Split of each rank's own rows",
                       "Leave the split out, or set Options::same_batch_on_all_ranks");
 }

@@ -15,8 +15,11 @@ class Ranks;
 
 // What the caller asks for.
 struct Plan {
+  // For the first batch. The others are split evenly.
   Split split{};
-  // The rest is for the self-check. Everything to this replica, in one piece.
+  // The rest is for the self-check. Splits for those others.
+  std::vector<Split> further_splits{};
+  // Everything to this replica, in one piece.
   std::optional<size_t> whole_on{};
   // As if there were no other ranks.
   bool local = false;
@@ -30,15 +33,15 @@ struct ReplicaRange {
   size_t first = 0;
 };
 
-// This process's shards, in the order of the batch and so of the replicas. There are none if it
-// gets no rows. A call that has nothing to split, and thus no `rows`, counts as one row.
-std::vector<Shard> plan_shards(const Plan& plan, std::optional<int64_t> rows, ReplicaRange range,
+// This process's shards, in the order of the rows and so of the replicas. There are none if it gets
+// no rows of any batch.
+std::vector<Shard> plan_shards(const Plan& plan, const Scatterer& inputs, ReplicaRange range,
                                const std::vector<c10::Device>& devices, int64_t micro_batch_rows);
 
 // For fixed shards, where each rank passes its own rows. Throws std::logic_error for a split that
 // would depend on the ranks, and lets only the first rank run a call that has nothing to split.
-void keep_to_own_shards(std::vector<Shard>& shards, const Plan& plan, std::optional<int64_t> rows,
-                        size_t replicas, const Ranks& ranks);
+void keep_to_own_shards(std::vector<Shard>& shards, const Plan& plan,
+                        const std::vector<int64_t>& rows, size_t replicas, const Ranks& ranks);
 
 // The replicas that have a shard, in order.
 std::vector<size_t> active_replicas(const std::vector<Shard>& shards);

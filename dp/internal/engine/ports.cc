@@ -32,7 +32,7 @@ at::Tensor stand_in_for(const Edge& edge) {
 }
 
 // This process's rows of the gradient, or undefined if it has no shards.
-at::Tensor own_rows(const Port& port, const at::Tensor& like, const Gradients& pieces) {
+at::Tensor rows_of_process(const Port& port, const at::Tensor& like, const Gradients& pieces) {
   const int64_t axis = port.axis.value_or(0);
   auto shape = like.sizes().vec();
   Gradients parts;
@@ -51,9 +51,9 @@ at::Tensor own_rows(const Port& port, const at::Tensor& like, const Gradients& p
 at::Tensor join_port_rows(Ranks& ranks, const Port& port, const at::Tensor& like,
                           const Gradients& pieces) {
   const bool is_used = std::ranges::any_of(pieces, &at::Tensor::defined);
-  if (ranks.is_alone()) return is_used ? own_rows(port, like, pieces) : at::Tensor();
+  if (ranks.is_alone()) return is_used ? rows_of_process(port, like, pieces) : at::Tensor();
   const auto all = share(ranks, "the gradient of " + port.name,
-                         {{"rows", {own_rows(port, like, pieces)}},
+                         {{"rows", {rows_of_process(port, like, pieces)}},
                           {"is used", {is_used ? at::empty({0}) : at::Tensor()}}});
   if (all[1].tensors.empty()) return {};
   return move_to(at::cat(all[0].tensors, port.axis.value_or(0)), like.device());
@@ -105,14 +105,14 @@ void Ports::add_parameters(const std::vector<at::Tensor>& parameters) {
 void Ports::add_arguments(const Scatterer& inputs, const std::vector<Shard>& shards,
                           bool same_batch, bool same_whole) {
   for (size_t i = 0; i < inputs.arguments().size(); ++i) {
-    const auto& [path, tensor, axis] = inputs.arguments()[i];
+    const auto& [path, tensor, axis, batch] = inputs.arguments()[i];
     if (!tensor.requires_grad()) continue;
     Port port{path, same_batch || (same_whole && !axis)};
     if (axis) {
       const int64_t along = port.axis.emplace(c10::maybe_wrap_dim(*axis, tensor.dim()));
-      port.begin = shards.empty() ? 0 : shards[0].begin;
+      port.begin = shards.empty() ? 0 : shards[0].spans[batch].begin;
       for (const Shard& shard : shards)
-        port.shapes.emplace_back(tensor.sizes().vec())[along] = shard.rows;
+        port.shapes.emplace_back(tensor.sizes().vec())[along] = shard.spans[batch].rows;
     }
     add({.argument = i}, std::move(port), edge_of(tensor));
   }
@@ -121,7 +121,7 @@ void Ports::add_arguments(const Scatterer& inputs, const std::vector<Shard>& sha
 bool Ports::add_edge(const Ranks& ranks, const Edge& edge) {
   if (!places_.contains(Destination{edge}.key())) add({edge}, {"a tensor in dp::per_sample"}, edge);
   if (ranks.is_alone()) return true;
-  if (known_.empty()) known_ = Engine::parameters_with_group();
+  if (known_.empty()) known_ = Engine::parameters_with_group(ranks);
   const at::Tensor leaf = leaf_of(*edge.function);
   const auto found =
       std::ranges::find_if(known_, [&](const Term& each) { return each.tensor.is_same(leaf); });
@@ -138,7 +138,7 @@ void Ports::share_used(const Ranks& ranks) {
   for (const auto& other :
        ranks.all_gather("the tensors in use", std::vector(used_.begin(), used_.end())))
     used_.insert(other.begin(), other.end());
-  for (const auto& [name, parameter] : Engine::parameters_with_group()) {
+  for (const auto& [name, parameter] : Engine::parameters_with_group(ranks)) {
     if (!parameter.requires_grad() || !used_.contains(hash_of_name(name))) continue;
     const Edge edge = edge_of(parameter);
     add_edge(ranks, edge);

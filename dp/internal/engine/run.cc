@@ -10,7 +10,7 @@ namespace tutti::dp::internal {
 std::vector<int64_t> Run::begin(const std::string& what, const std::vector<Shard>& shards,
                                 const std::exception_ptr& failure) {
   int64_t rows = 0;
-  for (const Shard& shard : shards) rows += std::max<int64_t>(shard.rows, 1);
+  for (const Shard& shard : shards) rows += std::max<int64_t>(shard.all_rows(), 1);
   auto all = ranks_.begin(what, rows, failure);
   if (ranks_.shards().are_fixed())
     seed_.replace(ranks_.all_gather("the seed of the call", std::vector{CallSeed::peek()})[0][0]);
@@ -36,7 +36,7 @@ void Run::on_shards(const std::vector<Shard>& shards, const RendezvousOptions& m
   const auto run_own_shards = [&](ReplicaContext& context) {
     for (context.shard = 0; context.shard < shards.size(); ++context.shard) {
       if (shards[context.shard].replica != context.replica) continue;
-      context.rows = shards[context.shard].rows;
+      context.rows = shards[context.shard].fewest_rows();
       work(context);
     }
   };

@@ -57,8 +57,19 @@ Stages::Stages(Engine& engine, Ranks& ranks, CallKind kind, const Plan& plan, Sc
       run_(engine, ranks) {
   const auto failure = base_internal::attempt([&] { prepare(); });
   rows_by_rank_ = run_.begin(signature(), shards_, failure);
-  if (coverage_ == Coverage::kTotals) ranks.shards().check_dealt(rows_by_rank_);
+  if (coverage_ == Coverage::kTotals && ranks.shards().are_fixed()) check_dealt();
   engine.check_drift(ranks, must_match_);
+}
+
+void Stages::check_dealt() const {
+  const std::vector<int64_t> own = inputs_.rows();
+  if (own.size() < 2) return ranks_.shards().check_dealt(rows_by_rank_);
+  const auto all = ranks_.all_gather("the sizes of the batches", own);
+  for (size_t batch = 0; batch < own.size(); ++batch) {
+    std::vector<int64_t> rows;
+    for (const auto& of_rank : all) rows.push_back(of_rank[batch]);
+    ranks_.shards().check_dealt(rows);
+  }
 }
 
 // By the options and not by the batch, so that all ranks agree, and refusals come at once.
@@ -77,16 +88,17 @@ void Stages::prepare() {
   const auto& devices = replicas_.placement().devices;
   const int64_t micro_batch_rows = engine_.options().micro_batch_rows;
   const auto rows = inputs_.rows();
+  batches_ = rows.size();
   const ReplicaRange range = engine_.range(ranks_);
-  shards_ = plan_shards(plan_, rows, range, devices, micro_batch_rows);
+  shards_ = plan_shards(plan_, inputs_, range, devices, micro_batch_rows);
   if (ranks_.shards().are_fixed()) {
     inputs_.copy_pieces();
     if (coverage_ == Coverage::kTotals)
       keep_to_own_shards(shards_, plan_, rows, devices.size(), ranks_);
   }
-  const std::vector whole = {Shard{0, devices[0], 0, rows.value_or(1)}};
+  const std::vector whole = {inputs_.whole(0, devices[0])};
   // Somebody must give a graph to the results of an empty batch.
-  if (kind_ == CallKind::kApply && rows == 0 && range.first == 0) shards_ = whole;
+  if (kind_ == CallKind::kApply && whole[0].all_rows() == 0 && range.first == 0) shards_ = whole;
   may_divide_ = engine_.may_divide(ranks_) || caller_has_shard();
 
   engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
@@ -116,10 +128,10 @@ void Stages::prepare_gradients() {
   if (same_batch || ports_.ports.empty()) return;
   if (common_leaves_) {
     must_match_ = *common_leaves_ = find_common_leaves(
-        inputs_.arguments(), Engine::parameters_with_group(), check_leaf_behind_rows);
+        inputs_.arguments(), Engine::parameters_with_group(ranks_), check_leaf_behind_rows);
     return;
   }
-  for (const auto& [path, tensor, axis] : inputs_.arguments()) {
+  for (const auto& [path, tensor, axis, batch] : inputs_.arguments()) {
     if (!axis && tensor.requires_grad()) must_match_.push_back({path, tensor});
   }
 }
@@ -130,6 +142,7 @@ std::string Stages::signature() const {
   std::string what =
       call_signature(ranks_, replicas_, kNames.at(static_cast<size_t>(kind_)), owners_);
   if (ranks_.is_alone()) return what;
+  if (batches_ > 1) what += c10::str(", ", batches_, " batches");
   for (const auto& [name, tensor] : must_match_)
     what += c10::str(", ", name, " ", tensor.sizes(),
                      tensor.requires_grad() && exits_ ? " with a gradient" : "");
@@ -229,7 +242,8 @@ void Stages::differentiate(Sums& sums, Reduction* reduction) {
     const Loss loss = checked_for_training(call_function(shard, &graph.cuts));
     graph.results = {edge_of(loss.sum)};
     graph.close(context);
-    outside_[shard] = backward.of_loss(loss, count, all_rows / static_cast<double>(context.rows));
+    outside_[shard] =
+        backward.of_loss(loss, count, all_rows / static_cast<double>(shards_[shard].all_rows()));
     find_captured(outside_[shard], graph, inputs_, flattened_[shard]);
     add_loss(flattened_[shard], loss);
   });
@@ -246,7 +260,7 @@ void Stages::differentiate(Sums& sums, Reduction* reduction) {
 
 Results Stages::join(bool detach) {
   std::vector<Origin> origins;
-  for (const Shard& shard : inputs_.shards()) origins.push_back({shard.replica, shard.rows});
+  for (const Shard& shard : inputs_.shards()) origins.push_back({shard.replica, shard.rows()});
   GatherOptions options{.keep_on_host = true,
                         .pad_value = engine_.options().pad_value,
                         .detach = detach,
@@ -297,6 +311,11 @@ void Stages::watch_backward(const Results& results) {
   }
 }
 
+bool Stages::has_left_trace() {
+  return inputs_.was_changed() || (model_ && model_->has_written_buffers()) ||
+         std::ranges::any_of(guest_runs(), &ModelRun::has_written_buffers);
+}
+
 Results Stages::run_forward() {
   Results results;
   std::vector<ShardGraph> graphs;
@@ -311,9 +330,10 @@ Results Stages::run_forward() {
     } else {
       run_shards([&](ReplicaContext& context) { call_function(context.shard, nullptr); });
     }
-    results = join(/*detach=*/exits_.has_value());
+    results = join(/*detach=*/exits_.has_value() || kind_ == CallKind::kEvaluate);
   });
   end(failure, results, nullptr);
+  if (kind_ == CallKind::kEvaluate) return results;
   if (exits_) {
     ports_.drop_unused_arguments();
     attach_results({std::move(engines), ranks_, "call " + std::to_string(engine_.calls()), shards_,

@@ -28,6 +28,9 @@ class Stages {
   // extras.
   Results run_backward(Sums& sums);
 
+  // After a failure: whether the function has changed its arguments or a model's buffers.
+  bool has_left_trace();
+
  private:
   bool trains() const { return kind_ == CallKind::kBackward || kind_ == CallKind::kAccumulate; }
   std::vector<ModelRun*> guest_runs() {
@@ -39,6 +42,7 @@ class Stages {
   void prepare();
   void prepare_gradients();
   std::string signature() const;
+  void check_dealt() const;
 
   void run_shards(const std::function<void(ReplicaContext&)>& work);
   Loss call_function(size_t shard, std::vector<Cut>* cuts);
@@ -63,6 +67,7 @@ class Stages {
   // need their structure from that.
   std::vector<Shard> shards_;
   std::vector<int64_t> rows_by_rank_;
+  size_t batches_ = 0;
   // Whether a larger batch would be divided.
   bool may_divide_ = false;
   Owners owners_;

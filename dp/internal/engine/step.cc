@@ -1,6 +1,7 @@
 #include "tutti/dp/internal/engine/step.h"
 
 #include <ATen/core/grad_mode.h>
+#include <c10/core/InferenceMode.h>
 
 #include <stdexcept>
 
@@ -9,7 +10,9 @@
 #include "tutti/dp/internal/gradients/deliver.h"
 #include "tutti/dp/internal/gradients/scale.h"
 #include "tutti/dp/internal/ranks/outside.h"
+#include "tutti/dp/internal/replicas/random_state.h"
 #include "tutti/dp/internal/workers/rehearsal.h"
+#include "tutti/internal/base/errors.h"
 
 namespace tutti::dp::internal {
 namespace {
@@ -20,14 +23,14 @@ Results run_as_guest(Engine& engine, Guests& guests, Scatterer& inputs,
   ReplicaContext& context = *ReplicaContext::current();
   ModelRun& model = guests.admit(engine);
   const auto& placement = engine.replicas().placement();
-  const int64_t rows = inputs.rows().value_or(1);
-  inputs.cut({{context.replica, placement.devices[context.replica], 0, rows}}, placement.moves);
+  const Shard whole = inputs.whole(context.replica, placement.devices[context.replica]);
+  inputs.cut({whole}, placement.moves);
   Value value;
   model.run(context, [&] {
     ShardReader reader(inputs, 0);
     value = function.run(reader).second;
   });
-  return {{value}, Gatherer({function.flatten(value)}, {{context.replica, rows}}, {})};
+  return {{value}, Gatherer({function.flatten(value)}, {{context.replica, whole.rows()}}, {})};
 }
 
 // Such a pass holds the wrappers of its call, and knows nothing of their rows.
@@ -49,10 +52,21 @@ Engine::Held lock_for(Engine& engine, const char* call) {
                                   "the outer call differentiate both networks"));
 }
 
+constexpr const char* kCannotRepeat =
+    "the function of evaluate() takes a derivative, but has changed an argument or a buffer "
+    "before, so it cannot be called again in grad mode. Call eval() on the model, and clone() an "
+    "argument before changing it";
+
+// By autograd's words for it, since another rank's failure comes as text.
+bool lacked_graph(const std::exception_ptr& failure) {
+  return !c10::InferenceMode::is_enabled() &&
+         base_internal::message_of(failure).find("does not require grad") != std::string::npos;
+}
+
 at::Tensor deliver_on_all_ranks(Engine& engine, Sums& sums) {
   sums.divide(engine.replicas());
   if (sums.common && !Scale::is_known_zero(sums.loss.count))
-    sum_outside_gradients(engine.ranks(), Engine::parameters_with_group(), sums);
+    sum_outside_gradients(engine.ranks(), Engine::parameters_with_group(engine.ranks()), sums);
   return deliver(engine.replicas(), sums);
 }
 
@@ -80,8 +94,26 @@ Results apply_step(Engine& engine, const Plan& plan, Scatterer& inputs,
 Results evaluate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
                       const ShardFunction& function) {
   const auto held = lock_for(engine, "evaluate()");
-  const at::NoGradGuard no_grad;
-  return Stages(engine, engine.ranks(), CallKind::kEvaluate, plan, inputs, function).run_forward();
+  Ranks& ranks = engine.ranks();
+  // Grad mode would cost most functions time and memory, so one gets it only after it has failed
+  // without. Every rank hears of that failure.
+  if (!engine.differentiating().contains(function.identity)) {
+    const at::NoGradGuard no_grad;
+    const RandomState random(engine.replicas().device_group().devices());
+    Stages stages(engine, ranks, CallKind::kEvaluate, plan, inputs, function);
+    try {
+      return stages.run_forward();
+    } catch (...) {
+      if (!lacked_graph(std::current_exception())) throw;
+    }
+    ranks.share_failure("a second evaluate()", base_internal::attempt([&] {
+                          if (stages.has_left_trace()) throw std::logic_error(kCannotRepeat);
+                        }));
+    random.restore();
+    engine.differentiating().insert(function.identity);
+  }
+  const c10::AutoGradMode with_grad(true);
+  return Stages(engine, ranks, CallKind::kEvaluate, plan, inputs, function).run_forward();
 }
 
 Trained backward_step(Engine& engine, const Plan& plan, Scatterer& inputs,

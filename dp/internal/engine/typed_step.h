@@ -17,14 +17,22 @@
 // build them again, so that all real work is compiled once.
 namespace tutti::dp::internal {
 
-// Calls `fn(net, arguments...)` with one shard's arguments.
+template <class Fn, class Net, class... Args>
+concept ShardCallable = (HasModule<Net> && std::is_invocable_v<Fn&, Net&, Unmarked<Args>&...>) ||
+                        (!HasModule<Net> && std::is_invocable_v<Fn&, Unmarked<Args>&...>);
+
+// Calls `fn(net, arguments...)` with one shard's arguments, or without a module `fn(arguments...)`.
 template <class Fn, class Net, class... Args>
 auto call_on_shard(Fn& fn, Net& net, ShardReader& reader, const Args&... arguments) {
-  static_assert(
-      std::is_invocable_v<Fn&, Net&, Unmarked<Args>&...>,
-      "The function must take the model, as Net&, and then the arguments without their markers.");
+  static_assert(ShardCallable<Fn, Net, Args...>,
+                "The function must take the model, as Net&, if the wrapper has one, and then the "
+                "arguments without their markers.");
   auto values = walk_arguments(reader, arguments...);
-  return std::apply([&](auto&... value) { return std::invoke(fn, net, value...); }, values);
+  if constexpr (HasModule<Net>) {
+    return std::apply([&](auto&... value) { return std::invoke(fn, net, value...); }, values);
+  } else {
+    return std::apply(fn, values);
+  }
 }
 
 // Results of a rank without rows, for types that hold nothing but totals. Others have no `make`.

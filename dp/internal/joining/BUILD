@@ -7,12 +7,14 @@ package(default_visibility = ["//dp:__subpackages__"])
 tutti_library(
     name = "joining",
     srcs = [
+        "introductions.cc",
         "roll_call.cc",
         "store.cc",
         "wait_log.cc",
     ],
     hdrs = [
         "background.h",
+        "introductions.h",
         "membership.h",
         "roll_call.h",
         "store.h",

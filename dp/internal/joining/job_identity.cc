@@ -81,12 +81,13 @@ std::string checksum_of(const std::string& text) {
 
 }  // namespace
 
-JobIdentity identify_job(const Lookup& lookup) {
+JobIdentity identify_job(const Lookup& lookup, bool by_arguments) {
   const std::string given = read_variable(lookup, "TUTTI_JOB_ID");
   if (!given.empty()) return {.name = "TUTTI_JOB_ID=" + given};
   if (const std::string name = launchers_name(lookup); !name.empty()) return {.name = name};
 
   const std::string command = read_process_file("self", "cmdline");
+  if (!by_arguments) return {.name = "the program " + program_of(command)};
   const std::string arguments = command.substr(std::min(command.find('\0'), command.size()));
   // The folder may have been deleted.
   std::error_code ignored;

@@ -16,7 +16,8 @@ struct JobIdentity {
 };
 
 // TUTTI_JOB_ID, or else the launcher's name for the job, or else this process's command line.
-JobIdentity identify_job(const base_internal::Lookup& lookup);
+// Without `by_arguments` only the program's name counts, since the rank may be among them.
+JobIdentity identify_job(const base_internal::Lookup& lookup, bool by_arguments = true);
 
 // Folders are compared only on one host, since machines may be laid out differently.
 bool is_same_job(const JobIdentity& a, const JobIdentity& b);

@@ -46,4 +46,25 @@ LaunchEnvironment read_launch_environment(const std::function<const char*(const 
   return result;
 }
 
+LaunchEnvironment given_environment(int rank, int size, const std::string& address) {
+  const std::string text(base_internal::strip(address));
+  const size_t colon = text.rfind(':');
+  std::string host = text.substr(0, colon);
+  const bool has_brackets = host.starts_with('[') && host.ends_with(']');
+  if (has_brackets) host = host.substr(1, host.size() - 2);
+  const int port =
+      colon == std::string::npos ? 0 : base_internal::parse_int(text.substr(colon + 1)).value_or(0);
+  if (host.empty() || port < 1 || port > 65535 ||
+      host.find_first_of(has_brackets ? "/ " : ":/ []") != std::string::npos) {
+    throw std::invalid_argument("ProcessGroup::join got the address '" + address +
+                                "'; it must be rank 0's host and a port from 1 to 65535, as in "
+                                "'node0:29500' or '[::1]:29500'");
+  }
+  return {.rank = rank,
+          .size = size,
+          .address = host,
+          .port = static_cast<uint16_t>(port),
+          .is_given = true};
+}
+
 }  // namespace tutti::dp::internal

@@ -22,7 +22,7 @@ struct Membership {
   // Where Gloo listens, unless GLOO_SOCKET_IFNAME is set.
   std::string address;
   // Set by the first transport error. The groups of one job share it, so that none waits again.
-  std::shared_ptr<std::atomic<bool>> broken;
+  std::shared_ptr<std::atomic<bool>> broken = std::make_shared<std::atomic<bool>>(false);
   // Set once the job's Control exists. Copies of a membership share this too.
   std::shared_ptr<OpenGroups> nccl_groups{};
 };

@@ -54,6 +54,8 @@ class RollCall {
   }
 
   const std::string& absent() const { return absent_; }
+  // Whether it has seen a round that others could still enter.
+  bool has_begun() const { return has_begun_; }
 
  private:
   // With the size in it, ranks that disagree on the size never meet.
@@ -78,6 +80,7 @@ class RollCall {
     roster_.clear();
     status_.clear();
     heard_.reset();
+    has_begun_ = store_.check({key("status")}) && !store_.check({key("closed")});
     append_line(store_, key("cards"), card_);
   }
 
@@ -136,6 +139,7 @@ class RollCall {
     const std::string status = read_text(store_, key("status"));
     if (!status_.empty() && status != status_) heard_ = Clock::now();
     status_ = status;
+    has_begun_ = has_begun_ || heard_.has_value();
     absent_ = heard_ && Clock::now() - *heard_ < kStatusLife ? after_space(status) : "rank 0";
     return false;
   }
@@ -144,6 +148,7 @@ class RollCall {
   const Attendee& own_;
   std::string card_;
   int64_t round_ = 0;
+  bool has_begun_ = false;
   std::vector<std::string> roster_;
   std::string absent_ = "rank 0";
   int64_t beats_ = 0;
@@ -162,9 +167,11 @@ Roll call_roll(c10d::Store& store, const Attendee& attendee, Clock::time_point d
     } catch (const OtherJob&) {
       throw;
     } catch (const std::exception& error) {
-      throw std::runtime_error(c10::str("the store on rank 0's machine closed during the wait for ",
-                                        call.absent(), " (", base_internal::message_of(error),
-                                        ")"));
+      const auto text = c10::str("the store on rank 0's machine closed during the wait for ",
+                                 call.absent(), " (", base_internal::message_of(error), ")");
+      if (!call.has_begun() && attendee.rank != 0 && !attendee.store_is_reused)
+        throw StoreLeft(text);
+      throw std::runtime_error(text);
     }
     if (Clock::now() > deadline) throw std::runtime_error(call.absent() + " did not come");
     if (reminder.is_due()) reminder.log(attendee.rank, call.absent(), kJoiningCall);

@@ -15,7 +15,7 @@
 // under the newest number, again and again until a living rank 0 has confirmed their own answer.
 namespace tutti::dp::internal {
 
-inline constexpr const char* kJoiningCall = "ProcessGroup::from_environment()";
+inline constexpr const char* kJoiningCall = "the joining of a ProcessGroup";
 
 struct Roll {
   // For this attempt's keys. It is the same on all ranks, and no earlier attempt had it.
@@ -36,6 +36,11 @@ struct Attendee {
 
 // The store's rank 0 is of another job. The message names both.
 struct OtherJob : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The store closed before it had a round for this process, so it may have been an earlier group's.
+struct StoreLeft : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 

@@ -8,8 +8,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <system_error>
@@ -58,12 +62,17 @@ std::string numeric_host(const sockaddr* address) {
   return text.data();
 }
 
-std::string near_end(const Socket& socket) {
+sockaddr_storage bound_address(const Socket& socket) {
   sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof(storage);
-  if (getsockname(socket.get(), address, &size) != 0) throw_errno(errno);
-  return numeric_host(address);
+  if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&storage), &size) != 0)
+    throw_errno(errno);
+  return storage;
+}
+
+std::string near_end(const Socket& socket) {
+  const sockaddr_storage storage = bound_address(socket);
+  return numeric_host(reinterpret_cast<const sockaddr*>(&storage));
 }
 
 Route dial_address(const addrinfo& address, std::chrono::milliseconds patience) {
@@ -100,7 +109,7 @@ Route dial(const std::string& host, uint16_t port, std::chrono::milliseconds pat
   throw std::runtime_error(causes);
 }
 
-int listen_on(const std::string& address, uint16_t port) {
+Listener listen_on(const std::string& address, uint16_t port) {
   const auto resolved = resolve_host(address, port);
   Socket socket(resolved->ai_family, SOCK_STREAM);
   const int yes = 1;
@@ -109,7 +118,9 @@ int listen_on(const std::string& address, uint16_t port) {
       listen(socket.get(), SOMAXCONN) != 0) {
     throw_errno(errno);
   }
-  return socket.release();
+  const sockaddr_storage bound = bound_address(socket);
+  // The port has the same place in an IPv6 address.
+  return {socket.release(), ntohs(reinterpret_cast<const sockaddr_in*>(&bound)->sin_port)};
 }
 
 std::string host_name() {
@@ -125,15 +136,28 @@ bool is_loopback(const std::string& host) {
   return inet_pton(AF_INET6, host.c_str(), &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six);
 }
 
-bool is_own_address(const std::string& address) {
-  if (is_loopback(address) || address == "0.0.0.0" || address == "::") return true;
+std::string network_name() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code hidden;
+  const std::string space = std::filesystem::read_symlink("/proc/self/ns/net", hidden);
+  return std::to_string(std::hash<std::string>()(host_name() + boot + space));
+}
+
+std::vector<std::string> own_addresses() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) throw_errno(errno);
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  for (const ifaddrs* each = list; each; each = each->ifa_next) {
-    if (numeric_host(each->ifa_addr) == address) return true;
-  }
-  return false;
+  std::vector<std::string> addresses;
+  for (const ifaddrs* each = list; each; each = each->ifa_next)
+    addresses.push_back(numeric_host(each->ifa_addr));
+  std::erase(addresses, "");
+  return addresses;
+}
+
+bool is_own_address(const std::string& address) {
+  return is_loopback(address) || address == "0.0.0.0" || address == "::" ||
+         std::ranges::count(own_addresses(), address) > 0;
 }
 
 std::string source_towards(const std::string& address) {

@@ -5,7 +5,6 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <exception>
 #include <future>
@@ -35,12 +34,30 @@ class Joining {
  public:
   Joining(LaunchEnvironment environment, std::chrono::milliseconds timeout)
       : environment_(std::move(environment)),
-        job_(identify_job(std::getenv)),
+        job_(identify_job(std::getenv, /*by_arguments=*/!environment_.is_given)),
         host_(environment_.address == "localhost" ? "127.0.0.1" : environment_.address),
         timeout_(timeout),
         deadline_(std::chrono::steady_clock::now() + timeout) {}
 
   Membership run() const {
+    while (true) {
+      try {
+        return attempt();
+      } catch (const StoreLeft& error) {
+        if (std::chrono::steady_clock::now() > deadline_) throw unreachable(error.what());
+      }
+    }
+  }
+
+  std::runtime_error unreachable(const std::string& cause) const {
+    return std::runtime_error(c10::str(
+        "rank ", environment_.rank, " cannot reach rank 0 at ", where(), " (", cause, "); check ",
+        environment_.is_given ? "that address" : "MASTER_ADDR and MASTER_PORT",
+        ", and that rank 0 is running"));
+  }
+
+ private:
+  Membership attempt() const {
     auto store = hosts_store() ? host_store() : nullptr;
     const Route route = wait_for_store();
     if (!store) store = connect_to(route.to);
@@ -54,40 +71,23 @@ class Joining {
             .rank = environment_.rank,
             .size = environment_.size,
             .timeout = timeout_,
-            .address = listen_address(routes, environment_.rank),
-            .broken = std::make_shared<std::atomic<bool>>(false)};
+            .address = listen_address(routes, environment_.rank)};
   }
 
-  std::runtime_error unreachable(const std::string& cause) const {
-    return std::runtime_error(
-        c10::str("rank ", environment_.rank, " cannot reach rank 0 at ", where(), " (", cause,
-                 "); check MASTER_ADDR and MASTER_PORT, and that rank 0 is running"));
-  }
-
- private:
+  const char* port_name() const { return environment_.is_given ? "port" : "MASTER_PORT"; }
   std::string where() const { return c10::str(host_, ":", environment_.port); }
   bool hosts_store() const { return environment_.rank == 0 && !environment_.agent_store; }
   bool is_private() const { return is_loopback(host_) && !environment_.several_machines; }
 
-  c10d::TCPStoreOptions options() const {
-    c10d::TCPStoreOptions options;
-    options.port = environment_.port;
-    options.timeout = timeout_;
-    options.waitWorkers = false;
-    return options;
-  }
-
   c10::intrusive_ptr<c10d::TCPStore> host_store() const {
-    auto server = options();
-    server.isServer = true;
     try {
-      // Left to itself, TCPStore listens on every interface.
-      if (is_private()) server.masterListenFd = listen_on(host_, server.port);
-      return c10::make_intrusive<c10d::TCPStore>(host_, server);
+      return open_store(host_, environment_.port,
+                        is_private() ? StoreRole::kHostHereOnly : StoreRole::kHost, timeout_);
     } catch (const std::exception& error) {
-      throw std::runtime_error(c10::str("rank 0 cannot listen on ", where(), " (",
-                                        base_internal::message_of(error),
-                                        "); if the port is in use, set MASTER_PORT to another"));
+      throw std::runtime_error(c10::str(
+          "rank 0 cannot listen on ", where(), " (", base_internal::message_of(error),
+          "); if the port is in use, ",
+          environment_.is_given ? "give each living group its own" : "set MASTER_PORT to another"));
     }
   }
 
@@ -110,7 +110,7 @@ class Joining {
 
   c10::intrusive_ptr<c10d::TCPStore> connect_to(const std::string& address) const {
     try {
-      return c10::make_intrusive<c10d::TCPStore>(address, options());
+      return open_store(address, environment_.port, StoreRole::kClient, timeout_);
     } catch (const std::exception& error) {
       throw unreachable(base_internal::message_of(error));
     }
@@ -125,18 +125,21 @@ class Joining {
     try {
       return call_roll(store, attendee, deadline_);
     } catch (const OtherJob& error) {
-      throw std::runtime_error(c10::str(
-          "rank ", environment_.rank, " found another job at ", where(), ": ", error.what(),
-          ". Give each job its own MASTER_PORT. If they are one job, set TUTTI_JOB_ID to "
-          "the same text on all its ranks"));
+      throw std::runtime_error(
+          c10::str("rank ", environment_.rank, " found another job at ", where(), ": ",
+                   error.what(), ". Give each job its own ", port_name(),
+                   ". If they are one job, set TUTTI_JOB_ID to the same text on all its ranks"));
+    } catch (const StoreLeft&) {
+      throw;
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(
           c10::str("rank ", environment_.rank, " could not meet all ", environment_.size,
                    " ranks within ", timeout_.count() / 1000.0, " s: ", error.what(),
                    ". Check that each one started, with a rank of its own and the same size",
                    hosts_store() && is_private()
-                       ? c10::str(". Other machines cannot reach ", host_,
-                                  "; if the job has any, set MASTER_ADDR to this machine's address")
+                       ? c10::str(". Other machines cannot reach ", host_, "; if the job has any, ",
+                                  environment_.is_given ? "pass" : "set MASTER_ADDR to",
+                                  " this machine's address")
                        : ""));
     }
   }
@@ -149,6 +152,22 @@ class Joining {
 };
 
 }  // namespace
+
+c10::intrusive_ptr<c10d::TCPStore> open_store(const std::string& host, uint16_t port,
+                                              StoreRole role, std::chrono::milliseconds timeout) {
+  c10d::TCPStoreOptions options;
+  options.port = port;
+  options.timeout = timeout;
+  options.waitWorkers = false;
+  options.isServer = role != StoreRole::kClient;
+  // Left to itself, TCPStore listens on every interface.
+  if (role == StoreRole::kHostHereOnly) {
+    const Listener listener = listen_on(host, port);
+    options.masterListenFd = listener.socket;
+    options.port = listener.port;
+  }
+  return c10::make_intrusive<c10d::TCPStore>(host, options);
+}
 
 Membership join_store(const LaunchEnvironment& environment, std::chrono::milliseconds timeout) {
   const Joining joining(environment, timeout);

@@ -45,6 +45,7 @@ class Ranks {
   static Ranks& alone();
 
   bool is_alone() const { return control_ == nullptr; }
+  bool has_group_of(const Ranks& other) const { return control_ == other.control_; }
   int rank() const { return group_.rank(); }
   int size() const { return group_.size(); }
   const Shards& shards() const { return shards_; }

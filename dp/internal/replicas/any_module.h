@@ -72,4 +72,17 @@ struct ModuleTraits {
   }
 };
 
+// The model of a wrapper that has none.
+struct NoModule {};
+
+template <>
+struct ModuleTraits<NoModule> {
+  static std::unique_ptr<AnyModule> adapt(NoModule& /*net*/) {
+    return adapt_module(std::make_shared<torch::nn::Module>());
+  }
+};
+
+template <class Net>
+concept HasModule = !std::is_same_v<Net, NoModule>;
+
 }  // namespace tutti::dp::internal

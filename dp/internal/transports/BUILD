@@ -22,12 +22,14 @@ tutti_library(
     srcs = [
         "c10d_communicator.cc",
         "gloo_group.cc",
+        "muted_output.cc",
         "open_groups.cc",
         "shared_group.cc",
         "shared_slots.cc",
     ],
     hdrs = [
         "c10d_communicator.h",
+        "muted_output.h",
         "open_groups.h",
         "shared_group.h",
         "shared_slots.h",

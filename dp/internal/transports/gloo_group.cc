@@ -3,7 +3,6 @@
 #define USE_C10D_GLOO
 #endif
 
-#include <c10/util/ScopeExit.h>
 #include <c10/util/StringUtil.h>
 #include <sched.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -12,8 +11,6 @@
 #include <cstdlib>
 #include <exception>
 #include <future>
-#include <iostream>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -21,6 +18,7 @@
 #include "tutti/dp/internal/joining/background.h"
 #include "tutti/dp/internal/joining/store_text.h"
 #include "tutti/dp/internal/transports/c10d_communicator.h"
+#include "tutti/dp/internal/transports/muted_output.h"
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/launcher.h"
 
@@ -43,6 +41,8 @@ c10::intrusive_ptr<Gloo> connect_gloo(const Membership& membership) {
   // an exchange takes a whole time slice. Batch threads preempt nobody when they wake.
   const sched_param no_priority{};
   sched_setscheduler(0, SCHED_BATCH, &no_priority);
+  // Gloo greets on standard output, which belongs to the program's results.
+  OutputFilter::mute_this_thread();
   c10::intrusive_ptr<Gloo::Options> options;
   if (chosen_interfaces().empty()) {
     options = Gloo::Options::create(membership.timeout);
@@ -111,10 +111,7 @@ c10::intrusive_ptr<Gloo> connect_in_time(const Membership& membership) {
 }  // namespace
 
 std::unique_ptr<Communicator> make_gloo_group(const Membership& membership) {
-  // Gloo greets on standard output, which belongs to the program's results.
-  std::stringbuf greeting;
-  const auto restore =
-      c10::make_scope_exit([output = std::cout.rdbuf(&greeting)] { std::cout.rdbuf(output); });
+  const OutputFilter filter;
   return adapt_c10d(connect_in_time(membership), membership, c10::kCPU);
 }
 

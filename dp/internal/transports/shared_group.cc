@@ -1,11 +1,13 @@
 #include "tutti/dp/internal/transports/shared_group.h"
 
 #include <ATen/Dispatch.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <set>
 #include <span>
 #include <stdexcept>
 #include <utility>
@@ -181,6 +183,9 @@ std::unique_ptr<Communicator> make_shared_group(const Membership& membership,
   if (allowed && !slots) slots = SharedSlots::open(address, membership.rank, membership.size);
   const auto hosts = gather(slots ? "at " + host_name() : "");
   if (std::ranges::count(hosts, hosts[0]) < membership.size) return nullptr;
+  // A process cannot see its own locks, and would take another of its ranks for dead.
+  const auto processes = gather(std::to_string(getpid()));
+  if (std::set(processes.begin(), processes.end()).size() < processes.size()) return nullptr;
   return adapt_c10d(c10::make_intrusive<SharedBackend>(membership, std::move(slots)), membership,
                     c10::kCPU);
 }

@@ -16,7 +16,8 @@ using GatherTexts = std::function<std::vector<std::string>(const std::string&)>;
 // with the ranks for the cores, so that one exchange takes milliseconds. An operation is carried
 // out when it, or a later one, is waited for.
 //
-// Null on every rank unless all can share memory, and none has set TUTTI_SHARED_MEMORY to 0.
+// Null on every rank unless all are processes that can share memory, and none has set
+// TUTTI_SHARED_MEMORY to 0.
 std::unique_ptr<Communicator> make_shared_group(const Membership& membership,
                                                 const GatherTexts& gather);
 

@@ -85,6 +85,8 @@ bool SharedSlots::is_alive(int rank) const {
 
 void SharedSlots::post(std::chrono::milliseconds timeout) {
   using std::chrono::microseconds;
+  // This store publishes the slot, and the loads below acquire the others'. It also follows this
+  // rank's reads of the round before, whose slots the others overwrite next.
   round_of(rank_) = ++round_;
   const auto start = std::chrono::steady_clock::now();
   for (int other = 0; other < size_; ++other) {

@@ -66,6 +66,7 @@ class ReplicaContext {
   // a DataParallel's call.
   Guests* guests = nullptr;
   size_t shard = 0;
+  // Of its smallest batch that has any.
   int64_t rows = 0;
   // They hear of every in-place operator.
   std::vector<WriteWatcher*> watchers;
