@@ -30,6 +30,7 @@
 #include "tutti/train/internal/gathered_file.h"
 #include "tutti/train/internal/optimizer_record.h"
 #include "tutti/train/internal/random_state.h"
+#include "tutti/train/internal/resizing.h"
 
 namespace tutti::train {
 namespace {
@@ -92,6 +93,11 @@ struct Checkpoints::Parts {
   // Looked up each time, since a module may replace its buffers.
   io::NamedTensors state() const {
     io::NamedTensors all = tensors;
+    for (const auto& [name, variable] : resizable) {
+      base_internal::require(variable->defined(), "train::Checkpoints has no tensor in '", name,
+                             "'");
+      all[name] = *variable;
+    }
     for (const auto& [name, module] : modules) {
       for (const auto& [key, tensor] : io::state_of(*module)) all[name + "." + key] = tensor;
     }
@@ -121,7 +127,10 @@ struct Checkpoints::Parts {
   io::Json gather_optimizers(internal::OwnTensors& own) const;
   void add_the_rest(io::Json record, internal::OwnTensors& own) const;
 
+  void check_still_in_use() const;
+
   void check_same_run(const io::Json& record) const;
+  void take_saved_sizes(const io::Checkpoint& saved, internal::Resizing& resizing) const;
   std::function<void()> prepare_optimizer(const std::string& name, io::Checkpoint& saved) const;
   Changes prepare(io::Checkpoint& saved, Position& position) const;
   Position restore(const std::filesystem::path& path) const;
@@ -132,6 +141,7 @@ struct Checkpoints::Parts {
   job::Settings settings = {};
   std::map<std::string, torch::nn::Module*> modules = {};
   io::NamedTensors tensors = {};
+  std::map<std::string, at::Tensor*> resizable = {};
   std::map<std::string, std::string*> texts = {};
   std::map<std::string, torch::optim::Optimizer*> optimizers = {};
   std::map<std::string, torch::optim::LRScheduler*> schedulers = {};
@@ -147,6 +157,7 @@ io::Json Checkpoints::Parts::gather_optimizers(internal::OwnTensors& own) const 
   std::string text;
   std::map<std::string, size_t> sizes;
   job::on_every_rank(group, [&] {
+    check_still_in_use();
     io::Json records = io::Json::object();
     io::NamedTensors moments;
     for (const auto& [name, optimizer] : optimizers) {
@@ -195,6 +206,28 @@ void Checkpoints::Parts::add_the_rest(io::Json record, internal::OwnTensors& own
   }
   for (const auto& [name, module] : modules) {
     for (const auto& item : module->named_parameters()) own.finite.insert(name + "." + item.key());
+  }
+}
+
+// After `x = x + 1`, the tensor that was added is no longer the program's.
+void Checkpoints::Parts::check_still_in_use() const {
+  for (const auto& [name, tensor] : tensors) {
+    base_internal::require(
+        tensor.use_count() > 1 || !tensor.has_storage() || tensor.storage().use_count() > 1,
+        "the tensor that train::Checkpoints was given as '", name, "' has been replaced. Change ",
+        "it in place, or add its variable with add_resizable");
+  }
+}
+
+void Checkpoints::Parts::take_saved_sizes(const io::Checkpoint& saved,
+                                          internal::Resizing& resizing) const {
+  for (const auto& [name, tensor] : state()) {
+    const auto found = saved.tensors.find(name);
+    if (found == saved.tensors.end() || found->second.sizes() == tensor.sizes()) continue;
+    if (resizable.contains(name)) resizing.resize(tensor, found->second.sizes());
+    base_internal::require(!tensors.contains(name), "'", name, "' has shape ",
+                           found->second.sizes(), ", not ", tensor.sizes(),
+                           ". If its size may change, use add_resizable");
   }
 }
 
@@ -272,12 +305,19 @@ Position Checkpoints::Parts::restore(const std::filesystem::path& path) const {
   Position position;
   std::optional<io::Checkpoint> saved;
   Changes changes;
+  internal::Resizing resizing;
   job::on_every_rank(group, [&] {
     saved = internal::open_checkpoint(path);
-    if (const auto failure = base_internal::attempt([&] { changes = prepare(*saved, position); }))
+    const auto failure = base_internal::attempt([&] {
+      check_still_in_use();
+      take_saved_sizes(*saved, resizing);
+      changes = prepare(*saved, position);
+    });
+    if (failure)
       throw std::runtime_error(path.string() + ": " + base_internal::message_of(failure));
     io::check_fit(saved->tensors, state(), path, std::bind_front(&io::Checkpoint::read, &*saved));
   });
+  resizing.keep();
   job::on_every_rank(group, [&] {
     for (const auto& change : changes) change();
     const io::NamedTensors own = state();
@@ -307,6 +347,13 @@ Checkpoints& Checkpoints::add(const std::string& name, const at::Tensor& tensor)
   base_internal::require(tensor.defined(), "train::Checkpoints got no tensor for '", name, "'");
   parts_->claim(name, internal::kTensor);
   parts_->tensors[name] = tensor;
+  return *this;
+}
+
+Checkpoints& Checkpoints::add_resizable(const std::string& name, at::Tensor& variable) {
+  base_internal::require(variable.defined(), "train::Checkpoints got no tensor for '", name, "'");
+  parts_->claim(name, internal::kTensor);
+  parts_->resizable[name] = &variable;
   return *this;
 }
 

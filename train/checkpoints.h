@@ -62,6 +62,10 @@ class Checkpoints {
   Checkpoints& add(const std::string& name, torch::optim::LRScheduler& scheduler);
   Checkpoints& add(const std::string& name, LossScaler& scaler);
 
+  // A tensor that grows and shrinks, or that you replace: what the variable holds at the time is
+  // saved. resume() gives it the saved sizes, in place, and its optimizer the saved state.
+  Checkpoints& add_resizable(const std::string& name, at::Tensor& variable);
+
   // A setting that must not change, such as a corpus's name. resume() refuses a checkpoint or a
   // rank that has another value.
   Checkpoints& require_same(const std::string& name, const std::string& value);

@@ -445,5 +445,63 @@ TEST(Checkpoints, AnEpochGoesOnOnlyInTheOrderInWhichItBegan) {
   EXPECT_NO_THROW(go_on(9, {.batch_size = 2}));
 }
 
+// Points that are replaced by more after each step, with their moments.
+struct Growing {
+  Growing(const fs::path& folder, c10::Device device)
+      : points(torch::ones({2, 3}, device).requires_grad_()),
+        optimizer({points}, 0.1),
+        checkpoints(folder) {
+    checkpoints.add("optimizer", optimizer);
+  }
+
+  void step() {
+    points.sin().sum().backward();
+    optimizer.step();
+    const auto grown = [](const at::Tensor& rows) {
+      return torch::cat({rows, rows.slice(0, 1) / 2}).detach();
+    };
+    auto entry = std::move(optimizer.state().at(points.unsafeGetTensorImpl()));
+    optimizer.state().clear();
+    auto& state = static_cast<optim::AdamParamState&>(*entry);
+    state.exp_avg(grown(state.exp_avg())).exp_avg_sq(grown(state.exp_avg_sq()));
+    points = optimizer.param_groups()[0].params()[0] = grown(points).requires_grad_();
+    optimizer.state()[points.unsafeGetTensorImpl()] = std::move(entry);
+  }
+
+  at::Tensor points;
+  optim::Adam optimizer;
+  Checkpoints checkpoints;
+};
+
+TEST_P(CheckpointsOn, AResizableTensorTakesItsSavedSizeAndState) {
+  const fs::path folder = fresh_folder();
+  Growing first(folder, first_device());
+  first.checkpoints.add_resizable("points", first.points);
+  first.step();
+  first.step();
+  first.checkpoints.save({.step = 2});
+  first.step();
+
+  Growing fixed(folder, at::kCPU), other(folder, at::kCPU), resumed(folder, first_device());
+  EXPECT_THAT(error_of([&] { fixed.checkpoints.add("points", fixed.points).resume(); }),
+              says("'points' has shape [5, 3], not [2, 3]", "add_resizable"));
+  other.checkpoints.add_resizable("points", other.points).require_same("seed", "1");
+  EXPECT_THAT(error_of([&] { other.checkpoints.resume(); }), says("seed"));
+  EXPECT_TRUE(other.points.equal(torch::ones({2, 3})));
+
+  resumed.points.sum().backward();
+  EXPECT_EQ(resumed.checkpoints.add_resizable("points", resumed.points).resume().step, 2);
+  resumed.step();
+  EXPECT_TRUE(testing::close(resumed.points, first.points, 0));
+}
+
+TEST(CheckpointsOfTensors, OneThatWasReplacedIsNotSavedStale) {
+  Growing run(fresh_folder(), at::kCPU);
+  run.checkpoints.add("points", run.points);
+  run.step();
+  EXPECT_THAT(error_of([&] { run.checkpoints.save({.step = 1}); }),
+              says("'points' has been replaced"));
+}
+
 }  // namespace
 }  // namespace tutti::train

@@ -55,6 +55,7 @@ tutti_library(
         "gathered_file.h",
         "optimizer_record.h",
         "random_state.h",
+        "resizing.h",
     ],
     deps = [
         "//dp",
