@@ -45,14 +45,15 @@ std::string name_in(const schema::Argument& argument) {
 
 }  // namespace
 
-Operands::Operands(c10::ScalarType stored_type, std::string stored_device)
+OperandReader::OperandReader(c10::ScalarType stored_type, std::string stored_device)
     : stored_type_(stored_type), stored_device_(std::move(stored_device)) {}
 
-size_t Operands::define(const std::string& name) { return numbers_[name] = count_++; }
+size_t OperandReader::define(const std::string& name) { return numbers_[name] = count_++; }
 
-void Operands::define_input(const schema::Argument& input) { define(name_in(input)); }
+void OperandReader::define_input(const schema::Argument& input) { define(name_in(input)); }
 
-std::vector<Step::Result> Operands::define_results(const std::vector<schema::Argument>& outputs) {
+std::vector<Step::Result> OperandReader::define_results(
+    const std::vector<schema::Argument>& outputs) {
   std::vector<Step::Result> results;
   for (const schema::Argument& output : outputs) {
     Step::Result& result = results.emplace_back();
@@ -67,56 +68,56 @@ std::vector<Step::Result> Operands::define_results(const std::vector<schema::Arg
   return results;
 }
 
-Operand Operands::named(const std::string& name) const {
+Operand OperandReader::named(const std::string& name) const {
   const auto found = numbers_.find(name);
   require(found != numbers_.end(), "the value '", name, "' is used before it is made");
   return {.kind = Operand::Kind::kValue, .value = found->second};
 }
 
 template <class T>
-Operand Operands::item(const T& plain) const {
+Operand OperandReader::item(const T& plain) const {
   return {.constant = plain};
 }
 
 template <class T>
-Operand Operands::item(const std::vector<T>& items) const {
+Operand OperandReader::item(const std::vector<T>& items) const {
   Operand list{.kind = Operand::Kind::kList};
   for (const T& each : items) list.items.push_back(item(each));
   return list;
 }
 
-Operand Operands::item(const schema::TensorArgument& tensor) const {
+Operand OperandReader::item(const schema::TensorArgument& tensor) const {
   return named(tensor.get_name());
 }
 
-Operand Operands::item(const schema::OptionalTensorArgument& tensor) const {
+Operand OperandReader::item(const schema::OptionalTensorArgument& tensor) const {
   if (tensor.tag() == schema::OptionalTensorArgument::Tag::AS_NONE) return {};
   return item(tensor.get_as_tensor());
 }
 
-Operand Operands::item(const schema::SymIntArgument& number) const {
+Operand OperandReader::item(const schema::SymIntArgument& number) const {
   if (number.tag() == schema::SymIntArgument::Tag::AS_NAME) return named(number.get_as_name());
   return item(number.get_as_int());
 }
 
-Operand Operands::item(const schema::SymFloatArgument& number) const {
+Operand OperandReader::item(const schema::SymFloatArgument& number) const {
   if (number.tag() == schema::SymFloatArgument::Tag::AS_NAME) return named(number.get_as_name());
   return item(number.get_as_float());
 }
 
-Operand Operands::item(const schema::SymBoolArgument& flag) const {
+Operand OperandReader::item(const schema::SymBoolArgument& flag) const {
   if (flag.tag() == schema::SymBoolArgument::Tag::AS_NAME) return named(flag.get_as_name());
   return item(flag.get_as_bool());
 }
 
-Operand Operands::item(const schema::F64& number) const {
+Operand OperandReader::item(const schema::F64& number) const {
   const double size = std::abs(number.get());
   const bool is_limit = size == largest_of(stored_type_) || size == largest_of(c10::kFloat);
   return {.kind = is_limit ? Operand::Kind::kLimit : Operand::Kind::kConstant,
           .constant = number.get()};
 }
 
-Operand Operands::untyped(const schema::Argument& argument) const {
+Operand OperandReader::untyped(const schema::Argument& argument) const {
   switch (argument.tag()) {
     case Tag::AS_NONE:
       // A kind that LibTorch's schema lacks has this tag too, and then the getter throws.
@@ -180,13 +181,14 @@ Operand Operands::untyped(const schema::Argument& argument) const {
   }
 }
 
-Operand Operands::read(const schema::Argument& argument, const c10::TypePtr& type) const {
+Operand OperandReader::read(const schema::Argument& argument, const c10::TypePtr& type) const {
   Operand operand = untyped(argument);
   give_type(operand, type);
   return operand;
 }
 
-Operand Operands::read(const schema::Argument& argument, const c10::Argument& parameter) const {
+Operand OperandReader::read(const schema::Argument& argument,
+                            const c10::Argument& parameter) const {
   Operand operand = untyped(argument);
   // Python passes one number for int[2].
   const bool is_number = argument.tag() == Tag::AS_INT || argument.tag() == Tag::AS_SYM_INT;
@@ -198,7 +200,8 @@ Operand Operands::read(const schema::Argument& argument, const c10::Argument& pa
   return operand;
 }
 
-void Operands::read_flat(const schema::Argument& argument, std::vector<Operand>& operands) const {
+void OperandReader::read_flat(const schema::Argument& argument,
+                              std::vector<Operand>& operands) const {
   const Operand operand = untyped(argument);
   if (operand.kind != Operand::Kind::kList) return operands.push_back(operand);
   operands.insert(operands.end(), operand.items.begin(), operand.items.end());

@@ -14,9 +14,9 @@ namespace tutti::train::internal {
 
 // Numbers the values of one exported graph, and turns its arguments into operands. It throws
 // std::invalid_argument, or std::bad_variant_access for a kind that LibTorch's schema lacks.
-class Operands {
+class OperandReader {
  public:
-  Operands(c10::ScalarType stored_type, std::string stored_device);
+  OperandReader(c10::ScalarType stored_type, std::string stored_device);
 
   size_t count() const { return count_; }
   void define_input(const schema::Argument& input);

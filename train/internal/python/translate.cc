@@ -268,7 +268,7 @@ class Translator {
 
   const schema::Graph& graph_;
   Translation& translation_;
-  Operands operands_;
+  OperandReader operands_;
   Block block_;
   // For a view, the value whose memory it has. For such a value, the last step that writes to it.
   std::unordered_map<size_t, size_t> bases_, last_write_;
