@@ -19,7 +19,7 @@ from tests.python_models import peer, zoo
 from tests.python_models.expected import save_case, save_expected
 
 BATCH_SIZE, LENGTH, STEPS = 4, 16, 10
-IS_REFUSED, ONLY_GRADIENT_DIFFERS = 1, 3
+IS_REFUSED = 1
 ON_TWO_RANKS = [str(peer.BIN / "dp/launcher/launch"), "--nproc=2", "--"]
 LAYOUTS = {"1 replica": ([], "cpu"), "3 replicas": ([], "3xcpu"), "2 ranks": (ON_TWO_RANKS, "cpu")}
 
@@ -59,7 +59,7 @@ def check_published(name: str, folder: Path) -> str:
         error = max(abs(a / b - 1) for a, b in zip(ours, theirs, strict=True))
         case.model.load_state_dict(load_file(folder / layout / "model.safetensors"), strict=True)
         print(f"{name} on {layout}: losses {error:.1e}, {report.splitlines()[0]}", flush=True)
-        if status == ONLY_GRADIENT_DIFFERS:
+        if report.endswith("only the gradient differs"):
             status, report = agree_in_float64(name, folder, layout)
             print(f"  In float64: {report.splitlines()[0]}", flush=True)
         if status != 0 or not error <= 1e-3:
