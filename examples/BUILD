@@ -38,6 +38,7 @@ COMPARED = [
     "contrastive",
     "distillation",
     "gan",
+    "ppo",
 ]
 
 tutti_library(
@@ -59,12 +60,39 @@ tutti_library(
     for name in COMPARED
 ]
 
+tutti_binary(
+    name = "pinn",
+    srcs = ["pinn.cc"],
+    deps = [
+        ":comparison",
+        "//device:sim",
+        "//dp",
+        "@tutti_mpich//:mpi",
+    ],
+)
+
+tutti_binary(
+    name = "splats",
+    srcs = ["splats.cc"],
+    deps = [
+        ":comparison",
+        "//device:sim",
+        "//dp",
+        "//train",
+    ],
+)
+
 tutti_script_test(
     name = "comparison_test",
     src = "comparison_test.sh",
+    args = ["$(rootpath @tutti_mpich//:mpiexec)"],
     data = COMPARED + [
+        ":pinn",
+        ":splats",
         "//dp:launch",
         "//tests/support:programs.sh",
+        "@tutti_mpich//:hydra_pmi_proxy",
+        "@tutti_mpich//:mpiexec",
     ],
 )
 
@@ -105,6 +133,7 @@ tutti_script_test(
         "gpt2.cc",
         "guide_test.cc",
         "loops_test.cc",
+        "pinn.cc",
         "plain_loop.cc",
         "port_a_loop.cc",
         "same_bits.cc",

@@ -38,22 +38,24 @@ inline double largest_difference(const std::vector<torch::Tensor>& a,
                                  const std::vector<torch::Tensor>& b) {
   TORCH_CHECK(a.size() == b.size(), "The runs left ", a.size(), " and ", b.size(), " tensors.");
   torch::Tensor largest = torch::zeros({}, torch::kDouble);
-  for (size_t i = 0; i < a.size(); ++i)
+  for (size_t i = 0; i < a.size(); ++i) {
+    TORCH_CHECK(a[i].sizes() == b[i].sizes(), "The runs left ", a[i].sizes(), " and ",
+                b[i].sizes());
     largest = largest.maximum((a[i].detach().cpu() - b[i].detach().cpu()).abs().max());
+  }
   return largest.item<double>();
 }
 
-// Prints this rank's largest differences, and returns the exit status: 1 if one is above 1e-9.
+// Prints this rank's largest differences, and returns the exit status: 1 if one is too large.
 inline int compare(const Outcome& plain, const Outcome& parallel,
-                   const tutti::dp::ProcessGroup& group) {
-  constexpr double kTolerance = 1e-9;
+                   const tutti::dp::ProcessGroup& group, double tolerance = 1e-9) {
   const double losses = largest_difference(plain.losses, parallel.losses);
   const double weights = largest_difference(plain.weights, parallel.weights);
   const double buffers = largest_difference(plain.buffers, parallel.buffers);
   // One string, so that the lines of several ranks do not mix.
   std::cout << c10::str("Rank ", group.rank(), ", largest differences: losses ", losses,
                         ", weights ", weights, ", buffers ", buffers, '\n');
-  return losses <= kTolerance && weights <= kTolerance && buffers <= kTolerance ? 0 : 1;
+  return losses <= tolerance && weights <= tolerance && buffers <= tolerance ? 0 : 1;
 }
 
 }  // namespace examples

@@ -41,6 +41,7 @@ for page in README.md docs/*.md; do
     docs/same_bits.md) check "$page" examples/same_bits.cc < <(cat "$page") ;;
     docs/stock_layers.md) check "$page" examples/gpt2.cc < <(cat "$page") ;;
     docs/train.md | docs/python_models.md) check "$page" examples/train_test.cc < <(cat "$page") ;;
+    docs/embedding.md) check "$page" examples/pinn.cc < <(cat "$page") ;;
     docs/loops.md) check "$page" examples/loops_test.cc < <(cat "$page") ;;
     *) check "$page" examples/guide_test.cc < <(cat "$page") ;;
   esac

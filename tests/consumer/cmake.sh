@@ -26,6 +26,19 @@ runs_on_two_ranks() {
   (cd "$root" && ./bazelw run --noshow_progress //dp:launch -- --nproc=2 -- "$1" cpu) >&2
 }
 
+# builds_examples PREFIXES OPTION...: a copy of their folder is a project of its own.
+builds_examples() {
+  local mpich built=$work/examples_build
+  mpich=$("$root/bazel/env/install" mpich)
+  rm -rf "$work/examples"
+  cp -r "$root/examples" "$work/examples"
+  MPICH_CXX=g++ configures "$work/examples" "$built" "${@:2}" -DCMAKE_PREFIX_PATH="$1" -DMPI_HOME="$mpich" || die "$(cat "$work/log")"
+  "$cmake" --build "$built"
+  runs_on_two_ranks "$built/ppo"
+  "$built/splats" "$(mktemp -dp "$work")" 3xcpu
+  UCX_TLS=sm,self MPIEXEC_TIMEOUT=120 "$mpich/bin/mpiexec" -iface lo -n 3 "$built/pinn" cpu </dev/null
+}
+
 # with_cmake ROUTE cmake COMPILER LIBTORCH CUDA: prints what the program did.
 with_cmake() {
   local cmake prefixes options choice=off project=$work/cmake_project
@@ -74,6 +87,8 @@ with_cmake() {
     "$work/build/faster" >&2
     "$work/build/resume" "$(mktemp -dp "$work")" >&2
   fi
+
+  if $with_train && [[ $1 == subdirectory ]]; then builds_examples "$prefixes" "${options[@]}" >&2; fi
 
   rm -rf "$work/own"
   "$cmake" --install "$work/build" --prefix "$work/own" >/dev/null
