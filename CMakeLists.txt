@@ -57,6 +57,8 @@ target_link_options(tutti_sim INTERFACE "LINKER:--undefined=tutti_sim_anchor")
 
 tutti_library(dp ${tutti_dp_sources})
 target_link_libraries(tutti_dp PUBLIC tutti_device)
+# Otherwise RecordFunction::inputs() asserts a flag that a released LibTorch never sets.
+target_compile_definitions(tutti_dp PRIVATE NDEBUG)
 target_include_directories(tutti_dp BEFORE PRIVATE dp/internal/transports/gloo_stand_in)
 if(tutti_nccl_library)
   target_sources(tutti_dp PRIVATE ${tutti_nccl_sources})

@@ -34,6 +34,8 @@ tutti_library(
         "spares.h",
         "trial.h",
     ],
+    # Otherwise RecordFunction::inputs() asserts a flag that a released LibTorch never sets.
+    copts = ["-DNDEBUG"],
     deps = [
         "//dp/internal/engine",
         "//dp/internal/replicas",

@@ -129,10 +129,12 @@ Engine& Bench::stand_in(Engine& engine) {
   const c10::impl::ExcludeDispatchKeyGuard unseen(kInterceptKey);
   std::list<Model> fresh;
   Model& model = fresh.emplace_back(engine, is_real ? engine : spares->engine());
-  if (!terms_.buffers) model.held = engine.wait_for_turn();
   if (is_real) {
+    // Not for longer, since another replica may be the one to admit it as a guest.
+    const auto held = engine.wait_for_turn();
     save_tensors(model, nullptr);
   } else {
+    if (!terms_.buffers) model.held = engine.wait_for_turn();
     lend_tensors(model, nullptr);
   }
   models_.splice(models_.end(), fresh);
