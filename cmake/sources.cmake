@@ -192,6 +192,7 @@ set(tutti_train_file_sources
   train/internal/python/exported.cc
   train/internal/python/formula.cc
   train/internal/python/inputs.cc
+  train/internal/python/lost_code.cc
   train/internal/python/model_file.cc
   train/internal/python/nesting.cc
   train/internal/python/operands.cc

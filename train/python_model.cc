@@ -186,7 +186,7 @@ void PythonModelImpl::convert(std::optional<c10::Device> device,
   tensors.push_back(parts_->example);
   for (const at::Tensor& tensor : tensors) {
     const auto options = tensor.options().device(device.value_or(tensor.device()));
-    tensor.set_data(tensor.to(type && tensor.is_floating_point() ? options.dtype(*type) : options,
+    tensor.set_data(tensor.to(type && tensor.is_floating_point() ? options.dtype(type) : options,
                               non_blocking));
   }
 }

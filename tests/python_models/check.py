@@ -19,7 +19,7 @@ from tests.python_models import peer, zoo
 from tests.python_models.expected import save_case, save_expected
 
 BATCH_SIZE, LENGTH, STEPS = 4, 16, 10
-IS_REFUSED = 1
+IS_REFUSED, ONLY_GRADIENT_DIFFERS = 1, "only the gradient differs"
 ON_TWO_RANKS = [str(peer.BIN / "dp/launcher/launch"), "--nproc=2", "--"]
 LAYOUTS = {"1 replica": ([], "cpu"), "3 replicas": ([], "3xcpu"), "2 ranks": (ON_TWO_RANKS, "cpu")}
 
@@ -32,14 +32,15 @@ def agree(folder: Path, layout: str, expected: str = "model") -> tuple[int, str]
     return done.returncode, done.stdout.strip()
 
 
-def agree_in_float64(name: str, folder: Path, layout: str) -> tuple[int, str]:
+def agree_in_float64(case: zoo.Case, folder: Path, layout: str) -> int:
     """Among millions of ReLUs, float32's rounding flips a few, and each moves the gradient."""
-    case = zoo.published(name).without_dropout()
-    case.model.double()
+    case.without_dropout().model.double()
     inputs = case.inputs(BATCH_SIZE, LENGTH)
     inputs |= {key: value.double() for key, value in inputs.items() if value.is_floating_point()}
     save_expected(folder / "float64.safetensors", case.model, inputs, case(inputs))
-    return agree(folder, layout, "float64")
+    status, report = agree(folder, layout, "float64")
+    print(f"  In float64: {report.splitlines()[0]}", flush=True)
+    return status
 
 
 def check_published(name: str, folder: Path) -> str:
@@ -59,9 +60,8 @@ def check_published(name: str, folder: Path) -> str:
         error = max(abs(a / b - 1) for a, b in zip(ours, theirs, strict=True))
         case.model.load_state_dict(load_file(folder / layout / "model.safetensors"), strict=True)
         print(f"{name} on {layout}: losses {error:.1e}, {report.splitlines()[0]}", flush=True)
-        if report.endswith("only the gradient differs"):
-            status, report = agree_in_float64(name, folder, layout)
-            print(f"  In float64: {report.splitlines()[0]}", flush=True)
+        if report.endswith(ONLY_GRADIENT_DIFFERS):
+            status = agree_in_float64(zoo.published(name), folder, layout)
         if status != 0 or not error <= 1e-3:
             verdict = "wrong"
     return verdict
@@ -76,6 +76,8 @@ def check_further(name: str, folder: Path) -> str:
         return "not exported"
     status, report = agree(folder, "3 replicas")
     print(f"{name}: {report.splitlines()[0]}", flush=True)
+    if report.endswith(ONLY_GRADIENT_DIFFERS):
+        status = agree_in_float64(zoo.tiny(name), folder, "3 replicas")
     if status == IS_REFUSED and name in zoo.REFUSED:
         return "refused"
     return "agree" if status == 0 else "wrong"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 from torch.export import Dim
+from torch.utils.checkpoint import checkpoint
 
 
 def filled(model: Any) -> Any:
@@ -113,6 +114,42 @@ class Reverse(torch.autograd.Function):
 class Adversary(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return Reverse.apply(x)
+
+
+class Unchanged(Reverse):
+    @staticmethod
+    def forward(_: Any, x: torch.Tensor) -> torch.Tensor:
+        return x
+
+
+def reverse(x: torch.Tensor) -> torch.Tensor:
+    return Reverse.apply(x)
+
+
+class Route(nn.Linear):
+    """Takes one of several ways from an input to its layer."""
+
+    def __init__(self, way: str) -> None:
+        super().__init__(4, 1)
+        self.way, self.inner = way, nn.Tanh()
+
+    def apply(self, x: Any) -> Any:
+        return self.inner(x)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = super().forward(x)
+        if self.way == "helper":
+            return reverse(x)
+        if self.way == "unchanged":
+            return Unchanged.apply(x)
+        if self.way == "reentrant":
+            return checkpoint(self.inner, x, use_reentrant=True)
+        return self.apply(x).squeeze()
+
+
+class Difference(nn.Module):
+    def forward(self, source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return source - target
 
 
 if __name__ == "__main__":

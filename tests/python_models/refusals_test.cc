@@ -142,6 +142,22 @@ TEST(PythonModel, GraphsThatLostAGradientAreRefused) {
   EXPECT_TRUE(close(net(x), x));
 }
 
+TEST(PythonModel, WhatTheExportHasLostIsFoundByItsTraces) {
+  for (const std::string way : {"helper", "unchanged", "reentrant"}) {
+    PythonModel net(sample("route_" + way + ".pt2"));
+    EXPECT_THAT(error_of([&] { net(torch::randn({5, 4})); }), says("autograd.Function")) << way;
+  }
+  EXPECT_THAT(refusal_of(sample("one_example.pt2")), says("ignores its input 'source'", "clone()"));
+}
+
+TEST(PythonModel, AMethodNamedApplyTrainsAndASqueezeKeepsOneRow) {
+  PythonModel net(sample("route_plain.pt2"));
+  const Tensor x = torch::randn({1, 4});
+  const auto weights = net->named_parameters();
+  EXPECT_TRUE(
+      close(net(x), torch::linear(x, weights["weight"], weights["bias"]).tanh().view({1}), 1e-6));
+}
+
 TEST(PythonModel, UnknownAndHarmfulOperatorsAreRefusedByName) {
   for (const auto& [target, reason] :
        {std::pair("torch.ops.mine.embed.default", "no such operator"),

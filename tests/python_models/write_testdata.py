@@ -28,6 +28,9 @@ def shrink(path: Path) -> None:
     def tidy(node: dict[str, Any]) -> dict[str, Any]:
         if "torch_fn" not in node and "stack_trace" not in node:
             return node
+        if path.name.startswith("route_"):
+            trace = node.get("stack_trace", "")
+            return node | {"stack_trace": re.sub(r'"/.*(/torch/|/features)', r'"\1', trace)}
         frames = re.findall(r'features\.py", line .*\n.*', node.get("stack_trace", ""))
         return {"stack_trace": "\n  ".join(f'File "{frame}' for frame in frames)}
 
@@ -82,6 +85,15 @@ def write_small_models() -> None:
     save_expected(OUT / "recurrent.safetensors", model, {"ids": ids}, model(ids))
 
 
+def write_roundabout_models() -> None:
+    x, rows = torch.randn(5, 4), {0: Dim.DYNAMIC}
+    for way in ["helper", "unchanged", "reentrant", "plain"]:
+        program = torch.export.export(features.Route(way), (x,), dynamic_shapes=(rows,))
+        torch.export.save(program, OUT / f"route_{way}.pt2")
+    program = torch.export.export(features.Difference(), (x, x), dynamic_shapes=(rows, rows))
+    torch.export.save(program, OUT / "one_example.pt2")
+
+
 def write_seed() -> None:
     names = ["models/model", "data/weights/model_weights", "data/constants/model_constants"]
     with zipfile.ZipFile(OUT / "everything_newest.pt2") as file:
@@ -93,6 +105,7 @@ def main() -> None:
     torch.manual_seed(0)
     write_everything()
     write_small_models()
+    write_roundabout_models()
     for name in zoo.SAME_KINDS:
         save_case(zoo.tiny(name), OUT / name)
     # Each token follows from the one before.

@@ -52,6 +52,7 @@ tutti_library(
     name = "exported",
     srcs = [
         "exported.cc",
+        "lost_code.cc",
         "operands.cc",
         "schema.cc",
         "stored_tensors.cc",
@@ -59,6 +60,7 @@ tutti_library(
     ],
     hdrs = [
         "exported.h",
+        "lost_code.h",
         "operands.h",
         "schema.h",
         "stored_tensors.h",

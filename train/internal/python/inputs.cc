@@ -63,7 +63,8 @@ size_t Inputs::find_axis(const std::string& name) const {
     if (found != axes_.end()) return found - axes_.begin();
   }
   throw std::invalid_argument("it has a condition on '" + name +
-                              "', which is none of its inputs. Pass the model plain tensors");
+                              "', which is none of its inputs. Export with a clone() of each "
+                              "example, and not with a view of another tensor");
 }
 
 bool Inputs::is_constant(size_t first_leaf, size_t count) const {

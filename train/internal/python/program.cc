@@ -36,7 +36,8 @@ class ProgramRunner final : public Runner {
     base_internal::require(
         program_.custom_function.empty() || !at::GradMode::is_enabled(),
         "export has dropped the backward of a torch.autograd.Function, so the gradient would not ",
-        "be Python's. Write it with plain operators, such as x + (y - x).detach(). That is ",
+        "be Python's. Write it with plain operators, such as x + (y - x).detach(), and ",
+        "checkpoint with use_reentrant=False. If that code is a module, register it. That is ",
         program_.custom_function);
     const std::vector<c10::IValue> given = program_.inputs.flatten(arguments, named);
     const std::vector<at::Tensor> constants = constants_for(setting);

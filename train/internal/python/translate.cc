@@ -10,6 +10,7 @@
 
 #include "tutti/internal/base/errors.h"
 #include "tutti/internal/base/require.h"
+#include "tutti/train/internal/python/lost_code.h"
 #include "tutti/train/internal/python/operands.h"
 
 namespace tutti::train::internal {
@@ -18,18 +19,6 @@ namespace {
 using base_internal::require;
 
 constexpr std::string_view kOperators = "torch.ops.", kHigherOrder = "torch.ops.higher_order.";
-
-std::string trace_of(const schema::Node& node) {
-  const auto trace = node.get_metadata().find("stack_trace");
-  return trace == node.get_metadata().end() ? "" : trace->second;
-}
-
-// Export records the forward of a torch.autograd.Function like any code, and drops its backward.
-// All that is left of it is a frame that calls apply().
-bool is_in_custom_function(const std::string& trace) {
-  const size_t call = trace.find(".apply(");
-  return call != std::string::npos && trace.find(", in forward", call) != std::string::npos;
-}
 
 // "torch.ops.aten.add.Tensor" is aten::add with the overload Tensor.
 c10::OperatorHandle find_operator(const std::string& target) {
@@ -103,10 +92,10 @@ class Translator {
     const std::string& target = node.get_target();
     // It pins the devices and types of the export.
     if (target == "torch.ops.aten._assert_tensor_metadata.default") return;
-    const std::string trace = trace_of(node);
+    const std::string trace = metadata_of(node, "stack_trace");
     Step step;
     step.origin = "in " + target + (trace.empty() ? "" : ", from\n  " + trace);
-    if (translation_.custom_function.empty() && is_in_custom_function(trace))
+    if (translation_.custom_function.empty() && is_in_custom_function(node))
       translation_.custom_function = step.origin;
     try {
       if (target.starts_with(kHigherOrder)) {
@@ -154,6 +143,7 @@ class Translator {
     });
 
     if (signature.name() == "aten::batch_norm") read_batch_norm(node, step);
+    if (signature.name() == "aten::squeeze") read_squeeze(node, step);
 
     step.results = operands_.define_results(node.get_outputs());
     const bool is_alias = !signature.returns().empty() && signature.returns()[0].alias_info();
@@ -177,6 +167,25 @@ class Translator {
     const schema::SymInt& rows = input->get_sizes()[0];
     if (rows.tag() == schema::SymInt::Tag::AS_INT && rows.get_as_int() == 1)
       step.handle = c10::Dispatcher::singleton().findSchemaOrThrow("aten::instance_norm", "");
+  }
+
+  // It must drop the axes that it dropped in the export, also in a shard of one row.
+  void read_squeeze(const schema::Node& node, Step& step) const {
+    const schema::TensorMeta* input = meta_of(node.get_inputs()[0].get_arg());
+    if (input == nullptr || step.operands.size() > 2) return;
+    const auto& sizes = input->get_sizes();
+    const c10::IValue named = step.operands.size() == 2 ? step.operands[1].constant : c10::IValue();
+    if (step.operands.size() == 2 && !named.isInt()) return;
+    std::vector<int64_t> axes;
+    for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+      if (named.isInt() && named.toInt() != axis && named.toInt() != axis - std::ssize(sizes))
+        continue;
+      if (sizes[axis].tag() == schema::SymInt::Tag::AS_INT && sizes[axis].get_as_int() == 1)
+        axes.push_back(axis);
+    }
+    step.handle = c10::Dispatcher::singleton().findSchemaOrThrow("aten::squeeze", "dims");
+    step.operands.resize(1);
+    step.operands.push_back({.constant = axes});
   }
 
   Operand read_argument(const schema::Node& node, const c10::Argument& argument,
@@ -225,7 +234,7 @@ class Translator {
       const schema::Argument& argument = input.get_arg();
       if (argument.tag() == schema::Argument::Tag::AS_GRAPH) {
         const schema::Graph& graph = *argument.get_as_graph().get_graph();
-        step.blocks.push_back(translate(graph, translation_, writes.emplace_back()));
+        step.blocks.push_back(Translator(graph, translation_).run(writes.emplace_back()));
       } else {
         operands_.read_flat(argument, step.operands);
       }
@@ -277,7 +286,14 @@ class Translator {
 }  // namespace
 
 Block translate(const schema::Graph& graph, Translation& translation, std::vector<bool>& written) {
-  return Translator(graph, translation).run(written);
+  Block block = Translator(graph, translation).run(written);
+  std::vector<bool> is_used(block.value_count);
+  for (const size_t value : values_in(block.outputs)) is_used[value] = true;
+  for (const Step& step : block.steps) {
+    for (const size_t value : step.last_uses) is_used[value] = true;
+  }
+  check_inputs_are_apart(graph, is_used);
+  return block;
 }
 
 }  // namespace tutti::train::internal
