@@ -141,6 +141,11 @@ TEST_P(Solvers, EvaluateDoesNotRepeatAFunctionThatHasLeftATrace) {
   };
   EXPECT_THAT(error_of([&] { parallel.evaluate(slopes, noise({6, 4})); }), says("eval()"));
   parallel.module()->eval();
+  {
+    const c10::InferenceMode inference;
+    EXPECT_THAT(error_of([&] { parallel.evaluate(curvature, noise({6, 4})); }),
+                says("InferenceMode"));
+  }
   const auto in_place = [&](Net& net, const Tensor& x) { return slopes(net, x.mul_(2)); };
   EXPECT_THAT(error_of([&] { parallel.evaluate(in_place, noise({6, 4}).to(first_device())); }),
               says("clone()"));

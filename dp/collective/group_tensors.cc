@@ -185,6 +185,8 @@ class TensorExchange {
 }  // namespace
 
 at::Tensor ProcessGroup::all_reduce(const at::Tensor& tensor) const {
+  if (tensor.defined() && tensor.scalar_type() == at::kBool)
+    return all_reduce(tensor.to(at::kLong));
   const TensorExchange exchange(*this, "ProcessGroup::all_reduce()", tensor, /*sends=*/true);
   const auto& all = exchange.all;
   for (size_t other = 0; other < all.size(); ++other) {

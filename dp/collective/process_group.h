@@ -75,7 +75,8 @@ class ProcessGroup {
   // rank's, with the same bits on every rank. A backward pass that reaches it throws. If the
   // tensors do not fit together, every rank throws std::invalid_argument, and the group goes on.
 
-  // The sum, added in order of rank. The tensors must agree in shape and dtype.
+  // The sum, added in order of rank. The tensors must agree in shape and dtype. Booleans are
+  // counted.
   at::Tensor all_reduce(const at::Tensor& tensor) const;
   // [rows, ...] -> [all ranks' rows, ...]. The rows may differ, and a rank may have none.
   at::Tensor all_gather(const at::Tensor& tensor) const;

@@ -66,7 +66,7 @@ TEST_F(Ranks, TensorsAreAddedInOrderOfRank) {
       EXPECT_TRUE(own.cpu().equal(terms[group().rank()]));
     }
   }
-  EXPECT_EQ(group().all_reduce(torch::scalar_tensor(1)).item<int>(), group().size());
+  EXPECT_EQ(group().all_reduce(torch::tensor(true)).item<int>(), group().size());
 }
 
 TEST_F(Ranks, TensorsAreGatheredAndBroadcast) {
@@ -186,6 +186,9 @@ TEST_F(Ranks, TensorsWithoutAModuleGrow) {
     parallel.backward(step, shared(points), share(x));
     EXPECT_TRUE(close(points.grad(), expected));
   }
+  const Tensor points = noise({3, 4}).requires_grad_();
+  EXPECT_THAT(error_of([&] { parallel.apply(step, shared(points), noise({2, 4})).backward(); }),
+              says("covers only this rank's rows"));
   const Tensor odd = noise({is_last() ? 2 : 3, 4}).requires_grad_();
   EXPECT_THAT(error_of([&] { parallel.backward(step, shared(odd), noise({2, 4})); }),
               says("argument 1 [2, 4]"));

@@ -292,9 +292,13 @@ Run::News Stages::end(const std::exception_ptr& failure, Results& results, Reduc
 
 // Makes the checks that must wait for the caller's backward pass.
 void Stages::watch_backward(const Results& results) {
+  const auto is_trained = [](const Argument& each) {
+    return !each.axis && each.tensor.requires_grad();
+  };
   const bool trains_alone =
       ranks_.is_alone() && !plan_.local &&
-      std::ranges::any_of(replicas_.parameters(0), &at::Tensor::requires_grad);
+      (std::ranges::any_of(replicas_.parameters(0), &at::Tensor::requires_grad) ||
+       std::ranges::any_of(inputs_.arguments(), is_trained));
   const auto check = [versions = inputs_.version_watch(), trains_alone,
                       weak = engine_.weak_from_this()] {
     if (versions) versions();

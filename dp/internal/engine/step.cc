@@ -52,15 +52,20 @@ Engine::Held lock_for(Engine& engine, const char* call) {
                                   "the outer call differentiate both networks"));
 }
 
-constexpr const char* kCannotRepeat =
-    "the function of evaluate() takes a derivative, but has changed an argument or a buffer "
-    "before, so it cannot be called again in grad mode. Call eval() on the model, and clone() an "
-    "argument before changing it";
+void check_can_repeat(Stages& failed) {
+  const std::string start = "the function of evaluate() takes a derivative, ";
+  if (c10::InferenceMode::is_enabled())
+    throw std::logic_error(start + "which InferenceMode forbids. Use NoGradGuard around the call");
+  if (!failed.has_left_trace()) return;
+  throw std::logic_error(
+      start +
+      "but has changed an argument or a buffer before, so it cannot be called again in grad mode. "
+      "Call eval() on the model, and clone() an argument before changing it");
+}
 
 // By autograd's words for it, since another rank's failure comes as text.
 bool lacked_graph(const std::exception_ptr& failure) {
-  return !c10::InferenceMode::is_enabled() &&
-         base_internal::message_of(failure).find("does not require grad") != std::string::npos;
+  return base_internal::message_of(failure).find("does not require grad") != std::string::npos;
 }
 
 at::Tensor deliver_on_all_ranks(Engine& engine, Sums& sums) {
@@ -106,9 +111,8 @@ Results evaluate_step(Engine& engine, const Plan& plan, Scatterer& inputs,
     } catch (...) {
       if (!lacked_graph(std::current_exception())) throw;
     }
-    ranks.share_failure("a second evaluate()", base_internal::attempt([&] {
-                          if (stages.has_left_trace()) throw std::logic_error(kCannotRepeat);
-                        }));
+    ranks.share_failure("a second evaluate()",
+                        base_internal::attempt([&] { check_can_repeat(stages); }));
     random.restore();
     engine.differentiating().insert(function.identity);
   }

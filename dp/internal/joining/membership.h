@@ -11,6 +11,10 @@ namespace tutti::dp::internal {
 
 class OpenGroups;
 
+// The calls that join a group, as the log names them.
+inline constexpr const char* kFromEnvironment = "ProcessGroup::from_environment()";
+inline constexpr const char* kJoin = "ProcessGroup::join()";
+
 // What a process needs to join a c10d group.
 struct Membership {
   c10::intrusive_ptr<c10d::Store> store;
@@ -21,6 +25,7 @@ struct Membership {
   std::chrono::milliseconds timeout{0};
   // Where Gloo listens, unless GLOO_SOCKET_IFNAME is set.
   std::string address;
+  const char* call = kJoin;
   // Set by the first transport error. The groups of one job share it, so that none waits again.
   std::shared_ptr<std::atomic<bool>> broken = std::make_shared<std::atomic<bool>>(false);
   // Set once the job's Control exists. Copies of a membership share this too.

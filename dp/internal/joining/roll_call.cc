@@ -174,7 +174,7 @@ Roll call_roll(c10d::Store& store, const Attendee& attendee, Clock::time_point d
       throw std::runtime_error(text);
     }
     if (Clock::now() > deadline) throw std::runtime_error(call.absent() + " did not come");
-    if (reminder.is_due()) reminder.log(attendee.rank, call.absent(), kJoiningCall);
+    if (reminder.is_due()) reminder.log(attendee.rank, call.absent(), attendee.call);
     std::this_thread::sleep_for(pause);
   }
 }

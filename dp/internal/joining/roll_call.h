@@ -8,14 +8,13 @@
 #include <vector>
 
 #include "tutti/dp/internal/joining/job_identity.h"
+#include "tutti/dp/internal/joining/membership.h"
 
 // Brings together the processes of one attempt at a job, in a store that may hold what earlier
 // attempts left. No number in the environment tells attempts apart: each of torchrun's agents
 // counts restarts for itself. So rank 0 draws a new number from the store, and the others answer
 // under the newest number, again and again until a living rank 0 has confirmed their own answer.
 namespace tutti::dp::internal {
-
-inline constexpr const char* kJoiningCall = "the joining of a ProcessGroup";
 
 struct Roll {
   // For this attempt's keys. It is the same on all ranks, and no earlier attempt had it.
@@ -32,6 +31,7 @@ struct Attendee {
   bool store_is_reused = false;
   // One line.
   std::string note = {};
+  const char* call = kFromEnvironment;
 };
 
 // The store's rank 0 is of another job. The message names both.

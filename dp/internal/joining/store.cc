@@ -71,9 +71,11 @@ class Joining {
             .rank = environment_.rank,
             .size = environment_.size,
             .timeout = timeout_,
-            .address = listen_address(routes, environment_.rank)};
+            .address = listen_address(routes, environment_.rank),
+            .call = call()};
   }
 
+  const char* call() const { return environment_.is_given ? kJoin : kFromEnvironment; }
   const char* port_name() const { return environment_.is_given ? "port" : "MASTER_PORT"; }
   std::string where() const { return c10::str(host_, ":", environment_.port); }
   bool hosts_store() const { return environment_.rank == 0 && !environment_.agent_store; }
@@ -101,7 +103,7 @@ class Joining {
         if (std::chrono::steady_clock::now() > deadline_) throw unreachable(error.what());
         if (reminder.is_due()) {
           reminder.log(environment_.rank, c10::str("rank 0 at ", where(), " (", error.what(), ")"),
-                       kJoiningCall);
+                       call());
         }
       }
       std::this_thread::sleep_for(pause);
@@ -121,7 +123,8 @@ class Joining {
                             .size = environment_.size,
                             .job = job_,
                             .store_is_reused = environment_.agent_store,
-                            .note = format_route(route)};
+                            .note = format_route(route),
+                            .call = call()};
     try {
       return call_roll(store, attendee, deadline_);
     } catch (const OtherJob& error) {

@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-#include "tutti/dp/internal/joining/roll_call.h"
+#include "tutti/dp/internal/joining/membership.h"
 #include "tutti/dp/internal/joining/store_text.h"
 #include "tutti/dp/internal/joining/wait_log.h"
 #include "tutti/dp/internal/transports/c10d_communicator.h"
@@ -61,7 +61,7 @@ Control::Control(const Membership& membership)
       payload_bytes_(std::min(1024, 8192 / membership.size) * sizeof(int64_t)),
       wait_log_(std::make_unique<WaitLog>(membership.side_store, rank(), size())) {
   membership_->nccl_groups = std::make_shared<OpenGroups>();
-  const WaitLog::Scope waiting(*wait_log_, kJoiningCall);
+  const WaitLog::Scope waiting(*wait_log_, membership.call);
   host_ = make_gloo_group(next_membership());
   if (auto shared = share_memory()) first_host_ = std::exchange(host_, std::move(shared));
 }

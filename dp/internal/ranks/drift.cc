@@ -124,7 +124,8 @@ void DriftCheck::run(const Ranks& ranks, const std::vector<Term>& tensors) {
     throw std::runtime_error(c10::str(
         name, " differs ", between, ". ",
         name.starts_with("argument")
-            ? "Every rank must pass the same tensor there. A rank's own rows must be split, and "
+            ? "Every rank must pass the same tensor there, so start from one seed or from "
+              "ProcessGroup::broadcast. A rank's own rows must be split, and "
               "Options::same_batch_on_all_ranks must then be unset"
             : "Load checkpoints, change weights and step the optimizer alike on every rank. To "
               "train through forward(), set Options::same_batch_on_all_ranks"));
