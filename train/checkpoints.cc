@@ -217,6 +217,21 @@ void Checkpoints::Parts::check_still_in_use() const {
         "the tensor that train::Checkpoints was given as '", name, "' has been replaced. Change ",
         "it in place, or add its variable with add_resizable");
   }
+  const dp::models::ParameterNames known = names();
+  std::set<void*> stepped;
+  for (const auto& [name, optimizer] : optimizers) {
+    for (const auto& group : optimizer->param_groups()) {
+      for (const at::Tensor& tensor : group.params()) stepped.insert(tensor.unsafeGetTensorImpl());
+    }
+  }
+  const auto is_known = [&](void* key) { return known.contains(key); };
+  if (std::ranges::all_of(stepped, is_known)) return;
+  for (const auto& [name, variable] : resizable) {
+    base_internal::require(
+        !variable->requires_grad() || stepped.contains(variable->unsafeGetTensorImpl()),
+        "no optimizer has '", name, "', but one has a tensor that was not added. If you ",
+        "replace a tensor, replace it in its optimizer's param_groups() too");
+  }
 }
 
 void Checkpoints::Parts::take_saved_sizes(const io::Checkpoint& saved,
@@ -264,7 +279,6 @@ std::function<void()> Checkpoints::Parts::prepare_optimizer(const std::string& n
 
 // Leaves only the tensors of state() in `saved`.
 Changes Checkpoints::Parts::prepare(io::Checkpoint& saved, Position& position) const {
-  check_same_run(saved.record);
   const io::JsonFields record(saved.record);
   position = {.epoch = record.integer("epoch", 0, kLargestCount),
               .batch = record.integer("batch", 0, kLargestCount),
@@ -309,6 +323,7 @@ Position Checkpoints::Parts::restore(const std::filesystem::path& path) const {
   job::on_every_rank(group, [&] {
     saved = internal::open_checkpoint(path);
     const auto failure = base_internal::attempt([&] {
+      check_same_run(saved->record);
       check_still_in_use();
       take_saved_sizes(*saved, resizing);
       changes = prepare(*saved, position);

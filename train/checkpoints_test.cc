@@ -501,6 +501,12 @@ TEST(CheckpointsOfTensors, OneThatWasReplacedIsNotSavedStale) {
   run.step();
   EXPECT_THAT(error_of([&] { run.checkpoints.save({.step = 1}); }),
               says("'points' has been replaced"));
+
+  Growing other(fresh_folder(), at::kCPU);
+  other.checkpoints.add_resizable("points", other.points);
+  other.points = other.points.detach().clone().requires_grad_();
+  EXPECT_THAT(error_of([&] { other.checkpoints.save({.step = 1}); }),
+              says("no optimizer has 'points'"));
 }
 
 }  // namespace
