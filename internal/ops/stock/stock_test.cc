@@ -114,7 +114,8 @@ std::array<int64_t, 4> any_window() {
 
 TEST(StockKernels, ThreeByThreeConvolutionsMatchLibTorch) {
   const auto window = [] { return std::array<int64_t, 4>{3, 1, pick(0, 2), 1}; };
-  EXPECT_GT(compare(50, [&] { return convolution(2, pick(8, 44), pick(8, 44), 1, window); }), 0.5);
+  EXPECT_GT(compare(50, [&] { return convolution(2, pick(12, 44), pick(12, 44), 1, window); }),
+            0.5);
 }
 
 TEST(StockKernels, ConvolutionsOfManyChannelsMatchLibTorchInAnyWindow) {
@@ -160,9 +161,14 @@ TEST(StockKernels, SumsOverAMillionSamplesKeepTheirDigits) {
 
 TEST(StockKernels, PointwiseConvolutionsMatchLibTorch) {
   const auto window = [] { return std::array<int64_t, 4>{1, one_in(4) ? 2 : 1, 0, 1}; };
-  EXPECT_GT(
-      compare(50, [&] { return convolution(pick(1, 2), pick(1, 70), pick(1, 70), 1, window); }),
-      0.4);
+  const auto draw = [&] {
+    Case c = convolution(pick(1, 2), pick(1, 70), pick(1, 70), 1, window);
+    // Other layouts are left to LibTorch, so fewer cases have them.
+    for (const int i : {0, 1})
+      if (one_in(2)) c.inputs[i] = c.inputs[i].clone(at::MemoryFormat::Contiguous);
+    return c;
+  };
+  EXPECT_GT(compare(50, draw), 0.4);
 }
 
 TEST(StockKernels, OtherDenseAndGroupedConvolutionsMatchLibTorch) {

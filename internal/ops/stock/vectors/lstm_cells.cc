@@ -13,8 +13,14 @@ HWY_BEFORE_NAMESPACE();
 namespace tutti::ops::cpu::HWY_NAMESPACE {
 namespace {
 
-// Both approximations clamp their arguments, which would lose a NaN.
-HWY_INLINE Vector gate(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, sigmoid(x)); }
+// Both approximations clamp their arguments, which would lose a NaN. sigmoid() would round a closed
+// gate to zero too soon for the large gradients that it may meet.
+HWY_INLINE Vector gate(Vector x) {
+  const Vector one = hn::Set(kD, 1), small = hn::Exp(kD, hn::Neg(hn::Abs(x)));
+  const Vector y =
+      hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kD)), small, one), hn::Add(one, small));
+  return hn::IfThenElse(hn::IsNaN(x), x, y);
+}
 HWY_INLINE Vector squash(Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kD, x)); }
 
 void forward(const Cells cells, float* h) {
