@@ -38,10 +38,12 @@ function(add_tests name)
   add_sources(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE support)
   add_test(NAME ${name} COMMAND ${name} "--gtest_filter=-*Cuda*:*MultiGpu*" WORKING_DIRECTORY "${root}")
+  # Idle OpenMP threads would spin on the cores that other tests need.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
 add_tests(dp_test dp/*_test.cc)
-add_tests(parts_test dp/apply/*_test.cc dp/collective/*_test.cc dp/transfer/*_test.cc device/policy_test.cc)
+add_tests(parts_test dp/apply/*_test.cc dp/collective/*_test.cc dp/transfer/*_test.cc)
 add_tests(sim_test device/sim_*_test.cc)
 add_tests(train_test train/*_test.cc)
 add_tests(python_model_test tests/python_models/*_test.cc tests/python_models/agreement.cc)
@@ -49,6 +51,11 @@ add_tests(stock_test kernels/stock_test.cc)
 add_tests(stock_kernels_test internal/ops/stock/stock_test.cc)
 target_link_libraries(stock_test PRIVATE tutti::stock)
 target_link_libraries(stock_kernels_test PRIVATE tutti::stock)
+
+# It tests a program without the simulated devices.
+add_executable(policy_test "${root}/device/policy_test.cc")
+target_link_libraries(policy_test PRIVATE tutti::device googletest Threads::Threads)
+add_test(NAME policy_test COMMAND policy_test "--gtest_filter=-*Cuda*")
 
 add_executable(rank)
 add_sources(rank tests/processes/*.cc)
