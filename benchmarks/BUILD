@@ -13,3 +13,9 @@ tutti_library(
     name = "own_thread",
     hdrs = ["own_thread.h"],
 )
+
+tutti_library(
+    name = "instruction_set",
+    hdrs = ["instruction_set.h"],
+    deps = ["@tutti_highway//:hwy"],
+)

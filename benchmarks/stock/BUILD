@@ -4,9 +4,15 @@ load("//bazel:defs.bzl", "tutti_binary", "tutti_library")
 
 tutti_library(
     name = "models",
-    srcs = ["models.cc"],
+    srcs = [
+        "image_networks.cc",
+        "models.cc",
+        "sequence_networks.cc",
+        "vector_networks.cc",
+    ],
     hdrs = [
         "models.h",
+        "networks.h",
     ],
 )
 
@@ -21,6 +27,7 @@ tutti_binary(
     srcs = ["tutti_main.cc"],
     deps = [
         ":models",
+        "//benchmarks:instruction_set",
         "//device",
         "//dp",
         "//kernels:stock",

@@ -1,181 +1,98 @@
 #include "tutti/benchmarks/stock/models.h"
 
-#include <torch/nn.h>
+#include <torch/torch.h>
 
+#include <algorithm>
 #include <array>
 #include <iostream>
 #include <stdexcept>
 #include <string>
-#include <utility>
+#include <vector>
+
+#include "tutti/benchmarks/stock/networks.h"
 
 namespace stock_models {
 namespace {
 
-namespace nn = torch::nn;
-using torch::Tensor;
+enum class Labels : uint8_t { kClass, kLikeInputs, kNumber, kTokens };
 
-constexpr int64_t kClasses = 10;
-constexpr int64_t kObservations = 17;
-
-void add_conv(nn::Sequential& net, int64_t in, int64_t out, int64_t size, int64_t stride = 1,
-              int64_t groups = 1) {
-  net->push_back(nn::Conv2d(nn::Conv2dOptions(in, out, size)
-                                .stride(stride)
-                                .padding(size / 2)
-                                .groups(groups)
-                                .bias(false)));
-  net->push_back(nn::BatchNorm2d(out));
-}
-
-struct Residual : nn::Module {
-  Residual(nn::Sequential main, nn::Sequential side)
-      : body(register_module("body", std::move(main))),
-        shortcut(register_module("shortcut", std::move(side))) {}
-  Tensor forward(const Tensor& x) {
-    return body->forward(x) + (shortcut->is_empty() ? x : shortcut->forward(x));
-  }
-
-  nn::Sequential body, shortcut;
+struct Size {
+  int64_t width;
+  std::vector<int64_t> inputs;
 };
 
-void add_image_head(nn::Sequential& net, int64_t channels) {
-  net->push_back(nn::AdaptiveAvgPool2d(1));
-  net->push_back(nn::Flatten());
-  net->push_back(nn::Linear(channels, kClasses));
-}
-
-nn::Sequential resnet(int64_t width) {
-  nn::Sequential net;
-  add_conv(net, 3, width, 3);
-  net->push_back(nn::ReLU());
-  for (const int64_t stride : {1, 2, 2, 1}) {
-    nn::Sequential body, shortcut;
-    add_conv(body, width, width * stride, 3, stride);
-    body->push_back(nn::ReLU());
-    add_conv(body, width * stride, width * stride, 3);
-    if (stride > 1) add_conv(shortcut, width, width * stride, 1, stride);
-    net->push_back(Residual(body, shortcut));
-    net->push_back(nn::ReLU());
-    width *= stride;
-  }
-  add_image_head(net, width);
-  return net;
-}
-
-nn::Sequential inverted_residuals(int64_t width) {
-  nn::Sequential net;
-  add_conv(net, 3, width, 3);
-  net->push_back(nn::ReLU6());
-  for (const int64_t stride : {1, 2, 1, 2, 1}) {
-    nn::Sequential body;
-    add_conv(body, width, 4 * width, 1);
-    body->push_back(nn::ReLU6());
-    add_conv(body, 4 * width, 4 * width, 3, stride, 4 * width);
-    body->push_back(nn::ReLU6());
-    add_conv(body, 4 * width, width * stride, 1);
-    if (stride == 1) {
-      net->push_back(Residual(body, nn::Sequential()));
-    } else {
-      net->extend(*body);
-    }
-    width *= stride;
-  }
-  add_image_head(net, width);
-  return net;
-}
-
-struct Encoder : nn::Module {
-  explicit Encoder(int64_t width)
-      : layers(register_module(
-            "layers",
-            nn::TransformerEncoder(nn::TransformerEncoderOptions(
-                nn::TransformerEncoderLayerOptions(width, 4).dim_feedforward(4 * width), 4)))) {}
-  Tensor forward(const Tensor& x) { return layers(x.transpose(0, 1)).mean(0); }
-
-  nn::TransformerEncoder layers;
+struct Family {
+  std::string_view name;
+  nn::Sequential (*make)(int64_t width);
+  std::array<Size, 3> sizes;
+  Labels labels = Labels::kClass;
 };
 
-nn::Sequential transformer(int64_t width) {
-  return nn::Sequential(Encoder(width), nn::Linear(width, kClasses));
-}
-
-template <class Layers>
-struct Recurrent : nn::Module {
-  explicit Recurrent(Layers stack) : layers(register_module("layers", std::move(stack))) {}
-  Tensor forward(const Tensor& x) { return std::get<0>(layers(x)).mean(1); }
-
-  Layers layers;
-};
-
-nn::Sequential lstm(int64_t width) {
-  const auto options = nn::LSTMOptions(width, width).num_layers(2).batch_first(true);
-  Recurrent body{nn::LSTM(options)};
-  return nn::Sequential(std::move(body), nn::Linear(width, kClasses));
-}
-
-nn::Sequential gru(int64_t width) {
-  const auto options =
-      nn::GRUOptions(width, width).num_layers(2).bidirectional(true).batch_first(true);
-  Recurrent body{nn::GRU(options)};
-  return nn::Sequential(std::move(body), nn::Linear(2 * width, kClasses));
-}
-
-nn::Sequential policy(int64_t width) {
-  return nn::Sequential(nn::Linear(kObservations, width), nn::Tanh(), nn::Linear(width, width),
-                        nn::Tanh(), nn::Linear(width, kClasses));
-}
-
-nn::Sequential mlp(int64_t width) {
-  nn::Sequential net;
-  for (int layer = 0; layer < 3; ++layer) {
-    net->push_back(nn::Linear(width, width));
-    net->push_back(nn::LayerNorm(nn::LayerNormOptions({width})));
-    net->push_back(nn::GELU());
-    net->push_back(nn::Dropout(0.1));
-  }
-  net->push_back(nn::Linear(width, kClasses));
-  return net;
-}
-
-Task task(nn::Sequential (*make)(int64_t), int64_t width, at::IntArrayRef shape) {
-  return {[=] { return make(width); }, torch::randn(shape),
-          torch::randint(kClasses, {shape[0]}, torch::kLong)};
+// No kernel is tuned on the large sizes.
+std::vector<Family> families() {
+  using enum Labels;
+  return {
+      {"resnet", resnet, {{{20, {10, 3, 28, 28}}, {32, {32, 3, 32, 32}}, {64, {12, 3, 56, 56}}}}},
+      {"inverted_residuals",
+       inverted_residuals,
+       {{{12, {10, 3, 28, 28}}, {24, {32, 3, 32, 32}}, {32, {12, 3, 56, 56}}}}},
+      {"transformer",
+       transformer,
+       {{{72, {10, 25, 72}}, {192, {16, 64, 192}}, {384, {4, 256, 384}}}}},
+      {"lstm", lstm, {{{100, {10, 35, 100}}, {256, {32, 48, 256}}, {512, {24, 50, 512}}}}},
+      {"mlp", mlp, {{{300, {50, 300}}, {1024, {256, 1024}}, {2048, {128, 2048}}}}},
+      {"lenet", lenet, {{{6, {16, 1, 28, 28}}, {16, {64, 1, 28, 28}}, {40, {150, 1, 28, 28}}}}},
+      {"unet",
+       unet,
+       {{{8, {2, 3, 32, 32}}, {16, {4, 3, 64, 64}}, {36, {6, 3, 88, 72}}}},
+       kLikeInputs},
+      {"convnext",
+       convnext,
+       {{{24, {4, 3, 32, 32}}, {64, {16, 3, 64, 64}}, {96, {6, 3, 160, 160}}}}},
+      {"dilated",
+       dilated,
+       {{{16, {4, 1, 256}}, {48, {8, 1, 1024}}, {100, {6, 1, 3000}}}},
+       kLikeInputs},
+      {"pinn", pinn, {{{20, {256, 2}}, {64, {2048, 2}}, {150, {5000, 2}}}}, kNumber},
+      {"gru", gru, {{{32, {4, 20, 32}}, {128, {32, 48, 128}}, {300, {22, 70, 300}}}}},
+      {"volumes",
+       volumes,
+       {{{8, {2, 1, 16, 16, 16}}, {16, {4, 1, 24, 24, 24}}, {28, {2, 1, 36, 44, 40}}}}},
+      {"decoder", decoder, {{{48, {4, 32}}, {128, {8, 96}}, {320, {4, 300}}}}, kTokens},
+      {"policy",
+       policy,
+       {{{32, {16, kObservations}}, {64, {64, kObservations}}, {200, {1000, kObservations}}}}},
+      {"autoencoder",
+       autoencoder,
+       {{{12, {8, 3, 32, 32}}, {32, {16, 3, 64, 64}}, {72, {10, 3, 96, 80}}}},
+       kLikeInputs}};
 }
 
 }  // namespace
 
 Task make_task(std::string_view family, std::string_view size) {
-  if (size != "small" && size != "medium" && size != "large") {
-    throw std::invalid_argument("there is no size '" + std::string(size) + "'");
-  }
-  const auto by_size = [&](int64_t small, int64_t medium, int64_t large) {
-    return size == "small" ? small : (size == "medium" ? medium : large);
-  };
+  constexpr std::array<std::string_view, 3> kSizes{"small", "medium", "large"};
+  const auto all = families();
+  const auto found = std::ranges::find(all, family, &Family::name);
+  const size_t index = std::ranges::find(kSizes, size) - kSizes.begin();
+  if (found == all.end() || index == kSizes.size())
+    throw std::invalid_argument(c10::str("there is no model '", family, "' of size '", size, "'"));
+  const auto& [width, shape] = found->sizes.at(index);
+  const auto make = [maker = found->make, width] { return maker(width); };
   torch::manual_seed(0);
-  const int64_t side = by_size(28, 32, 56);
-  const std::array<int64_t, 4> images{by_size(10, 32, 12), 3, side, side};
-  if (family == "resnet") return task(resnet, by_size(20, 32, 64), images);
-  if (family == "inverted_residuals") return task(inverted_residuals, by_size(12, 24, 32), images);
-  if (family == "transformer") {
-    const int64_t width = by_size(72, 192, 384);
-    return task(transformer, width, {by_size(10, 16, 4), by_size(25, 64, 256), width});
+  if (found->labels == Labels::kTokens) {
+    return {make, torch::randint(vocabulary(width), shape, torch::kLong),
+            torch::randint(vocabulary(width), shape, torch::kLong)};
   }
-  if (family == "lstm") {
-    const int64_t width = by_size(100, 256, 512);
-    return task(lstm, width, {by_size(10, 32, 24), by_size(35, 48, 50), width});
-  }
-  if (family == "gru") {
-    const int64_t width = by_size(64, 128, 256);
-    return task(gru, width, {by_size(10, 32, 24), by_size(35, 48, 50), width});
-  }
-  if (family == "policy") {
-    return task(policy, by_size(32, 64, 256), {by_size(64, 256, 1024), kObservations});
-  }
-  if (family == "mlp") {
-    const int64_t width = by_size(300, 1024, 2048);
-    return task(mlp, width, {by_size(50, 256, 128), width});
-  }
-  throw std::invalid_argument("there is no family '" + std::string(family) + "'");
+  const Tensor inputs = torch::randn(shape);
+  if (found->labels == Labels::kLikeInputs) return {make, inputs, torch::rand(shape)};
+  if (found->labels == Labels::kNumber) return {make, inputs, torch::rand({shape[0], 1})};
+  return {make, inputs, torch::randint(kClasses, {shape[0]}, torch::kLong)};
+}
+
+Tensor loss_of(const Tensor& outputs, const Tensor& labels) {
+  if (labels.is_floating_point()) return torch::mse_loss(outputs, labels);
+  return torch::cross_entropy_loss(outputs.flatten(0, -2), labels.flatten());
 }
 
 void serve(const nn::Module& net, const std::function<void()>& step) {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <string_view>
 
-// Ordinary classifiers, built of torch::nn layers only. models.py has the same in Python, except
-// for "gru" and "policy".
+// The networks of networks.h with a batch for each. models.py has five of them in PyTorch, and
+// jax_models.py three in JAX.
 namespace stock_models {
 
 struct Task {
@@ -17,6 +17,9 @@ struct Task {
 
 // Throws std::invalid_argument for an unknown family, or a size but "small", "medium" or "large".
 Task make_task(std::string_view family, std::string_view size);
+
+// The mean over the labels: of the cross entropy if they are classes, and else of squared errors.
+torch::Tensor loss_of(const torch::Tensor& outputs, const torch::Tensor& labels);
 
 // Prints the number of parameters, and takes steps as benchmarks/yardstick/jobs.py asks for them.
 void serve(const torch::nn::Module& net, const std::function<void()>& step);

@@ -31,6 +31,7 @@ tutti_binary(
     srcs = ["worker_main.cc"],
     deps = [
         ":workloads",
+        "//benchmarks:instruction_set",
         "//device:sim",
         "//internal/app:program",
         "//internal/io:tensors",

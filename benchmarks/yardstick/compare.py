@@ -2,7 +2,8 @@
 
 First it checks that both compute the same from the same weights. A ratio is the median of PyTorch's
 time over Tutti's, and the control is Tutti against itself. On a GPU, a turn ends when the device has
-finished it. The stock_layers keys give the ratio against plain LibTorch, with PyTorch beside it.
+finished it. The ten_kinds and stock_layers keys give the ratio against the fastest plain LibTorch,
+with JAX or PyTorch beside it. On the CPU every peer has an allocator that keeps its memory.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import time
 from pathlib import Path
 
 from benchmarks.yardstick import stock
-from benchmarks.yardstick.jobs import Job, JobError, quartiles, take_turns
+from benchmarks.yardstick.jobs import Job, JobError, allocators, quartiles, take_turns
 
 WORKER = str(Path(__file__).resolve().parents[2] / "bazel-bin/benchmarks/yardstick/worker")
 PEER = [sys.executable, "-m", "benchmarks.yardstick.peer"]
@@ -90,7 +91,14 @@ def start_peer(
 ) -> Job | None:
     """Returns it warmed up, or None if torch.compile or the graph fails or takes too long."""
     ranks = args.cores if "ddp" in setup else 1
-    job = Job([*peer_command(key, args), f"--setup={setup}"], ranks, args.cores // ranks)
+    allocator = (
+        allocators()["mimalloc" if "mimalloc" in setup else "glibc"] if args.device == "cpu" else []
+    )
+    job = Job(
+        ["env", *allocator, *peer_command(key, args), f"--setup={setup}"],
+        ranks,
+        args.cores // ranks,
+    )
     stack.callback(job.close)
     limit = args.compile_seconds if "compile" in setup else None
     try:
@@ -116,7 +124,8 @@ def best_peer(
     """
     best: tuple[float, str, Job] | None = None
     left_out = []
-    for setup in {"cpu": SETUPS[key], "cuda": CUDA_SETUPS[key], "sim": ["eager"]}[args.device]:
+    on_cpu = [setup + allocator for setup in SETUPS[key] for allocator in ("", "+mimalloc")]
+    for setup in {"cpu": on_cpu, "cuda": CUDA_SETUPS[key], "sim": ["eager"]}[args.device]:
         unwanted = "compile" in setup and args.compile_seconds == 0
         if unwanted or not (job := start_peer(key, setup, args, stack)):
             left_out.append(setup)
@@ -188,13 +197,23 @@ def parse_arguments() -> argparse.Namespace:
         "keys",
         nargs="*",
         metavar="KEY",
-        help=f"by default all: {', '.join(SETUPS)}, and on the CPU {', '.join(stock.SIZES)}",
+        help=f"by default all: {', '.join(SETUPS)}, and on the CPU {', '.join(stock.KEYS)}",
     )
     parser.add_argument(
         "--json",
         type=Path,
         metavar="FILE",
         help="gets each ratio under its key, and the rest under 'details'",
+    )
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        choices=stock.TEN_KINDS + stock.CLASSIFIERS,
+        metavar="NAME",
+        help="for the ten_kinds and stock_layers keys, only these",
+    )
+    parser.add_argument(
+        "--avx2", action="store_true", help="holds LibTorch, PyTorch and Tutti to AVX2, but not JAX"
     )
     parser.add_argument("--rounds", type=int, default=40, help="40 by default")
     parser.add_argument(
@@ -220,7 +239,7 @@ def parse_arguments() -> argparse.Namespace:
         help="what torch.compile may take for a workload, 600 by default; 0 leaves it out",
     )
     args = parser.parse_args()
-    known = [*SETUPS, *(stock.SIZES if args.device == "cpu" else [])]
+    known = [*SETUPS, *(stock.KEYS if args.device == "cpu" else [])]
     if unknown := set(args.keys) - set(known):
         parser.error(
             f"there is no workload {min(unknown)!r} for {args.device}; there are {', '.join(known)}"
@@ -245,6 +264,10 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.cores])
+    if args.avx2:
+        os.environ.update(
+            ATEN_CPU_CAPABILITY="avx2", ONEDNN_MAX_CPU_ISA="AVX2", MKL_ENABLE_INSTRUCTIONS="AVX2"
+        )
     details = {}
     for key in args.keys:
         try:

@@ -5,6 +5,7 @@ and prints the number back.
 """
 
 import contextlib
+import functools
 import os
 import queue
 import re
@@ -19,6 +20,17 @@ from pathlib import Path
 
 # Lets the last contender's idle threads stop spinning.
 PAUSE_SECONDS = 0.03
+
+
+@functools.cache
+def allocators() -> dict[str, list[str]]:
+    """The variables that make a peer keep its freed memory, in two ways that anyone can use."""
+    install = Path(__file__).resolve().parents[2] / "bazel/env/install"
+    prefix = subprocess.check_output([install, "base"], text=True).strip()
+    return {
+        "glibc": ["GLIBC_TUNABLES=glibc.malloc.mmap_max=0", "MALLOC_TRIM_THRESHOLD_=4000000000"],
+        "mimalloc": [f"LD_PRELOAD={prefix}/lib/libmimalloc.so", "MIMALLOC_PURGE_DELAY=-1"],
+    }
 
 
 class JobError(Exception):

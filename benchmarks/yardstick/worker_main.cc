@@ -7,6 +7,7 @@
 #include <iostream>
 #include <string>
 
+#include "tutti/benchmarks/instruction_set.h"
 #include "tutti/benchmarks/yardstick/workloads.h"
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/io/safetensors.h"
@@ -29,6 +30,7 @@ void wait_for(const tutti::device::Placement& placement) {
 
 int main(int argc, char** argv) {
   return tutti::app::run_main(argc, argv, "Started by benchmarks/compare.", [](const auto&) {
+    tutti::benchmarks::follow_libtorchs_instruction_set();
     const auto placement = tutti::device::select(absl::GetFlag(FLAGS_devices));
     const auto workload =
         tutti::benchmarks::make_workload(absl::GetFlag(FLAGS_workload), placement);
