@@ -81,8 +81,9 @@ void GammatonegramImpl::reset() {
 }
 
 torch::Tensor GammatonegramImpl::forward(const torch::Tensor& waves, const torch::Tensor& lengths) {
-  return internal::FilterBank{.stft = *stft, .basis = basis, .power = options_.power}.apply(
-      {kGammatonegramName, basis.device(), waves, lengths}, framing_of(options_));
+  return internal::FilterBank{
+      .stft = *stft, .basis = basis, .power = options_.power, .is_dense = true}
+      .apply({kGammatonegramName, basis.device(), waves, lengths}, framing_of(options_));
 }
 
 }  // namespace tutti::audio

@@ -33,10 +33,11 @@ def _cuda_object_impl(ctx):
         ctx.actions.symlink(output = links[-1], target_file = header)
     source = ctx.actions.declare_file(ctx.label.name + "/kernels.cu")
     ctx.actions.write(source, "".join(['#include "tutti/%s/%s"\n' % (ctx.label.package, header) for header in ctx.attr.headers]))
-    output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
+    output = ctx.actions.declare_file(ctx.label.name + (".ptx" if ctx.attr.ptx else ".pic.o"))
+    options = ["--std=c++20", "--gpu-architecture=compute_80", "--ptx"] if ctx.attr.ptx else _OPTIONS + ["-c"]
     ctx.actions.run(
         executable = ctx.file._nvcc,
-        arguments = _OPTIONS + ["-I" + source.dirname, "-c", source.path, "-o", output.path],
+        arguments = options + ["-I" + source.dirname, source.path, "-o", output.path],
         inputs = [source] + links,
         outputs = [output],
         mnemonic = "Nvcc",
@@ -49,6 +50,7 @@ _cuda_object = rule(
     attrs = {
         "deps": attr.label_list(aspects = [_headers]),
         "headers": attr.string_list(),
+        "ptx": attr.bool(),
         "_nvcc": attr.label(default = "@tutti_nvcc//:nvcc", allow_single_file = True),
     },
 )
@@ -58,6 +60,7 @@ def tutti_cuda_kernels(name, hdrs, deps = [], **kwargs):
 
     Under --config=gpu the library also holds their code for GPUs. That fails to compile if a
     kernel spills registers or keeps an array in local memory. CI finds it by its tag.
+    <name>_ptx is their PTX, for tests to read.
 
     Args:
       name: The target's name.
@@ -71,5 +74,6 @@ def tutti_cuda_kernels(name, hdrs, deps = [], **kwargs):
 
     # Only a build that needs the object may fetch the compiler.
     _cuda_object(name = name + "_object", headers = hdrs, deps = headers, tags = ["manual"], visibility = private)
+    _cuda_object(name = name + "_ptx", headers = hdrs, deps = headers, ptx = True, tags = ["manual"], visibility = [Label("//internal/ops/cuda:__pkg__")])
     objects = select({Label("//bazel/settings:cuda"): [name + "_object"], "//conditions:default": []})
     tutti_library(name = name, srcs = objects, deps = headers, torch = False, tags = ["cuda_kernels"], **kwargs)

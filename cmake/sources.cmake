@@ -210,24 +210,39 @@ set(tutti_train_file_sources
 )
 
 set(tutti_stock_sources
+  internal/ops/backends.cc
+  internal/ops/cpu/activation/stock.cc
   internal/ops/cpu/allocator.cc
-  internal/ops/cpu/product.cc
-  internal/ops/stock/batch_norm.cc
-  internal/ops/stock/convolution.cc
-  internal/ops/stock/dropout.cc
-  internal/ops/stock/lstm.cc
-  internal/ops/stock/overrides.cc
-  internal/ops/stock/pooling.cc
-  internal/ops/stock/products.cc
-  internal/ops/stock/unfolded.cc
+  internal/ops/cpu/attention/heads.cc
+  internal/ops/cpu/attention/stock.cc
+  internal/ops/cpu/convolution/convolver.cc
+  internal/ops/cpu/convolution/pointwise.cc
+  internal/ops/cpu/convolution/stock.cc
+  internal/ops/cpu/convolution/tiling.cc
+  internal/ops/cpu/dropout/stock.cc
+  internal/ops/cpu/normalization/stock_batch.cc
+  internal/ops/cpu/normalization/stock_group.cc
+  internal/ops/cpu/normalization/stock_layer.cc
+  internal/ops/cpu/overrides.cc
+  internal/ops/cpu/pooling/stock.cc
+  internal/ops/cpu/pooling/stock_upsampling.cc
+  internal/ops/cpu/product/product.cc
+  internal/ops/cpu/product/stock.cc
+  internal/ops/cpu/recurrent/layer.cc
+  internal/ops/cpu/recurrent/stock.cc
+  internal/ops/cpu/softmax/stock.cc
+  internal/ops/fused.cc
   kernels/stock.cc
 )
 
 set(tutti_stock_vector_sources
-  internal/ops/cpu/vectors/dropout_rows.cc
-  internal/ops/cpu/vectors/product_tiles.cc
-  internal/ops/stock/vectors/channel_sums.cc
-  internal/ops/stock/vectors/channel_windows.cc
-  internal/ops/stock/vectors/dense_windows.cc
-  internal/ops/stock/vectors/lstm_cells.cc
+  internal/ops/cpu/activation/curves.cc
+  internal/ops/cpu/convolution/dense.cc
+  internal/ops/cpu/convolution/depthwise.cc
+  internal/ops/cpu/dropout/rows.cc
+  internal/ops/cpu/normalization/channel_sums.cc
+  internal/ops/cpu/normalization/layer_rows.cc
+  internal/ops/cpu/product/tiles.cc
+  internal/ops/cpu/recurrent/cells.cc
+  internal/ops/cpu/softmax/rows.cc
 )

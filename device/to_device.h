@@ -17,7 +17,8 @@ namespace tutti::device {
 //   auto tutti_fields() { return std::tie(x_, mask_); }
 //
 // Any other class is a compile-time error. The copies are differentiable, and those to an
-// accelerator do not wait on the host. A tensor that is already there is not copied. Thread-safe.
+// accelerator never wait for its other work. A tensor that is already there is not copied.
+// Thread-safe.
 template <class T>
 auto to_device(const T& value, c10::Device device) {
   struct Mover final : values_internal::Visitor {

@@ -51,7 +51,8 @@ class Window {
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return internal::accumulate_step(*engine_, {.split = split}, inputs, function, sums_);
+      return internal::accumulate_step(*engine_, {.split = split, .is_frugal = true}, inputs,
+                                       function, sums_);
     };
     return internal::typed_backward(*nets_, step, fn, arguments...);
   }
@@ -148,7 +149,7 @@ class DataParallel {
   template <class Fn, class... Args>
   auto apply(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return internal::apply_step(*engine_, {.split = split}, inputs, function);
+      return internal::apply_step(*engine_, {.split = split, .is_frugal = true}, inputs, function);
     };
     return internal::typed_apply(*nets_, step, fn, arguments...);
   }
@@ -173,7 +174,8 @@ class DataParallel {
   template <class Fn, class... Args>
   auto evaluate(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return internal::evaluate_step(*engine_, {.split = split}, inputs, function);
+      return internal::evaluate_step(*engine_, {.split = split, .is_frugal = true}, inputs,
+                                     function);
     };
     return internal::typed_apply(*nets_, step, fn, arguments...);
   }
@@ -192,7 +194,8 @@ class DataParallel {
   template <class Fn, class... Args>
   auto backward(const Split& split, Fn&& fn, const Args&... arguments) {
     const auto step = [&](auto& inputs, const auto& function) {
-      return internal::backward_step(*engine_, {.split = split}, inputs, function);
+      return internal::backward_step(*engine_, {.split = split, .is_frugal = true}, inputs,
+                                     function);
     };
     return internal::typed_backward(*nets_, step, fn, arguments...);
   }

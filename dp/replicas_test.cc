@@ -1,6 +1,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/torch.h>
 
+#include <atomic>
 #include <random>
 #include <sstream>
 #include <thread>
@@ -244,6 +245,32 @@ TEST(Options, ImpossibleValuesAreNamed) {
               says("micro_batch_rows", "-1"));
   EXPECT_THAT(error_of([&] { DataParallel(make_kit, cpu, {.bucket_bytes = 0}); }),
               says("bucket_bytes", "0"));
+}
+
+TEST(AutomaticPlacement, DividesOnlyABatchThatIsWorthIt) {
+  device::Placement machine = device::select("4xcpu");
+  const auto shards_of = [&](int64_t width, const torch::Tensor& x, const Split& split = {}) {
+    DataParallel parallel([&] { return torch::nn::Linear(8, width); }, machine,
+                          {.self_check = false});
+    std::atomic<int> shards = 0;
+    const auto y = parallel.apply(
+        split,
+        [&](torch::nn::Linear& net, const torch::Tensor& rows) {
+          ++shards;
+          return net(rows).sum(-1);
+        },
+        x);
+    EXPECT_TRUE(testing::close(y, parallel.module()(x).sum(-1)));
+    return shards.load();
+  };
+  EXPECT_EQ(shards_of(8, torch::randn({64, 8})), 4);
+  machine.whole_machine = true;
+  // Too little work, and too few rows for the weights.
+  EXPECT_EQ(shards_of(8, torch::randn({4096, 8})), 1);
+  EXPECT_EQ(shards_of(1 << 15, torch::randn({64, 8})), 1);
+  EXPECT_EQ(shards_of(2048, torch::randn({1024, 8})), 2);
+  EXPECT_EQ(shards_of(2048, torch::randn({8, 256, 8})), 4);
+  EXPECT_EQ(shards_of(8, torch::randn({4, 8}), Split::sizes({1, 1, 0, 2})), 3);
 }
 
 }  // namespace

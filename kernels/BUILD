@@ -28,7 +28,7 @@ tutti_library(
     visibility = ["//visibility:public"],
     deps = [
         "//internal/ops/cpu:allocator",
-        "//internal/ops/stock",
+        "//internal/ops/cpu:stock",
     ],
 )
 

@@ -12,6 +12,7 @@
 #include <tuple>
 #include <vector>
 
+#include "tutti/device/to_device.h"
 #include "tutti/dp/data_parallel.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
@@ -203,6 +204,24 @@ TEST_P(PartsOn, BatchesArePinnedOnlyForAnAccelerator) {
   EXPECT_EQ(x.is_pinned(), !first_device().is_cpu());
   EXPECT_EQ(number, 7);
   EXPECT_THROW(batches.next(), std::out_of_range);
+}
+
+class PinnedOn : public testing::OnDevices {};
+TUTTI_ON_DEVICES(PinnedOn, testing::Hardware::kSim, testing::Hardware::kCuda);
+
+TEST_P(PinnedOn, APinnedBatchGoesToTheDeviceInOneCopyAndMayThenBeOverwritten) {
+  const Tensor pinned = torch::ones(3).pin_memory();
+  static int staged = 0;
+  const auto watch =
+      at::addThreadLocalCallback(at::RecordFunctionCallback([](const at::RecordFunction& op) {
+        if (std::string_view(op.name()) == "aten::empty_like") ++staged;
+        return std::unique_ptr<at::ObserverContext>();
+      }));
+  const Tensor moved = device::to_device(pinned, first_device());
+  at::removeCallback(watch);
+  pinned.zero_();
+  EXPECT_EQ(staged, 0);
+  EXPECT_TRUE(moved.cpu().equal(torch::ones(3)));
 }
 
 TEST(Prefetcher, KeepsTheOrderAndStaysOnlyAFewAhead) {

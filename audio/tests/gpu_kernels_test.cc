@@ -129,13 +129,15 @@ TEST(LargeClips, AreIndexedPast32Bits) {
 
   const cuda::FramedClips clips{waves.floats(), nullptr, nullptr, kRows, 4 * 64, 64, 64, 0, 0,
                                 false,          false};
-  run_last_block({kSize / cuda::kBlock}, cuda::CutFrames{clips, basis, weights.floats(), 0, 4,
-                                                         frames.data(), counts.data()});
+  run_last_block(
+      {kRows * 4 * cuda::kWarp / cuda::kBlock},
+      cuda::CutFrames{clips, basis, weights.floats(), 0, 4, frames.data(), counts.data()});
   EXPECT_EQ(frames.data()[kSize - 1], 6);
   // The frames stand for spectra of 32 bins.
   const cuda::Grid warp_for_each_band{kRows * 64 * cuda::kWarp / cuda::kBlock};
-  run_last_block(warp_for_each_band, cuda::SumBands{basis, frames.data(), counts.data(), kRows, 0,
-                                                    4, 4, 2, 0, features.data()});
+  run_last_block(
+      {kRows, cuda::kBlock, 4 * 33 * sizeof(float)},
+      cuda::SumBands{basis, frames.data(), counts.data(), 0, 4, 4, 4, 33, 2, 0, features.data()});
   EXPECT_EQ(features.data()[kSize - 1], 72);
   run_last_block(warp_for_each_band,
                  cuda::StandardizeBands{features.floats(), counts.data(), kRows, 64, 4, 0});

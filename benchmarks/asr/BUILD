@@ -58,7 +58,7 @@ tutti_binary(
     srcs = ["products_benchmark.cc"],
     deps = [
         "//benchmarks:paired",
-        "//internal/ops/packed:linear",
+        "//internal/ops/cpu:packed_linear",
         "@tutti_google_benchmark//:benchmark",
     ],
 )

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tutti/benchmarks/paired.h"
-#include "tutti/internal/ops/packed/linear.h"
+#include "tutti/internal/ops/cpu/product/packed_linear.h"
 
 namespace tutti::benchmarks {
 namespace {

@@ -63,3 +63,16 @@ tutti_binary(
         "@tutti_google_benchmark//:benchmark",
     ],
 )
+
+tutti_binary(
+    name = "kernels",
+    srcs = ["kernels_benchmark.cc"],
+    deps = [
+        "//benchmarks:instruction_set",
+        "//benchmarks:paired",
+        "//internal/ops:layers",
+        "//internal/ops/cpu:packed_linear",
+        "//kernels:stock",
+        "@tutti_google_benchmark//:benchmark",
+    ],
+)

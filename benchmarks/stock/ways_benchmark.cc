@@ -51,7 +51,7 @@ dp::Loss summed_loss(Sequential& net, const Tensor& x, const Tensor& y) {
 // Takes `steps` steps at each call.
 OwnThread::Step training(const Task& task, const Way& way, const int& steps) {
   const auto parallel = std::make_shared<dp::DataParallel<Sequential>>(
-      task.make, device::select("auto"), dp::Options{.shards = way.shards});
+      task.make, device::select("2xcpu"), dp::Options{.shards = way.shards});
   const auto optimizer = std::make_shared<train::AdamW>(parallel->module()->parameters(), 1e-3);
   return [=, &steps] {
     for (int step = 0; step < steps; ++step) {

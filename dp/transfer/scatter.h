@@ -14,8 +14,8 @@ namespace tutti::dp {
 // rows if the batch is too small.
 //
 // The shards are differentiable. Those that stay on their device share the value's memory, and
-// copies to an accelerator do not wait on the host. Thread-safe. Throws std::invalid_argument if
-// the parts disagree on the batch size.
+// copies to an accelerator never wait for its other work. Thread-safe. Throws std::invalid_argument
+// if the parts disagree on the batch size.
 template <class T>
 std::vector<internal::Unmarked<T>> scatter(const T& value, const device::Placement& placement,
                                            const Split& split = {}) {

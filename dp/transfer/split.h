@@ -22,6 +22,8 @@ class Split {
   // has a negative or non-finite entry.
   std::vector<int64_t> resolve(int64_t rows, size_t replicas) const;
 
+  bool is_even() const { return kind_ == Kind::kEven; }
+
  private:
   enum class Kind { kEven, kSizes, kCosts };
 

@@ -35,9 +35,9 @@ tutti_library(
     name = "layer_references",
     srcs = [
         "attention.cc",
+        "convolution.cc",
         "depthwise.cc",
         "dropout.cc",
-        "fused.cc",
         "images.cc",
         "linear.cc",
         "masked_norm.cc",
@@ -45,9 +45,9 @@ tutti_library(
     ],
     hdrs = [
         "attention.h",
+        "convolution.h",
         "depthwise.h",
         "dropout.h",
-        "fused.h",
         "images.h",
         "linear.h",
         "masked_norm.h",
@@ -78,8 +78,15 @@ tutti_library(
 
 tutti_library(
     name = "backends",
-    srcs = ["backends.cc"],
-    hdrs = ["backends.h"],
+    srcs = [
+        "backends.cc",
+        "fused.cc",
+    ],
+    hdrs = [
+        "backends.h",
+        "fused.h",
+    ],
+    deps = ["//internal/base:libtorch"],
 )
 
 tutti_library(

@@ -6,6 +6,16 @@
 #include <algorithm>
 
 namespace tutti::ops {
+namespace {
+
+// Whether its values lie in memory as its strides say: it is not sparse, batched, negated or such.
+bool is_ordinary(const at::Tensor& tensor, c10::DeviceType device) {
+  const auto keys = tensor.key_set() - c10::autograd_dispatch_keyset_with_ADInplaceOrView -
+                    c10::autocast_dispatch_keyset;
+  return keys == c10::DispatchKeySet(c10::computeDispatchKey(at::kFloat, at::kStrided, device));
+}
+
+}  // namespace
 
 bool Accepts::covers(at::TensorList inputs, c10::DeviceType device) const {
   const auto takes = [&](at::ScalarType type) {
@@ -14,12 +24,11 @@ bool Accepts::covers(at::TensorList inputs, c10::DeviceType device) const {
   };
   const auto suits = [&](const at::Tensor& tensor) {
     return !tensor.defined() ||
-           (tensor.device().type() == device && (empty_tensors || tensor.numel() > 0) &&
+           (is_ordinary(tensor, device) && (empty_tensors || tensor.numel() > 0) &&
             takes(tensor.scalar_type()));
   };
-  // No kernel computes the tangents of forward-mode differentiation.
   return std::ranges::all_of(inputs, suits) &&
-         !torch::autograd::isFwGradDefinedTensorList(inputs) &&
+         (tangents || !torch::autograd::isFwGradDefinedTensorList(inputs)) &&
          (autocast || !at::autocast::is_autocast_enabled(device));
 }
 

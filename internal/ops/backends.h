@@ -21,6 +21,8 @@ struct Accepts {
   bool any_floating_type = false;
   bool empty_tensors = false;
   bool autocast = false;
+  // Of forward-mode differentiation, which only a kernel below autograd may ignore.
+  bool tangents = false;
   // float16 and bfloat16.
   bool half_types = false;
   // If given, the kernel counts as absent while this is false.

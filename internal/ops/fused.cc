@@ -1,7 +1,6 @@
 #include "tutti/internal/ops/fused.h"
 
 #include <ATen/autocast_mode.h>
-#include <ATen/ops/zeros_like.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
@@ -57,7 +56,7 @@ class FusedBackward final : public autograd::Node {
     for (const at::Tensor& input : inputs) inputs_.emplace_back(input, /*is_output=*/false);
   }
 
-  void keep(const at::Tensor& output) { outputs_.emplace_back(output, /*is_output=*/true); }
+  void keep(const at::Tensor& output, bool is_result) { outputs_.emplace_back(output, is_result); }
 
   void release_variables() override {
     for (auto& saved : inputs_) saved.reset_data();
@@ -74,7 +73,7 @@ class FusedBackward final : public autograd::Node {
     }
     for (const auto& saved : outputs_) outputs.push_back(saved.unpack(getptr()));
     for (size_t i = 0; i < gradients.size(); ++i) {
-      if (!gradients[i].defined()) gradients[i] = at::zeros_like(outputs[i]);
+      if (!gradients[i].defined()) gradients[i] = input_metadata(i).zeros_like();
     }
     if (c10::GradMode::is_enabled() || autograd::isFwGradDefinedTensorList(gradients))
       return through_reference(inputs, gradients, wanted);
@@ -107,18 +106,22 @@ class FusedBackward final : public autograd::Node {
 
 }  // namespace
 
-Tensors run_with_autograd(std::unique_ptr<const BoundKernel> kernel, const Tensors& inputs) {
+Tensors run_with_autograd(std::unique_ptr<const BoundKernel> kernel, const Tensors& inputs,
+                          std::optional<size_t> results) {
   Tensors outputs;
   {
     const at::AutoDispatchBelowADInplaceOrView no_graph;
     outputs = kernel->forward(dense(inputs));
   }
+  const Tensors notes(outputs.begin() + results.value_or(outputs.size()), outputs.end());
+  outputs.resize(outputs.size() - notes.size());
   if (!autograd::compute_requires_grad(inputs)) return outputs;
   const auto node = base_internal::make_node<FusedBackward>(std::move(kernel), inputs);
   for (const at::Tensor& output : outputs) {
     autograd::set_history(output, node);
-    node->keep(output);
+    if (!results) node->keep(output, /*is_result=*/true);
   }
+  for (const at::Tensor& note : notes) node->keep(note, /*is_result=*/false);
   return outputs;
 }
 

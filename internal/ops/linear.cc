@@ -4,7 +4,6 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
-#include <cstdint>
 #include <optional>
 
 #include "tutti/internal/ops/backends.h"
@@ -15,15 +14,13 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-// With fewer, rearranging the weight takes longer than using it.
-constexpr int64_t kFewestRows = 8;
-
 struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const std::optional<at::Tensor>& bias) {
     context->save_for_backward({x, weight});
     context->saved_data["biased"] = bias.has_value();
-    return Backend<LinearKernel>::chosen_for(x).multiply(x, weight, bias.value_or(at::Tensor()));
+    return Backend<LinearKernel>::chosen_for(x).multiply(x, weight.t(),
+                                                         bias.value_or(at::Tensor()));
   }
 
   static variable_list backward(AutogradContext* context, variable_list gradients) {
@@ -46,7 +43,7 @@ struct Linear : torch::autograd::Function<Linear> {
 at::Tensor tiled_linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   // ATen also words the errors.
   const bool suits = x.dim() > 1 && weight.dim() == 2 && x.size(-1) == weight.size(1) &&
-                     x.numel() >= kFewestRows * x.size(-1) &&
+
                      (!bias.defined() || bias.sizes() == weight.sizes().slice(0, 1));
   if (!suits || !Backend<LinearKernel>::choose({x, weight, bias}))
     return at::linear(x, weight, bias);

@@ -11,9 +11,9 @@ at::Tensor tiled_linear(const at::Tensor& x, const at::Tensor& weight, const at:
 
 // What a back end provides. The gradients are further products.
 struct LinearKernel {
-  // x [rows, inputs] and weight [outputs, inputs], with any strides. The bias is contiguous or
+  // a * b + bias, for matrices with any strides. The bias is contiguous or
   // undefined.
-  at::Tensor (*multiply)(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
+  at::Tensor (*multiply)(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias);
 };
 
 }  // namespace tutti::ops

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tutti/internal/ops/attention.h"
+#include "tutti/internal/ops/convolution.h"
 #include "tutti/internal/ops/depthwise.h"
 #include "tutti/internal/ops/dropout.h"
 #include "tutti/internal/ops/fused.h"
@@ -21,6 +22,7 @@
 #include "tutti/kernels/row_random.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/gated_depthwise.h"
 #include "tutti/tests/support/own_terms.h"
 
 namespace tutti::ops {
@@ -100,8 +102,8 @@ TEST(OwnTerms, AllowRoundingButNoErrorFromOtherValues) {
 
 TEST(Backends, EveryOperatorHasOneForTheCpu) {
   expect_cpu_backends<FusedKernel<Attention>, FusedKernel<Dropout>, FusedKernel<ImageFilter>,
-                      FusedKernel<Mix>, DepthwiseKernel, LatticeKernel, LinearKernel,
-                      MovesKernel>();
+                      FusedKernel<Mix>, FusedKernel<Convolution>, FusedKernel<GatedDepthwise>,
+                      LatticeKernel, LinearKernel, MovesKernel>();
 }
 
 TEST(Backends, OtherTypesEmptyTensorsAndAutocastGoToTheReferenceUnlessAccepted) {
@@ -128,7 +130,8 @@ TEST(Backends, KeepForwardModeTangents) {
     const Layer all = [&](const Tensors& in) {
       const Tensor images = in[0].view({2, 3, 3, 6}), bias = in[3].slice(0, 0, 1);
       Tensors out{tiled_linear(in[0], in[1], in[2]),
-                  depthwise_conv1d(in[0], in[1].unsqueeze(1)),
+                  gated_depthwise_conv1d(in[0], torch::zeros({2, 9}, torch::kBool),
+                                         in[1].slice(0, 0, 3).unsqueeze(1)),
                   add_dropout(in[0], in[0], 0.5, 0.25),
                   separable_conv(images, in[2], in[2], {{}, in[1], {}}, true).moments,
                   pool_3x3(images, Filter::kAverage, 1, false).values,
@@ -147,11 +150,30 @@ TEST(Backends, KeepForwardModeTangents) {
   }
 }
 
-TEST(Depthwise, MatchesAtenOnOddShapesAndStrides) {
+TEST(GatedDepthwise, MatchesAtenOnOddShapesAndStrides) {
+  expect_matches_aten(kExponential, [](const Sizes& upto) {
+    const Tensor x = torch::randn({upto(3), upto(20), 2 * upto(70)}),
+                 padding = torch::rand({x.size(0), x.size(1)}) < 0.2;
+    return Case{[=](const Tensors& in) {
+                  const bool is_exact = in[0].scalar_type() == torch::kDouble;
+                  return Tensors{(is_exact ? testing::gated_depthwise_by_definition
+                                           : gated_depthwise_conv1d)(in[0], padding, in[1])};
+                },
+                {x, 0.3 * torch::randn({x.size(2) / 2, 1, upto(33)})}};
+  });
+}
+
+TEST(Convolution, MatchesAtenOnOddShapesAndStrides) {
   expect_matches_aten(kProduct, [](const Sizes& upto) {
-    const Tensor x = torch::randn({upto(3), upto(20), upto(70)});
-    return Case{[](const Tensors& in) { return Tensors{depthwise_conv1d(in[0], in[1])}; },
-                {x, 0.3 * torch::randn({x.size(2), 1, upto(33)})}};
+    const Tensor x =
+        torch::randn({upto(3), 2 + upto(30), 2 + upto(20), upto(3) == 1 ? 1 : upto(40)});
+    const int64_t channels = x.size(3), groups = upto(3) == 1 ? channels : 1,
+                  outputs = groups > 1 ? channels : upto(40), size = 2 * upto(2) - 1;
+    const Convolution op{
+        .stride = upto(2), .padding = upto(2) == 1 ? 0 : size / 2, .groups = groups};
+    return Case{
+        [=](const Tensors& in) { return run_fused(op, in); },
+        {x, torch::randn({outputs, channels / groups, size, size}), torch::randn({outputs})}};
   });
 }
 

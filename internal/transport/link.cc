@@ -3,12 +3,14 @@
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 #include <tuple>
+#include <unordered_map>
 
 namespace tutti::transport_internal {
 namespace {
@@ -43,6 +45,19 @@ bool is_sound(c10::Device a, c10::Device b, bool afresh) {
   return verdicts[key];
 }
 
+// The caller may overwrite pinned memory as soon as this returns, so the host waits for the copy.
+// On a stream of its own that takes less time than staging would, and overlaps the device's work.
+at::Tensor upload_pinned(const at::Tensor& tensor, c10::Device device) {
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  thread_local std::unordered_map<c10::Device, c10::Stream> streams;
+  if (!streams.contains(device)) streams.emplace(device, backend.getStreamFromGlobalPool(device));
+  const c10::Stream consumer = backend.getStream(device);
+  const c10::StreamGuard own_stream(streams.at(device));
+  at::Tensor moved = tensor.to(device);
+  backend.recordDataPtrOnStream(moved.storage().data_ptr(), consumer);
+  return moved;
+}
+
 at::Tensor upload(const at::Tensor& tensor, c10::Device device) {
   if (tensor.layout() != at::kStrided || tensor.is_quantized() || tensor.is_nested() ||
       tensor.numel() == 0 || device.is_meta()) {
@@ -50,6 +65,8 @@ at::Tensor upload(const at::Tensor& tensor, c10::Device device) {
   }
   // Pinning memory needs a context, and would make the process's first on the current device.
   const c10::DeviceGuard guard(device);
+  if (!tensor.requires_grad() && tensor.is_non_overlapping_and_dense() && tensor.is_pinned())
+    return upload_pinned(tensor, device);
   // A pinned copy of our own: the caller may overwrite theirs before the device has read it.
   const auto staged = at::empty_like(tensor, tensor.options().pinned_memory(true));
   return staged.copy_(tensor).to(device, /*dtype=*/tensor.scalar_type(), /*non_blocking=*/true);

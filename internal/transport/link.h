@@ -9,7 +9,7 @@
 namespace tutti::transport_internal {
 
 // A differentiable copy, ordered on the current streams, or the tensor itself if it is there or is
-// undefined. Copies to an accelerator do not wait on the host. Thread-safe.
+// undefined. Copies to an accelerator never wait for its other work. Thread-safe.
 at::Tensor move_to(const at::Tensor& tensor, c10::Device device);
 
 // Tries every link among `devices` afresh. Returns whether all are sound.

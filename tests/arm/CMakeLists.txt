@@ -48,7 +48,7 @@ add_tests(sim_test device/sim_*_test.cc)
 add_tests(train_test train/*_test.cc)
 add_tests(python_model_test tests/python_models/*_test.cc tests/python_models/agreement.cc)
 add_tests(stock_test kernels/stock_test.cc)
-add_tests(stock_kernels_test internal/ops/stock/stock_test.cc)
+add_tests(stock_kernels_test internal/ops/cpu/stock_test.cc internal/ops/cpu/*/stock_test.cc)
 target_link_libraries(stock_test PRIVATE tutti::stock)
 target_link_libraries(stock_kernels_test PRIVATE tutti::stock)
 

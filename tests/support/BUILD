@@ -26,7 +26,10 @@ tutti_library(
 tutti_library(
     name = "own_terms",
     srcs = ["own_terms.cc"],
-    hdrs = ["own_terms.h"],
+    hdrs = [
+        "gated_depthwise.h",
+        "own_terms.h",
+    ],
     deps = ["@tutti_googletest//:gtest"],
 )
 

@@ -18,6 +18,7 @@ tutti_library(
     hdrs = [
         "attention.h",
         "blocks.h",
+        "frames.h",
         "linear.h",
         "padding.h",
         "subsampling.h",
@@ -28,6 +29,7 @@ tutti_library(
         "//dp",
         "//dp/models:shared_moments",
         "//internal/ops:layers",
-        "//internal/ops/packed:linear",
+        "//internal/ops/cpu:packed_linear",
+        "//internal/ops/cpu:threads",
     ],
 )

@@ -26,10 +26,27 @@ RelativeAttentionImpl::RelativeAttentionImpl(int64_t width, int64_t heads) {
   position_bias_ = register_parameter("position_bias", at::zeros({heads, width / heads}));
 }
 
-at::Tensor RelativeAttentionImpl::forward(const at::Tensor& x, const at::Tensor& positions,
-                                          const at::Tensor& padding) {
-  return output_(ops::relative_attention(query_key_value_(x), position_(positions), content_bias_,
-                                         position_bias_, padding));
+at::Tensor RelativeAttentionImpl::added_to(const at::Tensor& base, const at::Tensor& x,
+                                           const Frames& frames, double dropout) {
+  const at::Tensor joint = query_key_value_(x),
+                   distances = distances_.defined() ? distances_ : position_(frames.positions);
+  const int64_t longest = (distances.size(0) + 1) / 2;
+  const at::Tensor mixed = frames.by_clip(joint, [&](const at::Tensor& clip,
+                                                     const at::Tensor& padding) {
+    const int64_t count = clip.size(1);
+    TORCH_CHECK(count <= longest, "a clip of ", count, " frames does not fit the model's window");
+    const at::Tensor near =
+        count == longest ? distances : distances.narrow(0, longest - count, 2 * count - 1);
+    return ops::relative_attention(clip, near, content_bias_, position_bias_, padding);
+  });
+  return output_->added_to(base, mixed, 1, dropout);
+}
+
+void RelativeAttentionImpl::freeze(ops::Packing packing, const at::Tensor& positions) {
+  distances_ = position_(positions);
+  position_->weight.set_data(at::empty({0}));
+  query_key_value_->freeze(packing);
+  output_->freeze(packing);
 }
 
 }  // namespace tutti::asr::internal

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "tutti/asr/internal/encoder/frames.h"
 #include "tutti/asr/internal/encoder/linear.h"
 
 namespace tutti::asr::internal {
@@ -20,8 +21,12 @@ class RelativeAttentionImpl : public torch::nn::Module {
  public:
   RelativeAttentionImpl(int64_t width, int64_t heads);
 
-  // x [B, T, width], relative_positions(x) and padding [B, T] -> [B, T, width].
-  at::Tensor forward(const at::Tensor& x, const at::Tensor& positions, const at::Tensor& padding);
+  // base + dropout(the attention of x), all [B, T, width].
+  at::Tensor added_to(const at::Tensor& base, const at::Tensor& x, const Frames& frames,
+                      double dropout);
+
+  // `positions` are those of the longest clip that it will get.
+  void freeze(ops::Packing packing, const at::Tensor& positions);
 
  private:
   Linear query_key_value_{nullptr};
@@ -29,6 +34,8 @@ class RelativeAttentionImpl : public torch::nn::Module {
   Linear output_{nullptr};
   at::Tensor content_bias_;  // [heads, head width]
   at::Tensor position_bias_;
+  // Once frozen, the projected positions.
+  at::Tensor distances_;
 };
 TORCH_MODULE(RelativeAttention);
 

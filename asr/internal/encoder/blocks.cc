@@ -14,6 +14,7 @@
 #include "tutti/asr/internal/encoder/padding.h"
 #include "tutti/dp/models/shared_moments.h"
 #include "tutti/dp/sync_batch_norm.h"
+#include "tutti/internal/ops/cpu/threads.h"
 #include "tutti/internal/ops/depthwise.h"
 #include "tutti/internal/ops/dropout.h"
 #include "tutti/internal/ops/masked_norm.h"
@@ -22,14 +23,12 @@ namespace tutti::asr::internal {
 namespace {
 
 namespace nn = torch::nn;
-using ops::add_dropout;
-using ops::silu_dropout;
 
 nn::LayerNorm layer_norm(int64_t width) { return nn::LayerNorm(nn::LayerNormOptions({width})); }
 
 class FeedForwardImpl : public nn::Module {
  public:
-  explicit FeedForwardImpl(const ConformerOptions& options) : dropout_(options.dropout) {
+  explicit FeedForwardImpl(const ConformerOptions& options) {
     const int64_t hidden =
         options.feed_forward_width > 0 ? options.feed_forward_width : 4 * options.width;
     norm_ = register_module("norm", layer_norm(options.width));
@@ -37,14 +36,22 @@ class FeedForwardImpl : public nn::Module {
     contract_ = register_module("contract", Linear(hidden, options.width));
   }
 
-  at::Tensor forward(const at::Tensor& x) {
-    return contract_(silu_dropout(expand_(norm_(x)), is_training() ? dropout_ : 0));
+  at::Tensor half_added_to(const at::Tensor& x, double dropout) {
+    return contract_->added_to(x, expand_->activated(norm_(x), dropout), 0.5, dropout);
+  }
+
+  void freeze(ops::Packing packing) {
+    // The norm's bias is many times larger than what varies, and would use up an input's 8 bits. So
+    // it joins the layer's own, before anything is rounded.
+    expand_->bias.addmv_(expand_->weight, norm_->bias);
+    norm_->bias.zero_();
+    expand_->freeze(packing);
+    contract_->freeze(packing);
   }
 
  private:
   nn::LayerNorm norm_{nullptr};
   Linear expand_{nullptr};
-  double dropout_;
   Linear contract_{nullptr};
 };
 TORCH_MODULE(FeedForward);
@@ -82,12 +89,20 @@ class ConvolutionImpl : public nn::Module {
     output_ = register_module("output", Linear(width, width));
   }
 
-  at::Tensor forward(const at::Tensor& x, const at::Tensor& padding) {
-    at::Tensor y = ops::gated_depthwise_conv1d(expand_(norm_(x)), padding, depthwise_->weight);
+  at::Tensor added_to(const at::Tensor& x, const Frames& frames, double dropout) {
+    at::Tensor y =
+        frames.by_clip(expand_(norm_(x)), [&](const at::Tensor& clip, const at::Tensor& padding) {
+          return ops::gated_depthwise_conv1d(clip, padding, depthwise_->weight);
+        });
     // To BatchNorm every frame is a row, which spares two transpositions.
     y = y.flatten(0, 1);
-    y = masked_norm_ ? normalize_valid(*masked_norm_, y, padding.flatten()) : stock_norm_(y);
-    return output_(silu_dropout(y.view_as(x), 0));
+    y = masked_norm_ ? normalize_valid(*masked_norm_, y, frames.padding.flatten()) : stock_norm_(y);
+    return output_->added_to(x, ops::silu_dropout(y.view_as(x), 0), 1, dropout);
+  }
+
+  void freeze(ops::Packing packing) {
+    expand_->freeze(packing);
+    output_->freeze(packing);
   }
 
  private:
@@ -113,13 +128,25 @@ class Block : public nn::Module {
     norm_ = register_module("norm", layer_norm(options.width));
   }
 
-  at::Tensor forward(at::Tensor x, const at::Tensor& positions, const at::Tensor& padding) {
+  at::Tensor forward(at::Tensor x, const Frames& frames) {
     const double p = is_training() ? dropout_ : 0;
-    x = add_dropout(x, first_half_(x), 0.5, p);
-    x = add_dropout(x, attention_(attention_norm_(x), positions, padding), 1, p);
-    x = add_dropout(x, convolution_(x, padding), 1, p);
-    x = add_dropout(x, second_half_(x), 0.5, p);
-    return norm_(x);
+    x = first_half_->half_added_to(x, p);
+    x = attention_->added_to(x, attention_norm_(x), frames, p);
+    x = convolution_->added_to(x, frames, p);
+    return norm_(second_half_->half_added_to(x, p));
+  }
+
+  void freeze(const Freezing& how, const at::Tensor& positions) {
+    const auto load_and_freeze = [&](auto& part, const auto&... more) {
+      how.load(*part);
+      part->freeze(how.packing, more...);
+    };
+    load_and_freeze(first_half_);
+    load_and_freeze(attention_, positions);
+    load_and_freeze(convolution_);
+    load_and_freeze(second_half_);
+    how.load(*attention_norm_);
+    how.load(*norm_);
   }
 
  private:
@@ -141,10 +168,25 @@ ConformerBlocksImpl::ConformerBlocksImpl(const ConformerOptions& options) {
 at::Tensor ConformerBlocksImpl::forward(at::Tensor x, const at::Tensor& lengths) {
   // Under autocast the input is bfloat16, but the residual sums should keep the weights' precision.
   if (at::autocast::is_autocast_enabled(x.device().type())) x = x.to(at::kFloat);
-  const at::Tensor padding = padding_mask(lengths, x.size(1));
-  const at::Tensor positions = relative_positions(x);
-  for (const auto& block : blocks_) x = block->forward(x, positions, padding);
-  return x.masked_fill(padding.unsqueeze(2), 0);
+  const Frames frames{padding_mask(lengths, x.size(1)), relative_positions(x)};
+  for (const auto& block : blocks_) x = block->forward(x, frames);
+  return x.masked_fill(frames.padding.unsqueeze(2), 0);
+}
+
+void ConformerBlocksImpl::freeze(const Freezing& how, const at::Tensor& positions) {
+  // A thread reads a tensor while another packs one. More would only add to the peak memory.
+  ops::cpu::share_out(std::ssize(blocks_), 4, [&](ops::cpu::NextPart next) {
+    // The intra-op threads do not inherit the caller's modes.
+    const c10::AutoGradMode no_grad(false);
+    for (int64_t i = next(); i >= 0; i = next()) blocks_[i]->freeze(how, positions);
+  });
+}
+
+at::Tensor ConformerBlocksImpl::forward_frozen(const at::Tensor& clips, at::IntArrayRef lengths) {
+  const Frames frames{.padding = at::zeros({1, clips.size(0)}, at::kBool), .clips = lengths.vec()};
+  at::Tensor x = clips.unsqueeze(0);
+  for (const auto& block : blocks_) x = block->forward(x, frames);
+  return x.squeeze(0);
 }
 
 }  // namespace tutti::asr::internal

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "tutti/internal/ops/dropout.h"
 #include "tutti/internal/ops/linear.h"
 
 namespace tutti::asr::internal {
@@ -27,6 +28,18 @@ LinearImpl::LinearImpl(int64_t inputs, int64_t outputs, bool with_bias) {
 
 at::Tensor LinearImpl::forward(const at::Tensor& x) const {
   return packed_ ? (*packed_)(x) : ops::tiled_linear(x, weight, bias);
+}
+
+at::Tensor LinearImpl::activated(const at::Tensor& x, double dropout) const {
+  return packed_ ? (*packed_)(x, ops::cpu::Activation::kSilu)
+                 : ops::silu_dropout(forward(x), dropout);
+}
+
+at::Tensor LinearImpl::added_to(const at::Tensor& base, const at::Tensor& x, double share,
+                                double dropout) const {
+  if (!packed_) return ops::add_dropout(base, forward(x), share, dropout);
+  packed_->add_to(base, x, static_cast<float>(share));
+  return base;
 }
 
 void LinearImpl::freeze(ops::Packing packing) {

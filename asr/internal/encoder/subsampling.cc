@@ -1,13 +1,14 @@
 #include "tutti/asr/internal/encoder/subsampling.h"
 
-#include <ATen/autocast_mode.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
-#include <ATen/ops/thnn_conv2d.h>
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 
 #include "tutti/asr/internal/encoder/padding.h"
+#include "tutti/internal/ops/convolution.h"
 #include "tutti/internal/ops/dropout.h"
 
 namespace tutti::asr::internal {
@@ -15,15 +16,14 @@ namespace {
 
 namespace nn = torch::nn;
 
-// oneDNN compiles and keeps a kernel for each shape, and nearly every batch of speech has a new
-// one.
-at::Tensor convolve(nn::Conv2d& layer, const at::Tensor& x) {
+// For images [B, H, W, C].
+at::Tensor apply_layer(const nn::Conv2d& layer, const at::Tensor& x) {
   const auto& options = layer->options;
-  if (!x.is_cpu() || options.groups() > 1 || at::autocast::is_autocast_enabled(at::kCPU)) {
-    return layer(x);
-  }
-  return at::thnn_conv2d(x, layer->weight, options.kernel_size(), layer->bias, options.stride(),
-                         std::get<torch::ExpandingArray<2>>(options.padding()));
+  const ops::Convolution op{
+      .stride = options.stride()->front(),
+      .padding = std::get<torch::ExpandingArray<2>>(options.padding())->front(),
+      .groups = options.groups()};
+  return ops::run_fused(op, {x, layer->weight, layer->bias})[0];
 }
 
 }  // namespace
@@ -47,26 +47,57 @@ SubsamplingImpl::SubsamplingImpl(const ConformerOptions& options) : options_(opt
       "projection", Linear(channels * encoded_length(options, options.bands), options.width));
 }
 
+at::Tensor SubsamplingImpl::convolve(const at::Tensor& features, at::Tensor& lengths) {
+  const int64_t offset = length_offset(options_.subsampling);
+  at::Tensor x = features.unsqueeze(3);  // [B, T, bands, channels]
+  for (const Stage& stage : stages_) {
+    // Unpadded, no valid frame sees the padding, so it only has to be finite.
+    if (lengths.defined() && (offset > 0 || &stage == stages_.data())) {
+      x = x.masked_fill(padding_mask(lengths, x.size(1)).unsqueeze(2).unsqueeze(3), 0);
+    }
+    x = apply_layer(stage.strided, x);
+    if (stage.pointwise) x = apply_layer(stage.pointwise, x);
+    x = x.relu_();
+    if (lengths.defined()) lengths = (lengths + offset).clamp_min(0).div(2, "floor");
+  }
+  return x.mT().flatten(2);
+}
+
+at::Tensor SubsamplingImpl::project(const at::Tensor& x) {
+  const at::Tensor y =
+      options_.scale_input ? projection_(x) * std::sqrt(options_.width) : projection_(x);
+  return ops::counter_dropout(y, is_training() ? options_.dropout : 0);
+}
+
 std::tuple<at::Tensor, at::Tensor> SubsamplingImpl::forward(const at::Tensor& features,
                                                             at::Tensor lengths) {
-  const int64_t offset = length_offset(options_.subsampling);
-  at::Tensor x = features.unsqueeze(1);  // [B, channels, T, bands]
   // A convolution refuses an input that gives no frame at all.
-  const int64_t shortest = offset > 0 ? 1 : 2 * options_.subsampling_factor - 1;
-  if (x.size(2) < shortest) x = at::constant_pad_nd(x, {0, 0, 0, shortest - x.size(2)});
-  for (Stage& stage : stages_) {
-    // Unpadded, no valid frame sees the padding, so it only has to be finite.
-    if (offset > 0 || &stage == stages_.data()) {
-      x = x.masked_fill(padding_mask(lengths, x.size(2)).unsqueeze(1).unsqueeze(3), 0);
-    }
-    x = convolve(stage.strided, x);
-    if (stage.pointwise) x = stage.pointwise(x);
-    x = x.relu_();
-    lengths = (lengths + offset).clamp_min(0).div(2, "floor");
+  const int64_t shortest = length_offset(options_.subsampling) > 0
+                               ? 1
+                               : 2 * options_.subsampling_factor - 1,
+                missing = shortest - features.size(1);
+  const at::Tensor x =
+      convolve(missing > 0 ? at::constant_pad_nd(features, {0, 0, 0, missing}) : features, lengths);
+  return {project(x), lengths};
+}
+
+// The first stage's result would be by far the model's largest tensor, so the clip goes in parts.
+// Each has a spare frame on both sides, which alone sees where the part was cut.
+at::Tensor SubsamplingImpl::forward_clip(const at::Tensor& features) {
+  constexpr int64_t kFramesInPart = 16;
+  const int64_t factor = options_.subsampling_factor,
+                frames = encoded_length(options_, features.size(0));
+  std::vector<at::Tensor> parts;
+  for (int64_t first = 0; first < frames; first += kFramesInPart) {
+    const int64_t count = std::min(kFramesInPart, frames - first), spare = first > 0 ? 1 : 0;
+    at::Tensor no_lengths;
+    parts.push_back(
+        convolve(
+            features.slice(0, (first - spare) * factor, (first + count + 1) * factor).unsqueeze(0),
+            no_lengths)[0]
+            .narrow(0, spare, count));
   }
-  x = projection_(x.transpose(1, 2).flatten(2));
-  if (options_.scale_input) x = x * std::sqrt(options_.width);
-  return {ops::counter_dropout(x, is_training() ? options_.dropout : 0), lengths};
+  return project(at::cat(parts));
 }
 
 }  // namespace tutti::asr::internal

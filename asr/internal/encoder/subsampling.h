@@ -21,12 +21,23 @@ class SubsamplingImpl : public torch::nn::Module {
   // [B, T, bands] and int64 lengths [B] on one device -> [B, T', width] and its lengths.
   std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& features, at::Tensor lengths);
 
+  // Trades the projection's weight for a packed one.
+  void freeze() { projection_->freeze(ops::Packing::kFloat32); }
+  // The same as forward() for one clip without padding, [T, bands] -> [T', width], for a T' of at
+  // least 1.
+  at::Tensor forward_clip(const at::Tensor& features);
+
  private:
   struct Stage {
     torch::nn::Conv2d strided{nullptr};
     // Only after a depthwise convolution.
     torch::nn::Conv2d pointwise{nullptr};
   };
+
+  // [B, T, bands] -> [B, T', channels * bands']. `lengths` follow the stages, unless they are
+  // undefined.
+  at::Tensor convolve(const at::Tensor& features, at::Tensor& lengths);
+  at::Tensor project(const at::Tensor& x);
 
   ConformerOptions options_;
   std::vector<Stage> stages_;

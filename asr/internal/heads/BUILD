@@ -4,7 +4,6 @@ load("//bazel:defs.bzl", "tutti_library", "tutti_test")
 
 package(default_visibility = [
     "//asr:__pkg__",
-    "//asr/internal/frozen:__pkg__",
     "//asr/internal/model:__pkg__",
     "//benchmarks/asr:__pkg__",
 ])
@@ -33,7 +32,7 @@ tutti_library(
         "//internal/base:numbers",
         "//internal/ops:layers",
         "//internal/ops:transducer",
-        "//internal/ops/packed:linear",
+        "//internal/ops/cpu:packed_linear",
     ],
 )
 
@@ -44,7 +43,9 @@ tutti_test(
     multi_gpu = True,
     deps = [
         ":heads",
+        "//device:sim",
         "//internal/io:tensors",
+        "//internal/ops:transducer",
         "//kernels:transducer_loss",
         "//tests/support:checks",
         "//tests/support:devices",

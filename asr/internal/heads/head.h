@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "tutti/asr/hypothesis.h"
-#include "tutti/internal/ops/packed/linear.h"
+#include "tutti/internal/ops/cpu/product/packed_linear.h"
 
 namespace tutti::asr::internal {
 

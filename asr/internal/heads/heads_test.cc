@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <iostream>
 #include <map>
 #include <vector>
 
@@ -12,7 +13,9 @@
 #include "tutti/asr/internal/heads/joint.h"
 #include "tutti/asr/internal/heads/transducer_head.h"
 #include "tutti/asr/internal/heads/transducer_search.h"
+#include "tutti/device/sim.h"
 #include "tutti/internal/io/safetensors.h"
+#include "tutti/internal/ops/transducer_lattice.h"
 #include "tutti/kernels/transducer_loss.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
@@ -135,6 +138,36 @@ TEST_P(TransducerHead, LossInPiecesEqualsThatOfTheWholeJoint) {
   EXPECT_TRUE(close(actual, expected));
   EXPECT_TRUE(close(moved.grad(), encoded.grad()));
   EXPECT_TRUE(testing::same_gradients(*pieces, *whole));
+}
+
+class TransducerLaunches : public testing::OnDevices {};
+TUTTI_ON_DEVICES(TransducerLaunches, testing::Hardware::kSim);
+
+// Without the predictor, whose LSTM a simulated device takes step by step.
+TEST_P(TransducerLaunches, TheJointAndTheLatticeOf64ClipsTakeAtMost100) {
+  Ids frames, lengths;
+  for (int64_t row = 0; row < 64; ++row) {
+    frames.push_back(1 + row % 3);
+    lengths.push_back(row % 2);
+  }
+  const auto leaf = [&](at::IntArrayRef sizes) {
+    return noise(sizes).to(first_device(), torch::kFloat).requires_grad_();
+  };
+  const Tensor heard = leaf({64, 3, 4}), predicted = leaf({64, 2, 4}), weight = leaf({1025, 4}),
+               bias = leaf({1025});
+  const auto on_device = [&](const Ids& values) {
+    return torch::tensor(values).to(first_device());
+  };
+  const Tensor labels = on_device(Ids(128, 1)).view({64, 2}), frame_counts = on_device(frames),
+               label_counts = on_device(lengths);
+  device::sim::reset();
+  ops::lattice_loss(joint_moves(heard, predicted, weight, bias, labels, frames, lengths),
+                    frame_counts, label_counts)
+      .sum()
+      .backward();
+  std::cout << "The transducer's loss: " << device::sim::counters().launches << " launches\n";
+  EXPECT_LE(device::sim::counters().launches, 100);
+  EXPECT_EQ(device::sim::counters().host_waits, 0);
 }
 
 TEST_P(TransducerHead, BatchedGreedySearchFollowsTheLogits) {

@@ -10,10 +10,11 @@ namespace tutti::asr::internal {
 
 // The most numbers that one piece of the joint network's hidden layer or logits holds.
 inline constexpr int64_t kJointPieceValues = 1 << 20;
+inline constexpr int64_t kJointPieceValuesOnDevices = 1 << 28;
 
 // The moves' log-probabilities [B, T, U + 1, 2] for ops::lattice_loss, of the logits
 // linear(tanh(heard[b, t] + predicted[b, u]), weight, bias). Those are computed piece by piece,
-// never in the padding, and again in backward.
+// and again in backward. The padding must be finite.
 //
 //   heard [B, T, width], predicted [B, U + 1, width], weight [classes, width], bias [classes]
 //   labels [B, U + 1]

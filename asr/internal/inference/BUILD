@@ -34,7 +34,6 @@ tutti_library(
         "//asr/internal/corpus",
         "//asr/internal/data:batches",
         "//asr/internal/encoder",
-        "//asr/internal/frozen",
         "//asr/internal/model",
         "//device",
         "//dp",

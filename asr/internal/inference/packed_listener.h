@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "tutti/asr/internal/frozen/frozen_model.h"
 #include "tutti/asr/internal/inference/listener.h"
+#include "tutti/asr/internal/model/frozen_model.h"
 #include "tutti/dp/apply/workers.h"
 
 namespace tutti::asr::internal {

@@ -4,7 +4,6 @@ load("//bazel:defs.bzl", "tutti_fuzzer", "tutti_library", "tutti_test")
 
 package(default_visibility = [
     "//asr:__pkg__",
-    "//asr/internal/frozen:__pkg__",
     "//asr/internal/inference:__pkg__",
     "//asr/internal/training:__pkg__",
 ])
@@ -12,6 +11,7 @@ package(default_visibility = [
 tutti_library(
     name = "model",
     srcs = [
+        "frozen_model.cc",
         "model.cc",
         "model_files.cc",
         "parakeet_config.cc",
@@ -19,6 +19,7 @@ tutti_library(
         "stored_weights.cc",
     ],
     hdrs = [
+        "frozen_model.h",
         "model.h",
         "model_files.h",
         "model_limits.h",
@@ -31,6 +32,7 @@ tutti_library(
         "//asr/internal/heads",
         "//asr/internal/text:tokens",
         "//audio",
+        "//internal/base:libtorch",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",
@@ -49,7 +51,6 @@ tutti_test(
         "//asr:transducer",
         "//asr/internal/data",
         "//asr/internal/encoder",
-        "//asr/internal/frozen",
         "//asr/internal/heads",
         "//asr/internal/training",
         "//dp/apply",

@@ -13,8 +13,8 @@
 
 #include "tutti/asr/internal/data/batches.h"
 #include "tutti/asr/internal/encoder/linear.h"
-#include "tutti/asr/internal/frozen/frozen_model.h"
 #include "tutti/asr/internal/heads/ctc.h"
+#include "tutti/asr/internal/model/frozen_model.h"
 #include "tutti/asr/internal/model/model_files.h"
 #include "tutti/asr/internal/training/recipe.h"
 #include "tutti/asr/testing/tones.h"

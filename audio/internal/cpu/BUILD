@@ -30,7 +30,7 @@ tutti_library(
     torch = False,
     visibility = ["//visibility:private"],
     deps = [
-        "//internal/ops/cpu/vectors:highway_targets",
+        "//internal/ops/cpu:highway_targets",
         "@tutti_highway//:hwy",
     ],
 )

@@ -17,9 +17,18 @@ namespace {
 
 namespace cuda = ops::cuda;
 
+// Of a frame's powers in shared memory. An odd length spreads the frames over the banks.
+int stride_of(const Framing& framing) { return static_cast<int>((framing.size / 2 + 1) | 1); }
+
+int frames_in_tile(const Framing& framing) {
+  return std::min<int>(cuda::kWarp, cuda::kMostSharedBytes / sizeof(float) / stride_of(framing));
+}
+
+// The reference multiplies by a dense basis as a matrix.
 bool fits_gpu(const FilterBank& bank, const Framing& framing) {
   const auto& window = bank.stft.window;
-  return window.defined() && window.numel() == framing.size && bank.basis.dim() == 2 &&
+  return !bank.is_dense && frames_in_tile(framing) > 0 && window.defined() &&
+         window.numel() == framing.size && bank.basis.dim() == 2 &&
          bank.basis.size(1) == framing.size / 2 + 1 &&
          !torch::autograd::isFwGradDefinedTensorList(at::TensorList{window, bank.basis});
 }
@@ -82,7 +91,8 @@ class GpuFilterBank {
   torch::Tensor cut(int64_t first, int64_t frames) const {
     torch::Tensor out = empty({waves_.size(0), frames, framing_.size}, at::kFloat);
     cuda::Launch launch(out.device());
-    launch.run(cuda::thread_for_each(std::max(out.numel(), basis_.size(0))),
+    launch.run(cuda::warp_for_each(
+                   std::max(waves_.size(0) * frames, cuda::divide_up(basis_.size(0), cuda::kWarp))),
                cuda::CutFrames{.clips = framed_clips(launch),
                                .basis = band_weights(launch),
                                .window = launch.floats(window_),
@@ -95,15 +105,18 @@ class GpuFilterBank {
 
   void sum_bands(const torch::Tensor& spectra, int64_t first) const {
     const int64_t rows = spectra.size(0), frames = spectra.size(1);
+    const int tile = frames_in_tile(framing_), stride = stride_of(framing_);
     cuda::Launch launch(spectra.device());
-    launch.run(cuda::warp_for_each(rows * cuda::divide_up(frames, cuda::kWarp) * basis_.size(0)),
+    launch.run({.blocks = rows * cuda::divide_up(frames, tile),
+                .shared_bytes = tile * stride * int{sizeof(float)}},
                cuda::SumBands{.basis = band_weights(launch),
                               .spectra = launch.data<float>(spectra),
                               .counts = launch.data<int64_t>(counts_),
-                              .rows = rows,
                               .first = first,
                               .frames = frames,
                               .all_frames = features_.size(2),
+                              .tile = tile,
+                              .stride = stride,
                               .power = static_cast<float>(bank_.power),
                               .log_guard = static_cast<float>(bank_.log_guard.value_or(0)),
                               .out = launch.data<float>(features_)});

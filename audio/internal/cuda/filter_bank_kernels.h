@@ -66,17 +66,18 @@ struct BandWeights {
   int bins;
 };
 
-// The windowed frames [rows, frames, size]. A thread takes one sample. The first threads also count
+// The windowed frames [rows, frames, size]. A warp takes one frame. The first threads also count
 // the clips' frames and find the bands' ranges, which spares those their own launches.
 struct CutFrames {
   TUTTI_DEVICE void operator()(const Thread& thread) const {
     const int64_t i = thread.in_grid();
     if (first == 0 && i < clips.rows) counts[i] = clips.frame_count(i);
     if (first == 0 && i < basis.bands) basis.find_range(i);
-    const int64_t in_frame = i % clips.size, frame = i / clips.size, row = frame / frames;
+    const int64_t frame = thread.warp_in_grid(), row = frame / frames;
     if (row >= clips.rows) return;
-    const int64_t start = (first + frame % frames) * clips.hop - clips.padding;
-    out[i] = window[in_frame] * clips.sample(row, start + in_frame);
+    const int64_t start = (first + frame - row * frames) * clips.hop - clips.padding;
+    for (int64_t j = thread.lane(); j < clips.size; j += kWarp)
+      out[frame * clips.size + j] = window[j] * clips.sample(row, start + j);
   }
 
   FramedClips clips;
@@ -89,26 +90,34 @@ struct CutFrames {
 TUTTI_KERNEL(CutFrames);
 
 // From the spectra [rows, frames, bins, 2] to their part of the features [rows, bands, all_frames].
-// A warp takes one band of 32 frames, so that its lanes have the same range.
+// A block takes a tile of frames. It reads their spectra in order, and keeps the powers in shared
+// memory, where neighbouring lanes then take one band of neighbouring frames.
 struct SumBands {
   TUTTI_DEVICE void operator()(const Thread& thread) const {
-    const int64_t band = thread.warp_in_grid() % basis.bands;
-    const int64_t tile = thread.warp_in_grid() / basis.bands, tiles = (frames + kWarp - 1) / kWarp;
-    const int64_t row = tile / tiles, frame = tile % tiles * kWarp + thread.lane();
-    if (row >= rows || frame >= frames) return;
-    out[(row * basis.bands + band) * all_frames + first + frame] =
-        first + frame < counts[row]
-            ? feature(band, spectra + (row * frames + frame) * basis.bins * 2)
-            : 0;
+    const int64_t tiles = (frames + tile - 1) / tile, row = thread.block / tiles,
+                  begin = (thread.block - row * tiles) * tile;
+    const int count = frames - begin < tile ? static_cast<int>(frames - begin) : tile;
+    const float* parts = spectra + (row * frames + begin) * basis.bins * 2;
+    auto* powers = thread.shared<float>();
+    for (int i = thread.index; i < count * basis.bins; i += thread.threads) {
+      const float real = parts[int64_t{2} * i], imaginary = parts[int64_t{2} * i + 1],
+                  square = real * real + imaginary * imaginary;
+      powers[i / basis.bins * stride + i % basis.bins] =
+          power == 2 ? square : powf(square, power / 2);
+    }
+    thread.sync();
+    for (int i = thread.index; i < count * basis.bands; i += thread.threads) {
+      const int band = i / count, frame = i % count;
+      const int64_t place = first + begin + frame;
+      out[(row * basis.bands + band) * all_frames + place] =
+          place < counts[row] ? feature(band, powers + int64_t{frame} * stride) : 0;
+    }
   }
 
-  TUTTI_DEVICE float feature(int64_t band, const float* spectrum) const {
+  TUTTI_DEVICE float feature(int64_t band, const float* powers) const {
     float sum = 0;
-    for (int bin = basis.ranges[2 * band]; bin < basis.ranges[2 * band + 1]; ++bin) {
-      const float* parts = spectrum + int64_t{2} * bin;
-      const float square = parts[0] * parts[0] + parts[1] * parts[1];
-      sum += basis.at(band, bin) * (power == 2 ? square : powf(square, power / 2));
-    }
+    for (int bin = basis.ranges[2 * band]; bin < basis.ranges[2 * band + 1]; ++bin)
+      sum += basis.at(band, bin) * powers[bin];
     // A trained basis may have negative weights.
     return log_guard > 0 ? logf((sum < 0 ? 0 : sum) + log_guard) : sum;
   }
@@ -116,7 +125,9 @@ struct SumBands {
   BandWeights basis;
   const float* spectra;
   const int64_t* counts;
-  int64_t rows, first, frames, all_frames;
+  int64_t first, frames, all_frames;
+  // The frames of a block, and how far apart their powers lie.
+  int tile, stride;
   float power;
   // 0 for no logarithm.
   float log_guard;

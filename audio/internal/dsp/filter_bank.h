@@ -25,6 +25,8 @@ struct FilterBank {
   torch::Tensor basis;  // [bands, bins]
   double power = 2;
   std::optional<double> log_guard = std::nullopt;
+  // Whether the bands cover all bins, unlike a mel basis's.
+  bool is_dense = false;
 
   // -> [B, bands, frames], contiguous and zero past each clip's end.
   torch::Tensor apply(const Clips& clips, const Framing& framing) const;

@@ -102,7 +102,9 @@ at::Tensor Scatterer::tensor(const at::Tensor& tensor) {
 }
 
 std::vector<Items> Scatterer::items(const Items& all) {
-  if (!rule.shared) see_rows(static_cast<int64_t>(all.end));
+  if (rule.shared) return {};
+  see_rows(static_cast<int64_t>(all.end));
+  has_items_ = true;
   return {};
 }
 

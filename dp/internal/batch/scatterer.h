@@ -53,11 +53,16 @@ class Scatterer final : public BatchVisitor {
   // The size of each batch: that of the arguments outside dp::own_rows, and then one for each of
   // those, as far as they split anything. Throws std::invalid_argument if a batch's parts disagree.
   std::vector<int64_t> rows() const;
+  // How many there are. It never throws.
+  size_t batches() const { return batches_.size(); }
   // A shard that has all of them.
   Shard whole(size_t replica, c10::Device device) const;
 
   // In the order of the walk.
   const std::vector<Argument>& arguments() const { return arguments_; }
+
+  // Whether it splits the items of a dp::per_sample.
+  bool has_items() const { return has_items_; }
 
   // Makes the readers throw for a tensor in an item of dp::per_sample that needs a gradient.
   void refuse_item_gradients() { item_gradients_ = false; }
@@ -123,6 +128,7 @@ class Scatterer final : public BatchVisitor {
   std::string error_;
   std::vector<Shard> shards_;
   bool moves_ = true;
+  bool has_items_ = false;
   bool item_gradients_ = true;
   bool copies_pieces_ = false;
   bool is_excerpt_ = false;

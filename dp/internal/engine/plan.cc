@@ -7,6 +7,47 @@
 #include "tutti/dp/internal/workers/refusal.h"
 
 namespace tutti::dp::internal {
+namespace {
+
+// Each replica reads every weight and makes a whole gradient, which takes as long as using the
+// weight about a hundred times.
+constexpr double kUsesForReplica = 512;
+// Waking a replica and joining its results take as long as about a million multiplications.
+constexpr double kWorkForReplica = 1 << 23;
+
+// About how often the model uses each weight: once for each row, token, frame or pixel. An axis is
+// taken for features if the first layer has as many inputs. If none is, the result is too high, and
+// the batch is divided.
+double uses_of_weights(const std::vector<Argument>& arguments,
+                       const std::vector<at::Tensor>& parameters) {
+  const auto first =
+      std::ranges::find_if(parameters, [](const at::Tensor& each) { return each.dim() > 1; });
+  const int64_t features = first == parameters.end() ? 0 : first->size(1);
+  int64_t vectors = 0, values = 0;
+  for (const Argument& each : arguments) {
+    if (!each.axis || each.tensor.is_nested()) continue;
+    const auto sizes = each.tensor.sizes();
+    values = std::max(values, each.tensor.numel());
+    if (features > 0 && each.tensor.is_floating_point() &&
+        std::ranges::count(sizes, features) > (each.tensor.size(*each.axis) == features ? 1 : 0))
+      vectors = std::max(vectors, each.tensor.numel() / features);
+  }
+  return static_cast<double>(vectors > 0 ? vectors : values);
+}
+
+}  // namespace
+
+size_t worthwhile_replicas(const Scatterer& inputs, const std::vector<at::Tensor>& parameters,
+                           size_t replicas) {
+  double weights = 0;
+  for (const at::Tensor& each : parameters) weights += static_cast<double>(each.numel());
+  // Nothing tells how much work such a call is.
+  if (weights == 0 || inputs.has_items()) return replicas;
+  const double uses = uses_of_weights(inputs.arguments(), parameters);
+  return static_cast<size_t>(
+      std::clamp(std::min(uses / kUsesForReplica, uses * weights / kWorkForReplica), 1.0,
+                 static_cast<double>(replicas)));
+}
 
 std::vector<Shard> plan_shards(const Plan& plan, const Scatterer& inputs, ReplicaRange range,
                                const std::vector<c10::Device>& devices, int64_t micro_batch_rows) {
@@ -28,7 +69,7 @@ std::vector<Shard> plan_shards(const Plan& plan, const Scatterer& inputs, Replic
     begins.push_back(std::accumulate(all.data(), all.data() + range.first, int64_t{0}));
 
   std::vector<Shard> shards;
-  for (size_t replica = 0; replica < devices.size(); ++replica) {
+  for (size_t replica = 0; replica < std::min(devices.size(), range.all - range.first); ++replica) {
     int64_t longest = 0;
     for (const auto& all : sizes) longest = std::max(longest, all[range.first + replica]);
     if (longest == 0) continue;

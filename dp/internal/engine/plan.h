@@ -17,6 +17,8 @@ class Ranks;
 struct Plan {
   // For the first batch. The others are split evenly.
   Split split{};
+  // Whether `auto` may leave CPU replicas idle that an even split would use.
+  bool is_frugal = false;
   // The rest is for the self-check. Splits for those others.
   std::vector<Split> further_splits{};
   // Everything to this replica, in one piece.
@@ -32,6 +34,11 @@ struct ReplicaRange {
   size_t all;
   size_t first = 0;
 };
+
+// How many of so many CPU replicas the batch is worth. The others' cores then serve those replicas'
+// operators. It depends on sizes alone, so a run repeats.
+size_t worthwhile_replicas(const Scatterer& inputs, const std::vector<at::Tensor>& parameters,
+                           size_t replicas);
 
 // This process's shards, in the order of the rows and so of the replicas. There are none if it gets
 // no rows of any batch.

@@ -80,6 +80,15 @@ CountKnown Stages::when_count_is_known() const {
   return ranks_.shards().are_fixed() ? CountKnown::kOnRequest : CountKnown::kBeforeBackward;
 }
 
+ReplicaRange Stages::range_of_call() const {
+  const device::Placement& placement = replicas_.placement();
+  const bool is_free = plan_.is_frugal && plan_.split.is_even() && placement.whole_machine &&
+                       replicas_.master_device().is_cpu() && coverage_ == Coverage::kTotals &&
+                       !ranks_.shards().are_fixed();
+  if (!is_free) return engine_.range(ranks_);
+  return {.all = worthwhile_replicas(inputs_, replicas_.parameters(0), replicas_.size())};
+}
+
 void Stages::prepare() {
   if (trains() && !c10::GradMode::is_enabled()) {
     throw std::logic_error(
@@ -88,8 +97,7 @@ void Stages::prepare() {
   const auto& devices = replicas_.placement().devices;
   const int64_t micro_batch_rows = engine_.options().micro_batch_rows;
   const auto rows = inputs_.rows();
-  batches_ = rows.size();
-  const ReplicaRange range = engine_.range(ranks_);
+  const ReplicaRange range = range_of_call();
   shards_ = plan_shards(plan_, inputs_, range, devices, micro_batch_rows);
   if (ranks_.shards().are_fixed()) {
     inputs_.copy_pieces();
@@ -142,7 +150,7 @@ std::string Stages::signature() const {
   std::string what =
       call_signature(ranks_, replicas_, kNames.at(static_cast<size_t>(kind_)), owners_);
   if (ranks_.is_alone()) return what;
-  if (batches_ > 1) what += c10::str(", ", batches_, " batches");
+  if (inputs_.batches() > 1) what += c10::str(", ", inputs_.batches(), " batches");
   for (const auto& [name, tensor] : must_match_)
     what += c10::str(", ", name, " ", tensor.sizes(),
                      tensor.requires_grad() && exits_ ? " with a gradient" : "");

@@ -39,6 +39,7 @@ class Stages {
 
   CountKnown when_count_is_known() const;
 
+  ReplicaRange range_of_call() const;
   void prepare();
   void prepare_gradients();
   std::string signature() const;
@@ -67,7 +68,6 @@ class Stages {
   // need their structure from that.
   std::vector<Shard> shards_;
   std::vector<int64_t> rows_by_rank_;
-  size_t batches_ = 0;
   // Whether a larger batch would be divided.
   bool may_divide_ = false;
   Owners owners_;

@@ -35,6 +35,10 @@ class Mimalloc final : public c10::Allocator {
 void use_mimalloc() {
   // By default it returns memory after a second, which is less than some steps take.
   mi_option_set_default(mi_option_purge_delay, 10'000);
+#if MI_MALLOC_VERSION >= 30200
+  // With huge pages each size of block would fill megabytes, which doubles a small model's memory.
+  mi_option_set_default(mi_option_allow_thp, 0);
+#endif
   // Tensors with static lifetime may outlive any object of ours.
   static auto* const allocator = new Mimalloc;
   c10::SetCPUAllocator(allocator, /*priority=*/1);

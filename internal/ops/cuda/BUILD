@@ -1,6 +1,6 @@
 # The operators' back ends for CUDA, which simulated devices run too.
 
-load("//bazel:defs.bzl", "tutti_library", "tutti_test")
+load("//bazel:defs.bzl", "CUDA_ONLY", "tutti_library", "tutti_script_test", "tutti_test")
 
 package(default_visibility = ["//internal/ops:__pkg__"])
 
@@ -67,4 +67,22 @@ tutti_test(
         "//tests/support:kernel_switch",
         "//tests/support:own_terms",
     ],
+)
+
+_PTX = [
+    "//internal/ops/cuda/device:layers_ptx",
+    "//internal/ops/cuda/images:kernels_ptx",
+]
+
+# It needs nvcc, but no GPU.
+tutti_script_test(
+    name = "wide_loads_test",
+    src = "wide_loads_test.sh",
+    args = ["$(rootpath %s)" % ptx for ptx in _PTX],
+    data = select({
+        "//bazel/settings:cuda": _PTX,
+        "//conditions:default": [],
+    }),
+    tags = ["cuda_kernels"],
+    target_compatible_with = CUDA_ONLY,
 )

@@ -27,13 +27,13 @@ class Heads {
         count_(in[Attention::kContentBias].size(0)),
         size_(in[Attention::kContentBias].size(1)),
         parts_(at::empty({4, count_ * rows_, frames_, size_}, joint_.options())),
-        distances_(in[Attention::kDistances]
-                       .to(joint_.scalar_type())
-                       .view({-1, count_, size_})
-                       .transpose(0, 1)) {
+        distances_(
+            at::constant_pad_nd(in[Attention::kDistances].to(joint_.scalar_type()), {0, 0, 0, kRun})
+                .view({-1, count_, size_})
+                .transpose(0, 1)) {
     Launch launch(joint_.device());
     launch.run(
-        thread_for_each(parts_.numel() / 4),
+        thread_for_each_run(rows_ * frames_ * count_, size_),
         SplitHeads{shape(), launch.floats(joint_), launch.floats(in[Attention::kContentBias]),
                    launch.floats(in[Attention::kPositionBias]), launch.floats(parts_)});
   }
@@ -52,12 +52,13 @@ class Heads {
   Tensors attend_back(const at::Tensor& gradient) const {
     const at::Tensor dy = by_head(gradient).reshape({-1, frames_, size_});
     const at::Tensor weight = weights(0, frames_), by_key = dy.bmm(parts_[kValue].mT());
-    const at::Tensor by_distance =
-        at::empty({count_, rows_ * frames_, 2 * frames_ - 1}, joint_.options());
     Launch launch(joint_.device());
+    const ScoreShape all = scores(launch, frames_);
+    const at::Tensor by_distance =
+        at::empty({count_, rows_ * frames_, all.distances()}, joint_.options());
     launch.run(warp_for_each(count_ * rows_ * frames_),
-               ShiftedSoftmaxBack{scores(launch, frames_), launch.floats(weight),
-                                  launch.floats(by_key), launch.floats(by_distance)});
+               ShiftedSoftmaxBack{all, launch.floats(weight), launch.floats(by_key),
+                                  launch.floats(by_distance)});
 
     const at::Tensor slopes = at::empty(parts_.sizes(), parts_.options());
     const auto multiply = [&](HeadShape::Part part, const at::Tensor& a, const at::Tensor& b) {
@@ -65,22 +66,22 @@ class Heads {
       at::bmm_out(out, a, b);
     };
     multiply(kContentQuery, by_key, parts_[kKey]);
-    multiply(kPositionQuery, by_distance, distances_);
+    multiply(kPositionQuery, by_distance, distances_.narrow(1, 0, all.distances()));
     multiply(kKey, by_key.mT(), parts_[kContentQuery]);
     multiply(kValue, weight.mT(), dy);
     const at::Tensor of_joint = at::empty(joint_.sizes(), joint_.options());
-    launch.run(thread_for_each(slopes.numel() / 4),
+    launch.run(thread_for_each_run(rows_ * frames_ * count_, size_),
                JoinHeads{shape(), launch.floats(slopes), launch.floats(of_joint)});
     const at::Tensor of_distances =
         by_distance.mT().bmm(parts_[kPositionQuery].view({count_, -1, size_}));
     const at::Tensor of_biases =
         slopes.narrow(0, 0, 2).view({2, count_, -1, size_}).sum(2, /*keepdim=*/false, at::kFloat);
-    return {of_joint, of_distances.transpose(0, 1).flatten(1), of_biases[kContentQuery],
-            of_biases[kPositionQuery]};
+    return {of_joint, of_distances.narrow(1, 0, 2 * frames_ - 1).transpose(0, 1).flatten(1),
+            of_biases[kContentQuery], of_biases[kPositionQuery]};
   }
 
  private:
-  HeadShape shape() const { return {rows_ * frames_, count_ * size_, size_}; }
+  HeadShape shape() const { return {rows_ * frames_, count_, size_}; }
 
   ScoreShape scores(Launch& launch, int64_t queries) const {
     return {launch.data<bool>(padding_),
@@ -99,13 +100,13 @@ class Heads {
   // [H * B, queries, T]
   at::Tensor weights(int64_t first, int64_t queries) const {
     const at::Tensor some = parts_.narrow(2, first, queries);
-    const at::Tensor near = distances_.narrow(1, frames_ - first - queries, frames_ + queries - 1);
+    Launch launch(joint_.device());
+    const ScoreShape block = scores(launch, queries);
+    const at::Tensor near = distances_.narrow(1, frames_ - first - queries, block.distances());
     const at::Tensor by_distance = some[kPositionQuery].reshape({count_, -1, size_}).bmm(near.mT());
     at::Tensor by_key = some[kContentQuery].bmm(parts_[kKey].mT());
-    Launch launch(joint_.device());
-    launch.run(
-        warp_for_each(count_ * rows_ * queries),
-        ShiftedSoftmax{scores(launch, queries), launch.floats(by_key), launch.floats(by_distance)});
+    launch.run(warp_for_each(count_ * rows_ * queries),
+               ShiftedSoftmax{block, launch.floats(by_key), launch.floats(by_distance)});
     return by_key;
   }
 
@@ -114,7 +115,7 @@ class Heads {
   int64_t rows_, frames_, count_, size_;
   // [4, H * B, T, size]
   at::Tensor parts_;
-  // [H, 2T - 1, size]
+  // [H, 2T - 1 and some zeros, size]
   at::Tensor distances_;
 };
 

@@ -21,6 +21,7 @@
 #include "tutti/kernels/transducer_loss.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
+#include "tutti/tests/support/gated_depthwise.h"
 #include "tutti/tests/support/kernel_switch.h"
 #include "tutti/tests/support/own_terms.h"
 
@@ -195,11 +196,8 @@ TEST_P(Kernels, GatedDepthwiseConvolutionMatchesAten) {
     const Tensor padding = draw_padding(rows, frames);
     return Case{
         [=](const Tensors& in) {
-          if (!in[0].is_cpu())
-            return gated_depthwise_conv1d(in[0], padding.to(in[0].device()), in[1]);
-          const Tensors halves = in[0].chunk(2, 2);
-          return depthwise_conv1d(
-              (halves[0] * halves[1].sigmoid()).masked_fill(padding.unsqueeze(2), 0), in[1]);
+          if (in[0].is_cpu()) return testing::gated_depthwise_by_definition(in[0], padding, in[1]);
+          return gated_depthwise_conv1d(in[0], padding.to(in[0].device()), in[1]);
         },
         {torch::randn({rows, frames, 2 * channels}), 0.3 * torch::randn({channels, 1, taps})}};
   });

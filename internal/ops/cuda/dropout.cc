@@ -30,7 +30,7 @@ at::Tensor drop(const Dropout& op, const at::Tensor& x, const at::Tensor& base,
                     .silu = op.silu,
                     .keys = {}};
     if (!op.keys.empty()) std::copy_n(op.keys.begin() + row, kernel.rows, kernel.keys);
-    launch.run(thread_for_each(kernel.rows * row_size), kernel);
+    launch.run(thread_for_each_run(kernel.rows, row_size), kernel);
   }
   return out;
 }

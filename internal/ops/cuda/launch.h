@@ -36,6 +36,9 @@ inline int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1
 
 // Grids with at least that many threads, or warps.
 inline Grid thread_for_each(int64_t count) { return {divide_up(count, kBlock)}; }
+inline Grid thread_for_each_run(int64_t rows, int64_t size) {
+  return thread_for_each(rows * divide_up(size, kRun));
+}
 inline Grid warp_for_each(int64_t count) { return {divide_up(count, kBlock / kWarp)}; }
 
 // One launch on the device's current stream. The host does not wait for it.

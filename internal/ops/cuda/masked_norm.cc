@@ -54,7 +54,7 @@ at::Tensor normalize_rows(const MaskedRows& rows, const at::Tensor& x, const at:
                           const at::Tensor& term, bool is_pull) {
   at::Tensor out = at::empty(x.sizes(), x.options());
   Launch launch(x.device());
-  launch.run(thread_for_each(x.numel()),
+  launch.run(thread_for_each_run(x.size(0), x.size(1)),
              NormalizeRows{columns_of(launch, x, rows), launch.floats(factor), launch.floats(term),
                            launch.floats(out), is_pull});
   return out;

@@ -9,7 +9,6 @@
 #include <string>
 #include <utility>
 
-#include "tutti/internal/ops/linear.h"
 #include "tutti/nas/internal/model/operation.h"
 
 namespace tutti::nas::internal {
@@ -22,18 +21,6 @@ int64_t channels_before(int64_t layer) {
   int64_t channels = kStemChannels;
   for (int64_t i = 0; i < layer; ++i) channels *= begins_stage(i) ? 2 : 1;
   return channels;
-}
-
-at::Tensor convolve(const at::Tensor& x, const at::Tensor& weight, const ConvPlan& conv) {
-  // The CPU's convolutions take an image at a time, and these are too small to fill their vectors.
-  constexpr int64_t kFewestPixels = 32;
-  if (x.is_cpu() && conv.size == 1 && conv.stride == 1 && x.size(2) * x.size(3) < kFewestPixels) {
-    return ops::tiled_linear(x.permute({0, 2, 3, 1}).contiguous(), weight.flatten(1))
-        .permute({0, 3, 1, 2})
-        .contiguous();
-  }
-  return at::conv2d(x, weight, /*bias=*/{}, conv.stride, conv.size / 2, /*dilation=*/1,
-                    conv.groups);
 }
 
 }  // namespace
@@ -89,7 +76,8 @@ at::Tensor MacroBlock::forward(const at::Tensor& images) {
   for (size_t i = 0; i < weights_.size(); ++i) {
     const ConvPlan& conv = plan_.convolutions[i];
     const Norm& norm = norms_[i];
-    x = convolve(x, weights_[i], conv);
+    x = at::conv2d(x, weights_[i], /*bias=*/{}, conv.stride, conv.size / 2, /*dilation=*/1,
+                   conv.groups);
     x = at::batch_norm(x, norm.weight, norm.bias, norm.running_mean, norm.running_var,
                        is_training(), Norm::kMomentum, Norm::kEpsilon,
                        at::globalContext().userEnabledCuDNN());

@@ -6,7 +6,6 @@
 #define TUTTI_LANES_INL_H
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -35,16 +34,13 @@ HWY_INLINE void add_to(Vector values, float* to, int64_t left) {
   store(hn::Add(values, load(to, left)), to, left);
 }
 
-// For x up to 0. It stops well above the denormals, which are slow to compute with.
-HWY_INLINE Vector exp_or_zero(Vector x) {
-  const Vector least = hn::Set(kD, -60);
-  return hn::IfThenZeroElse(hn::Lt(x, least), hn::Exp(kD, hn::Max(x, least)));
-}
-
-HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector one = hn::Set(kD, 1);
-  const Vector small = exp_or_zero(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kD)), small, one), hn::Add(one, small));
+// Calls `work(i, left)` for each vector of an array. All but a last partial one have a `left` that
+// the compiler knows.
+template <class Work>
+HWY_INLINE void for_vectors(int64_t size, const Work& work) {
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) work(i, kLanes);
+  if (i < size) work(i, size - i);
 }
 
 }  // namespace tutti::ops::cpu::HWY_NAMESPACE

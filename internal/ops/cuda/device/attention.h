@@ -12,55 +12,72 @@ struct HeadShape {
   // Of each part of the heads' tensor, [4, H, B, T, size].
   enum Part { kContentQuery, kPositionQuery, kKey, kValue };
 
-  // Where the element i of [B, T, width] is: in the first part, and as a query in the joint
-  // projection [B, T, 3 * width].
-  TUTTI_DEVICE int64_t in_heads(int64_t i) const {
-    return (i % width / size * tokens + i / width) * size + i % size;
+  // A thread's run of one head of one token: in the first part, as a query in the joint projection
+  // [B, T, 3 * width], and in a bias.
+  struct Place {
+    int64_t in_heads, in_joint, in_bias;
+    int count;
+  };
+  // It has no values beyond the last token.
+  TUTTI_DEVICE Place place_of(const Thread& thread) const {
+    const Run run(thread, size);
+    const int64_t token = run.row / heads, head = run.row - token * heads,
+                  column = head * size + run.column;
+    return {(head * tokens + token) * size + run.column, 3 * token * width() + column, column,
+            token < tokens ? run.count : 0};
   }
-  TUTTI_DEVICE int64_t in_joint(int64_t i) const { return i + i / width * 2 * width; }
+  TUTTI_DEVICE int64_t width() const { return heads * size; }
+
+  TUTTI_DEVICE static Values sum(Values a, const Values& b) {
+    for (int j = 0; j < kRun; ++j) a[j] += b[j];
+    return a;
+  }
 
   // B * T.
   int64_t tokens;
-  int64_t width, size;
+  int64_t heads, size;
 };
 
-// The joint projection and the biases -> the heads' tensor. A thread takes one element of each
-// part.
+// The joint projection and the biases -> the heads' tensor.
 struct SplitHeads : HeadShape {
   TUTTI_DEVICE void operator()(const Thread& thread) const {
-    const int64_t i = thread.in_grid(), part = tokens * width;
-    if (i >= part) return;
-    const int64_t from = in_joint(i), to = in_heads(i);
-    heads.set(to + kContentQuery * part, joint[from] + content_bias[i % width]);
-    heads.set(to + kPositionQuery * part, joint[from] + position_bias[i % width]);
-    heads.set(to + kKey * part, joint[from + width]);
-    heads.set(to + kValue * part, joint[from + 2 * width]);
+    const auto [to, from, bias, count] = place_of(thread);
+    if (count == 0) return;
+    const int64_t part = tokens * width();
+    const Values query = joint.load(from, count);
+    parts.store(to + kContentQuery * part, count, sum(query, content_bias.load(bias, count)));
+    parts.store(to + kPositionQuery * part, count, sum(query, position_bias.load(bias, count)));
+    parts.store(to + kKey * part, count, joint.load(from + width(), count));
+    parts.store(to + kValue * part, count, joint.load(from + 2 * width(), count));
   }
 
-  Floats joint, content_bias, position_bias, heads;
+  Floats joint, content_bias, position_bias, parts;
 };
 TUTTI_KERNEL(SplitHeads);
 
 // The gradient of the joint projection, from that of the heads' tensor.
 struct JoinHeads : HeadShape {
   TUTTI_DEVICE void operator()(const Thread& thread) const {
-    const int64_t i = thread.in_grid(), part = tokens * width;
-    if (i >= part) return;
-    const int64_t from = in_heads(i), to = in_joint(i);
-    joint.set(to, heads[from + kContentQuery * part] + heads[from + kPositionQuery * part]);
-    joint.set(to + width, heads[from + kKey * part]);
-    joint.set(to + 2 * width, heads[from + kValue * part]);
+    const Place place = place_of(thread);
+    if (place.count == 0) return;
+    const auto get = [&](Part part) {
+      return parts.load(place.in_heads + part * tokens * width(), place.count);
+    };
+    joint.store(place.in_joint, place.count, sum(get(kContentQuery), get(kPositionQuery)));
+    joint.store(place.in_joint + width(), place.count, get(kKey));
+    joint.store(place.in_joint + 2 * width(), place.count, get(kValue));
   }
 
-  Floats heads, joint;
+  Floats parts, joint;
 };
 TUTTI_KERNEL(JoinHeads);
 
-// Scores by key, [H, B, Q, T], and by distance, [H, B, Q, T + Q - 1]. A warp takes one query.
+// Scores by key, [H, B, Q, T], and by distance, [H, B, Q, distances()]. A warp takes one query.
 struct ScoreShape {
   // Key j of a query is j places after this, among the scores by distance.
   TUTTI_DEVICE int64_t shift(int64_t query) const { return queries - 1 - query % queries; }
-  TUTTI_DEVICE int64_t distances() const { return keys + queries - 1; }
+  // T + Q - 1, and a few more: Tensor Cores want rows of a multiple of 16 bytes.
+  TUTTI_DEVICE int64_t distances() const { return (keys + queries + kRun - 2) / kRun * kRun; }
   TUTTI_DEVICE const bool* padding_of(int64_t query) const {
     return padding + query / queries % rows * keys;
   }

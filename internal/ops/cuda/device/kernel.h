@@ -88,6 +88,30 @@ struct Thread {
   void* shared_memory;
 };
 
+// Elementwise kernels give a thread so many neighbouring values, which it moves 16 bytes at a time.
+inline constexpr int kRun = 8;
+
+struct Values {
+  TUTTI_DEVICE float& operator[](int i) { return of[i]; }
+  TUTTI_DEVICE float operator[](int i) const { return of[i]; }
+
+  float of[kRun];
+};
+
+// A thread's values in rows of `size`. The last run of a row may be shorter.
+struct Run {
+  TUTTI_DEVICE Run(const Thread& thread, int64_t size) {
+    const int64_t runs = (size + kRun - 1) / kRun;
+    row = thread.in_grid() / runs;
+    column = (thread.in_grid() - row * runs) * kRun;
+    first = row * size + column;
+    count = size - column < kRun ? static_cast<int>(size - column) : kRun;
+  }
+
+  int64_t row, column, first;
+  int count;
+};
+
 // An array of any of the three types, read and written as float32. All threads take the same branch
 // on the type, so one compiled kernel serves every mixture that autocast makes.
 struct Floats {
@@ -99,6 +123,7 @@ struct Floats {
 #else
   // Both round to the nearest, and ties to even. GCC has no _Float16 before version 12.
   struct Half {
+    Half() = default;
     explicit Half(float value) : bits(std::signbit(value) ? 0x8000U : 0) {
       const float size = std::fabs(value);
       if (size < 65520) {
@@ -118,6 +143,7 @@ struct Floats {
     uint16_t bits;
   };
   struct BFloat16 {
+    BFloat16() = default;
     explicit BFloat16(float value) {
       uint32_t wide = 0;
       std::memcpy(&wide, &value, sizeof(wide));
@@ -149,6 +175,67 @@ struct Floats {
     } else {
       static_cast<BFloat16*>(data)[i] = static_cast<BFloat16>(value);
     }
+  }
+
+  // `count` values from i on, and then zeros.
+  TUTTI_DEVICE Values load(int64_t i, int count) const {
+    if (type == kFloat32) return load_as<float>(i, count);
+    return type == kFloat16 ? load_as<Half>(i, count) : load_as<BFloat16>(i, count);
+  }
+
+  TUTTI_DEVICE void store(int64_t i, int count, const Values& values) const {
+    if (type == kFloat32) return store_as<float>(i, count, values);
+    type == kFloat16 ? store_as<Half>(i, count, values) : store_as<BFloat16>(i, count, values);
+  }
+
+  template <class T>
+  struct alignas(16) Wide {
+    static constexpr int kSize = 16 / sizeof(T);
+    T of[kSize];
+  };
+
+  TUTTI_DEVICE static bool is_wide(const void* place, int count) {
+    return count == kRun && reinterpret_cast<uintptr_t>(place) % 16 == 0;
+  }
+
+  template <class T>
+  TUTTI_DEVICE Values load_as(int64_t i, int count) const {
+    const T* from = static_cast<const T*>(data) + i;
+    Values values{};
+    if (!is_wide(from, count)) {
+      for (int j = 0; j < kRun; ++j) values[j] = j < count ? static_cast<float>(from[j]) : 0;
+      return values;
+    }
+    for (int first = 0; first < kRun; first += Wide<T>::kSize) {
+      Wide<T> wide;
+      move_16_bytes(from + first, &wide);
+      for (int j = 0; j < Wide<T>::kSize; ++j) values[first + j] = static_cast<float>(wide.of[j]);
+    }
+    return values;
+  }
+
+  template <class T>
+  TUTTI_DEVICE void store_as(int64_t i, int count, const Values& values) const {
+    T* to = static_cast<T*>(data) + i;
+    if (!is_wide(to, count)) {
+      for (int j = 0; j < kRun; ++j) {
+        if (j < count) to[j] = static_cast<T>(values[j]);
+      }
+      return;
+    }
+    for (int first = 0; first < kRun; first += Wide<T>::kSize) {
+      Wide<T> wide;
+      for (int j = 0; j < Wide<T>::kSize; ++j) wide.of[j] = static_cast<T>(values[first + j]);
+      move_16_bytes(&wide, to + first);
+    }
+  }
+
+  TUTTI_DEVICE static void move_16_bytes(const void* from, void* to) {
+#ifdef __CUDACC__
+    *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
+#else
+    std::memcpy(to, from, 16);
+#endif
   }
 
   void* data = nullptr;

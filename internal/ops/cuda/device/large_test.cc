@@ -26,7 +26,7 @@ class Large : public ::testing::Test {
 
 TEST_F(Large, Dropout) {
   in_.set(kSize - 1, 3);
-  run_last_block({kSize / kBlock},
+  run_last_block({kSize / kRun / kBlock},
                  DropRows{in_, {}, {}, out_, 0, 3, kSize / 3, INT32_MIN + 1, 2, false, {1, 2, 3}});
   EXPECT_EQ(out_[kSize - 1], 6);
 }
@@ -59,7 +59,7 @@ TEST_F(Large, GatedConvolution) {
 TEST_F(Large, ShiftedSoftmax) {
   constexpr int64_t kFrames = 1024, kRows = kSize / kFrames / kFrames;
   // The last query's distance to itself.
-  in_.set(kRows * kFrames * (2 * kFrames - 1) - kFrames, 50);
+  in_.set(kRows * kFrames * 2 * kFrames - 1 - kFrames, 50);
   run_last_block({kRows * kFrames * kWarp / kBlock},
                  ShiftedSoftmax{{padding_.data(), 1, kRows, kFrames, kFrames, 1}, out_, in_});
   EXPECT_EQ(out_[kSize - 1], 1);

@@ -103,15 +103,23 @@ struct JoinSpreads : NormColumns {
 TUTTI_KERNEL(JoinSpreads);
 
 // factor * (x - m) / s + term, in the valid rows. That is the layer itself, and with `is_pull` also
-// the gradient of x from that of the pull. A thread takes one element.
+// the gradient of x from that of the pull. A thread takes one run.
 struct NormalizeRows : NormColumns {
   TUTTI_DEVICE void operator()(const Thread& thread) const {
-    const int64_t i = thread.in_grid(), row = i / channels, channel = i % channels;
-    if (row >= rows) return;
-    float value =
-        (x[i] - moments[channel]) * inverse_spread(channel) * factor[channel] + term[channel];
-    if (is_pull) value /= -fmaxf(moments[2 * channels + channel], 1);
-    out.set(i, padding[row] ? 0 : value);
+    const Run run(thread, channels);
+    if (run.row >= rows) return;
+    const auto moment = [&](int64_t i) {
+      return Floats{moments}.load(i * channels + run.column, run.count);
+    };
+    const Values means = moment(0), variances = moment(1), counts = is_pull ? moment(2) : Values{};
+    const Values factors = factor.load(run.column, run.count),
+                 terms = term.load(run.column, run.count);
+    Values values = x.load(run.first, run.count);
+    for (int j = 0; j < kRun; ++j) {
+      values[j] = (values[j] - means[j]) * (1 / sqrtf(variances[j] + eps)) * factors[j] + terms[j];
+      if (is_pull) values[j] /= -fmaxf(counts[j], 1);
+    }
+    out.store(run.first, run.count, padding[run.row] ? Values{} : values);
   }
 
   Floats factor, term, out;

@@ -191,7 +191,8 @@ TEST(LargeImages, AreIndexedPast32Bits) {
   EXPECT_FLOAT_EQ(out[last], 1.0F / 4 + 7.0F / 6);
   // Its first elements serve as the scales, the shift and the moments.
   x.set(3, 2);
-  AddTerms{{{x}, x, 1, pixels, 4, 1, 0, 1}, x, {}, out}(thread);
+  AddTerms{{{x}, x, 1, pixels, 4, 1, 0, 1}, x, {}, out}(
+      Thread{last / 4 / kBlock, static_cast<int>(last / 4 % kBlock), kBlock, nullptr});
   EXPECT_EQ(out[last], 4);
   x.set(7, 3);
   MeasureBack{x, x, x, x, out, pixels, 4}(thread);

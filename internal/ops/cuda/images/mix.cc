@@ -43,10 +43,12 @@ Tensors mix_forward(const Mix&, const Tensors& in) {
     const bool last = first + MixTerms::kMost >= all;
     const at::Tensor out = at::empty(like.sizes(), like.options().dtype(last ? type : at::kFloat));
     Launch launch(like.device());
-    launch.run(thread_for_each(out.numel()), AddTerms{.terms = terms_from(first, in, launch),
-                                                      .shift = launch.floats(in[Mix::kShift]),
-                                                      .earlier = launch.floats(sum),
-                                                      .out = launch.floats(out)});
+    launch.run(
+        thread_for_each_run(out.numel() / in[Mix::kScales].size(2), in[Mix::kScales].size(2)),
+        AddTerms{.terms = terms_from(first, in, launch),
+                 .shift = launch.floats(in[Mix::kShift]),
+                 .earlier = launch.floats(sum),
+                 .out = launch.floats(out)});
     sum = out;
   }
   return {sum};

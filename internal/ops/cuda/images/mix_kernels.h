@@ -12,8 +12,8 @@ struct MixTerms {
   // Their addresses travel as arguments, which spares a copy to the device.
   static constexpr int kMost = 64;
 
-  TUTTI_DEVICE float scale(int64_t row, int term, int64_t channel) const {
-    return scales[(row * all + first + term) * channels + channel];
+  TUTTI_DEVICE int64_t scales_of(int64_t row, int term) const {
+    return (row * all + first + term) * channels;
   }
 
   Floats values[kMost];
@@ -26,15 +26,20 @@ struct MixTerms {
 };
 
 // Adds the scaled terms to the shift or, after the first terms, to the `earlier` sum. A thread
-// takes one element.
+// takes one run.
 struct AddTerms {
   TUTTI_DEVICE void operator()(const Thread& thread) const {
-    const int64_t i = thread.in_grid(), row_size = terms.pixels * terms.channels;
-    if (i >= terms.rows * row_size) return;
-    const int64_t row = i / row_size, channel = i % terms.channels;
-    float sum = earlier ? earlier[i] : shift[row * terms.channels + channel];
-    for (int t = 0; t < terms.count; ++t) sum += terms.values[t][i] * terms.scale(row, t, channel);
-    out.set(i, sum);
+    const Run run(thread, terms.channels);
+    const int64_t row = run.row / terms.pixels;
+    if (row >= terms.rows) return;
+    Values sum = earlier ? earlier.load(run.first, run.count)
+                         : shift.load(row * terms.channels + run.column, run.count);
+    for (int t = 0; t < terms.count; ++t) {
+      const Values values = terms.values[t].load(run.first, run.count),
+                   scales = terms.scales.load(terms.scales_of(row, t) + run.column, run.count);
+      for (int j = 0; j < kRun; ++j) sum[j] += values[j] * scales[j];
+    }
+    out.store(run.first, run.count, sum);
   }
 
   MixTerms terms;
@@ -53,7 +58,7 @@ struct AddTermsBack {
     const int64_t row = part / parts, begin = part % parts * kPixelsInPart;
     if (row >= terms.rows) return;
     const auto t = static_cast<int>(task % terms.count);
-    const float scale = terms.scale(row, t, channel);
+    const float scale = terms.scales[terms.scales_of(row, t) + channel];
     float by_scale = 0, by_shift = 0;
     for (int64_t pixel = begin; pixel < begin + kPixelsInPart && pixel < terms.pixels; ++pixel) {
       const int64_t i = (row * terms.pixels + pixel) * channels + channel;
