@@ -13,9 +13,6 @@
 
 namespace tutti::audio {
 
-// What each bin is multiplied by: the root of its kernel's length as in librosa, 1, or 2.
-enum class CqtScale { kLibrosa, kConvolutional, kWrap };
-
 // The defaults are nnAudio's.
 struct CqtOptions {
   int64_t sample_rate = 22050;

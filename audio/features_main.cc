@@ -17,15 +17,19 @@ ABSL_FLAG(std::string, out, "", "F.npy or F.png for one file; otherwise a folder
 ABSL_FLAG(std::string, format, "", "What to write into a folder: npy (the default) or png.");
 ABSL_FLAG(bool, overwrite, false, "Replace outputs that exist.");
 ABSL_FLAG(std::string, devices, "auto", "auto, or a list such as cuda:0,cuda:1 or 4xcpu.");
-ABSL_FLAG(std::string, feature, "log_mel", "log_mel, mel, mfcc, gammatone, stft or cqt.");
+ABSL_FLAG(std::string, feature, "log_mel", "log_mel, mel, mfcc, gammatone, stft, cqt, vqt or cfp.");
 ABSL_FLAG(int64_t, sample_rate, 16000, "The rate that the audio is resampled to.");
-ABSL_FLAG(int64_t, n_fft, 400, "Samples in a frame. cqt chooses its own.");
+ABSL_FLAG(int64_t, n_fft, 400, "Samples in a frame. cqt, vqt and cfp choose their own.");
 ABSL_FLAG(int64_t, hop_length, 160, "Samples from one frame to the next.");
 ABSL_FLAG(std::optional<int64_t>, bands, std::nullopt,
-          "Rows of the result: 80 for log_mel and mel, 20 for mfcc, 64 for gammatone, 84 for cqt.");
-ABSL_FLAG(std::optional<double>, fmin, std::nullopt, "The lowest frequency: 0, or 32.7 for cqt.");
-ABSL_FLAG(std::optional<double>, fmax, std::nullopt, "The highest frequency: half the rate.");
+          "Rows of the result: 80 for log_mel and mel, 20 for mfcc, 64 for gammatone, "
+          "84 for cqt and vqt.");
+ABSL_FLAG(std::optional<double>, fmin, std::nullopt,
+          "The lowest frequency: 0, or 32.7 for cqt and vqt, or 80 for cfp.");
+ABSL_FLAG(std::optional<double>, fmax, std::nullopt,
+          "The highest frequency: half the rate, or 1000 for cfp.");
 ABSL_FLAG(bool, normalize, false, "Give each band of log_mel a mean of 0 and a deviation of 1.");
+ABSL_FLAG(double, gamma, 0, "Hertz added to the bandwidth of every bin of vqt.");
 ABSL_FLAG(double, offset, 0, "Seconds to skip in each file.");
 ABSL_FLAG(std::optional<double>, duration, std::nullopt, "Seconds to read from each file: all.");
 ABSL_FLAG(std::optional<int64_t>, channel, std::nullopt,
@@ -55,7 +59,8 @@ Settings settings_from_flags() {
           .bands = absl::GetFlag(FLAGS_bands),
           .fmin = absl::GetFlag(FLAGS_fmin),
           .fmax = absl::GetFlag(FLAGS_fmax),
-          .normalize = absl::GetFlag(FLAGS_normalize)};
+          .normalize = absl::GetFlag(FLAGS_normalize),
+          .gamma = absl::GetFlag(FLAGS_gamma)};
 }
 
 // Returns whether every file was converted.

@@ -23,4 +23,7 @@ enum class PadMode { kReflect, kZeros };
 // kComplex adds a last axis of two: the real and the imaginary part. kPhase is in radians.
 enum class SpectrumFormat { kComplex, kMagnitude, kPhase };
 
+// What a bin of Cqt or Vqt is multiplied by: the root of its kernel's length (librosa), 1, or 2.
+enum class CqtScale { kLibrosa, kConvolutional, kWrap };
+
 }  // namespace tutti::audio

@@ -6,6 +6,7 @@
 #include "tutti/audio/internal/dsp/clips.h"
 #include "tutti/audio/internal/dsp/fourier.h"
 #include "tutti/audio/internal/dsp/spectrum.h"
+#include "tutti/audio/internal/dsp/synthesis.h"
 #include "tutti/internal/base/no_autocast.h"
 #include "tutti/internal/base/require.h"
 
@@ -16,8 +17,6 @@ using base_internal::require;
 
 constexpr const char* kInverseStftName = "InverseStft";
 constexpr int64_t kLargestTrainable = 8192;
-// A smaller sum of squared windows counts as no cover.
-constexpr double kLeastEnvelope = 1e-10;
 
 internal::Framing framing_of(const InverseStftOptions& options) {
   return internal::framing_of(kInverseStftName, {.n_fft = options.n_fft,
@@ -34,12 +33,6 @@ torch::Tensor inverse_dft(int64_t size) {
   return (torch::stack({angle.cos() * weight, -angle.sin() * weight}, 1) / size).to(torch::kFloat);
 }
 
-// [B, n, size] -> [B, (n - 1) * hop + size]
-torch::Tensor overlap_add(const torch::Tensor& frames, int64_t hop) {
-  const int64_t samples = (frames.size(1) - 1) * hop + frames.size(2);
-  return at::unfold_backward(frames, {frames.size(0), samples}, 1, frames.size(2), hop);
-}
-
 }  // namespace
 
 InverseStftImpl::InverseStftImpl(const InverseStftOptions& options) : options_(options) {
@@ -49,8 +42,7 @@ InverseStftImpl::InverseStftImpl(const InverseStftOptions& options) : options_(o
 void InverseStftImpl::reset() {
   const auto framing = framing_of(options_);
   const int64_t length = options_.win_length.value_or(framing.size);
-  require(framing.hop <= length, kInverseStftName, ": hop_length is ", framing.hop,
-          ", which leaves gaps between windows of ", length, " samples");
+  internal::require_no_gaps(kInverseStftName, framing, length);
   const auto taper =
       internal::centred(internal::make_window(options_.window, length, options_.symmetric_window),
                         framing.size)
@@ -68,9 +60,7 @@ torch::Tensor InverseStftImpl::frames_of(const torch::Tensor& spectrum) const {
   if (kernels.defined()) {
     return torch::matmul(parts.flatten(2), kernels.to(parts.dtype()).flatten(0, 1));
   }
-  // A real signal has none of these imaginary parts, and cuFFT does not ignore them.
-  parts.select(2, 0).select(2, 1).zero_();
-  if (options_.n_fft % 2 == 0) parts.select(2, -1).select(2, 1).zero_();
+  internal::zero_unreal_parts(parts, options_.n_fft);
   return at::fft_irfft(torch::view_as_complex(parts), options_.n_fft);
 }
 
@@ -102,7 +92,7 @@ torch::Tensor InverseStftImpl::forward(const torch::Tensor& spectrum, const torc
   torch::Tensor ends;
   auto valid = torch::ones({1, 1, frames}, parts.options().dtype(torch::kBool));
   if (lengths.defined()) {
-    const int64_t longest = std::max(width, frames * hop + size - 2 * framing.padding);
+    const int64_t longest = std::max(width, internal::samples_beyond(framing, frames));
     ends = internal::checked_lengths(kInverseStftName, lengths, rows, longest, parts.device());
     valid = internal::valid_frames(framing.count(ends), frames);
   }
@@ -118,12 +108,10 @@ torch::Tensor InverseStftImpl::forward(const torch::Tensor& spectrum, const torc
     const int64_t first = std::max<int64_t>(0, begin + framing.padding - size + hop) / hop;
     const int64_t last = std::min(frames, (end + framing.padding - 1) / hop + 1);
     const auto used = valid.slice(2, first, last);
-    const auto block = parts.slice(2, first, last).to(type).masked_fill(~used.unsqueeze(3), 0);
-    const auto envelope = overlap_add(used.transpose(1, 2) * taper.square(), hop);
-    const auto uncovered = envelope <= kLeastEnvelope;
-    const auto sum = overlap_add(frames_of(block) * taper, hop);
-    auto piece = (sum / envelope.masked_fill(uncovered, 1))
-                     .masked_fill(uncovered, 0)
+    auto block = parts.slice(2, first, last).to(type);
+    if (ends.defined()) block = block.masked_fill(~used.unsqueeze(3), 0);
+    const auto sum = internal::overlap_add(frames_of(block), taper, hop);
+    auto piece = (sum * internal::overlap_gain(used, taper, hop))
                      .narrow(1, begin + framing.padding - first * hop, end - begin);
     if (ends.defined()) {
       piece = piece.masked_fill(torch::arange(begin, end, ends.options()) >= ends.unsqueeze(1), 0);

@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import librosa
 import numpy as np
@@ -21,6 +22,8 @@ import scipy.signal
 import torch
 import torchaudio
 from nnAudio import features
+
+from audio.testdata import old_calls
 
 Options = dict[str, Any]
 Grid = dict[str, list[Any]]
@@ -77,6 +80,50 @@ GRIDS: dict[str, Grid] = {
         "trainable_kernels": [False, True],
         "trainable_window": [False, True],
     },
+    # Every octave is long enough for nnAudio to reflect.
+    "vqt": {
+        "sample_rate": [8000, 11025],
+        "hop_length": [336, 400],
+        "fmin": [220.0, 300.0],
+        "n_bins": [12, 17, 21],
+        "bins_per_octave": [6, 12],
+        "gamma": [0.0, 5.0, 30.0],
+        "filter_scale": [0.5, 1.0],
+        "norm": [0, 1, 2],
+        "pad_mode": ["reflect", "constant"],
+        "format": ["Complex", "Magnitude"],
+        "scale": ["librosa", "convolutional", "wrap"],
+    },
+    "cfp": {
+        "sample_rate": [8000, 11025],
+        "resolution": [4.0, 7.0, 12.5],
+        "hop_length": [333, 400],
+        "win_length": [400, 513],
+        "fmin": [80.0, 110.0],
+        "fmax": [500.0, 1000.0],
+        "exponents": [[0.24, 0.6, 1.0], [0.5, 1.0], [0.3, 0.6, 0.8, 1.0], [1.0, 1.0, 0.0]],
+        "bins_per_octave": [6, 12],
+    },
+    "griffin_lim": {
+        "n_fft": [32, 45, 48],
+        "hop_length": [5, 8, 12],
+        "win_length": [None, 30],
+        "window": ["hann", "hamming", "blackman"],
+        "pad_mode": ["reflect", "constant"],
+        "n_iter": [0, 1, 2, 4],
+        "momentum": [0.0, 0.5, 0.99],
+    },
+    "inverse_mel": {
+        "sample_rate": [16000, 22050],
+        "n_fft": [128, 141],
+        "n_mels": [8, 13],
+        "power": [1.0, 2.0],
+        "htk": [False, True],
+        "area_norm": [True, False],
+        "fmin": [0.0, 125.0],
+        "fmax": [None, 7500.0],
+        "n_iter": [0, 1000],
+    },
 }
 SPEECH = {"sample_rate": 16000, "hop_length": 160}
 NNAUDIO_31 = {"n_fft": 400, "n_mels": 64, "center": False, "htk": True, "fmin": 125, "fmax": 7500}
@@ -100,6 +147,12 @@ FIXED: list[tuple[str, Options]] = [
     ("mel", SPEECH | NNAUDIO_31),
     ("log_mel", SPEECH | PARAKEET | {"normalize": False}),
     ("log_mel", SPEECH | PARAKEET | {"normalize": True}),
+    ("vqt", {"pad_mode": "constant"}),
+    ("vqt", {"pad_mode": "constant", "gamma": 10.0}),
+    ("cfp", {}),
+    ("griffin_lim", {"n_fft": 64}),
+    ("griffin_lim", {"n_fft": 32, "n_iter": 4, "window": "hamming", "center": False}),
+    ("inverse_mel", {"n_iter": 4000}),
 ]
 
 
@@ -236,7 +289,62 @@ def inverse_stft(x: Any, options: Options) -> Results:
     yield "torchaudio", module(spectrum)
 
 
-FEATURES = {f.__name__: f for f in (mel, log_mel, mfcc, gammatone, stft, cqt, inverse_stft)}
+def vqt(x: Any, options: Options) -> Results:
+    arguments = for_nnaudio(options)
+    scale = arguments.pop("scale", "librosa")
+    # Early downsampling moves nnAudio's bins to the wrong frequencies.
+    module = features.VQT(basis_norm=arguments.pop("norm", 1), earlydownsample=False, **arguments)
+    yield "nnAudio", module(torch.tensor(x), normalization_type=scale)[0]
+
+
+def cfp(x: Any, options: Options) -> Results:
+    names = {
+        "sample_rate": "fs",
+        "resolution": "fr",
+        "win_length": "window_size",
+        "fmin": "fc",
+        "exponents": "g",
+        "bins_per_octave": "NumPerOct",
+    }
+    arguments = {names.get(key, key): value for key, value in options.items()}
+    module = old_calls.cfp(tc=1 / arguments.pop("fmax", 1000), **arguments)
+    yield "nnAudio", module(torch.tensor(x)[None])[0]
+
+
+def griffin_lim(x: Any, options: Options) -> Results:
+    # The start of the signal serves as the magnitudes of 9 frames, and then as their phases.
+    bins = options["n_fft"] // 2 + 1
+    first, second = x[: 2 * bins * 9].reshape(2, 1, bins, 9)
+    magnitudes, phases = np.abs(first), 10 * second
+    # nnAudio's forward transform is centred whatever the option says.
+    if options.get("center", True):
+        waves = old_calls.griffin_lim(torch.tensor(magnitudes), torch.tensor(phases), **options)
+        yield "nnAudio", waves[0]
+    with mock.patch.object(librosa.util, "phasor", lambda _: np.exp(1j * phases)):
+        yield "librosa", librosa.griffinlim(magnitudes, **{"pad_mode": "reflect"} | options)[0]
+
+
+def inverse_mel(x: Any, options: Options) -> Results:
+    # Squares of the signal serve as 3 frames, which no spectrum need fit.
+    bands = options.get("n_mels", 128)
+    target = x[: bands * 3].reshape(bands, 3).astype(np.float64) ** 2
+    basis = librosa.filters.mel(
+        sr=options.get("sample_rate", 22050),
+        n_fft=options.get("n_fft", 2048),
+        norm="slaney" if options.get("area_norm", True) else None,
+        dtype=np.float64,
+        **pick(options, "n_mels", "htk", "fmin", "fmax"),
+    )
+    # This is the solver of mel_to_stft, which cannot be told when to stop.
+    if options["n_iter"] == 0:
+        yield "librosa", librosa.util.nnls(basis, target, pgtol=np.inf)
+    else:
+        # Many spectra are nearest, but all of them have the same mel spectrogram.
+        yield "librosa", basis @ librosa.util.nnls(basis, target, pgtol=0, factr=0, m=10)
+
+
+FORWARD = (mel, log_mel, mfcc, gammatone, stft, cqt, vqt, cfp)
+FEATURES = {f.__name__: f for f in (*FORWARD, inverse_stft, griffin_lim, inverse_mel)}
 
 
 def write_safetensors(path: Path, arrays: dict[str, Any]) -> None:

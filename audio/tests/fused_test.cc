@@ -8,10 +8,13 @@
 #include <tuple>
 #include <vector>
 
+#include "tutti/audio/cfp.h"
+#include "tutti/audio/griffin_lim.h"
 #include "tutti/audio/internal/dsp/filter_bank.h"
 #include "tutti/audio/internal/dsp/fourier.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_spectrogram.h"
+#include "tutti/audio/tests/test_util.h"
 #include "tutti/tests/support/own_terms.h"
 
 namespace tutti::audio {
@@ -68,6 +71,41 @@ TEST(Fused, MatchesAtenWithEveryInstructionSetOfThisProcessor) {
       };
       const testing::Exact expected([&] { return features(exact); });
       on_every_target([&] { EXPECT_TRUE(expected.matches(features(waves), {1e-5})); });
+    }
+  }
+}
+
+TEST(Fused, CfpMatchesAtenWithEveryInstructionSet) {
+  torch::manual_seed(0);
+  const auto waves = torch::randn({3, 3000});
+  const auto lengths = torch::tensor({3000, 1234, 77});
+  for (const auto& exponents :
+       std::vector<std::vector<double>>{{0.24, 0.6, 1}, {2, 0.5}, {1, 1, 0}, {0.5, 1, 0.8, 1}}) {
+    Cfp cfp(CfpOptions{8000, 20, 70, 201, 100, 1500, exponents, 6});
+    const auto expected = cfp->forward(waves.to(torch::kDouble), lengths);
+    on_every_target([&] {
+      EXPECT_LE(error_to_peak(cfp->forward(waves, lengths), expected), 1e-4) << exponents;
+    });
+  }
+}
+
+TEST(Fused, GriffinLimMatchesAtenWithEveryInstructionSet) {
+  torch::manual_seed(0);
+  for (const int64_t size : {4, 12, 20, 64, 400}) {
+    for (const bool center : {false, true}) {
+      SCOPED_TRACE(c10::str("n_fft ", size, center ? ", centred" : ""));
+      const int64_t hop = size / 3;
+      GriffinLim griffin_lim(GriffinLimOptions{.n_fft = size,
+                                               .hop_length = hop,
+                                               .window = Window::kHamming,
+                                               .center = center,
+                                               .n_iter = 3});
+      const auto magnitudes = torch::rand({3, size / 2 + 1, 37});
+      const auto lengths = torch::tensor({36 * hop, 20 * hop + 1, int64_t{0}});
+      const auto expected = griffin_lim->forward(magnitudes.to(torch::kDouble), lengths);
+      on_every_target([&] {
+        EXPECT_LE(error_to_peak(griffin_lim->forward(magnitudes, lengths), expected), 1e-4);
+      });
     }
   }
 }

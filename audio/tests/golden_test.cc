@@ -15,14 +15,18 @@
 #include <string>
 #include <type_traits>
 
+#include "tutti/audio/cfp.h"
 #include "tutti/audio/cqt.h"
 #include "tutti/audio/gammatonegram.h"
+#include "tutti/audio/griffin_lim.h"
+#include "tutti/audio/inverse_mel.h"
 #include "tutti/audio/inverse_stft.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_spectrogram.h"
 #include "tutti/audio/mfcc.h"
 #include "tutti/audio/stft.h"
 #include "tutti/audio/tests/test_util.h"
+#include "tutti/audio/vqt.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/safetensors.h"
 #include "tutti/tests/support/devices.h"
@@ -72,10 +76,31 @@ Options take(Json& json) {
   TAKE(ref) TAKE(top_db) TAKE(n_bins) TAKE(format) TAKE(freq_bins) TAKE(freq_scale) TAKE(norm)
   TAKE(bins_per_octave) TAKE(filter_scale) TAKE(scale) TAKE(trainable) TAKE(trainable_stft)
   TAKE(trainable_mel) TAKE(trainable_bins) TAKE(trainable_kernels) TAKE(trainable_window)
+  TAKE(gamma) TAKE(resolution) TAKE(exponents) TAKE(n_iter) TAKE(momentum)
 #undef TAKE
   if constexpr (requires { options.mel; }) options.mel = take<MelOptions>(json);
   // clang-format on
   return options;
+}
+
+// The inputs of these two are cut from the signal, as in make_golden.py.
+
+torch::Tensor griffin_lim(const GriffinLimOptions& options, const torch::Tensor& signal) {
+  GriffinLim module(options);
+  module->to(signal.device());
+  const int64_t bins = options.n_fft / 2 + 1;
+  const auto parts = signal.slice(0, 0, 2 * bins * 9).view({2, 1, bins, 9});
+  return module->forward(parts[0].abs(), {}, std::nullopt, 10 * parts[1]);
+}
+
+torch::Tensor inverse_mel(const InverseMelOptions& options, const torch::Tensor& signal) {
+  InverseMel module(options);
+  module->to(signal.device());
+  const auto mel = signal.slice(0, 0, options.mel.n_mels * 3).view({1, -1, 3}).square();
+  auto powers = module->forward(mel).pow(options.mel.power).cpu();
+  if (options.n_iter == 0) return powers;
+  // Many spectra are nearest, but all of them have the same mel spectrogram.
+  return torch::matmul(MelSpectrogram(options.mel)->basis, powers);
 }
 
 torch::Tensor compute(const std::string& feature, Json& options, const torch::Tensor& signal) {
@@ -89,6 +114,10 @@ torch::Tensor compute(const std::string& feature, Json& options, const torch::Te
   if (feature == "gammatone") return run(Gammatonegram(take<GammatoneOptions>(options)), signal);
   if (feature == "stft") return run(Stft(take<StftOptions>(options)), signal);
   if (feature == "cqt") return run(Cqt(take<CqtOptions>(options)), signal);
+  if (feature == "vqt") return run(Vqt(take<VqtOptions>(options)), signal);
+  if (feature == "cfp") return run(Cfp(take<CfpOptions>(options)), signal);
+  if (feature == "griffin_lim") return griffin_lim(take<GriffinLimOptions>(options), signal);
+  if (feature == "inverse_mel") return inverse_mel(take<InverseMelOptions>(options), signal);
   const auto inverse = take<InverseStftOptions>(options);
   const int64_t bins = inverse.n_fft / 2 + 1;
   return run(InverseStft(inverse), signal.slice(0, 0, bins * 9 * 2).view({1, bins, 9, 2}));
@@ -128,7 +157,7 @@ TEST_P(Golden, EveryFeatureMatchesThePeersWithAndWithoutGradients) {
       }
     }
   }
-  EXPECT_EQ(worst.size(), 15);
+  EXPECT_EQ(worst.size(), 20);
   for (const auto& [pair, error] : worst) std::cout << pair << ": " << error << " of the peak\n";
 }
 

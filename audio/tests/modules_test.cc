@@ -11,14 +11,18 @@
 #include <string>
 #include <vector>
 
+#include "tutti/audio/cfp.h"
 #include "tutti/audio/cqt.h"
 #include "tutti/audio/gammatonegram.h"
+#include "tutti/audio/griffin_lim.h"
+#include "tutti/audio/inverse_mel.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_spectrogram.h"
 #include "tutti/audio/mfcc.h"
 #include "tutti/audio/spec_augment.h"
 #include "tutti/audio/stft.h"
 #include "tutti/audio/tests/test_util.h"
+#include "tutti/audio/vqt.h"
 #include "tutti/device/sim.h"
 #include "tutti/internal/trainer/precision.h"
 #include "tutti/tests/support/devices.h"
@@ -68,6 +72,8 @@ std::vector<Feature> all_features(c10::Device device) {
       feature("mfcc", Mfcc(MfccOptions{.mel = kMel, .n_mfcc = 6, .top_db = 15})),
       feature("gammatone", Gammatonegram(GammatoneOptions{8000, 64, 24, 8})),
       feature("cqt", Cqt(CqtOptions{8000, 24, 500, std::nullopt, 10, 4})),
+      feature("vqt", Vqt(VqtOptions{8000, 24, 150, std::nullopt, 14, 3, 20})),
+      feature("cfp", Cfp(CfpOptions{8000, 62.5, 24, 65, 300, 2000, {0.5, 2, 2}, 4})),
   };
   for (const auto& each : features) each.module->to(device);
   return features;
@@ -200,6 +206,14 @@ TEST_P(SimulatedFeatures, NeverWaitForTheDevice) {
   auto features = all_features(device());
   features.push_back({"augment", nullptr, [](const Tensor& x, const Tensor& lengths) {
                         return SpecAugment()->forward(x.unsqueeze(1), lengths);
+                      }});
+  InverseMel inverse_mel(InverseMelOptions{kMel, 2});
+  GriffinLim griffin_lim(GriffinLimOptions{.n_fft = 64, .hop_length = 24, .n_iter = 2});
+  inverse_mel->to(device());
+  griffin_lim->to(device());
+  features.push_back({"inverses", nullptr, [&](const Tensor& x, const Tensor& lengths) {
+                        const auto mel = x.view({2, kMel.n_mels, -1});
+                        return griffin_lim->forward(inverse_mel->forward(mel, lengths), lengths);
                       }});
   for (const auto& lengths :
        {Tensor(), torch::tensor({9, 3}), torch::tensor({9, 3}).to(device())}) {

@@ -7,8 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "tutti/audio/cfp.h"
 #include "tutti/audio/cqt.h"
 #include "tutti/audio/gammatonegram.h"
+#include "tutti/audio/griffin_lim.h"
+#include "tutti/audio/inverse_mel.h"
 #include "tutti/audio/inverse_stft.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_spectrogram.h"
@@ -17,6 +20,7 @@
 #include "tutti/audio/spec_augment.h"
 #include "tutti/audio/stft.h"
 #include "tutti/audio/tests/test_util.h"
+#include "tutti/audio/vqt.h"
 
 namespace tutti::audio {
 namespace {
@@ -52,6 +56,29 @@ TEST(Options, ThatAreImpossibleAreNamedWithTheirValue) {
   expect_refused<Cqt>(CqtOptions{.hop_length = 0}, "hop_length is 0");
   expect_refused<Cqt>(CqtOptions{.fmin = 0.01}, "fmin is 0.01");
   expect_refused<Cqt>(CqtOptions{.n_bins = 120}, "n_bins is 120");
+  const auto vqt = expect_refused<Vqt, VqtOptions>;
+  vqt({.hop_length = 0}, "Vqt: hop_length is 0");
+  vqt({.n_bins = 120}, "Vqt: n_bins is 120");
+  vqt({.bins_per_octave = 0}, "bins_per_octave is 0");
+  vqt({.gamma = -1}, "gamma is -1");
+  vqt({.norm = 3}, "norm is 3");
+  const auto cfp = expect_refused<Cfp, CfpOptions>;
+  cfp({.resolution = 0}, "Cfp: resolution is 0");
+  cfp({.resolution = 10}, "win_length is 2049");
+  cfp({.hop_length = 0}, "Cfp: hop_length is 0");
+  cfp({.fmin = 3}, "fmin is 3");
+  cfp({.fmax = 8000}, "fmax is 8000");
+  cfp({.fmax = NAN}, "fmax is nan");
+  cfp({.exponents = {1}}, "exponents has a size of 1");
+  cfp({.exponents = {0, 1}}, "exponents[0] is 0");
+  cfp({.exponents = {1, -1}}, "exponents[1] is -1");
+  cfp({.bins_per_octave = 0}, "bins_per_octave is 0");
+  const auto griffin_lim = expect_refused<GriffinLim, GriffinLimOptions>;
+  griffin_lim({64, 65}, "GriffinLim: hop_length is 65");
+  griffin_lim({.n_iter = -1}, "n_iter is -1");
+  griffin_lim({.momentum = 1.5}, "momentum is 1.5");
+  expect_refused<InverseMel>(InverseMelOptions{.n_iter = -1}, "InverseMel: n_iter is -1");
+  expect_refused<InverseMel>(InverseMelOptions{{.n_mels = 0}}, "n_mels is 0");
   expect_refused<SpecAugment>(SpecAugmentOptions{.time_ratio = 5}, "time_ratio is 5");
   expect_refused<MelStream>(LogMel(LogMelOptions{.normalize = true}), "normalize is true");
 }
@@ -73,6 +100,25 @@ TEST(Arguments, ThatAreWrongAreNamed) {
   // No frame holds this sample.
   waves[1][499] = NAN;
   refused(waves, {}, "sample 499 of clip 1 is NaN");
+}
+
+TEST(Arguments, OfTheInversesThatAreWrongAreNamed) {
+  GriffinLim griffin_lim(GriffinLimOptions{16, 4});
+  const auto ones = torch::ones({2, 9, 5});
+  const auto too_long = torch::tensor({19, 20});
+  EXPECT_THAT([&] { griffin_lim->forward(ones[0]); },
+              Complains("magnitudes is Float of shape [9, 5]"));
+  EXPECT_THAT([&] { griffin_lim->forward(ones.to(torch::kComplexFloat)); },
+              Complains("magnitudes is ComplexFloat"));
+  EXPECT_THAT([&] { griffin_lim->forward(ones.slice(2, 0, 0)); }, Complains("has no frames"));
+  EXPECT_THAT([&] { griffin_lim->forward(ones, too_long); }, Complains("lengths[1] is 20"));
+  EXPECT_THAT([&] { griffin_lim->forward(ones, {}, 20); },
+              Complains("samples is 20; 5 frames need from 16 to 19"));
+  EXPECT_THAT([&] { griffin_lim->forward(ones, {}, 16, ones.slice(0, 1)); },
+              Complains("phases has shape [1, 9, 5]"));
+  InverseMel inverse_mel(InverseMelOptions{{8000, 64, 4, 9}});
+  EXPECT_THAT([&] { inverse_mel->forward(ones.slice(1, 1)); }, Complains("[B, 9, frames]"));
+  EXPECT_THAT([&] { inverse_mel->forward(ones, too_long); }, Complains("lengths[1] is 20"));
 }
 
 TEST(FrameCount, IsTheNumberOfWindowsThatFit) {

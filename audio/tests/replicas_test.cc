@@ -4,13 +4,17 @@
 #include <memory>
 #include <tuple>
 
+#include "tutti/audio/cfp.h"
 #include "tutti/audio/cqt.h"
 #include "tutti/audio/gammatonegram.h"
+#include "tutti/audio/griffin_lim.h"
+#include "tutti/audio/inverse_mel.h"
 #include "tutti/audio/inverse_stft.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mfcc.h"
 #include "tutti/audio/stft.h"
 #include "tutti/audio/tests/test_util.h"
+#include "tutti/audio/vqt.h"
 #include "tutti/dp/data_parallel.h"
 #include "tutti/tests/support/devices.h"
 
@@ -24,7 +28,10 @@ struct Everything : torch::nn::Module {
         {std::get<0>(log_mel->forward(waves, lengths)).flatten(1),
          mfcc->forward(waves, lengths).flatten(1) / 10,
          gammatone->forward(waves, lengths).flatten(1), cqt->forward(waves, lengths).flatten(1),
-         inverse->forward(stft->forward(waves, lengths), lengths)},
+         inverse->forward(stft->forward(waves, lengths), lengths),
+         vqt->forward(waves, lengths).flatten(1), cfp->forward(waves, lengths).flatten(1),
+         griffin_lim->forward(inverse_mel->forward(mfcc->mel->forward(waves, lengths), lengths),
+                              lengths)},
         1);
   }
 
@@ -41,6 +48,12 @@ struct Everything : torch::nn::Module {
   Cqt cqt = register_module("cqt", Cqt(CqtOptions{8000, 24, 500, 2000}));
   Stft stft = register_module("stft", Stft(StftOptions{64}));
   InverseStft inverse = register_module("inverse", InverseStft(InverseStftOptions{64}));
+  Vqt vqt = register_module("vqt", Vqt(VqtOptions{8000, 24, 250, 2000, 0, 4, 20}));
+  Cfp cfp = register_module("cfp", Cfp(CfpOptions{8000, 62.5, 24, 65, 300, 2000, {0.5, 1, 1}, 4}));
+  InverseMel inverse_mel =
+      register_module("inverse_mel", InverseMel(InverseMelOptions{{8000, 64, 24, 8}, 4}));
+  GriffinLim griffin_lim = register_module(
+      "griffin_lim", GriffinLim(GriffinLimOptions{.n_fft = 64, .hop_length = 24, .n_iter = 2}));
 };
 
 class Replicas : public testing::OnDevices {};

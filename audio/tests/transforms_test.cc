@@ -7,13 +7,19 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <utility>
 #include <vector>
 
+#include "tutti/audio/cqt.h"
+#include "tutti/audio/griffin_lim.h"
+#include "tutti/audio/inverse_mel.h"
 #include "tutti/audio/inverse_stft.h"
+#include "tutti/audio/mel_spectrogram.h"
 #include "tutti/audio/mel_stream.h"
 #include "tutti/audio/spec_augment.h"
 #include "tutti/audio/stft.h"
 #include "tutti/audio/tests/test_util.h"
+#include "tutti/audio/vqt.h"
 #include "tutti/tests/support/devices.h"
 
 namespace tutti::audio {
@@ -112,6 +118,122 @@ TEST(InverseStft, MatchesLibTorchOverManyBlocks) {
   const auto expected = torch::istft(spectrum, 256, 100, 256, torch::hann_window(256));
   EXPECT_LE(error_to_peak(InverseStft(InverseStftOptions{256, 100})->forward(spectrum), expected),
             1e-5);
+}
+
+// Mel spectrograms of a hop of 16 back to waves.
+struct Inverses {
+  explicit Inverses(c10::Device device) {
+    inverse_mel->to(device);
+    griffin_lim->to(device);
+  }
+  torch::Tensor operator()(const torch::Tensor& mel, const torch::Tensor& lengths,
+                           int64_t samples) {
+    return griffin_lim->forward(inverse_mel->forward(mel, lengths), lengths, samples);
+  }
+
+  InverseMel inverse_mel{InverseMelOptions{{8000, 64, 16, 8}, 5}};
+  GriffinLim griffin_lim{GriffinLimOptions{.n_fft = 64, .n_iter = 3}};
+};
+
+TEST_P(Transforms, InversesDependNeitherOnTheBatchNorOnJunkFrames) {
+  Inverses inverses(first_device());
+  // If the period of a reflected clip divided n_fft, rounding would decide its empty bins' phases.
+  const std::vector<int64_t> lengths = {200, 101, 6, 0};
+  const auto mel = torch::rand({4, 8, 13}, torch::kDouble);
+  for (int row = 0; row < 4; ++row) {
+    mel[row].slice(1, frame_count(StftOptions{64}, lengths[row])).fill_(NAN);
+  }
+  const auto input = mel.to(first_device());
+  const auto batch = inverses(input, torch::tensor(lengths), 200).cpu();
+  for (int row = 0; row < 3; ++row) {
+    const auto clip =
+        input.narrow(0, row, 1).slice(2, 0, frame_count(StftOptions{64}, lengths[row]));
+    EXPECT_LE(
+        error_to_peak(batch[row].slice(0, 0, lengths[row]), inverses(clip, {}, lengths[row])[0]),
+        1e-9);
+    EXPECT_FALSE(batch[row].slice(0, lengths[row]).any().item<bool>());
+  }
+  EXPECT_FALSE(batch[3].any().item<bool>());
+  EXPECT_THAT(inverses(input.slice(0, 0, 0), {}, 200).sizes(), ::testing::ElementsAre(0, 200));
+}
+
+TEST_P(Transforms, InversesHaveTheGradientsOfFiniteDifferencesAndFiniteOnesInSilence) {
+  Inverses inverses(first_device());
+  const auto random = [](at::IntArrayRef shape) {
+    return (1 + torch::rand(shape, torch::kDouble)).to(first_device());
+  };
+  const auto weights = random({2, 100});
+  const auto loss = [&](const torch::Tensor& mel) {
+    return (inverses(mel, torch::tensor({100, 50}), 100) * weights).sum();
+  };
+  const auto mel = random({2, 8, 7}).requires_grad_();
+  loss(mel).backward();
+  const auto step = 1e-7 * random(mel.sizes());
+  const auto change = loss(mel.detach() + step) - loss(mel.detach() - step);
+  EXPECT_LE(error_to_peak((mel.grad() * step).sum(), change / 2), 1e-5);
+
+  const auto silence = torch::zeros_like(mel).requires_grad_();
+  loss(silence).backward();
+  EXPECT_TRUE(silence.grad().cpu().isfinite().all().item<bool>());
+}
+
+TEST(Inverses, GiveTheSameInBlocksAsClipByClip) {
+  torch::manual_seed(0);
+  Inverses inverses(c10::kCPU);
+  const auto mel = torch::rand({5, 8, 1700}, torch::kDouble);
+  const auto lengths = torch::tensor({27199, 20000, 300, 27000, 9999});
+  const auto batch = inverses(mel, lengths, 27199);
+  for (int row = 0; row < 5; ++row) {
+    const auto alone = inverses(mel.narrow(0, row, 1), lengths.narrow(0, row, 1), 27199);
+    EXPECT_LE(error_to_peak(batch[row], alone[0]), 1e-9) << "row " << row;
+  }
+}
+
+// A second of a rising note with five partials, at 8 kHz.
+torch::Tensor glide() {
+  const auto time = torch::arange(8000) / 8000.0;
+  const auto partials = torch::arange(1, 6).unsqueeze(1);
+  return (torch::sin(partials * (1400 + 300 * time) * time) / partials).sum(0);
+}
+
+double relative_error(const torch::Tensor& actual, const torch::Tensor& expected) {
+  return ((actual - expected).norm() / expected.norm()).item<double>();
+}
+
+TEST(GriffinLim, ApproachesTheMagnitudesFromTheStartOfEachSeed) {
+  Stft stft(StftOptions{.n_fft = 256, .format = SpectrumFormat::kMagnitude});
+  const auto magnitudes = stft->forward(glide());
+  const auto restore = [&](int64_t n_iter, uint64_t seed) {
+    return GriffinLim(GriffinLimOptions{.n_fft = 256, .n_iter = n_iter, .seed = seed})
+        ->forward(magnitudes);
+  };
+  for (const uint64_t seed : {0, 1}) {
+    EXPECT_LE(relative_error(stft->forward(restore(32, seed)), magnitudes),
+              relative_error(stft->forward(restore(0, seed)), magnitudes) / 3);
+  }
+  EXPECT_TRUE(restore(0, 1).equal(restore(0, 1)));
+  EXPECT_GE(relative_error(restore(0, 0), restore(0, 1)), 0.5);
+}
+
+TEST(InverseMel, FitsARealSpectrogramWithTheDefaultIterations) {
+  MelSpectrogram mel(MelOptions{8000, 1024, 256, 40});
+  const auto expected = mel->forward(glide());
+  const auto magnitudes = InverseMel(InverseMelOptions{mel->options()})->forward(expected);
+  EXPECT_LE(relative_error(torch::matmul(mel->basis, magnitudes.square()), expected), 1e-2);
+}
+
+// nnAudio has no result for such hops.
+TEST(Vqt, IsTheCqtForAnOddHopAndNearItWhenOnlySomeOctavesAreHalved) {
+  for (const auto& [hop, tolerance] : {std::pair{125, 1e-5}, {250, 2e-2}}) {
+    const auto actual = Vqt(VqtOptions{8000, hop, 110, std::nullopt, 44})->forward(glide());
+    const auto expected = Cqt(CqtOptions{8000, hop, 110, std::nullopt, 44})->forward(glide());
+    // A halved clip is reflected about other points, so the frames that see padding differ.
+    const int64_t edge = hop % 2 == 1 ? 0 : 3;
+    const auto inner = [&](const torch::Tensor& all) {
+      return all.slice(2, edge, all.size(2) - edge);
+    };
+    EXPECT_LE(error_to_peak(inner(actual), inner(expected)), tolerance) << "hop " << hop;
+  }
 }
 
 TEST_P(Transforms, SpecAugmentDrawsEveryRunWithinItsLimitsAndNoOther) {

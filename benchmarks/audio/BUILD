@@ -18,3 +18,10 @@ tutti_binary(
     srcs = ["mel_timer.cc"],
     deps = ["//audio"],
 )
+
+# Tutti's side of compare_transforms.py.
+tutti_binary(
+    name = "transform_timer",
+    srcs = ["transform_timer.cc"],
+    deps = ["//audio"],
+)

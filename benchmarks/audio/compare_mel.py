@@ -14,12 +14,9 @@ os.environ["KMP_BLOCKTIME"] = "2"
 
 import argparse
 import math
-import statistics
 import subprocess
-import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import librosa
@@ -29,8 +26,7 @@ import torch
 import torchaudio
 from nnAudio import features
 
-TIMER = Path(__file__).resolve().parents[2] / "bazel-bin/benchmarks/audio/mel_timer"
-PAUSE_SECONDS = 0.005
+from benchmarks.audio import pairs
 
 
 def peers(n_fft: int) -> dict[str, Callable[[Any], Any]]:
@@ -46,49 +42,24 @@ def peers(n_fft: int) -> dict[str, Callable[[Any], Any]]:
     }
 
 
-def time_peer(peer: Callable[[Any], Any], batches: list[Any]) -> float:
-    time.sleep(PAUSE_SECONDS)
-    start = time.perf_counter()
-    results = [peer(batch) for batch in batches]
-    seconds = time.perf_counter() - start
-    del results
-    return seconds
-
-
-def run_tutti(timer: subprocess.Popen[str], n_fft: int, threads: int) -> list[float]:
-    assert timer.stdin and timer.stdout
-    time.sleep(PAUSE_SECONDS)
-    print(n_fft, threads, file=timer.stdin, flush=True)
-    return [float(word) for word in timer.stdout.readline().split()]
-
-
 def compare(timer: subprocess.Popen[str], n_fft: int, threads: int, rounds: int) -> None:
     torch.manual_seed(0)
     waves = torch.rand(32, 160_000) - 0.5
-    tutti = partial(run_tutti, timer, n_fft, threads)
+    tutti = partial(pairs.run_tutti, timer, n_fft, threads)
     contenders: dict[str, Callable[[], float]] = {"control": lambda: tutti()[0]}
     for name, peer in peers(n_fft).items():
         if not math.isclose(float(peer(waves).sum()), tutti()[1], rel_tol=1e-4):
             raise SystemExit(f"{name} and Tutti compute different features")
-        ways = [partial(time_peer, peer, [waves]), partial(time_peer, peer, list(waves))]
+        ways = [partial(pairs.time_peer, peer, way) for way in ([waves], list(waves))]
         contenders[name] = min(ways, key=lambda way: min(way() for _ in range(3)))
 
-    pairs: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
     for index in range(rounds):
         for name, contender in contenders.items():
-            if index % 2:
-                pairs[name].append((contender(), tutti()[0]))
-            else:
-                ours = tutti()[0]
-                pairs[name].append((contender(), ours))
-    for name, times in pairs.items():
-        low, middle, high = statistics.quantiles(theirs / ours for theirs, ours in times)
-        theirs, ours = (1000 * statistics.median(column) for column in zip(*times, strict=True))
-        print(
-            f"n_fft {n_fft}, {threads} threads, {name:10}: {theirs:6.1f} ms against {ours:4.1f} ms,"
-            f" {middle:5.2f}x ({low:.2f} to {high:.2f})",
-            flush=True,
-        )
+            times[name].append(pairs.time_pair(index, contender, lambda: tutti()[0]))
+    for name in contenders:
+        line = f"n_fft {n_fft}, {threads} threads, {name:10}: {pairs.summary(times[name])}"
+        print(line, flush=True)
 
 
 def main() -> None:
@@ -98,7 +69,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=40)
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
-    with subprocess.Popen(TIMER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as timer:
+    with pairs.start_timer("mel_timer") as timer:
         for threads in arguments.threads:
             torch.set_num_threads(threads)
             with threadpoolctl.threadpool_limits(threads), scipy.fft.set_workers(threads):

@@ -6,10 +6,14 @@ package(default_visibility = ["//audio:__pkg__"])
 
 tutti_library(
     name = "cpu",
-    srcs = ["filter_bank.cc"],
+    srcs = [
+        "filter_bank.cc",
+        "phase_retrieval.cc",
+    ],
     deps = [
         ":frame_kernel",
         "//audio/internal/dsp:filter_bank",
+        "//audio/internal/dsp:phase_retrieval",
         "//internal/ops:backends",
         "//internal/ops/cpu:threads",
     ],

@@ -151,9 +151,8 @@ HWY_NOINLINE void run_stage(const FftPlan::Stage& stage, float* tile, const floa
 
 HWY_INLINE Vector norm(Vector re, Vector im) { return hn::MulAdd(re, re, im * im); }
 
-// Overwrites `tile`, [size, kLanes], and writes |2 X|^2 of its frames to [size / 2 + 1, kLanes].
-inline void doubled_power_spectrum(const FftPlan& plan, float* HWY_RESTRICT tile,
-                                   float* HWY_RESTRICT power) {
+// The complex FFT of the size / 2 points in `tile`, in place. plan.position says where they go.
+inline void run_stages(const FftPlan& plan, float* tile) {
   const float* end = tile + plan.size * kLanes;
   for (const auto& stage : plan.stages) {
     if (stage.radix == 2) run_stage<2>(stage, tile, end);
@@ -162,6 +161,13 @@ inline void doubled_power_spectrum(const FftPlan& plan, float* HWY_RESTRICT tile
     if (stage.radix == 5) run_stage<5>(stage, tile, end);
     if (stage.radix == 8) run_stage<8>(stage, tile, end);
   }
+}
+
+// Overwrites `tile`, [size, kLanes], and calls visit(k, 2 X[k], conj(2 X[size / 2 - k])) for the
+// spectrum X of its frames, with k from 0 to size / 4.
+template <typename Visit>
+HWY_INLINE void for_doubled_bins(const FftPlan& plan, float* tile, const Visit& visit) {
+  run_stages(plan, tile);
   // Even samples went in as real parts and odd ones as imaginary parts. Bins k and points - k
   // together give the spectra of both.
   const int64_t points = plan.size / 2;
@@ -172,9 +178,30 @@ inline void doubled_power_spectrum(const FftPlan& plan, float* HWY_RESTRICT tile
     const Complex b = load(tile + position[points - k] * 2 * kLanes);
     const Complex even = {a.re + b.re, a.im - b.im};
     const Complex odd = rotated({a.im + b.im, b.re - a.re}, rotations + 2 * k);
-    hn::Store(norm(even.re + odd.re, even.im + odd.im), Tag(), power + k * kLanes);
-    hn::Store(norm(even.re - odd.re, even.im - odd.im), Tag(), power + (points - k) * kLanes);
+    visit(k, add(even, odd), sub(even, odd));
   }
+}
+
+// Overwrites `tile`, and writes |2 X|^2 of its frames to [size / 2 + 1, kLanes].
+inline void doubled_power_spectrum(const FftPlan& plan, float* HWY_RESTRICT tile,
+                                   float* HWY_RESTRICT power) {
+  const int64_t points = plan.size / 2;
+  for_doubled_bins(plan, tile, [&](int64_t k, Complex low, Complex high) HWY_ATTR {
+    hn::Store(norm(low.re, low.im), Tag(), power + k * kLanes);
+    hn::Store(norm(high.re, high.im), Tag(), power + (points - k) * kLanes);
+  });
+}
+
+// The way back: writes a pair of bins, given as above, to `tile`, [size + 2, kLanes]. After
+// run_stages(), point n of it holds the samples 2 n and 2 n + 1, times the size.
+HWY_INLINE void store_for_inverse(const FftPlan& plan, int64_t k, Complex low, Complex high,
+                                  float* tile) {
+  const float back[2] = {plan.rotations[2 * k], -plan.rotations[2 * k + 1]};
+  const Complex even = add(low, high);
+  const Complex odd = rotated(sub(low, high), back);
+  // An FFT of the points in reverse order is their inverse FFT.
+  store(add_i(even, odd), tile + (plan.size / 2 - k) * 2 * kLanes);
+  store({even.re + odd.im, odd.re - even.im}, tile + k * 2 * kLanes);
 }
 
 }  // namespace tutti::audio::internal::HWY_NAMESPACE

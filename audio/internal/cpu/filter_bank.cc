@@ -1,4 +1,4 @@
-// The CPU back end of the filter bank and of standardising. It uses the caller's share of
+// The CPU back end of the filter bank, of CFP and of standardising. It uses the caller's share of
 // LibTorch's threads.
 
 #include <c10/util/FunctionRef.h>
@@ -66,28 +66,42 @@ bool unframed_samples_are_finite(std::span<const float> clip, const Framing& fra
                              [](float sample) { return std::isfinite(sample); });
 }
 
-bool fits_kernel(const FilterBank& bank, const Framing& framing) {
+bool fits_tiles(const FilterBank& bank, const Framing& framing) {
   const auto& window = bank.stft.window;
   // Larger exponents could overflow the kernel's doubled magnitudes.
   return window.defined() && window.is_cpu() && window.numel() == framing.size &&
-         bank.basis.dim() == 2 && bank.basis.size(1) == framing.size / 2 + 1 && bank.power <= 4 &&
+         bank.basis.dim() == 2 && bank.basis.size(1) <= framing.size / 2 + 1 && bank.power <= 4 &&
          fft_plan(framing.size) != nullptr &&
          !torch::autograd::isFwGradDefinedTensorList(at::TensorList{window, bank.basis});
 }
 
-Features apply_in_tiles(const FilterBank& bank, const Clips& clips, const Framing& framing) {
+bool fits_kernel(const FilterBank& bank, const Framing& framing) {
+  return fits_tiles(bank, framing) && bank.basis.size(1) == framing.size / 2 + 1;
+}
+
+// Without layers, this is the plain filter bank.
+torch::Tensor apply_layers(const FilterBank& bank, const CfpLayers& cfp, const Clips& clips,
+                           const Framing& framing) {
   const auto waves = clips.waves.stride(1) == 1 ? clips.waves : clips.waves.contiguous();
   const auto window = bank.stft.window.to(torch::kFloat).contiguous();
   const auto basis = bank.basis.to(torch::kFloat).contiguous();
-  const Recipe recipe{.plan = fft_plan(framing.size),
-                      .hop = framing.hop,
-                      .padding = framing.padding,
-                      .reflect = framing.pad_mode == PadMode::kReflect,
-                      .preemphasis = static_cast<float>(framing.preemphasis),
-                      .window = window.data_ptr<float>(),
-                      .power = static_cast<float>(bank.power),
-                      .bands = bands_of(basis),
-                      .log_guard = static_cast<float>(bank.log_guard.value_or(0))};
+  Recipe recipe{.plan = fft_plan(framing.size),
+                .hop = framing.hop,
+                .padding = framing.padding,
+                .reflect = framing.pad_mode == PadMode::kReflect,
+                .preemphasis = static_cast<float>(framing.preemphasis),
+                .window = window.data_ptr<float>(),
+                .power = static_cast<float>(bank.power),
+                .bands = bands_of(basis),
+                .log_guard = static_cast<float>(bank.log_guard.value_or(0))};
+  torch::Tensor period_basis;
+  if (!cfp.layers.empty()) {
+    period_basis = cfp.period_basis.to(torch::kFloat).contiguous();
+    recipe.period_bands = bands_of(period_basis);
+    recipe.layer_guard = CfpLayers::kLogGuard;
+    for (const auto& [exponent, cutoff] : cfp.layers)
+      recipe.layers.push_back({static_cast<float>(exponent), cutoff});
+  }
   const int64_t rows = waves.size(0);
   const int64_t bands = basis.size(0);
   const int64_t frames = clips.frames(framing);
@@ -118,7 +132,11 @@ Features apply_in_tiles(const FilterBank& bank, const Clips& clips, const Framin
     }
   });
   if (!finite) clips.require_finite();
-  return {features, {}};
+  return features;
+}
+
+Features apply_in_tiles(const FilterBank& bank, const Clips& clips, const Framing& framing) {
+  return {apply_layers(bank, {}, clips, framing), {}};
 }
 
 void standardize_rows(const torch::Tensor& features, const torch::Tensor& counts, double guard) {
@@ -141,6 +159,7 @@ void standardize_rows(const torch::Tensor& features, const torch::Tensor& counts
 constexpr ops::Accepts kAnyFloat32{.empty_tensors = true, .autocast = true};
 const ops::Backend<FilterBankKernel> kFilterBank(c10::kCPU, {fits_kernel, apply_in_tiles},
                                                  kAnyFloat32);
+const ops::Backend<CfpKernel> kCfp(c10::kCPU, {fits_tiles, apply_layers}, kAnyFloat32);
 const ops::Backend<StandardizeKernel> kStandardize(c10::kCPU, {standardize_rows}, kAnyFloat32);
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <new>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "tutti/internal/ops/cpu/vectors/highway_targets.h"
 #undef HWY_TARGET_INCLUDE
@@ -62,6 +64,32 @@ HWY_INLINE hn::Vec<D> load_quads(D d, const float* from, int64_t stride) {
   }
 }
 
+// Adds what load_quads() would load.
+template <class D>
+HWY_INLINE void add_quads(D d, hn::Vec<D> quads, float* to, int64_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    hn::StoreU(hn::LoadU(d, to) + quads, d, to);
+  } else {
+    const hn::Half<D> half;
+    const int64_t frames = hn::MaxLanes(half);
+    add_quads(half, hn::LowerHalf(half, quads), to, stride);
+    add_quads(half, hn::UpperHalf(half, quads), to + frames * stride, stride);
+  }
+}
+
+// Transposes each block of four lanes of the four vectors.
+HWY_INLINE void transpose_quads(Vector (&rows)[4]) {
+  const Tag d;
+  const Vector low02 = hn::InterleaveLower(d, rows[0], rows[2]);
+  const Vector low13 = hn::InterleaveLower(d, rows[1], rows[3]);
+  const Vector high02 = hn::InterleaveUpper(d, rows[0], rows[2]);
+  const Vector high13 = hn::InterleaveUpper(d, rows[1], rows[3]);
+  rows[0] = hn::InterleaveLower(d, low02, low13);
+  rows[1] = hn::InterleaveUpper(d, low02, low13);
+  rows[2] = hn::InterleaveLower(d, high02, high13);
+  rows[3] = hn::InterleaveUpper(d, high02, high13);
+}
+
 // Transposes frames that lie `stride` apart into the tile, under the window.
 void fill_tile(const float* HWY_RESTRICT frames, int64_t stride, const float* HWY_RESTRICT window,
                int64_t size, float* HWY_RESTRICT tile) {
@@ -71,19 +99,24 @@ void fill_tile(const float* HWY_RESTRICT frames, int64_t stride, const float* HW
     const auto row = [&](int frame) HWY_ATTR {
       return load_quads(d, frames + frame * stride + i, stride) * taper;
     };
-    const Vector r0 = row(0);
-    const Vector r1 = row(1);
-    const Vector r2 = row(2);
-    const Vector r3 = row(3);
-    const Vector low02 = hn::InterleaveLower(d, r0, r2);
-    const Vector low13 = hn::InterleaveLower(d, r1, r3);
-    const Vector high02 = hn::InterleaveUpper(d, r0, r2);
-    const Vector high13 = hn::InterleaveUpper(d, r1, r3);
-    float* to = tile + i * kLanes;
-    hn::Store(hn::InterleaveLower(d, low02, low13), d, to);
-    hn::Store(hn::InterleaveUpper(d, low02, low13), d, to + kLanes);
-    hn::Store(hn::InterleaveLower(d, high02, high13), d, to + 2 * kLanes);
-    hn::Store(hn::InterleaveUpper(d, high02, high13), d, to + 3 * kLanes);
+    Vector rows[4] = {row(0), row(1), row(2), row(3)};
+    transpose_quads(rows);
+    for (int j = 0; j < 4; ++j) hn::Store(rows[j], d, tile + (i + j) * kLanes);
+  }
+}
+
+// The way back, from a tile that went through store_for_inverse() and run_stages().
+void add_tile(const FftPlan& plan, const float* HWY_RESTRICT tile, const float* HWY_RESTRICT window,
+              float* frames, int64_t stride) {
+  const Tag d;
+  const int32_t* position = plan.position.data();
+  for (int64_t i = 0, size = plan.size; i < size; i += 4) {
+    const Complex first = load(tile + position[i / 2] * 2 * kLanes);
+    const Complex second = load(tile + position[i / 2 + 1] * 2 * kLanes);
+    Vector rows[4] = {first.re, first.im, second.re, second.im};
+    transpose_quads(rows);
+    const Vector taper = hn::LoadDup128(d, window + i);
+    for (int j = 0; j < 4; ++j) add_quads(d, rows[j] * taper, frames + j * stride + i, stride);
   }
 }
 
@@ -127,7 +160,97 @@ HWY_INLINE Vector filter(const Recipe::Band& band, const float* power) {
   return (sum0 + sum1) + (sum2 + sum3);
 }
 
+// Replaces `spectrum`, the first layer, and `cepstrum` by the last layers of their kinds.
+void run_layers(const Recipe& recipe, float* tile, float* spectrum, float* cepstrum) {
+  const Tag d;
+  const int64_t size = recipe.plan->size;
+  const int64_t half = size / 2;
+  float* from = spectrum;
+  float* to = cepstrum;
+  // nnAudio cuts the mirror image of the first value that it keeps.
+  int64_t halved = -1;
+  for (const auto& [exponent, cutoff] : recipe.layers) {
+    for (int64_t i = 0; i <= half; ++i) {
+      const Vector value = hn::Load(d, from + i * kLanes) * splat(i == halved ? 0.5F : 1);
+      hn::Store(value, d, tile + i * kLanes);
+      if (i > 0) hn::Store(value, d, tile + (size - i) * kLanes);
+    }
+    const Vector scale = splat(0.5F / std::sqrt(static_cast<float>(size)));
+    for_doubled_bins(*recipe.plan, tile, [&](int64_t k, Complex low, Complex high) HWY_ATTR {
+      hn::Store(hn::ZeroIfNegative(low.re * scale), d, to + k * kLanes);
+      hn::Store(hn::ZeroIfNegative(high.re * scale), d, to + (half - k) * kLanes);
+    });
+    if (exponent == 0) {
+      for (float* bin = to; bin <= to + half * kLanes; bin += kLanes) {
+        hn::Store(hn::Log(d, hn::Load(d, bin) + splat(recipe.layer_guard)), d, bin);
+      }
+    } else if (exponent != 1) {
+      raise(to, half + 1, 2 * exponent);
+    }
+    std::fill_n(to, cutoff * kLanes, 0.0F);
+    halved = cutoff;
+    std::swap(from, to);
+  }
+}
+
+// `rebuilt` less the momentum, at the wanted magnitude. `state` is that magnitude, and then the
+// bin of the iteration before.
+HWY_INLINE Complex next_bin(Complex rebuilt, float weight, float* state) {
+  const Tag d;
+  const Complex ahead = add_scaled(rebuilt, -weight, load(state + kLanes));
+  store(rebuilt, state + kLanes);
+  const Vector square = norm(ahead.re, ahead.im);
+  const Vector scale =
+      hn::IfThenZeroElse(square == hn::Zero(d), hn::Load(d, state) / hn::Sqrt(square));
+  return {ahead.re * scale, ahead.im * scale};
+}
+
 }  // namespace
+
+void iterate_phases(const PhaseProblem& problem, std::span<float> clip_sum) {
+  const FftPlan& plan = *problem.plan;
+  const int64_t size = plan.size;
+  const int64_t hop = problem.hop;
+  const int64_t frames = problem.frames;
+  const float weight = problem.weight;
+  // The frames that fill up the last tile have no magnitude.
+  const int64_t tiles = (frames + kLanes - 1) / kLanes;
+  constexpr int64_t kBinState = 3 * kLanes;
+  const int64_t tile_state = (size / 4 + 1) * 2 * kBinState;
+  hwy::AlignedVector<float> states(tiles * tile_state);
+  for (int64_t frame = 0; frame < frames; frame += kLanes) {
+    float* state = states.data() + frame / kLanes * tile_state;
+    for (int64_t k = 0; k <= size / 4; ++k) {
+      for (const int64_t bin : {k, size / 2 - k}) {
+        const Vector magnitude =
+            hn::LoadN(Tag(), problem.magnitudes + bin * frames + frame, frames - frame);
+        hn::Store(magnitude / splat(size), Tag(), state);
+        state += kBinState;
+      }
+    }
+  }
+  hwy::AlignedVector<float> forward(size * kLanes);
+  hwy::AlignedVector<float> inverse((size + 2) * kLanes);
+  std::vector<float> padded((tiles * kLanes - 1) * hop + size);
+  std::vector<float> sum(padded.size());
+  std::ranges::copy(clip_sum, sum.begin());
+  for (int64_t iteration = 0; iteration < problem.n_iter; ++iteration) {
+    for (size_t i = 0; i < clip_sum.size(); ++i)
+      padded[i] = sum[problem.sources[i]] * problem.gain[i];
+    std::ranges::fill(sum, 0.0F);
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      float* state = states.data() + tile * tile_state;
+      fill_tile(padded.data() + tile * kLanes * hop, hop, problem.window, size, forward.data());
+      for_doubled_bins(plan, forward.data(), [&](int64_t k, Complex low, Complex high) HWY_ATTR {
+        store_for_inverse(plan, k, next_bin(low, weight, state + 2 * k * kBinState),
+                          next_bin(high, weight, state + (2 * k + 1) * kBinState), inverse.data());
+      });
+      run_stages(plan, inverse.data());
+      add_tile(plan, inverse.data(), problem.window, sum.data() + tile * kLanes * hop, hop);
+    }
+  }
+  std::copy_n(sum.begin(), clip_sum.size(), clip_sum.begin());
+}
 
 bool run_tiles(const Recipe& recipe, std::span<const float> clip, int64_t first, int64_t last,
                float* out, int64_t band_stride, float* scratch) {
@@ -139,6 +262,8 @@ bool run_tiles(const Recipe& recipe, std::span<const float> clip, int64_t first,
   // The padded samples are spent by the time that the powers are written.
   float* padded = scratch + size * kLanes;
   float* power = padded;
+  float* cepstrum = power + (size / 2 + 1) * kLanes;
+  const bool layered = !recipe.layers.empty();
   const Vector undouble = splat(std::exp2(-recipe.power));
   const float guard = recipe.log_guard;
   bool finite = true;
@@ -160,6 +285,11 @@ bool run_tiles(const Recipe& recipe, std::span<const float> clip, int64_t first,
     // Every sample reaches bin 0.
     finite &= hn::AllTrue(d, hn::IsFinite(hn::Load(d, power)));
     if (recipe.power != 2) raise(power, size / 2 + 1, recipe.power);
+    if (layered) {
+      for (float* bin = power; bin < cepstrum; bin += kLanes)
+        hn::Store(hn::Load(d, bin) * undouble, d, bin);
+      run_layers(recipe, tile, power, cepstrum);
+    }
 
     const int64_t count = std::min(kLanes, last - frame);
     float* to = out + frame;
@@ -168,12 +298,13 @@ bool run_tiles(const Recipe& recipe, std::span<const float> clip, int64_t first,
     int64_t ahead = begin + span + kLanes * hop;
     const int64_t far_end = std::min(ahead + kLanes * hop, std::ssize(clip));
     const int64_t next_line = frame + 2 * kLine < last ? 2 * kLine : 0;
+    const Recipe::Band* period = recipe.period_bands.data();
     for (const auto& band : recipe.bands) {
       for (int line = 0; line < 2 && ahead < far_end; ++line, ahead += kLine) {
         hwy::Prefetch(clip.data() + ahead);
       }
       hwy::Prefetch(to + next_line);
-      Vector value = filter(band, power) * undouble;
+      Vector value = filter(band, power) * (layered ? filter(*period++, cepstrum) : undouble);
       if (guard > 0) value = hn::Log(d, hn::ZeroIfNegative(value) + splat(guard));
       if (count == kLanes) {
         hn::StoreU(value, d, to);
@@ -207,12 +338,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tutti::audio::internal {
 
+HWY_EXPORT(iterate_phases);
 HWY_EXPORT(run_tiles);
 HWY_EXPORT(standardize_row);
 
 FrameKernel::FrameKernel(const Recipe& recipe) : recipe_(recipe) {
   constexpr int64_t kMostLanes = 16;
-  scratch_ = hwy::AllocateAligned<float>(2 * recipe.plan->size * kMostLanes);
+  scratch_ = hwy::AllocateAligned<float>(2 * (recipe.plan->size + 1) * kMostLanes);
   if (!scratch_) throw std::bad_alloc();
 }
 
@@ -220,6 +352,10 @@ bool FrameKernel::run(std::span<const float> clip, int64_t first, int64_t last, 
                       int64_t band_stride) {
   return HWY_DYNAMIC_DISPATCH(run_tiles)(recipe_, clip, first, last, out, band_stride,
                                          scratch_.get());
+}
+
+void retrieve_phases(const PhaseProblem& problem, std::span<float> sum) {
+  HWY_DYNAMIC_DISPATCH(iterate_phases)(problem, sum);
 }
 
 void standardize(std::span<float> values, double guard) {

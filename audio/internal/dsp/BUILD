@@ -13,15 +13,29 @@ tutti_library(
     name = "frames",
     srcs = [
         "clips.cc",
+        "constant_q.cc",
         "spectrum.cc",
+        "synthesis.cc",
     ],
     hdrs = [
         "clips.h",
+        "constant_q.h",
         "spectrum.h",
+        "synthesis.h",
     ],
     deps = [
         "//audio:declarations",
         "//internal/base:errors",
+    ],
+)
+
+tutti_library(
+    name = "phase_retrieval",
+    srcs = ["phase_retrieval.cc"],
+    hdrs = ["phase_retrieval.h"],
+    deps = [
+        ":frames",
+        "//internal/ops:backends",
     ],
 )
 

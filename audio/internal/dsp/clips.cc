@@ -13,6 +13,8 @@ namespace {
 // launches, so their limit holds for each clip and not for the batch.
 constexpr int64_t kCpuBlock = int64_t{1} << 19;
 constexpr int64_t kAcceleratorBlock = int64_t{1} << 22;
+// Fewer samples do not pay for the operators that copying adds.
+constexpr int64_t kLeastCopied = 2048;
 
 // Positions [begin, end) of every clip, pre-emphasised and then padded.
 torch::Tensor segment(const Clips& clips, const Framing& framing, int64_t begin, int64_t end) {
@@ -22,14 +24,17 @@ torch::Tensor segment(const Clips& clips, const Framing& framing, int64_t begin,
     if (framing.preemphasis == 0) return samples;
     return samples.sub(clips.waves.slice(1, begin - 1, end - 1).to(type), framing.preemphasis);
   }
+  // On the CPU, gathering is much slower than copying, so only the ends are gathered.
+  const int64_t first = std::max<int64_t>(begin, 1);
+  const int64_t last = std::min(end, clips.waves.size(1));
+  if (!clips.ragged && clips.waves.is_cpu() && last - first >= kLeastCopied) {
+    return torch::cat({segment(clips, framing, begin, first), segment(clips, framing, first, last),
+                       segment(clips, framing, last, end)},
+                      1);
+  }
   const auto lengths =
       (clips.ragged ? clips.lengths() : clips.lengths().slice(0, 0, 1)).unsqueeze(1);
-  auto index = torch::arange(begin, end, lengths.options()).unsqueeze(0);
-  if (framing.pad_mode == PadMode::kReflect) {
-    const auto period = (2 * lengths - 2).clamp_min(1);
-    index = index.remainder(period);
-    index = torch::minimum(index, period - index);
-  }
+  const auto index = padded_positions(lengths, framing, begin, end);
   const auto read = [&](const torch::Tensor& at) {
     const auto inside = at.clamp(0, clips.waves.size(1) - 1).expand({clips.waves.size(0), -1});
     return clips.waves.gather(1, inside).to(type).masked_fill((at < 0) | (index >= lengths), 0);
@@ -142,6 +147,15 @@ void Clips::require_finite() const {
 
 c10::ScalarType Clips::feature_type() const {
   return waves.scalar_type() == torch::kDouble ? torch::kDouble : torch::kFloat;
+}
+
+torch::Tensor padded_positions(const torch::Tensor& lengths, const Framing& framing, int64_t begin,
+                               int64_t end) {
+  auto index = torch::arange(begin, end, lengths.options()).unsqueeze(0);
+  if (framing.pad_mode != PadMode::kReflect) return index;
+  const auto period = (2 * lengths - 2).clamp_min(1);
+  index = index.remainder(period);
+  return torch::minimum(index, period - index);
 }
 
 torch::Tensor valid_frames(const torch::Tensor& counts, int64_t frames) {

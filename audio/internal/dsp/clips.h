@@ -55,6 +55,11 @@ struct Clips {
 torch::Tensor checked_lengths(const char* module, const torch::Tensor& lengths, int64_t rows,
                               int64_t limit, c10::Device device);
 
+// The sample that each of the positions [begin, end) shows in clips of `lengths`, [B, 1]. It is out
+// of range where the padding is zero. The result broadcasts to [B, end - begin].
+torch::Tensor padded_positions(const torch::Tensor& lengths, const Framing& framing, int64_t begin,
+                               int64_t end);
+
 // [B, 1, frames]: true for the frames before each clip's count.
 torch::Tensor valid_frames(const torch::Tensor& counts, int64_t frames);
 

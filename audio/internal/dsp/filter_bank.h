@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "tutti/audio/internal/dsp/clips.h"
 #include "tutti/audio/stft.h"
@@ -41,6 +42,28 @@ struct FilterBankKernel {
   bool (*fits)(const FilterBank& bank, const Framing& framing);
   // It may leave the counts undefined.
   Features (*apply)(const FilterBank& bank, const Clips& clips, const Framing& framing);
+};
+
+// What CFP adds to a filter bank, whose basis may then end before the last bin.
+struct CfpLayers {
+  // Added before the logarithm, which an exponent of 0 stands for.
+  static constexpr double kLogGuard = 1e-8;
+
+  // A cepstrum or a spectrum, in turn. It is zero below the cutoff.
+  struct Layer {
+    double exponent;
+    int64_t cutoff;
+  };
+
+  std::vector<Layer> layers;
+  torch::Tensor period_basis;  // [bands, lags]
+};
+
+// What a back end provides. It is never asked for a gradient.
+struct CfpKernel {
+  bool (*fits)(const FilterBank& bank, const Framing& framing);
+  torch::Tensor (*apply)(const FilterBank& bank, const CfpLayers& cfp, const Clips& clips,
+                         const Framing& framing);
 };
 
 // The limit that keeps a basis within 256 MB.

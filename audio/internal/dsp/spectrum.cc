@@ -39,14 +39,18 @@ torch::Tensor centred(const torch::Tensor& window, int64_t size) {
   return torch::constant_pad_nd(window, {spare / 2, spare - spare / 2});
 }
 
+torch::Tensor raised(const torch::Tensor& values, double exponent) {
+  if (exponent == 1) return values;
+  if (!values.requires_grad()) return values.pow(exponent);
+  // The true gradient at zero may be infinite.
+  const auto zero = values == 0;
+  return values.masked_fill(zero, 1).pow(exponent).masked_fill(zero, 0);
+}
+
 torch::Tensor Spectrum::power(double exponent) const {
   auto square = torch::addcmul(real * real, imag, imag);
   if (trainable) square += 1e-8;
-  if (exponent == 2) return square;
-  if (!square.requires_grad()) return square.pow(exponent / 2);
-  // The true gradient at zero may be infinite.
-  const auto zero = square == 0;
-  return square.masked_fill(zero, 1).pow(exponent / 2).masked_fill(zero, 0);
+  return raised(square, exponent / 2);
 }
 
 torch::Tensor Spectrum::as(SpectrumFormat format) const {

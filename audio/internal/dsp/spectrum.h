@@ -16,6 +16,9 @@ torch::Tensor make_window(Window window, int64_t length, bool symmetric);
 // `window` in the middle of `size` zeros.
 torch::Tensor centred(const torch::Tensor& window, int64_t size);
 
+// values^exponent, for values that are not negative.
+torch::Tensor raised(const torch::Tensor& values, double exponent);
+
 // The two parts of a spectrum, each [B, bins, frames].
 struct Spectrum {
   torch::Tensor real;

@@ -9,6 +9,7 @@
 #include <system_error>
 #include <tuple>
 
+#include "tutti/audio/cfp.h"
 #include "tutti/audio/cqt.h"
 #include "tutti/audio/gammatonegram.h"
 #include "tutti/audio/internal/tool/picture.h"
@@ -16,6 +17,7 @@
 #include "tutti/audio/mel_spectrogram.h"
 #include "tutti/audio/mfcc.h"
 #include "tutti/audio/stft.h"
+#include "tutti/audio/vqt.h"
 #include "tutti/internal/base/require.h"
 #include "tutti/internal/io/files.h"
 
@@ -50,6 +52,7 @@ Extractor::Extractor(const Settings& settings, c10::Device device)
   require(offset >= 0, "--offset is ", offset, "; it must be at least 0");
   require(duration >= 0, "--duration is ", duration, "; it must be at least 0");
   require(!settings.normalize || feature == "log_mel", "--normalize is only for log_mel");
+  require(settings.gamma == 0 || feature == "vqt", "--gamma is only for vqt");
   const auto use = [&](auto module) {
     module->to(device);
     forward_ = [module](const torch::Tensor& x) mutable { return features_of(module->forward(x)); };
@@ -67,6 +70,17 @@ Extractor::Extractor(const Settings& settings, c10::Device device)
                        .n_mels = settings.bands.value_or(80),
                        .fmin = settings.fmin.value_or(0),
                        .fmax = settings.fmax};
+  const auto pitches = [](const auto& options, int64_t bins) {
+    return options.fmin *
+           torch::exp2(torch::arange(bins, torch::kDouble) / options.bins_per_octave);
+  };
+  const auto with_bins = [&](auto options) {
+    require(!settings.bands || !settings.fmax, feature, " takes --bands or --fmax, not both");
+    options.fmin = settings.fmin.value_or(options.fmin);
+    options.fmax = settings.fmax;
+    options.n_bins = settings.bands.value_or(options.n_bins);
+    return options;
+  };
 
   if (feature == "log_mel") {
     positions_ = centres(use(LogMel(LogMelOptions{mel, settings.normalize}))->mel->basis);
@@ -91,22 +105,28 @@ Extractor::Extractor(const Settings& settings, c10::Device device)
     use(Stft(StftOptions{
         .n_fft = mel.n_fft, .hop_length = mel.hop_length, .format = SpectrumFormat::kMagnitude}));
     positions_ = torch::arange(mel.n_fft / 2 + 1, torch::kDouble) * rate / mel.n_fft;
+  } else if (feature == "cqt") {
+    const auto options = with_bins(CqtOptions{.sample_rate = rate, .hop_length = mel.hop_length});
+    positions_ = pitches(options, use(Cqt(options))->kernels.size(1));
+  } else if (feature == "vqt") {
+    const auto options = with_bins(
+        VqtOptions{.sample_rate = rate, .hop_length = mel.hop_length, .gamma = settings.gamma});
+    positions_ = pitches(options, use(Vqt(options))->kernels.size(1));
   } else {
-    require(feature == "cqt", "--feature is '", feature,
-            "'; it must be log_mel, mel, mfcc, gammatone, stft or cqt");
-    require(!settings.bands || !settings.fmax, "cqt takes --bands or --fmax, not both");
-    CqtOptions options{.sample_rate = rate, .hop_length = mel.hop_length, .fmax = mel.fmax};
+    require(feature == "cfp", "--feature is '", feature,
+            "'; it must be log_mel, mel, mfcc, gammatone, stft, cqt, vqt or cfp");
+    require(!settings.bands, "--bands is not for cfp");
+    CfpOptions options{.sample_rate = rate, .hop_length = mel.hop_length};
     options.fmin = settings.fmin.value_or(options.fmin);
-    options.n_bins = settings.bands.value_or(options.n_bins);
-    const auto bins = torch::arange(use(Cqt(options))->kernels.size(1), torch::kDouble);
-    positions_ = options.fmin * torch::exp2(bins / options.bins_per_octave);
+    options.fmax = settings.fmax.value_or(options.fmax);
+    positions_ = pitches(options, use(Cfp(options))->period_basis.size(0));
   }
 }
 
 std::string Extractor::picture(const torch::Tensor& features) const {
   const auto& feature = settings_.feature;
   // The picture takes natural logarithms of powers, or of magnitudes.
-  const bool magnitudes = feature == "stft" || feature == "cqt";
+  const bool magnitudes = feature == "stft" || feature == "cqt" || feature == "vqt";
   if (feature != "log_mel" && feature != "mfcc") features.clamp_min_(1e-20).log_();
   const bool decibels = feature != "mfcc" && !settings_.normalize;
   const double* positions = positions_.data_ptr<double>();

@@ -24,6 +24,7 @@ struct Settings {
   std::optional<double> fmin = std::nullopt;
   std::optional<double> fmax = std::nullopt;
   bool normalize = false;
+  double gamma = 0;
 };
 
 // One feature on one device. Thread-safe.

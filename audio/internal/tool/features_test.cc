@@ -123,7 +123,8 @@ TEST_F(FeaturesProgram, FollowsLinksToFoldersButNoLoopAndReportsABrokenLink) {
 }
 
 TEST_F(FeaturesProgram, DrawsAToneBesideATickOfTheFrequencyAxis) {
-  for (const char* feature : {"--feature=log_mel", "--feature=stft", "--feature=cqt"}) {
+  for (const char* feature :
+       {"--feature=log_mel", "--feature=stft", "--feature=cqt", "--feature=vqt"}) {
     SCOPED_TRACE(feature);
     ASSERT_EQ(run({"in/tone.wav", "--out=a.png", "--overwrite", feature}), 0) << log();
     png_image image{};
@@ -141,9 +142,15 @@ TEST_F(FeaturesProgram, DrawsAToneBesideATickOfTheFrequencyAxis) {
   }
 }
 
+TEST_F(FeaturesProgram, GivesCfpItsRangeOfPitches) {
+  ASSERT_EQ(run({"-", "--out=a.npy", "--feature=cfp", "--fmin=100", "--fmax=400"}), 0) << log();
+  EXPECT_THAT(contents(folder_ / "a.npy"), HasSubstr("'shape': (95, 101)}"));
+}
+
 TEST_F(FeaturesProgram, RefusesImpossibleFlagsBeforeWritingAnything) {
   for (const auto& [flag, text] : {std::pair{"--hop_length=0", "hop_length is 0"},
                                    {"--feature=chroma", "--feature is 'chroma'"},
+                                   {"--gamma=5", "only for vqt"},
                                    {"--out=a.npy", "need a folder"}}) {
     EXPECT_EQ(run({"in", "--out=out", flag}), 1);
     EXPECT_THAT(log(), HasSubstr(text));
