@@ -132,7 +132,10 @@ tutti_library(
 
 filegroup(
     name = "testdata",
-    srcs = glob(["testdata/parakeet*/*"]) + ["testdata/rnnt_loss.safetensors"],
+    srcs = glob([
+        "testdata/parakeet*/*",
+        "testdata/*_loss.safetensors",
+    ]),
     visibility = ["//asr:__subpackages__"],
 )
 
@@ -190,6 +193,15 @@ PROGRAMS = [
 tutti_script_test(
     name = "programs_test",
     src = "testing/programs_test.sh",
+    data = PROGRAMS + [
+        ":testdata",
+        "@tutti_flite//:flite",
+    ],
+)
+
+tutti_script_test(
+    name = "adaptation_test",
+    src = "testing/adaptation_test.sh",
     data = PROGRAMS + [
         ":testdata",
         "@tutti_flite//:flite",

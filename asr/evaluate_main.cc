@@ -41,13 +41,14 @@ int main(int argc, char** argv) {
     if (data.empty()) throw std::invalid_argument("give --data=CORPUS: see --help");
     const asr::DecodingFlags flags = asr::decoding_flags();
     asr::EvaluateOptions options{
-        .beam = flags.options.beam,
         .exact = absl::GetFlag(FLAGS_exact),
         .on_warning = [](const std::string& text) { LOG(WARNING) << text; }};
     if (absl::GetFlag(FLAGS_errors)) options.on_error = list_errors;
     std::vector<asr::Utterance> clips = asr::read_corpus(data, flags.options.channel);
     for (asr::Utterance& clip : clips) clip.track = flags.options.track;
     const auto listener = asr::open_listener(flags.model, flags.placement, flags.options.precision);
+    const asr::Hotwords hotwords = asr::hotwords_for(*listener, flags.options.hotwords);
+    options.search = {flags.options.beam, &hotwords};
     const asr::Score score = asr::evaluate(*listener, clips, options);
     if (score.words == 0) throw std::runtime_error(data.string() + ": the texts have no words");
     std::cout << score.summary();

@@ -21,8 +21,11 @@ ABSL_FLAG(std::string, valid, "",
 ABSL_FLAG(std::optional<int64_t>, channel, std::nullopt,
           "The channel, counted from 0, of the clips that name none. By default, all are mixed.");
 ABSL_FLAG(std::string, init, "",
-          "A model folder to fine-tune. The preset then gives only the recipe, at a tenth of its "
-          "learning rate.");
+          "A model folder to fine-tune. A Parakeet has a recipe of its own. Otherwise, or with "
+          "--preset, the preset gives only the recipe, at a tenth of its learning rate.");
+ABSL_FLAG(
+    std::optional<int64_t>, train_layers, std::nullopt,
+    "With --init, only the head and so many of the last blocks learn. A Parakeet's recipe has 2.");
 ABSL_FLAG(std::string, preset, "",
           "The model's size and recipe: tiny (the default with --train), demo (without), an4, or "
           "the paper's S, M or L.");
@@ -73,11 +76,8 @@ std::filesystem::path find_flite(const char* argv0) {
   throw std::runtime_error("flite is not among this program's runfiles: give --train");
 }
 
-asr::Recipe recipe_from_flags(const asr::TrainJob& job) {
+asr::Recipe with_flags(asr::Recipe r) {
   using trainer::override_with;
-  const std::string name = absl::GetFlag(FLAGS_preset);
-  asr::Recipe r = asr::preset(!name.empty() ? name : job.train.empty() ? "demo" : "tiny");
-  if (!job.init.empty()) r.learning_rate /= 10;
   if (absl::GetFlag(FLAGS_batch_size) || absl::GetFlag(FLAGS_batch_seconds)) {
     r.batch_size = asr::Recipe().batch_size;
     r.batch_seconds = asr::Recipe().batch_seconds;
@@ -126,7 +126,15 @@ asr::TrainJob job_from_flags(const char* argv0) {
   if (const auto channel = absl::GetFlag(FLAGS_channel)) {
     job.channel = app::within("channel", *channel, 0, 1023);
   }
-  job.recipe = recipe_from_flags(job);
+  const std::string preset = absl::GetFlag(FLAGS_preset);
+  job.recipe = asr::preset(!preset.empty() ? preset : job.train.empty() ? "demo" : "tiny");
+  if (!job.init.empty()) job.recipe.learning_rate /= 10;
+  job.recipe = with_flags(job.recipe);
+  if (preset.empty()) job.adaptation = with_flags(asr::adaptation());
+  if (const auto layers = absl::GetFlag(FLAGS_train_layers)) {
+    if (job.init.empty()) throw std::invalid_argument("--train_layers needs --init");
+    job.train_layers = app::within("train_layers", *layers, 0, 1000);
+  }
   choose_head_and_tokens(job);
   if (const auto rate = absl::GetFlag(FLAGS_sample_rate)) {
     if (!job.init.empty()) throw std::invalid_argument("--init fixes the rate: drop --sample_rate");

@@ -1,5 +1,6 @@
 #include <absl/flags/flag.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <iostream>
@@ -15,10 +16,9 @@
 #include "tutti/internal/io/files.h"
 
 ABSL_FLAG(std::string, format, "text",
-          "text: the path, a tab and the text. json: an object a line, with word times. srt: "
-          "subtitles.");
-ABSL_FLAG(std::string, out, "",
-          "With --format=srt, a folder to write a file for each recording to.");
+          "text: the path, a tab and the text. json: an object a line, with word times and "
+          "confidences. srt or vtt: subtitles.");
+ABSL_FLAG(std::string, out, "", "For subtitles, a folder to write a file for each recording to.");
 
 namespace {
 
@@ -29,19 +29,30 @@ namespace io = tutti::io;
 
 constexpr const char* kUsage =
     "Prints each audio file's path, a tab and its text, in order.\n\n"
-    "Usage: transcribe --model=DIR [--format=text|json|srt] FILE...";
+    "Usage: transcribe --model=DIR [--format=text|json|srt|vtt] FILE...\n\n"
+    "The file - is standard input, whose text comes a window at a time.";
 
 struct Output {
   std::string format = absl::GetFlag(FLAGS_format);
   fs::path folder = app::user_path(absl::GetFlag(FLAGS_out));
 
-  void check(size_t files) const {
-    if (files == 0) throw std::invalid_argument("give at least one audio file: see --help");
-    if (format != "text" && format != "json" && format != "srt") {
-      throw std::invalid_argument("--format is '" + format + "'; it must be text, json or srt");
+  // What earlier windows of standard input have written.
+  size_t windows = 0, cues = 0;
+
+  bool is_subtitles() const { return format == "srt" || format == "vtt"; }
+
+  void check(const std::vector<std::string>& files) const {
+    if (files.empty()) throw std::invalid_argument("give at least one audio file: see --help");
+    if (format != "text" && format != "json" && !is_subtitles()) {
+      throw std::invalid_argument("--format is '" + format +
+                                  "'; it must be text, json, srt or vtt");
     }
-    if (format != "srt" && !folder.empty()) throw std::invalid_argument("--out is only for srt");
-    if (format == "srt" && folder.empty() && files > 1) {
+    if (!is_subtitles() && !folder.empty())
+      throw std::invalid_argument("--out is only for srt and vtt");
+    if (std::ranges::count(files, "-") > 0 && (files.size() > 1 || !folder.empty())) {
+      throw std::invalid_argument("standard input must be the only file, and takes no --out");
+    }
+    if (is_subtitles() && folder.empty() && files.size() > 1) {
       throw std::invalid_argument("subtitles for several files need --out=DIR");
     }
   }
@@ -49,19 +60,30 @@ struct Output {
   void write(const std::string& name, const asr::Transcript& transcript) const {
     if (!transcript.error.empty()) throw std::runtime_error(transcript.error);
     if (!transcript.warning.empty()) LOG(WARNING) << transcript.warning;
+    const auto subtitles = [&] {
+      return format == "srt" ? transcript.srt(cues + 1) : transcript.vtt(windows == 0);
+    };
     if (format == "text") {
       std::cout << io::escape(name) << '\t' << transcript.text() << '\n';
     } else if (format == "json") {
       std::cout << transcript.json(name) << '\n';
     } else if (folder.empty()) {
-      std::cout << transcript.srt();
+      std::cout << subtitles();
     } else {
-      const fs::path path = folder / fs::path(name).filename().replace_extension(".srt");
+      const fs::path path = folder / fs::path(name).filename().replace_extension("." + format);
       if (fs::exists(path))
         throw std::runtime_error(name + ": " + path.string() + " exists already");
-      io::write_file(path, {transcript.srt()});
+      io::write_file(path, {subtitles()});
       std::cout << io::escape(name) << '\t' << io::escape(path.string()) << '\n';
     }
+  }
+
+  bool write_window(const asr::Transcript& window) {
+    write("-", window);
+    ++windows;
+    // A cue has four lines.
+    cues += std::ranges::count(window.srt(), '\n') / 4;
+    return std::cout.flush().good();
   }
 };
 
@@ -69,10 +91,13 @@ struct Output {
 
 int main(int argc, char** argv) {
   return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& names) {
-    const Output output;
-    output.check(names.size());
+    Output output;
+    output.check(names);
     const auto [model, placement, options] = asr::internal::decoding_flags();
     asr::Transcriber transcriber(model, placement, options);
+    if (names[0] == "-")
+      return transcriber.transcribe_standard_input(
+          [&](const asr::Transcript& window) { return output.write_window(window); });
     if (!output.folder.empty()) io::create_folder(output.folder);
     std::vector<fs::path> files;
     for (const std::string& name : names) files.push_back(app::user_path(name));

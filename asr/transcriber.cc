@@ -12,7 +12,10 @@
 namespace tutti::asr {
 
 struct Transcriber::State {
+  internal::SearchOptions search() const { return {options.beam, &hotwords}; }
+
   TranscriberOptions options;
+  internal::Hotwords hotwords;
   std::unique_ptr<internal::Listener> listener;
   // Recursive, since `deliver` may transcribe something else.
   std::recursive_mutex turn;
@@ -35,6 +38,7 @@ Transcriber::Transcriber(const std::filesystem::path& folder, const device::Plac
   }
   state_->options = options;
   state_->listener = internal::open_listener(folder, placement, options.precision);
+  state_->hotwords = internal::hotwords_for(*state_->listener, options.hotwords);
 }
 
 Transcriber::Transcriber(Transcriber&&) noexcept = default;
@@ -68,7 +72,27 @@ Transcript Transcriber::transcribe(const at::Tensor& wave, int64_t sample_rate) 
   samples = audio::resample(samples, sample_rate, listener.config().mel.sample_rate).contiguous();
   return internal::transcribe_samples(
       listener, {samples.data_ptr<float>(), static_cast<size_t>(samples.numel())},
-      state_->options.beam);
+      state_->search());
+}
+
+void Transcriber::transcribe_standard_input(const std::function<bool(const Transcript&)>& deliver) {
+  const std::scoped_lock lock(state_->turn);
+  const std::string name = "standard input: ";
+  bool is_delivering = false;
+  try {
+    internal::transcribe_standard_input(
+        *state_->listener, {.channel = state_->options.channel, .track = state_->options.track},
+        state_->search(), [&](Transcript window) {
+          if (!window.warning.empty()) window.warning = name + window.warning;
+          is_delivering = true;
+          const bool goes_on = deliver(window);
+          is_delivering = false;
+          return goes_on;
+        });
+  } catch (const std::runtime_error& error) {
+    if (is_delivering) throw;
+    throw std::runtime_error(name + error.what());
+  }
 }
 
 void Transcriber::transcribe_all(const std::vector<std::filesystem::path>& files,
@@ -79,7 +103,7 @@ void Transcriber::transcribe_all(const std::vector<std::filesystem::path>& files
         {.audio = file, .channel = state_->options.channel, .track = state_->options.track});
   }
   const std::scoped_lock lock(state_->turn);
-  internal::transcribe(*state_->listener, recordings, state_->options.beam, deliver);
+  internal::transcribe(*state_->listener, recordings, state_->search(), deliver);
 }
 
 }  // namespace tutti::asr

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tutti/asr/transcript.h"
@@ -30,6 +31,8 @@ struct TranscriberOptions {
   // The audio track of each file, from 0. By default it is the one that the file marks, and
   // Transcript::warning says which that is.
   std::optional<int64_t> track = std::nullopt;
+  // Words and phrases to favour, in any letter case. They are written as they stand here.
+  std::vector<std::string> hotwords = {};
 };
 
 // Turns speech of any length into words with their times. Calls from several threads take turns.
@@ -59,6 +62,11 @@ class Transcriber {
   // that returns false. An unreadable file gets Transcript::error, and the others go on.
   void transcribe_all(const std::vector<std::filesystem::path>& files,
                       const std::function<bool(size_t, const Transcript&)>& deliver);
+
+  // Calls `deliver` with the words of each window as soon as they are final, until that returns
+  // false. Times count from the start, and Transcript::seconds is where the window ends. Only WAV
+  // is decoded before the input has ended. Throws std::runtime_error if it is unreadable.
+  void transcribe_standard_input(const std::function<bool(const Transcript&)>& deliver);
 
  private:
   struct State;

@@ -112,6 +112,9 @@ TEST(Transcriber, SaysWhatIsWrongWithAnArgument) {
   EXPECT_THAT(error_of([&] { transcriber.transcribe("absent.wav"); }), says("absent.wav: "));
   EXPECT_THAT(error_of([&] { Transcriber(model, device::select("cpu"), {.beam = 0}); }),
               says("beam"));
+  EXPECT_THAT(
+      error_of([&] { Transcriber(model, device::select("cpu"), {.hotwords = {"cat", "?"}}); }),
+      says("hot word"));
   EXPECT_THAT(error_of([&] {
                 Transcriber(model, device::select("sim:0"), {.precision = Precision::kInt8});
               }),

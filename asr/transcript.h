@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,8 @@ struct Word {
   std::string text;
   double start = 0;
   double end = 0;
+  // From 0 to 1: the product of the probabilities that the model gave its tokens.
+  double confidence = 1;
 };
 
 struct Transcript {
@@ -25,8 +28,10 @@ struct Transcript {
   std::string text() const;
   // One line of JSON Lines, without its end.
   std::string json(std::string_view path) const;
-  // SubRip subtitles.
-  std::string srt() const;
+  // SubRip subtitles, numbered from `first`.
+  std::string srt(size_t first = 1) const;
+  // WebVTT subtitles. Without the header, they can follow others.
+  std::string vtt(bool with_header = true) const;
 };
 
 }  // namespace tutti::asr

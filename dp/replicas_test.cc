@@ -260,7 +260,7 @@ TEST(AutomaticPlacement, DividesOnlyABatchThatIsWorthIt) {
           return net(rows).sum(-1);
         },
         x);
-    EXPECT_TRUE(testing::close(y, parallel.module()(x).sum(-1)));
+    EXPECT_TRUE(testing::close(y, parallel.module()(x).sum(-1), 1e-6));
     return shards.load();
   };
   EXPECT_EQ(shards_of(8, torch::randn({64, 8})), 4);

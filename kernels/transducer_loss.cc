@@ -6,6 +6,8 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
+#include <algorithm>
+
 #include "tutti/internal/ops/transducer_lattice.h"
 #include "tutti/internal/ops/transducer_moves.h"
 
@@ -47,7 +49,7 @@ at::Tensor in_range(const char* name, const at::Tensor& values, int64_t most, c1
 
 at::Tensor transducer_loss(const at::Tensor& logits, const at::Tensor& targets,
                            const at::Tensor& logit_lengths, const at::Tensor& target_lengths,
-                           int64_t blank) {
+                           int64_t blank, at::IntArrayRef durations) {
   TORCH_CHECK_VALUE(
       logits.is_floating_point() && logits.dim() == 4 && logits.size(2) > 0 && logits.size(3) > 1,
       "transducer_loss: logits must be floating point [B, T, U + 1, 2 or more], not ",
@@ -57,7 +59,12 @@ at::Tensor transducer_loss(const at::Tensor& logits, const at::Tensor& targets,
       "transducer_loss has no forward-mode derivative; use backward() for its gradient");
   const int64_t rows = logits.size(0);
   const int64_t longest = logits.size(2) - 1;
-  const int64_t classes = logits.size(3);
+  const int64_t classes = logits.size(3) - std::ssize(durations);
+  TORCH_CHECK_VALUE(durations.empty() || (classes > 1 && std::ranges::min(durations) >= 0 &&
+                                          std::ranges::max(durations) > 0),
+                    "transducer_loss: the durations ", durations,
+                    " must not be negative or all zero, and must leave 2 of the ", logits.size(3),
+                    " logits for classes");
   TORCH_CHECK_VALUE(holds_integers(targets) && targets.dim() == 2 && targets.size(0) == rows &&
                         targets.size(1) >= longest,
                     "transducer_loss: targets must be integers [", rows, ", at least ", longest,
@@ -76,7 +83,21 @@ at::Tensor transducer_loss(const at::Tensor& logits, const at::Tensor& targets,
   const at::Tensor lengths = in_range("target_lengths", target_lengths, longest, device);
   const at::Tensor labels =
       in_range("targets", ops::labels_of(targets, lengths, longest, blank), classes - 1, device);
-  return ops::lattice_loss(ScoreMoves::apply(logits, labels.unsqueeze(1), blank), frames, lengths);
+  if (durations.empty())
+    return ops::lattice_loss(ScoreMoves::apply(logits, labels.unsqueeze(1), blank), frames,
+                             lengths);
+  const at::Tensor moves =
+      ScoreMoves::apply(logits.narrow(3, 0, classes), labels.unsqueeze(1), blank);
+  // The padding may not be finite.
+  const auto is_past = [&](int64_t axis, const at::Tensor& ends) {
+    return at::arange(logits.size(axis), ends.options()).ge(ends.unsqueeze(1));
+  };
+  const at::Tensor padding =
+      is_past(1, frames).unsqueeze(2).logical_or(is_past(2, lengths.add(1)).unsqueeze(1));
+  const at::Tensor of_durations = logits.slice(3, classes)
+                                      .masked_fill(padding.unsqueeze(3), 0)
+                                      .log_softmax(3, moves.scalar_type());
+  return ops::lattice_loss(at::cat({moves, of_durations}, 3), frames, lengths, durations);
 }
 
 }  // namespace tutti::kernels

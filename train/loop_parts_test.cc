@@ -210,14 +210,14 @@ class PinnedOn : public testing::OnDevices {};
 TUTTI_ON_DEVICES(PinnedOn, testing::Hardware::kSim, testing::Hardware::kCuda);
 
 TEST_P(PinnedOn, APinnedBatchGoesToTheDeviceInOneCopyAndMayThenBeOverwritten) {
-  const Tensor pinned = torch::ones(3).pin_memory();
+  const torch::Tensor pinned = torch::ones(3).pin_memory();
   static int staged = 0;
   const auto watch =
       at::addThreadLocalCallback(at::RecordFunctionCallback([](const at::RecordFunction& op) {
         if (std::string_view(op.name()) == "aten::empty_like") ++staged;
         return std::unique_ptr<at::ObserverContext>();
       }));
-  const Tensor moved = device::to_device(pinned, first_device());
+  const torch::Tensor moved = device::to_device(pinned, first_device());
   at::removeCallback(watch);
   pinned.zero_();
   EXPECT_EQ(staged, 0);

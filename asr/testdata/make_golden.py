@@ -6,12 +6,14 @@ benchmarks/peer_python --wheels asr/testdata/make_golden.py
 import json
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import tokenizers
 import torch
 import torchaudio
 import transformers
 from safetensors.torch import load_file, save_file
+from transformers.loss.loss_tdt import tdt_loss
 
 HERE = Path(__file__).parent
 
@@ -134,6 +136,21 @@ def write_loss(path: Path) -> None:
     save_file(inputs | {"losses": losses.detach(), "gradient": gradient}, path)
 
 
+def write_tdt_loss(path: Path) -> None:
+    """In float64, which transformers' function would round to float32."""
+    logits = (2 * torch.randn(4, 12, 6, 19 + 5, dtype=torch.float64)).requires_grad_()
+    targets = torch.randint(18, (4, 5))
+    frames, lengths = torch.tensor([12, 7, 1, 5]), torch.tensor([3, 5, 2, 0])
+    torch.set_default_dtype(torch.float64)
+    with mock.patch.object(torch.Tensor, "float", torch.Tensor.double):
+        parts = logits.split([19, 5], 3)
+        losses = tdt_loss(*parts, targets, frames, lengths, 18, [0, 1, 2, 3, 4], reduction="none")
+    torch.set_default_dtype(torch.float32)
+    (gradient,) = torch.autograd.grad(losses.sum(), logits)
+    inputs = {"logits": logits.detach(), "targets": targets, "frames": frames, "lengths": lengths}
+    save_file(inputs | {"losses": losses.detach(), "gradient": gradient}, path)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     with torch.no_grad():
@@ -142,3 +159,5 @@ if __name__ == "__main__":
     with torch.no_grad():
         write_transducer(HERE / "parakeet_rnnt", transformers.ParakeetForRNNT)
         write_transducer(HERE / "parakeet_tdt", transformers.ParakeetForTDT)
+    torch.manual_seed(0)
+    write_tdt_loss(HERE / "tdt_loss.safetensors")

@@ -58,10 +58,18 @@ succeeds asr/transcribe --model=again --beam=2 'my data/one.wav'
 echo 'A model that knows its clips gives their words in every format, and the errors of a wrong table'
 succeeds asr/train "${data[@]}" --epochs=60 --noaugment --out=learnt
 succeeds asr/transcribe --model=learnt --format=json 'my data/one two.wav'
-has stdout '"text":"one two","words":\[\{"word":"one","start":[0-9.]+,"end":[0-9.]+\}'
+has stdout '"text":"one two","words":\[\{"word":"one","start":[0-9.]+,"end":[0-9.]+,"confidence":(0\.9[0-9]*|1\.0)\}'
 succeeds asr/transcribe --model=learnt --format=srt --out=subtitles 'my data/one two.wav' 'my data/two.wav'
 has 'subtitles/one two.srt' '^00:00:0.,... --> 00:00:0.,...$'
 has subtitles/two.srt '^two$'
+succeeds asr/transcribe --model=learnt --format=vtt 'my data/two.wav'
+[[ $(head -n 1 stdout) == WEBVTT ]] || fail "no header"
+has stdout '^00:00:0.\.... --> 00:00:0.\....$'
+printf '\xef\xbb\xbfTWO\r\n\r\n' >hot.txt
+succeeds asr/transcribe --model=learnt --hotwords=hot.txt 'my data/one two.wav'
+has stdout $'\tone TWO$'
+printf 'two\n--\n' >hot.txt
+refuses 'hot.txt:2: ' asr/transcribe --model=learnt --hotwords=hot.txt 'my data/one two.wav'
 printf 'File;Text\r\none.wav;One!\r\ntwo three.wav;two four\r\n' >'my data/table.csv'
 succeeds asr/evaluate --model=learnt --data='my data/table.csv' --errors --beam=4
 has stdout '^WER: 33.33%'

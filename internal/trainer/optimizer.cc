@@ -38,7 +38,9 @@ std::unique_ptr<torch::optim::Optimizer> Optimizer::make_share(
     return optimizer;
   };
   const auto adam = [&](auto stock) {
-    return stock.betas({options_.beta1, options_.beta2}).weight_decay(options_.weight_decay);
+    return stock.betas({options_.beta1, options_.beta2})
+        .eps(options_.epsilon)
+        .weight_decay(options_.weight_decay);
   };
   if (options_.rule == Rule::kAdamW)
     return keep(std::make_unique<train::AdamW>(share, adam(torch::optim::AdamWOptions())));

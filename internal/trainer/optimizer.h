@@ -32,6 +32,7 @@ struct OptimizerOptions {
   double weight_decay = 0;
   double beta1 = 0.9;
   double beta2 = 0.98;
+  double epsilon = 1e-8;
   double max_gradient_norm = 1;
 };
 

@@ -165,11 +165,12 @@ ConformerBlocksImpl::ConformerBlocksImpl(const ConformerOptions& options) {
   }
 }
 
-at::Tensor ConformerBlocksImpl::forward(at::Tensor x, const at::Tensor& lengths) {
+at::Tensor ConformerBlocksImpl::forward_some(at::Tensor x, const at::Tensor& lengths, size_t begin,
+                                             size_t end) {
   // Under autocast the input is bfloat16, but the residual sums should keep the weights' precision.
   if (at::autocast::is_autocast_enabled(x.device().type())) x = x.to(at::kFloat);
   const Frames frames{padding_mask(lengths, x.size(1)), relative_positions(x)};
-  for (const auto& block : blocks_) x = block->forward(x, frames);
+  for (size_t i = begin; i < end; ++i) x = blocks_[i]->forward(x, frames);
   return x.masked_fill(frames.padding.unsqueeze(2), 0);
 }
 

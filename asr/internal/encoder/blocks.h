@@ -4,7 +4,9 @@
 #include <torch/nn/module.h>
 #include <torch/nn/pimpl.h>
 
+#include <cstddef>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "tutti/asr/conformer.h"
@@ -23,7 +25,11 @@ class ConformerBlocksImpl : public torch::nn::Module {
 
   // x [B, T, width], finite even in the padding, and lengths [B] on its device -> [B, T, width],
   // zero in the padding.
-  at::Tensor forward(at::Tensor x, const at::Tensor& lengths);
+  at::Tensor forward(at::Tensor x, const at::Tensor& lengths) {
+    return forward_some(std::move(x), lengths, 0, blocks_.size());
+  }
+  // Only the blocks from `begin` to `end`.
+  at::Tensor forward_some(at::Tensor x, const at::Tensor& lengths, size_t begin, size_t end);
 
   // Trades the weights for packed ones, in eval mode. `positions` are the relative_positions of the
   // longest clip to come. Then only forward_frozen() works, from any threads.

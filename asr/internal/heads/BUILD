@@ -28,6 +28,7 @@ tutti_library(
     deps = [
         "//asr:declarations",
         "//asr/internal/encoder",
+        "//asr/internal/text:tokens",
         "//internal/base:libtorch",
         "//internal/base:numbers",
         "//internal/ops:layers",
@@ -43,6 +44,7 @@ tutti_test(
     multi_gpu = True,
     deps = [
         ":heads",
+        "//asr/internal/text:tokens",
         "//device:sim",
         "//internal/io:tensors",
         "//internal/ops:transducer",

@@ -19,59 +19,90 @@ Hypothesis collapse(std::span<const int64_t> best, const float* scores, int64_t 
   Hypothesis result;
   for (size_t t = 0; t < best.size(); ++t) {
     result.log_probability += scores[t];
-    if (best[t] == blank || (t > 0 && best[t] == best[t - 1])) continue;
-    result.tokens.push_back(best[t]);
-    result.frames.push_back(static_cast<int64_t>(t));
+    if (best[t] == blank) continue;
+    if (t == 0 || best[t] != best[t - 1]) {
+      result.tokens.push_back(best[t]);
+      result.frames.push_back(static_cast<int64_t>(t));
+      result.probabilities.push_back(0);
+    }
+    result.probabilities.back() = std::max(result.probabilities.back(), std::exp(scores[t]));
   }
   return result;
 }
 
+// Wider than the transducer's, since a prefix costs no step of a network.
+constexpr int64_t kHotPrefixes = 48;
+
 struct Prefix {
-  // The times are those of the likeliest way here: `path`, and then `token` unless that is -1.
+  double total() const { return base_internal::log_add(in_blank, in_token); }
+
+  // The times are those of the likeliest way here: `path`, and then `last` unless that has no
+  // token.
   SearchPaths::Id path = 0;
-  int64_t token = -1;
+  Emission last{};
   double likeliest_way = -HUGE_VAL;
-  // The log-probabilities of its alignments that end in a blank, and in its last token.
+  // The log-probabilities of its alignments that end in a blank, and in its last token, with the
+  // reward.
   double in_blank = -HUGE_VAL;
   double in_token = -HUGE_VAL;
-
-  double total() const { return base_internal::log_add(in_blank, in_token); }
+  Hotwords::Node node = Hotwords::kOutside;
+  double reward = 0;
 };
 
-Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes, int64_t beam) {
+// A token's probability is its highest over the frames that it lasts.
+void take_peaks(const float* scores, int64_t frames, int64_t classes, Hypothesis& heard) {
+  for (size_t i = 0; i < heard.tokens.size(); ++i) {
+    for (int64_t t = heard.frames[i];
+         t < (i + 1 < heard.tokens.size() ? heard.frames[i + 1] : frames); ++t)
+      heard.probabilities[i] =
+          std::max(heard.probabilities[i], std::exp(scores[t * classes + heard.tokens[i]]));
+  }
+}
+
+Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes,
+                         const SearchOptions& search) {
   SearchPaths paths;
   std::vector<Prefix> kept = {{.in_blank = 0}};
   for (int64_t t = 0; t < frames; ++t) {
     const std::span row(scores + t * classes, classes);
-    const std::vector<int64_t> tokens = top_classes(row.first(classes - 1), beam);
+    const std::vector<int64_t> tokens = top_classes(row.first(classes - 1), search.beam);
+    const double bar = kept[0].total() + std::max(row.back(), row[tokens[0]]) - kHotwordMargin;
     std::map<SearchPaths::Spelling, Prefix> next;
-    const auto offer = [&](SearchPaths::Id path, int64_t token, double in_blank, double in_token) {
+    const auto offer = [&](const Prefix& parent, const Hotwords::Step& step, double in_blank,
+                           double in_token) {
+      if (step.node != Hotwords::kOutside && std::max(in_blank, in_token) < bar) return;
       const double way = base_internal::log_add(in_blank, in_token);
       if (std::isinf(way)) return;
-      Prefix& prefix = next[token < 0 ? paths.spelling(path) : paths.spelling(path, token)];
+      Prefix& prefix = next[paths.spelling(parent.path, step)];
       prefix.in_blank = base_internal::log_add(prefix.in_blank, in_blank);
       prefix.in_token = base_internal::log_add(prefix.in_token, in_token);
       if (way <= prefix.likeliest_way) return;
-      prefix.path = path;
-      prefix.token = token;
-      prefix.likeliest_way = way;
+      prefix = {parent.path,
+                {step, t},
+                way,
+                prefix.in_blank,
+                prefix.in_token,
+                step.node,
+                parent.reward + step.reward};
     };
     for (const Prefix& prefix : kept) {
       const int64_t last = paths.last_token(prefix.path);
       const double total = prefix.total();
-      offer(prefix.path, -1, total + row.back(),
+      offer(prefix, {.token = -1, .node = prefix.node}, total + row.back(),
             last < 0 ? -HUGE_VAL : prefix.in_token + row[last]);
-      for (const int64_t token : tokens) {
-        offer(prefix.path, token, -HUGE_VAL,
-              (token == last ? prefix.in_blank : total) + row[token]);
-      }
+      search.hot().for_steps(prefix.node, last, tokens, [&](const Hotwords::Step& step) {
+        offer(prefix, step, -HUGE_VAL,
+              (step.token == last ? prefix.in_blank : total) + row[step.token] + step.reward);
+      });
     }
-    kept = best_of(next, beam, [](const Prefix& prefix) { return prefix.total(); });
-    for (Prefix& prefix : kept) {
-      if (prefix.token >= 0) prefix.path = paths.extend(prefix.path, prefix.token, t);
-    }
+    kept = best_of(next, search.beam, kHotPrefixes);
+    for (Prefix& prefix : kept) prefix.path = paths.extend(prefix.path, prefix.last);
   }
-  return paths.hypothesis(kept[0].path, kept[0].total());
+  std::erase_if(kept, [&](const Prefix& prefix) { return !search.hot().is_whole(prefix.node); });
+  const Prefix& best = *std::ranges::max_element(kept, {}, &Prefix::total);
+  Hypothesis heard = paths.hypothesis(best.path, best.total() - best.reward, search.hot());
+  take_peaks(scores, frames, classes, heard);
+  return heard;
 }
 
 }  // namespace
@@ -90,11 +121,13 @@ at::Tensor ctc_losses(const at::Tensor& logits, at::IntArrayRef frames, const at
                       at::Reduction::None, /*zero_infinity=*/true);
 }
 
-std::vector<Hypothesis> ctc_search(const at::Tensor& logits, at::IntArrayRef frames, int64_t beam) {
+std::vector<Hypothesis> ctc_search(const at::Tensor& logits, at::IntArrayRef frames,
+                                   const SearchOptions& search) {
   const int64_t classes = logits.size(2);
   at::Tensor scores = logits.to(at::kFloat).log_softmax(2);
   at::Tensor best;
-  if (beam == 1) {
+  const bool is_greedy = search.beam == 1 && search.hot().empty();
+  if (is_greedy) {
     // Only the winners leave the device.
     std::tie(scores, best) = scores.max(2);
     best = best.cpu().contiguous();
@@ -103,9 +136,9 @@ std::vector<Hypothesis> ctc_search(const at::Tensor& logits, at::IntArrayRef fra
   std::vector<Hypothesis> results;
   for (int64_t row = 0; row < std::ssize(frames); ++row) {
     const float* own = scores[row].data_ptr<float>();
-    results.push_back(beam == 1 ? collapse(std::span(best[row].data_ptr<int64_t>(), frames[row]),
+    results.push_back(is_greedy ? collapse(std::span(best[row].data_ptr<int64_t>(), frames[row]),
                                            own, classes - 1)
-                                : prefix_search(own, frames[row], classes, beam));
+                                : prefix_search(own, frames[row], classes, search));
   }
   return results;
 }
@@ -120,8 +153,8 @@ at::Tensor CtcHeadImpl::loss(const at::Tensor& encoded, at::IntArrayRef frames,
 }
 
 std::vector<Hypothesis> CtcHeadImpl::decode(const at::Tensor& encoded, at::IntArrayRef frames,
-                                            int64_t beam) {
-  return ctc_search(output(encoded), frames, beam);
+                                            const SearchOptions& search) {
+  return ctc_search(output(encoded), frames, search);
 }
 
 }  // namespace tutti::asr::internal

@@ -21,7 +21,8 @@ at::Tensor ctc_losses(const at::Tensor& logits, at::IntArrayRef frames, const at
                       at::IntArrayRef target_lengths);
 
 // Head::decode for such logits: the frames' best classes, or a prefix beam search.
-std::vector<Hypothesis> ctc_search(const at::Tensor& logits, at::IntArrayRef frames, int64_t beam);
+std::vector<Hypothesis> ctc_search(const at::Tensor& logits, at::IntArrayRef frames,
+                                   const SearchOptions& search);
 
 class CtcHeadImpl : public Head {
  public:
@@ -30,7 +31,7 @@ class CtcHeadImpl : public Head {
   at::Tensor loss(const at::Tensor& encoded, at::IntArrayRef frames, const at::Tensor& targets,
                   at::IntArrayRef target_lengths) override;
   std::vector<Hypothesis> decode(const at::Tensor& encoded, at::IntArrayRef frames,
-                                 int64_t beam) override;
+                                 const SearchOptions& search) override;
   // So small a layer gains nothing from 8 bits.
   void freeze(ops::Packing) override { output->freeze(ops::Packing::kFloat32); }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <iostream>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "tutti/asr/internal/heads/ctc.h"
@@ -102,10 +103,13 @@ TEST(Ctc, AWideBeamFindsTheLikeliestText) {
 }
 
 // Two tokens, and weights large enough that it has opinions.
-std::shared_ptr<TransducerHeadImpl> random_head(int64_t classes = 3) {
+std::shared_ptr<TransducerHeadImpl> random_head(int64_t classes = 3,
+                                                const TransducerDesign& design = {}) {
   torch::manual_seed(0);
-  auto head = std::make_shared<TransducerHeadImpl>(TransducerOptions{
-      .encoder = {.width = 4, .dropout = 0}, .classes = classes, .decoder_width = 6});
+  auto head = std::make_shared<TransducerHeadImpl>(
+      TransducerOptions{
+          .encoder = {.width = 4, .dropout = 0}, .classes = classes, .decoder_width = 6},
+      design);
   for (const Tensor& weight : head->parameters()) weight.detach().normal_();
   return head;
 }
@@ -121,23 +125,27 @@ TEST_P(TransducerHead, LossInPiecesEqualsThatOfTheWholeJoint) {
   const Ids frames = {150, 0, 7};
   const Ids lengths = {4, 2, 0};
   ASSERT_GT(150 * 5 * classes, 2 * kJointPieceValues);
-  const auto whole = random_head(classes);
-  const auto pieces = random_head(classes);
-  whole->to(torch::kDouble);
-  pieces->to(first_device(), torch::kDouble);
-  const Tensor encoded = noise({3, 151, 4}).requires_grad_();
-  const Tensor moved = encoded.detach().to(first_device()).requires_grad_();
-  const Tensor targets =
-      torch::tensor({{5, 9, 9, 2, -1}, {1, 0, -1, -1, -1}, {-1, -1, -1, -1, -1}});
-  const Tensor expected =
-      kernels::transducer_loss(whole->logits(encoded, targets, lengths), targets,
-                               torch::tensor(frames), torch::tensor(lengths));
-  const Tensor actual = pieces->loss(moved, frames, targets.to(first_device()), lengths);
-  expected.backward(torch::arange(1, 4, expected.options()));
-  actual.backward(torch::arange(1, 4, actual.options()));
-  EXPECT_TRUE(close(actual, expected));
-  EXPECT_TRUE(close(moved.grad(), encoded.grad()));
-  EXPECT_TRUE(testing::same_gradients(*pieces, *whole));
+  for (const TransducerDesign& design :
+       {TransducerDesign(),
+        TransducerDesign{.layers = 2, .relu = true, .moves = {.durations = {0, 1, 3}}}}) {
+    const auto whole = random_head(classes, design);
+    const auto pieces = random_head(classes, design);
+    whole->to(torch::kDouble);
+    pieces->to(first_device(), torch::kDouble);
+    const Tensor encoded = noise({3, 151, 4}).requires_grad_();
+    const Tensor moved = encoded.detach().to(first_device()).requires_grad_();
+    const Tensor targets =
+        torch::tensor({{5, 9, 9, 2, -1}, {1, 0, -1, -1, -1}, {-1, -1, -1, -1, -1}});
+    const Tensor expected = kernels::transducer_loss(
+        whole->logits(encoded, targets, lengths), targets, torch::tensor(frames),
+        torch::tensor(lengths), -1, design.moves.durations);
+    const Tensor actual = pieces->loss(moved, frames, targets.to(first_device()), lengths);
+    expected.backward(torch::arange(1, 4, expected.options()));
+    actual.backward(torch::arange(1, 4, actual.options()));
+    EXPECT_TRUE(close(actual, expected));
+    EXPECT_TRUE(close(moved.grad(), encoded.grad()));
+    EXPECT_TRUE(testing::same_gradients(*pieces, *whole));
+  }
 }
 
 class TransducerLaunches : public testing::OnDevices {};
@@ -219,6 +227,14 @@ TEST(TransducerSearch, AWideBeamFindsTheLikeliestText) {
   }
 }
 
+MoveScorer by_frame_alone(const Tensor& scores) {
+  return [scores](const std::vector<SearchMove>& moves) {
+    Ids frames;
+    for (const SearchMove& move : moves) frames.push_back(move.frame);
+    return scores.index_select(0, torch::tensor(frames));
+  };
+}
+
 TEST(TransducerSearch, MovesJumpByTheirLikeliestDurationAndABlankByAtLeastOne) {
   // Columns: one token, the blank, and the durations 0 and 2.
   const Tensor by_frame = torch::tensor({{0.1F, 0.9F, 0.6F, 0.4F},
@@ -226,16 +242,73 @@ TEST(TransducerSearch, MovesJumpByTheirLikeliestDurationAndABlankByAtLeastOne) {
                                          {0.9F, 0.1F, 0.4F, 0.6F},
                                          {0.1F, 0.9F, 0.4F, 0.6F}})
                               .log();
-  const auto score = [&](const std::vector<SearchMove>& moves) {
-    Ids frames;
-    for (const SearchMove& move : moves) frames.push_back(move.frame);
-    return by_frame.index_select(0, torch::tensor(frames));
+  const Hypothesis heard =
+      transducer_search({4}, 1, 1, by_frame_alone(by_frame), {.durations = {0, 2}})[0];
+  EXPECT_EQ(heard.tokens, Ids{0});
+  EXPECT_EQ(heard.frames, Ids{1});
+  EXPECT_EQ(heard.durations, Ids{2});
+}
+
+// Adds up every way on from a frame, by what it spells. Its two tokens and the blank have the same
+// odds whatever came before, and last one frame or two.
+void add_ways(const Tensor& by_frame, int64_t frame, const Ids& tokens, double probability,
+              std::map<Ids, double>& totals) {
+  if (frame >= by_frame.size(0)) {
+    totals[tokens] += probability;
+    return;
+  }
+  const auto odds = by_frame.accessor<float, 2>()[frame];
+  for (int64_t token = 0; token < 3; ++token) {
+    Ids more = tokens;
+    if (token < 2) more.push_back(token);
+    for (const int64_t jump : {1, 2})
+      add_ways(by_frame, frame + jump, more, probability * odds[token] * odds[2 + jump], totals);
+  }
+}
+
+TEST(TransducerSearch, AWideBeamRanksTokensTogetherWithTheirDurations) {
+  torch::manual_seed(0);
+  for (int round = 0; round < 20; ++round) {
+    const Tensor by_frame = torch::cat(
+        {(2 * torch::randn({5, 3})).softmax(1), (2 * torch::randn({5, 2})).softmax(1)}, 1);
+    std::map<Ids, double> totals;
+    add_ways(by_frame, 0, {}, 1, totals);
+    const Hypothesis heard =
+        transducer_search({5}, 2, 128, by_frame_alone(by_frame.log()), {.durations = {1, 2}})[0];
+    EXPECT_EQ(heard.tokens, likeliest(totals).first);
+    EXPECT_NEAR(heard.log_probability, std::log(likeliest(totals).second), 1e-5);
+  }
+}
+
+TEST(Hotwords, WinWhereTheyAreNearlyHeardAndNowhereElse) {
+  const Tokens tokens = Tokens::of_texts(TokenKind::kCharacters, {"abcdeiklnoptuxz "});
+  const Hotwords hotwords(tokens, {"Kolix", "ze Pa", "Quux"});
+  EXPECT_THAT(hotwords.unspelt(), ::testing::ElementsAre("Quux"));
+  const int64_t blank = tokens.classes() - 1;
+  // A frame for each letter, in which any other class is 6 nats behind.
+  const auto hear = [&](const std::string& said, bool with_ctc) {
+    const Tensor scores = (6 * torch::one_hot(torch::tensor(tokens.encode(said)), blank + 1))
+                              .to(torch::kFloat)
+                              .log_softmax(1);
+    const int64_t frames = scores.size(0);
+    const Tensor with_duration = torch::constant_pad_nd(scores, {0, 1});
+    const Hypothesis heard =
+        with_ctc ? ctc_search(scores.unsqueeze(0), {frames}, {1, &hotwords})[0]
+                 : transducer_search({frames}, blank, {1, &hotwords}, by_frame_alone(with_duration),
+                                     {.durations = {1}})[0];
+    std::vector<SpeltWord> matches;
+    matches.reserve(heard.matches.size());
+    for (const Match& match : heard.matches)
+      matches.push_back({match.text, match.first, match.last});
+    std::string text;
+    for (const SpeltWord& word : tokens.decode(heard.tokens, matches)) text += word.text + "|";
+    return text;
   };
-  for (const int64_t beam : {1, 16}) {
-    const Hypothesis heard = transducer_search({4}, 1, beam, score, {.durations = {0, 2}})[0];
-    EXPECT_EQ(heard.tokens, Ids{0});
-    EXPECT_EQ(heard.frames, Ids{1});
-    EXPECT_EQ(heard.durations, Ids{2});
+  for (const bool with_ctc : {true, false}) {
+    EXPECT_EQ(hear("at colix node", with_ctc), "at|Kolix|node|");
+    EXPECT_EQ(hear("ze pa kolix", with_ctc), "ze|Pa|Kolix|");
+    EXPECT_EQ(hear("a bold cat ate nice kit", with_ctc), "a|bold|cat|ate|nice|kit|");
+    EXPECT_EQ(hear("an akolixe", with_ctc).find("aKolix"), std::string::npos);
   }
 }
 
@@ -247,6 +320,17 @@ TEST(TransducerLoss, MatchesTorchaudio) {
   losses.sum().backward();
   EXPECT_TRUE(close(losses, golden["losses"], 1e-5));
   EXPECT_TRUE(close(logits.grad(), golden["gradient"], 1e-4));
+}
+
+TEST_P(TransducerHead, TheLossWithDurationsMatchesTransformersInFloat64) {
+  io::NamedTensors golden = io::read_safetensors("asr/testdata/tdt_loss.safetensors");
+  const Tensor logits = golden["logits"].to(first_device()).requires_grad_();
+  const Tensor losses =
+      kernels::transducer_loss(logits, golden["targets"].to(first_device()), golden["frames"],
+                               golden["lengths"], -1, {0, 1, 2, 3, 4});
+  losses.sum().backward();
+  EXPECT_TRUE(close(losses, golden["losses"], 1e-10));
+  EXPECT_TRUE(close(logits.grad(), golden["gradient"], 1e-10));
 }
 
 }  // namespace

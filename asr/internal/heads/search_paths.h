@@ -8,7 +8,9 @@
 #include <functional>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -25,6 +27,7 @@ inline at::Tensor orderable(const at::Tensor& scores) {
 
 // Up to `count` classes, the likeliest first.
 inline std::vector<int64_t> top_classes(std::span<const float> scores, int64_t count) {
+  if (count == 1) return {std::ranges::max_element(scores) - scores.begin()};
   std::vector<int64_t> tokens(scores.size());
   std::iota(tokens.begin(), tokens.end(), 0);
   const auto end = tokens.begin() + std::min<int64_t>(count, std::ssize(tokens));
@@ -34,38 +37,60 @@ inline std::vector<int64_t> top_classes(std::span<const float> scores, int64_t c
   return tokens;
 }
 
+// A hypothesis within a hot word may fall so many nats behind the best one outside.
+inline constexpr double kHotwordMargin = 10;
+
+// A token on a path, or none.
+struct Emission {
+  Hotwords::Step step{.token = -1};
+  int64_t frame = 0;
+  float probability = 0;
+  // -1 is unknown.
+  int64_t duration = -1;
+};
+
 // The token sequences of a search with their times, each a constant-size extension of another.
 class SearchPaths {
  public:
   // 0 is the empty path.
   using Id = int64_t;
-  // Equal for paths with the same tokens, whatever their times: all but the last, and the last.
-  using Spelling = std::pair<int64_t, int64_t>;
+  // Equal for paths with the same tokens and hot words, whatever their times: all but the last
+  // token, and that with its node.
+  using Spelling = std::tuple<int64_t, int32_t, Hotwords::Node>;
 
-  Spelling spelling(Id path) const { return paths_[path].spelling; }
-  Spelling spelling(Id path, int64_t next) const { return {paths_[path].text, next}; }
+  // Of the path with `next`, if that has a token.
+  Spelling spelling(Id path, const Hotwords::Step& next = {.token = -1}) const {
+    return next.token < 0 ? paths_[path].spelling
+                          : Spelling{paths_[path].text, next.token, next.node};
+  }
   // -1 for the empty path.
-  int64_t last_token(Id path) const { return spelling(path).second; }
+  int64_t last_token(Id path) const { return paths_[path].last.step.token; }
 
-  // A duration of -1 is unknown.
-  Id extend(Id path, int64_t token, int64_t frame, int64_t duration = -1) {
-    const Spelling key = spelling(path, token);
+  Id extend(Id path, const Emission& next) {
+    if (next.step.token < 0) return path;
+    const Spelling key = spelling(path, next.step);
     const int64_t text = texts_.try_emplace(key, std::ssize(texts_) + 1).first->second;
-    paths_.push_back(
-        {.before = path, .spelling = key, .text = text, .frame = frame, .duration = duration});
+    paths_.push_back({.before = path, .spelling = key, .text = text, .last = next});
     return std::ssize(paths_) - 1;
   }
 
-  Hypothesis hypothesis(Id path, double log_probability) const {
+  Hypothesis hypothesis(Id path, double log_probability, const Hotwords& hotwords) const {
+    std::vector<Emission> backwards;
+    for (; path != 0; path = paths_[path].before) backwards.push_back(paths_[path].last);
     Hypothesis result{.tokens = {}, .frames = {}, .log_probability = log_probability};
-    for (; path != 0; path = paths_[path].before) {
-      result.tokens.push_back(last_token(path));
-      result.frames.push_back(paths_[path].frame);
-      if (paths_[path].duration >= 0) result.durations.push_back(paths_[path].duration);
+    Hotwords::Node before = Hotwords::kOutside;
+    for (const auto& [step, frame, probability, duration] : std::views::reverse(backwards)) {
+      const size_t place = result.tokens.size();
+      if (step.begins) result.matches.push_back({.text = "", .first = place});
+      if (step.node != Hotwords::kOutside && (step.begins || step.node != before) &&
+          hotwords.is_whole(step.node))
+        result.matches.back() = {hotwords.phrase(step.node), result.matches.back().first, place};
+      before = step.node;
+      result.tokens.push_back(step.token);
+      result.frames.push_back(frame);
+      result.probabilities.push_back(probability);
+      if (duration >= 0) result.durations.push_back(duration);
     }
-    std::ranges::reverse(result.tokens);
-    std::ranges::reverse(result.frames);
-    std::ranges::reverse(result.durations);
     return result;
   }
 
@@ -73,25 +98,29 @@ class SearchPaths {
   struct Path {
     Id before;
     Spelling spelling;
-    // A number for each distinct token sequence.
+    // A number for each distinct spelling.
     int64_t text;
-    int64_t frame;
-    int64_t duration = -1;
+    Emission last{};
   };
 
-  std::vector<Path> paths_ = {{.before = 0, .spelling = {-1, -1}, .text = 0, .frame = 0}};
+  std::vector<Path> paths_ = {{.before = 0, .spelling = {-1, -1, 0}, .text = 0}};
   std::map<Spelling, int64_t> texts_;
 };
 
-// The values of `candidates` with the `count` highest `score`s, the best first.
-template <class Key, class Candidate, class Score>
-std::vector<Candidate> best_of(const std::map<Key, Candidate>& candidates, int64_t count,
-                               const Score& score) {
+// The `beam` candidates outside hot words with the highest total(), and then `hot_beam` within
+// them.
+template <class Candidate>
+std::vector<Candidate> best_of(const std::map<SearchPaths::Spelling, Candidate>& candidates,
+                               int64_t beam, int64_t hot_beam) {
   std::vector<Candidate> best;
   for (const auto& [key, candidate] : candidates) best.push_back(candidate);
-  std::stable_sort(best.begin(), best.end(),
-                   [&](const Candidate& a, const Candidate& b) { return score(a) > score(b); });
-  best.resize(std::min<int64_t>(count, std::ssize(best)));
+  const auto is_inside = [](const Candidate& c) { return c.node != Hotwords::kOutside; };
+  std::stable_sort(best.begin(), best.end(), [&](const Candidate& a, const Candidate& b) {
+    return std::pair(is_inside(a), -a.total()) < std::pair(is_inside(b), -b.total());
+  });
+  const int64_t outside = std::ranges::find_if(best, is_inside) - best.begin();
+  best.resize(std::min(outside + hot_beam, std::ssize(best)));
+  best.erase(best.begin() + std::min(beam, outside), best.begin() + outside);
   return best;
 }
 

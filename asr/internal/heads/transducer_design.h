@@ -16,7 +16,7 @@ struct MoveRules {
   bool operator==(const MoveRules&) const = default;
 };
 
-// Where published transducers differ from ours. Only the default can be trained.
+// Where published transducers differ from ours.
 struct TransducerDesign {
   int64_t layers = 1;
   // Whether the embedding is as wide as the LSTM, however wide that is.

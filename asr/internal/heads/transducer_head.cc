@@ -109,7 +109,6 @@ at::Tensor TransducerHeadImpl::logits(const at::Tensor& encoded, const at::Tenso
 
 at::Tensor TransducerHeadImpl::loss(const at::Tensor& encoded, at::IntArrayRef frames,
                                     const at::Tensor& targets, at::IntArrayRef target_lengths) {
-  TORCH_CHECK(design_ == TransducerDesign(), "there is no loss for this design of transducer");
   const at::Tensor labels = labels_of(targets, target_lengths);
   TORCH_CHECK_VALUE(
       !labels.is_cpu() || labels.ne(blank_).sum(1).equal(indices_on(at::kCPU, target_lengths)),
@@ -117,51 +116,60 @@ at::Tensor TransducerHeadImpl::loss(const at::Tensor& encoded, at::IntArrayRef f
   const at::Tensor heard = from_encoder_(encoded);
   const at::Tensor predicted = std::get<0>(predict(labels.roll(1, 1)));
   const auto type = heard.scalar_type();
-  const at::Tensor moves = joint_moves(heard, predicted.to(type), output_->weight.to(type),
-                                       output_->bias.to(type), labels, frames, target_lengths);
+  const at::Tensor moves =
+      joint_moves(heard, predicted.to(type), output_->weight.to(type), output_->bias.to(type),
+                  labels, frames, target_lengths, design_);
   return ops::lattice_loss(moves, indices_on(moves.device(), frames),
-                           indices_on(moves.device(), target_lengths));
+                           indices_on(moves.device(), target_lengths), design_.moves.durations);
+}
+
+// A state is [1 + 2 * layers, width]: the predictor's output, and the LSTM's outputs and cells.
+void TransducerHeadImpl::fill_in(const std::vector<Prediction*>& predictions,
+                                 const at::Tensor& heard) {
+  const int64_t layers = design_.layers;
+  std::vector<int64_t> tokens;
+  std::vector<at::Tensor> states;
+  for (Prediction* each : predictions) {
+    tokens.push_back(each->token);
+    const auto before = std::move(each->before);
+    states.push_back(
+        before ? before->state
+               : at::zeros({1 + 2 * layers, heard.size(1)}, embedding_->weight.options()));
+  }
+  const at::Tensor all = at::stack(states, 1);
+  const auto [predicted, after] =
+      predict_next(indices_on(heard.device(), tokens),
+                   {all.narrow(0, 1, layers), all.narrow(0, 1 + layers, layers)});
+  const at::Tensor next = at::cat({predicted.unsqueeze(0), std::get<0>(after), std::get<1>(after)});
+  for (int64_t i = 0; i < std::ssize(predictions); ++i) predictions[i]->state = next.select(1, i);
 }
 
 std::vector<Hypothesis> TransducerHeadImpl::decode(const at::Tensor& encoded,
-                                                   at::IntArrayRef frames, int64_t beam) {
+                                                   at::IntArrayRef frames,
+                                                   const SearchOptions& search) {
   const c10::Device device = encoded.device();
   const at::Tensor heard = from_encoder_(encoded).flatten(0, 1);
-  const at::Tensor rest =
-      at::zeros({design_.layers, 1, heard.size(1)}, embedding_->weight.options());
-  // One entry for each hypothesis of the last round; before the first, the start.
-  auto [predicted, state] = predict_next(indices_on(device, {blank_}), {rest, rest});
   const auto score = [&](const std::vector<SearchMove>& moves) {
-    std::vector<int64_t> parents, places, emitters, tokens;
+    std::vector<Prediction*> fresh;
     for (const SearchMove& move : moves) {
-      if (move.token != blank_) {
-        emitters.push_back(std::ssize(parents));
-        tokens.push_back(move.token);
-      }
-      parents.push_back(move.parent);
+      if (!move.prediction->state.defined() && std::ranges::count(fresh, move.prediction) == 0)
+        fresh.push_back(move.prediction);
+    }
+    if (!fresh.empty()) fill_in(fresh, heard);
+    std::vector<int64_t> places;
+    std::vector<at::Tensor> predicted;
+    for (const SearchMove& move : moves) {
       places.push_back(move.row * encoded.size(1) + move.frame);
+      predicted.push_back(move.prediction->state[0]);
     }
-    const auto pick = [](const State& all, const at::Tensor& index) {
-      return State(std::get<0>(all).index_select(1, index),
-                   std::get<1>(all).index_select(1, index));
-    };
-    const at::Tensor kept = indices_on(device, parents);
-    predicted = predicted.index_select(0, kept);
-    state = pick(state, kept);
-    if (!emitters.empty()) {
-      const at::Tensor changed = indices_on(device, emitters);
-      const auto [next, after] = predict_next(indices_on(device, tokens), pick(state, changed));
-      predicted.index_copy_(0, changed, next);
-      std::get<0>(state).index_copy_(1, changed, std::get<0>(after));
-      std::get<1>(state).index_copy_(1, changed, std::get<1>(after));
-    }
-    const at::Tensor scores = join(heard.index_select(0, indices_on(device, places)), predicted);
+    const at::Tensor scores = join(heard.index_select(0, indices_on(device, places)),
+                                   at::stack(predicted).to(heard.scalar_type()));
     return at::cat({scores.slice(1, 0, blank_ + 1).log_softmax(1, at::kFloat),
                     scores.slice(1, blank_ + 1).log_softmax(1, at::kFloat)},
                    1)
         .cpu();
   };
-  return transducer_search(frames, blank_, beam, score, design_.moves);
+  return transducer_search(frames, blank_, search, score, design_.moves);
 }
 
 }  // namespace tutti::asr::internal

@@ -11,6 +11,7 @@
 #include "tutti/asr/internal/encoder/linear.h"
 #include "tutti/asr/internal/heads/head.h"
 #include "tutti/asr/internal/heads/transducer_design.h"
+#include "tutti/asr/internal/heads/transducer_search.h"
 #include "tutti/asr/transducer.h"
 
 // The transducer head: an LSTM predictor over the labels so far, and a joint network that combines
@@ -29,7 +30,7 @@ class TransducerHeadImpl : public Head {
   at::Tensor loss(const at::Tensor& encoded, at::IntArrayRef frames, const at::Tensor& targets,
                   at::IntArrayRef target_lengths) override;
   std::vector<Hypothesis> decode(const at::Tensor& encoded, at::IntArrayRef frames,
-                                 int64_t beam) override;
+                                 const SearchOptions& search) override;
   void freeze(ops::Packing packing) override;
 
  private:
@@ -41,6 +42,7 @@ class TransducerHeadImpl : public Head {
   std::tuple<at::Tensor, State> predict(const at::Tensor& tokens, std::optional<State> state = {});
   // The same for one token a row, [B]. This also works once the head is frozen.
   std::tuple<at::Tensor, State> predict_next(const at::Tensor& tokens, const State& state);
+  void fill_in(const std::vector<Prediction*>& predictions, const at::Tensor& heard);
   at::Tensor join(const at::Tensor& heard, const at::Tensor& predicted);
 
   int64_t blank_;

@@ -4,20 +4,29 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "tutti/asr/hypothesis.h"
+#include "tutti/asr/internal/heads/head.h"
 #include "tutti/asr/internal/heads/transducer_design.h"
 
 // The beam search of the transducer. It knows no model: the caller scores each round's hypotheses
 // in one batch.
 namespace tutti::asr::internal {
 
-// How a hypothesis came from one of the last round's, and where it now stands.
-struct SearchMove {
-  // In the first round, 0 with a blank: the start.
-  int64_t parent = 0;
+// The predictor after some tokens.
+struct Prediction {
+  // Null at the start, whose token is the blank. The scorer may let go of it.
+  std::shared_ptr<Prediction> before;
   int64_t token = 0;
+  // The scorer's, which fills it in when it first needs it.
+  at::Tensor state{};
+};
+
+// Where a hypothesis stands. The one before its prediction has been scored.
+struct SearchMove {
+  Prediction* prediction = nullptr;
   int64_t row = 0;
   int64_t frame = 0;
 };
@@ -26,10 +35,10 @@ struct SearchMove {
 // on the CPU.
 using MoveScorer = std::function<at::Tensor(const std::vector<SearchMove>&)>;
 
-// Alignment-length synchronous decoding (Saon et al. 2020), for all rows at once: in each round
-// every hypothesis takes one move, and those with the same tokens and frame merge. A move always
-// takes its likeliest duration. A beam of 1 is greedy.
-std::vector<Hypothesis> transducer_search(at::IntArrayRef frames, int64_t blank, int64_t beam,
-                                          const MoveScorer& score, const MoveRules& rules = {});
+// Searches all rows at once, frame by frame. Hypotheses compete with those on the same frame, and
+// those with the same tokens merge, whatever durations brought them there.
+std::vector<Hypothesis> transducer_search(at::IntArrayRef frames, int64_t blank,
+                                          const SearchOptions& search, const MoveScorer& score,
+                                          const MoveRules& rules = {});
 
 }  // namespace tutti::asr::internal

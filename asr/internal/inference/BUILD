@@ -64,11 +64,16 @@ tutti_library(
     srcs = ["decoding_flags.cc"],
     hdrs = ["decoding_flags.h"],
     deps = [
+        ":inference",
         "//asr:transcriber",
+        "//asr/internal/text:unicode",
         "//device",
         "//device:sim",
         "//internal/app:program",
+        "//internal/io:files",
+        "//internal/io:text",
         "@tutti_abseil//:flags",
+        "@tutti_abseil//:strings",
     ],
 )
 

@@ -19,15 +19,7 @@ Chunk ChunkReader::read(const Utterance& recording) {
                     decoding::Choice{.channel = recording.channel, .track = recording.track});
     cutter_.emplace(fresh_cutter_);
   }
-  while (cutter_->hungry()) {
-    if (reader_->ended()) {
-      cutter_->finish();
-    } else {
-      const decoding::Samples block = reader_->next();
-      cutter_->push({block.values.get(), static_cast<size_t>(block.size)});
-    }
-  }
-  Chunk chunk{cutter_->next()};
+  Chunk chunk{cutter_->next_from(*reader_)};
   if (chunk.total) {
     recording.check_unchanged();
     recording.check_end(static_cast<double>(*chunk.total) / rate_);

@@ -5,7 +5,8 @@
 #include "tutti/asr/transcriber.h"
 #include "tutti/device/policy.h"
 
-// Linking this gives a program --model, --devices, --precision, --beam, --channel and --track.
+// Linking this gives a program --model, --devices, --precision, --beam, --hotwords, --channel and
+// --track.
 namespace tutti::asr::internal {
 
 struct DecodingFlags {

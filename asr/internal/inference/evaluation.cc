@@ -15,7 +15,7 @@ Score evaluate(Listener& listener, std::span<const Utterance> clips,
   BadLines bad;
   std::set<std::string> said;
   app::Progress progress("Scoring", std::ssize(clips), {.visible = options.show_progress});
-  transcribe(listener, clips, options.beam, [&](size_t i, const Transcript& transcript) {
+  transcribe(listener, clips, options.search, [&](size_t i, const Transcript& transcript) {
     const int64_t before = score.word_errors();
     const auto alignment = score.add(clips[i].text, transcript.text(), options.exact);
     if (!transcript.error.empty()) {

@@ -13,7 +13,7 @@
 namespace tutti::asr::internal {
 
 struct EvaluateOptions {
-  int64_t beam = 1;
+  SearchOptions search = {};
   // Counts case and punctuation.
   bool exact = false;
   bool show_progress = true;

@@ -7,8 +7,32 @@
 #include "tutti/asr/internal/inference/packed_listener.h"
 #include "tutti/asr/internal/inference/recognizer.h"
 #include "tutti/asr/internal/model/model_files.h"
+#include "tutti/asr/internal/text/unicode.h"
 
 namespace tutti::asr::internal {
+
+std::string fault_of_hotword(const std::string& phrase) {
+  constexpr size_t kMostBytes = 200;
+  if (phrase.size() > kMostBytes) return c10::str("is longer than ", kMostBytes, " bytes");
+  if (repair_utf8(phrase) != phrase) return "is not UTF-8";
+  return letters_of(phrase).empty() ? "has no letter or digit" : "";
+}
+
+Hotwords hotwords_for(const Listener& listener, const std::vector<std::string>& phrases) {
+  if (phrases.size() > kMostHotwords)
+    throw std::invalid_argument(
+        c10::str("there are ", phrases.size(), " hot words; the limit is ", kMostHotwords));
+  for (size_t i = 0; i < phrases.size(); ++i) {
+    const std::string fault = fault_of_hotword(phrases[i]);
+    if (!fault.empty()) throw std::invalid_argument(c10::str("hot word ", i, " ", fault));
+  }
+  Hotwords hotwords(listener.config().tokens, phrases);
+  if (const auto& unspelt = hotwords.unspelt(); !unspelt.empty()) {
+    TORCH_WARN("the model has no tokens for ", unspelt.size(), " of the hot words, such as '",
+               normalize_nfc(unspelt[0]), "', so it cannot find those");
+  }
+  return hotwords;
+}
 
 std::unique_ptr<Listener> open_listener(const std::filesystem::path& folder,
                                         const device::Placement& placement, Precision precision) {

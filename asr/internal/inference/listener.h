@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tutti/asr/hypothesis.h"
@@ -28,8 +29,17 @@ class Listener {
   virtual std::optional<dp::WeightHold> hold_weights() { return std::nullopt; }
 
   // One result for each wave, [samples], in order. The waves fit the model's window.
-  virtual std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) = 0;
+  virtual std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves,
+                                            const SearchOptions& search) = 0;
 };
+
+// Warns of phrases that the model cannot spell. Throws std::invalid_argument for one that is past
+// the limits, or has no letter or digit.
+Hotwords hotwords_for(const Listener& listener, const std::vector<std::string>& phrases);
+
+// What is wrong with a hot word, or nothing.
+std::string fault_of_hotword(const std::string& phrase);
+inline constexpr size_t kMostHotwords = 100'000;
 
 // Packs the weights for float32 or int8 on CPUs, and otherwise replicates the model. Throws as
 // Transcriber's constructor does.

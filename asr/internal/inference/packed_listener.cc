@@ -23,7 +23,7 @@ PackedListener::PackedListener(const ModelFolder& folder, const device::Placemen
     : workers_(placement), model_(folder, packing) {}
 
 void PackedListener::recognize_some(const std::vector<at::Tensor>& waves,
-                                    std::span<const int64_t> chosen, int64_t beam,
+                                    std::span<const int64_t> chosen, const SearchOptions& search,
                                     std::vector<Hypothesis>& results) const {
   std::vector<at::Tensor> pass, encoded;
   int64_t frames = 0;
@@ -36,14 +36,14 @@ void PackedListener::recognize_some(const std::vector<at::Tensor>& waves,
       encoded.push_back(std::move(clip));
     frames = 0;
     if (!last && encoded.size() < kClipsInSearch) continue;
-    for (Hypothesis& heard : model_.decode(std::exchange(encoded, {}), beam)) {
+    for (Hypothesis& heard : model_.decode(std::exchange(encoded, {}), search)) {
       results[chosen[decoded++]] = std::move(heard);
     }
   }
 }
 
 std::vector<Hypothesis> PackedListener::recognize(const std::vector<at::Tensor>& waves,
-                                                  int64_t beam) {
+                                                  const SearchOptions& search) {
   std::vector<int64_t> order(waves.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater(), [&](int64_t i) { return waves[i].size(0); });
@@ -60,9 +60,9 @@ std::vector<Hypothesis> PackedListener::recognize(const std::vector<at::Tensor>&
   // With few frames each, the replicas would all wait for the same weights.
   const bool few = config().frames(static_cast<int64_t>(mean)) < kFramesInPass;
   if (shares.size() == 1 || few || std::ranges::max(loads) > kMostImbalance * mean) {
-    recognize_some(waves, order, beam, results);
+    recognize_some(waves, order, search, results);
   } else {
-    workers_.run([&](size_t replica) { recognize_some(waves, shares[replica], beam, results); });
+    workers_.run([&](size_t replica) { recognize_some(waves, shares[replica], search, results); });
   }
   return results;
 }

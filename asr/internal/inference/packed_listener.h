@@ -19,12 +19,13 @@ class PackedListener : public Listener {
 
   const ModelConfig& config() const override { return model_.config(); }
   const std::vector<c10::Device>& devices() const override { return workers_.devices(); }
-  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) override;
+  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves,
+                                    const SearchOptions& search) override;
 
  private:
   // Fills in the results of the `chosen` waves, which go from the longest to the shortest.
   void recognize_some(const std::vector<at::Tensor>& waves, std::span<const int64_t> chosen,
-                      int64_t beam, std::vector<Hypothesis>& results) const;
+                      const SearchOptions& search, std::vector<Hypothesis>& results) const;
 
   dp::Workers workers_;
   FrozenModel model_;

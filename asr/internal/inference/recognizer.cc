@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <utility>
 
+#include "tutti/asr/internal/encoder/padding.h"
 #include "tutti/internal/trainer/hold.h"
 #include "tutti/kernels/row_random.h"
 
@@ -41,7 +42,7 @@ Recognizer::Recognizer(ModelConfig config, const device::Placement& placement,
     : config_(std::move(config)),
       precision_(options.precision),
       shards_(options.shards),
-      parallel_([&] { return SpeechModel(config_, options.masks); }, placement,
+      parallel_([&] { return SpeechModel(config_, options.model); }, placement,
                 {.group = options.group,
                  .shard_gradients = true,
                  .shards = shards_,
@@ -55,6 +56,11 @@ std::pair<at::Tensor, std::vector<int64_t>> Recognizer::encode(
     longest = std::max(longest, samples);
     frames.push_back(config_.frames(samples));
   }
+  if (waves.values.dim() == 3) {
+    const at::Tensor x =
+        waves.values.narrow(1, 0, std::max<int64_t>(config_.frames(longest), 1)).contiguous();
+    return {net->upper(x, indices_on(x.device(), frames)), frames};
+  }
   return {net(waves.values.narrow(1, 0, longest), waves.lengths), frames};
 }
 
@@ -64,7 +70,7 @@ at::Tensor Recognizer::backward(const std::vector<Examples>& batches) {
                         at::Tensor targets, const at::Tensor& target_lengths,
                         const at::Tensor& rows, int64_t turn) {
     if (shards_ > 0) {
-      waves.values = padded_alone(waves.values, host_lengths);
+      if (waves.values.dim() == 2) waves.values = padded_alone(waves.values, host_lengths);
       targets = padded_alone(targets, target_lengths);
     }
     const kernels::RowRandom random(seed, turn, rows);
@@ -91,11 +97,40 @@ std::optional<dp::WeightHold> Recognizer::hold_weights() {
   return trainer::hold_for_inference(parallel_);
 }
 
-std::vector<Hypothesis> Recognizer::recognize(const std::vector<at::Tensor>& waves, int64_t beam) {
+std::vector<Hearing> Recognizer::hear(const std::vector<std::vector<at::Tensor>>& batches,
+                                      bool decodes) {
+  std::vector<Hearing> results(batches.size());
+  const auto listen = [&](SpeechModel& net, const at::Tensor& numbers,
+                          const at::Tensor& on_device) {
+    const trainer::Autocast autocast(precision_, on_device.device().type());
+    for (const int64_t number : listed(numbers)) {
+      const Padded waves = device::to_device(pad(batches[number], at::kFloat), on_device.device());
+      const auto [x, counts] = net->lower(waves.values, waves.lengths);
+      const at::Tensor on_host = x.to(at::kCPU, at::kFloat), frames = counts.cpu();
+      Hearing& result = results[number];
+      for (const int64_t count : listed(frames))
+        result.frames.push_back(on_host[std::ssize(result.frames)].narrow(0, 0, count).clone());
+      if (decodes) {
+        for (Hypothesis& heard : net->head->decode(net->upper(x, counts), listed(frames), {}))
+          result.tokens.push_back(std::move(heard.tokens));
+      }
+      result.tokens.resize(result.frames.size());
+    }
+  };
+  const c10::AutoGradMode no_grad(false);
+  model()->eval();
+  const at::Tensor numbers = at::arange(std::ssize(batches), at::kLong);
+  parallel_.apply(dp::Split::by_cost(std::vector(batches.size(), 1.0)), listen, dp::host(numbers),
+                  numbers);
+  return results;
+}
+
+std::vector<Hypothesis> Recognizer::recognize(const std::vector<at::Tensor>& waves,
+                                              const SearchOptions& search) {
   const auto decode = [&](SpeechModel& net, const Padded& shard, const at::Tensor& host_lengths) {
     const trainer::Autocast autocast(precision_, shard.values.device().type());
     const auto [encoded, frames] = encode(net, shard, host_lengths);
-    return dp::per_sample(net->head->decode(encoded, frames, beam));
+    return dp::per_sample(net->head->decode(encoded, frames, search));
   };
   const c10::AutoGradMode no_grad(false);
   model()->eval();

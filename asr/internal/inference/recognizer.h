@@ -19,7 +19,7 @@ namespace tutti::asr::internal {
 
 struct RecognizerOptions {
   trainer::Precision precision = trainer::Precision::kFloat32;
-  std::optional<audio::SpecAugmentOptions> masks = std::nullopt;
+  SpeechModelOptions model = {};
   dp::ProcessGroup group = {};
   // As dp::Options::shards.
   int64_t shards = 0;
@@ -27,10 +27,18 @@ struct RecognizerOptions {
 };
 
 struct Examples {
+  // The values may also be what SpeechModel::lower() makes of them, [rows, frames, width].
   Padded waves;
   Padded targets;
   // Where these rows start in the batch of all ranks.
   int64_t first_row = 0;
+};
+
+// By clip: what SpeechModel::lower() gives, [frames, width] on the CPU, and maybe the greedy
+// tokens.
+struct Hearing {
+  std::vector<at::Tensor> frames;
+  std::vector<std::vector<int64_t>> tokens;
 };
 
 // A model on its replicas: all that training and transcribing need of dp. Shards are balanced by
@@ -51,7 +59,11 @@ class Recognizer : public Listener {
 
   std::optional<dp::WeightHold> hold_weights() override;
   // Involves no other rank.
-  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves, int64_t beam) override;
+  std::vector<Hypothesis> recognize(const std::vector<at::Tensor>& waves,
+                                    const SearchOptions& search) override;
+
+  // Each batch goes whole to one replica, so its result does not depend on the others.
+  std::vector<Hearing> hear(const std::vector<std::vector<at::Tensor>>& batches, bool decodes);
 
   const ModelConfig& config() const override { return config_; }
   int64_t shards() const { return shards_; }

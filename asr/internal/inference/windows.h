@@ -46,6 +46,20 @@ class WindowCutter {
 
   Window next();
 
+  // All of that, for a reader of the package decoding.
+  template <class Reader>
+  Window next_from(Reader& reader) {
+    while (hungry()) {
+      if (reader.ended()) {
+        finish();
+      } else {
+        const auto block = reader.next();
+        push({block.values.get(), static_cast<size_t>(block.size)});
+      }
+    }
+    return next();
+  }
+
  private:
   void keep_settled();
   int64_t size_of_next() const;

@@ -65,9 +65,8 @@ FrozenModel::FrozenModel(const ModelFolder& folder, ops::Packing packing)
   const WeightsWillBeLoaded lazily;
   const SpeechModel model(config_);
   model.ptr()->eval();
-  const auto parts = model->encoder->named_children();
-  subsampling_ = std::dynamic_pointer_cast<SubsamplingImpl>(parts["subsampling"]);
-  blocks_ = std::dynamic_pointer_cast<ConformerBlocksImpl>(parts["blocks"]);
+  subsampling_ = model->subsampling;
+  blocks_ = model->blocks;
   head_ = model->head;
 
   StoredWeights weights = folder.weights();
@@ -102,13 +101,13 @@ std::vector<at::Tensor> FrozenModel::encode(const std::vector<at::Tensor>& waves
 }
 
 std::vector<Hypothesis> FrozenModel::decode(const std::vector<at::Tensor>& encoded,
-                                            int64_t beam) const {
+                                            const SearchOptions& search) const {
   const PlainFloats plain;
   std::vector<int64_t> frames;
   for (const at::Tensor& clip : encoded) frames.push_back(clip.size(0));
   if (std::ranges::count(frames, 0) == std::ssize(frames))
     return std::vector<Hypothesis>(frames.size());
-  return head_->decode(at::pad_sequence(encoded, /*batch_first=*/true), frames, beam);
+  return head_->decode(at::pad_sequence(encoded, /*batch_first=*/true), frames, search);
 }
 
 }  // namespace tutti::asr::internal

@@ -21,7 +21,8 @@ class FrozenModel {
 
   // Waves [samples] that fit the model's window -> each one's frames, [T, width].
   std::vector<at::Tensor> encode(const std::vector<at::Tensor>& waves) const;
-  std::vector<Hypothesis> decode(const std::vector<at::Tensor>& encoded, int64_t beam) const;
+  std::vector<Hypothesis> decode(const std::vector<at::Tensor>& encoded,
+                                 const SearchOptions& search) const;
 
   const ModelConfig& config() const { return config_; }
 

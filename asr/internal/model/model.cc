@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "tutti/asr/internal/encoder/blocks.h"
 #include "tutti/asr/internal/encoder/padding.h"
+#include "tutti/asr/internal/encoder/subsampling.h"
 #include "tutti/asr/internal/heads/ctc.h"
 #include "tutti/asr/internal/heads/transducer_head.h"
 
@@ -65,19 +67,60 @@ std::pair<std::string, std::shared_ptr<Head>> make_head(const ModelConfig& confi
               TransducerOptions{config.encoder, classes, config.decoder_width}, config.design)};
 }
 
-SpeechModelImpl::SpeechModelImpl(const ModelConfig& config,
-                                 const std::optional<audio::SpecAugmentOptions>& masks) {
+SpeechModelImpl::SpeechModelImpl(const ModelConfig& config, const SpeechModelOptions& options)
+    : layers_(config.encoder.layers),
+      frozen_layers_(layers_ - options.train_layers.value_or(layers_)) {
   log_mel_ = register_module("features", make_log_mel(config));
-  if (masks) augment_ = register_module("augment", audio::SpecAugment(*masks));
-  encoder = register_module("encoder", ConformerEncoder(config.encoder));
+  if (options.masks) augment_ = register_module("augment", audio::SpecAugment(*options.masks));
+  {
+    std::optional<WeightsWillBeLoaded> lazily;
+    if (options.encoder_will_be_loaded) lazily.emplace();
+    encoder = register_module("encoder", ConformerEncoder(config.encoder));
+  }
+  const auto parts = encoder->named_children();
+  subsampling = std::dynamic_pointer_cast<SubsamplingImpl>(parts["subsampling"]);
+  blocks = std::dynamic_pointer_cast<ConformerBlocksImpl>(parts["blocks"]);
   const auto [name, module] = make_head(config);
   head = register_module(name, module);
+  if (!options.train_layers) return;
+
+  always_in_eval_ = blocks->children();
+  always_in_eval_.resize(frozen_layers_);
+  always_in_eval_.push_back(subsampling);
+  for (const auto& frozen : always_in_eval_) {
+    for (const at::Tensor& parameter : frozen->parameters()) parameter.requires_grad_(false);
+  }
+  for (const auto& part : blocks->named_modules("", /*include_self=*/false)) {
+    if (part.key().ends_with("batch_norm")) always_in_eval_.push_back(part.value());
+  }
+  for (const auto& part : always_in_eval_) part->eval();
+}
+
+void SpeechModelImpl::train(bool on) {
+  Module::train(on);
+  for (const auto& part : always_in_eval_) part->eval();
+}
+
+std::tuple<at::Tensor, at::Tensor> SpeechModelImpl::subsample(const at::Tensor& waves,
+                                                              const at::Tensor& lengths) {
+  auto [values, frames] = speech_features(*log_mel_, waves, lengths);
+  if (augment_) values = augment_->forward(values, frames);
+  return subsampling->forward(values.transpose(1, 2), frames);
 }
 
 at::Tensor SpeechModelImpl::forward(const at::Tensor& waves, const at::Tensor& lengths) {
-  auto [values, frames] = speech_features(*log_mel_, waves, lengths);
-  if (augment_) values = augment_->forward(values, frames);
-  return std::get<0>(encoder(values.transpose(1, 2), frames));
+  const auto [x, frames] = subsample(waves, lengths);
+  return blocks->forward(x, frames);
+}
+
+std::tuple<at::Tensor, at::Tensor> SpeechModelImpl::lower(const at::Tensor& waves,
+                                                          const at::Tensor& lengths) {
+  const auto [x, frames] = subsample(waves, lengths);
+  return {blocks->forward_some(x, frames, 0, frozen_layers_), frames};
+}
+
+at::Tensor SpeechModelImpl::upper(const at::Tensor& x, const at::Tensor& frames) {
+  return blocks->forward_some(x, frames, frozen_layers_, layers_);
 }
 
 }  // namespace tutti::asr::internal

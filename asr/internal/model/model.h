@@ -11,6 +11,7 @@
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "tutti/asr/conformer.h"
 #include "tutti/asr/internal/heads/head.h"
@@ -42,14 +43,14 @@ struct ModelConfig {
   ConformerOptions encoder = {};
   HeadKind head = HeadKind::kCtc;
   int64_t decoder_width = 320;
-  // Only a Parakeet has another than the default, and it is never saved.
+  // Only a Parakeet has another than the default, and only its own format holds it.
   TransducerDesign design = {};
   Tokens tokens = {};
   // Longer recordings are transcribed in parts.
   int64_t window_seconds = 30;
   // How much of the next part the model hears too, since it may add a word where the audio ends.
-  // Only a Parakeet's word times are good enough to tell the parts apart again, so this is never
-  // saved.
+  // Only a Parakeet's word times are good enough to tell the parts apart again, so our format
+  // does not hold this.
   int64_t context_seconds = 0;
 
   // The encoder's frames for a clip of that many samples.
@@ -71,22 +72,43 @@ std::tuple<at::Tensor, at::Tensor> speech_features(audio::LogMelImpl& log_mel, a
 // With the name that it has in the model.
 std::pair<std::string, std::shared_ptr<Head>> make_head(const ModelConfig& config);
 
+struct SpeechModelOptions {
+  // If given, it masks bands and frames in training mode.
+  std::optional<audio::SpecAugmentOptions> masks = std::nullopt;
+  // If given, only the head and so many of the last blocks learn. The rest stays in eval mode, and
+  // so does every BatchNorm.
+  std::optional<int64_t> train_layers = std::nullopt;
+  // Whether the encoder's weights may start undefined.
+  bool encoder_will_be_loaded = false;
+};
+
 // From waves to what the head takes. The mel layer is part of it, so it runs on the replicas too.
 class SpeechModelImpl : public torch::nn::Module {
  public:
-  // With `masks`, it masks bands and frames in training mode.
-  explicit SpeechModelImpl(const ModelConfig& config,
-                           const std::optional<audio::SpecAugmentOptions>& masks = std::nullopt);
+  explicit SpeechModelImpl(const ModelConfig& config, const SpeechModelOptions& options = {});
 
   // waves [B, samples] and their int64 lengths [B], on the model's device -> [B, T, width].
   at::Tensor forward(const at::Tensor& waves, const at::Tensor& lengths);
+  // The same in two halves: the blocks that do not learn, which also gives the rows' frames, and
+  // the others.
+  std::tuple<at::Tensor, at::Tensor> lower(const at::Tensor& waves, const at::Tensor& lengths);
+  at::Tensor upper(const at::Tensor& x, const at::Tensor& frames);
+
+  void train(bool on = true) override;
 
   ConformerEncoder encoder{nullptr};
+  // The encoder's parts.
+  std::shared_ptr<SubsamplingImpl> subsampling;
+  std::shared_ptr<ConformerBlocksImpl> blocks;
   std::shared_ptr<Head> head;
 
  private:
+  std::tuple<at::Tensor, at::Tensor> subsample(const at::Tensor& waves, const at::Tensor& lengths);
+
   audio::LogMel log_mel_{nullptr};
   audio::SpecAugment augment_{nullptr};
+  size_t layers_, frozen_layers_;
+  std::vector<std::shared_ptr<torch::nn::Module>> always_in_eval_;
 };
 TORCH_MODULE(SpeechModel);
 

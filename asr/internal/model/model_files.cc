@@ -127,7 +127,7 @@ ModelFolder::ModelFolder(fs::path folder) : folder_(std::move(folder)) {
   }
   const fs::path path = folder_ / io::kConfigFile;
   const Json json = io::read_json(path);
-  parakeet_ = is_parakeet(json);
+  parakeet_ = internal::is_parakeet(json);
   if (parakeet_) {
     config_ = read_parakeet_config(folder_, json);
     return;
@@ -143,11 +143,35 @@ ModelFolder::ModelFolder(fs::path folder) : folder_(std::move(folder)) {
   });
 }
 
-StoredWeights ModelFolder::weights() const {
+ParakeetWeights ModelFolder::parakeet_weights() const {
   const fs::path path = folder_ / io::kWeightsFile;
   const io::SafetensorsFile file(path);
-  if (parakeet_)
-    return {path, io::about_file(path, [&] { return import_parakeet(file, config_); })};
+  return io::about_file(path, [&] { return import_parakeet(file, config_); });
+}
+
+void ModelFolder::freeze_absent(SpeechModel& model) const {
+  const auto parameters = model->named_parameters();
+  for (const std::string& name : parakeet_weights().absent) parameters[name].requires_grad_(false);
+}
+
+void ModelFolder::save_like(const fs::path& folder, const SpeechModel& model) const {
+  const c10::AutoGradMode no_grad(false);
+  const io::NamedTensors ours = io::state_of(stored_part(model));
+  io::NamedTensors theirs;
+  for (const auto& [name, make] : parakeet_weights().theirs) theirs[name] = make(ours);
+  io::write_safetensors(folder / io::kWeightsFile, theirs);
+  for (const char* name :
+       {"generation_config.json", "preprocessor_config.json", "processor_config.json",
+        "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json", "config.json"}) {
+    if (fs::exists(folder_ / name))
+      io::write_file(folder / name, {io::read_file(folder_ / name, int64_t{1} << 28)});
+  }
+}
+
+StoredWeights ModelFolder::weights() const {
+  const fs::path path = folder_ / io::kWeightsFile;
+  if (parakeet_) return {path, parakeet_weights().ours};
+  const io::SafetensorsFile file(path);
   LazyTensors tensors;
   for (const auto& item : file.outline()) {
     tensors[item.first] = [file, name = item.first] { return file.read(name); };

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "tutti/asr/internal/model/model.h"
+#include "tutti/asr/internal/model/parakeet.h"
 #include "tutti/asr/internal/model/stored_weights.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/safetensors.h"
@@ -33,7 +34,16 @@ class ModelFolder {
   // Fills a model that was built from config() or, without the head, from its encoder's options.
   void load(SpeechModel& model, bool with_head = true) const;
 
+  bool is_parakeet() const { return parakeet_; }
+  // For a Parakeet. Keeps the biases that it lacks from learning, so that save_like() can drop
+  // them.
+  void freeze_absent(SpeechModel& model) const;
+  // Writes a model that was loaded from this Parakeet, in that format.
+  void save_like(const std::filesystem::path& folder, const SpeechModel& model) const;
+
  private:
+  ParakeetWeights parakeet_weights() const;
+
   std::filesystem::path folder_;
   bool parakeet_ = false;
   ModelConfig config_;

@@ -44,58 +44,62 @@ class Importer {
  public:
   using Lazy = LazyTensors::mapped_type;
 
-  explicit Importer(const io::SafetensorsFile& file) : file_(file), theirs_(file.outline()) {}
+  explicit Importer(const io::SafetensorsFile& file) : file_(file), left_(file.outline()) {}
 
   void move_layer(const std::string& from, const std::string& to) {
     const int64_t outputs = rows_of(from + ".weight");
-    ours_[to + ".weight"] = [read = take(from + ".weight")] {
-      // Pointwise convolutions are Linear layers here.
-      const at::Tensor weight = read();
-      return weight.dim() == 3 ? weight.squeeze(2) : weight;
+    move(from + ".weight", to + ".weight");
+    // Pointwise convolutions are Linear layers here.
+    Lazy& weight = result_.ours[to + ".weight"];
+    weight = [read = weight] {
+      const at::Tensor whole = read();
+      return whole.dim() == 3 ? whole.squeeze(2) : whole;
     };
-    ours_[to + ".bias"] = take_bias(from, outputs);
+    result_.ours[to + ".bias"] = take_bias(from, outputs, to + ".bias");
   }
 
   void move_block(const std::string& from, const std::string& to, int64_t width) {
     for (const auto& [their, our] : kLayers) move_layer(from + their, to + our);
-    for (const auto& [their, our] : kTensors) ours_[to + our] = take(from + their);
+    for (const auto& [their, our] : kTensors) move(from + their, to + our);
+    const std::string joint = to + "attention.query_key_value.";
     std::vector<Lazy> weights;
     std::vector<Lazy> biases;
     for (const char* part : {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}) {
-      weights.push_back(take(from + part + ".weight", {width, width}));
-      biases.push_back(take_bias(from + part, width));
+      const int64_t first = width * std::ssize(weights);
+      weights.push_back(take(from + part + ".weight", {width, width}, joint + "weight", first));
+      biases.push_back(take_bias(from + part, width, joint + "bias", first));
     }
-    ours_[to + "attention.query_key_value.weight"] = joined(weights);
-    ours_[to + "attention.query_key_value.bias"] = joined(biases);
+    result_.ours[joint + "weight"] = joined(weights);
+    result_.ours[joint + "bias"] = joined(biases);
     // A bias just before BatchNorm only shifts the mean.
-    ours_[to + "convolution.batch_norm.running_mean"] =
-        sum(take(from + "conv.norm.running_mean", {width}),
-            take_bias(from + "conv.depthwise_conv", width), -1);
-    theirs_.erase(from + "conv.norm.num_batches_tracked");
-    ours_[to + "convolution.batch_norm.num_batches_tracked"] = [] {
+    move_with_bias(from + "conv.norm.running_mean", from + "conv.depthwise_conv", -1, width,
+                   to + "convolution.batch_norm.running_mean");
+    const std::string counter = from + "conv.norm.num_batches_tracked";
+    if (left_.contains(counter)) take(counter);
+    result_.ours[to + "convolution.batch_norm.num_batches_tracked"] = [] {
       return at::zeros({}, at::kLong);
     };
   }
 
   void move_transducer(int64_t width, int64_t layers) {
-    ours_["transducer.embedding.weight"] = take("decoder.embedding.weight");
+    move("decoder.embedding.weight", "transducer.embedding.weight");
     for (int64_t layer = 0; layer < layers; ++layer) {
       for (const char* part : {"weight_ih_l", "weight_hh_l", "bias_ih_l", "bias_hh_l"}) {
         const std::string name = "lstm." + (part + std::to_string(layer));
-        ours_["transducer." + name] = take("decoder." + name);
+        move("decoder." + name, "transducer." + name);
       }
     }
-    ours_["transducer.from_encoder.weight"] = take("encoder_projector.weight");
-    ours_["transducer.from_predictor.weight"] = take("decoder.decoder_projector.weight");
+    move("encoder_projector.weight", "transducer.from_encoder.weight");
+    move("decoder.decoder_projector.weight", "transducer.from_predictor.weight");
     // The joint network adds the two projections.
-    ours_["transducer.from_encoder.bias"] = sum(take_bias("encoder_projector", width),
-                                                take_bias("decoder.decoder_projector", width), 1);
+    move_with_bias("encoder_projector.bias", "decoder.decoder_projector", 1, width,
+                   "transducer.from_encoder.bias");
     move_layer("joint.head", "transducer.output");
   }
 
-  LazyTensors finish() {
-    if (theirs_.empty()) return std::move(ours_);
-    throw std::runtime_error("'" + theirs_.begin()->first + "' is not part of the model");
+  ParakeetWeights finish() {
+    if (left_.empty()) return std::move(result_);
+    throw std::runtime_error("'" + left_.begin()->first + "' is not part of the model");
   }
 
  private:
@@ -107,40 +111,58 @@ class Importer {
     };
   }
 
-  static Lazy sum(const Lazy& a, const Lazy& b, int sign) {
-    return [=] { return a().to(at::kFloat).add(b().to(at::kFloat), sign); };
+  void move(const std::string& from, const std::string& to) {
+    result_.ours[to] = take(from, {}, to);
+  }
+
+  // Ours is theirs plus `sign` times a layer's bias, which then goes back unchanged.
+  void move_with_bias(const std::string& from, const std::string& layer, int sign, int64_t size,
+                      const std::string& to) {
+    const Lazy read = take(from, {size}), bias = take_bias(layer, size);
+    result_.ours[to] = [=] { return read().to(at::kFloat).add(bias().to(at::kFloat), sign); };
+    result_.theirs[from] = [=](const io::NamedTensors& ours) {
+      return ours.at(to).cpu().sub(bias().to(at::kFloat), sign);
+    };
   }
 
   // 0 if there is no such matrix.
   int64_t rows_of(const std::string& name) const {
-    const auto item = theirs_.find(name);
-    return item == theirs_.end() || item->second.dim() == 0 ? 0 : item->second.size(0);
+    const auto item = left_.find(name);
+    return item == left_.end() || item->second.dim() == 0 ? 0 : item->second.size(0);
   }
 
-  Lazy take(const std::string& name, at::IntArrayRef shape = {}) {
-    const auto item = theirs_.extract(name);
+  // It goes back as the rows of our tensor `ours` from `first` on, or without one as it is.
+  Lazy take(const std::string& name, at::IntArrayRef shape = {}, const std::string& ours = "",
+            int64_t first = 0) {
+    const auto item = left_.extract(name);
     if (!item) throw std::runtime_error("'" + name + "' is missing");
-    if (shape.empty() || item.mapped().sizes() == shape) {
-      return [file = file_, name] { return file.read(name); };
+    if (!shape.empty() && item.mapped().sizes() != shape) {
+      throw std::runtime_error(
+          c10::str("'", name, "' has shape ", item.mapped().sizes(), ", not ", shape));
     }
-    throw std::runtime_error(
-        c10::str("'", name, "' has shape ", item.mapped().sizes(), ", not ", shape));
+    Lazy read = [file = file_, name] { return file.read(name); };
+    result_.theirs[name] = [=, sizes = item.mapped().sizes().vec()](const io::NamedTensors& state) {
+      return ours.empty() ? read() : state.at(ours).narrow(0, first, sizes[0]).view(sizes);
+    };
+    return read;
   }
 
   // Some models are trained without biases.
-  Lazy take_bias(const std::string& layer, int64_t size) {
-    if (theirs_.contains(layer + ".bias")) return take(layer + ".bias", {size});
+  Lazy take_bias(const std::string& layer, int64_t size, const std::string& ours = "",
+                 int64_t first = 0) {
+    if (left_.contains(layer + ".bias")) return take(layer + ".bias", {size}, ours, first);
+    if (!ours.empty()) result_.absent.insert(ours);
     return [size] { return at::zeros({size}); };
   }
 
   io::SafetensorsFile file_;
-  io::NamedTensors theirs_;
-  LazyTensors ours_;
+  io::NamedTensors left_;
+  ParakeetWeights result_;
 };
 
 }  // namespace
 
-LazyTensors import_parakeet(const io::SafetensorsFile& file, const ModelConfig& config) {
+ParakeetWeights import_parakeet(const io::SafetensorsFile& file, const ModelConfig& config) {
   Importer importer(file);
   const auto numbered = [](const char* name, int64_t number) {
     return std::string("encoder.") + name + std::to_string(number);

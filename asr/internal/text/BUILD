@@ -18,10 +18,12 @@ tutti_library(
 tutti_library(
     name = "tokens",
     srcs = [
+        "hotwords.cc",
         "pieces.cc",
         "tokens.cc",
     ],
     hdrs = [
+        "hotwords.h",
         "pieces.h",
         "tokens.h",
     ],
@@ -45,10 +47,22 @@ tutti_library(
     ],
 )
 
+tutti_library(
+    name = "restyle",
+    srcs = ["restyle.cc"],
+    hdrs = ["restyle.h"],
+    torch = False,
+    deps = [
+        ":scoring",
+        ":tokens",
+    ],
+)
+
 tutti_test(
     name = "text_test",
     torch = False,
     deps = [
+        ":restyle",
         ":scoring",
         ":tokens",
         ":unicode",

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "tutti/asr/internal/text/restyle.h"
 #include "tutti/asr/internal/text/scoring.h"
 #include "tutti/asr/internal/text/tokens.h"
 #include "tutti/asr/transcript.h"
@@ -136,9 +137,29 @@ TEST(Transcript, HasAJsonAndASubtitleForm) {
   EXPECT_EQ(transcript.srt(),
             "1\n00:00:00,040 --> 00:00:01,100\none two\n\n"
             "2\n01:01:01,500 --> 01:01:02,000\né\n\n");
-  EXPECT_THAT(transcript.json("a\"\xFF"),
-              ::testing::StartsWith(R"({"path":"a\"\\xff","seconds":3662.0,"text":"one two é",)"
-                                    R"("words":[{"word":"one","start":0.04,"end":0.2},)"));
+  EXPECT_THAT(
+      transcript.json("a\"\xFF"),
+      ::testing::StartsWith(R"({"path":"a\"\\xff","seconds":3662.0,"text":"one two é",)"
+                            R"("words":[{"word":"one","start":0.04,"end":0.2,"confidence":1.0},)"));
+}
+
+TEST(Transcript, WebVttKeepsTextAsText) {
+  const Transcript transcript{.words = {{"<b>R&D", 0, 1}, {"-->\n\nx", 1, 2}}, .seconds = 2};
+  EXPECT_EQ(transcript.vtt(),
+            "WEBVTT\n\n00:00:00.000 --> 00:00:02.000\n&lt;b&gt;R&amp;D --&gt;  x\n\n");
+}
+
+TEST(Restyle, TakesCaseAndPunctuationFromTheModelAndWordsFromTheTexts) {
+  EXPECT_THAT(restyle({"yes it's in pittsburgh", "go to pittsburgh now", "stop"},
+                      {"Yes, it's in Pittsburgh.", "No to pits burg now!", ""}),
+              ElementsAre("Yes, it's in Pittsburgh.", "Go to Pittsburgh now!", "stop"));
+  const Tokens cased = Tokens::of_texts(TokenKind::kCharacters, {"Aa."}),
+               plain = Tokens::of_texts(TokenKind::kCharacters, {"a"});
+  EXPECT_TRUE(needs_style({"a a"}, cased));
+  EXPECT_FALSE(needs_style({"a a"}, plain));
+  EXPECT_FALSE(needs_style({"a a", "A a."}, cased));
+  EXPECT_TRUE(needs_lower_case({"A A"}, plain));
+  EXPECT_FALSE(needs_lower_case({"A a"}, plain));
 }
 
 TEST(Transcript, SubtitlesHoldNoMarkup) {

@@ -120,14 +120,32 @@ std::vector<int64_t> Tokens::encode(std::string_view text) const {
   return ids;
 }
 
-std::vector<SpeltWord> Tokens::decode(std::span<const int64_t> ids) const {
+std::string Tokens::text_of(int64_t id) const {
+  const std::string& symbol = symbols_.at(id);
+  if (kind_ == TokenKind::kPieces) return bytes_of_piece(symbol);
+  return kind_ == TokenKind::kWords ? " " + symbol : symbol;
+}
+
+std::vector<SpeltWord> Tokens::decode(std::span<const int64_t> ids,
+                                      std::span<const SpeltWord> matches) const {
+  std::vector<std::string> texts;
+  for (const int64_t id : ids) texts.push_back(text_of(id));
+  // A match's bytes are spread evenly over its tokens, which gives the words of a phrase their
+  // times.
+  for (const auto& [text, first, last] : matches) {
+    const size_t count = last + 1 - first;
+    for (size_t i = 0; i < count; ++i) {
+      const size_t begin = (i * text.size() + count - 1) / count,
+                   end = ((i + 1) * text.size() + count - 1) / count;
+      texts[first + i] =
+          (i == 0 && texts[first].starts_with(' ') ? " " : "") + text.substr(begin, end - begin);
+    }
+  }
   std::vector<SpeltWord> words;
   bool within_word = false;
   for (size_t i = 0; i < ids.size(); ++i) {
-    const std::string& symbol = symbols_.at(ids[i]);
-    const bool is_mark = fold_nfkc(symbol).empty();
-    if (kind_ == TokenKind::kWords) within_word = false;
-    for (const char byte : kind_ == TokenKind::kPieces ? bytes_of_piece(symbol) : symbol) {
+    const bool is_mark = fold_nfkc(symbols_[ids[i]]).empty();
+    for (const char byte : texts[i]) {
       // A line break or tab in a symbol would break the output's lines.
       const bool begun = std::exchange(within_word, static_cast<unsigned char>(byte) > ' ');
       if (!within_word) continue;

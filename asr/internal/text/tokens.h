@@ -54,7 +54,11 @@ class Tokens {
   bool spells(std::string_view text) const;
   // What it lacks becomes the unknown piece or, if there is none, is left out.
   std::vector<int64_t> encode(std::string_view text) const;
-  std::vector<SpeltWord> decode(std::span<const int64_t> ids) const;
+  // The tokens of each of `matches`, which are in order, give way to its text.
+  std::vector<SpeltWord> decode(std::span<const int64_t> ids,
+                                std::span<const SpeltWord> matches = {}) const;
+  // With a space where it begins a word. It may be only part of a character's bytes.
+  std::string text_of(int64_t id) const;
 
   TokenKind kind() const { return kind_; }
   const std::vector<std::string>& symbols() const { return symbols_; }

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
+#include <unicode/locid.h>
 #include <unicode/normalizer2.h>
 #include <unicode/uchar.h>
 #include <unicode/unistr.h>
@@ -44,6 +45,16 @@ std::string repair_utf8(std::string_view bytes) {
 std::string normalize_nfc(std::string_view text) { return normalized(text, /*fold=*/false); }
 
 std::string fold_nfkc(std::string_view text) { return normalized(text, /*fold=*/true); }
+
+std::string lower_case(std::string_view text) {
+  std::string result;
+  return icu::UnicodeString::fromUTF8(text).toLower(icu::Locale::getRoot()).toUTF8String(result);
+}
+
+std::string upper_case(std::string_view text) {
+  std::string result;
+  return icu::UnicodeString::fromUTF8(text).toUpper(icu::Locale::getRoot()).toUTF8String(result);
+}
 
 std::vector<std::string> split_words(std::string_view text) {
   return absl::StrSplit(text, ' ', absl::SkipEmpty());

@@ -18,6 +18,9 @@ std::string normalize_nfc(std::string_view text);
 // other marks separate words.
 std::string fold_nfkc(std::string_view text);
 
+std::string lower_case(std::string_view text);
+std::string upper_case(std::string_view text);
+
 // Of text from normalize_nfc().
 std::vector<std::string> split_words(std::string_view text);
 std::vector<std::string> split_characters(std::string_view text);

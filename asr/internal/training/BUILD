@@ -10,6 +10,7 @@ package(default_visibility = [
 tutti_library(
     name = "training",
     srcs = [
+        "first_hearing.cc",
         "loader.cc",
         "preparation.cc",
         "recipe.cc",
@@ -17,6 +18,7 @@ tutti_library(
         "train_job.cc",
     ],
     hdrs = [
+        "first_hearing.h",
         "loader.h",
         "preparation.h",
         "recipe.h",
@@ -27,9 +29,11 @@ tutti_library(
         "//asr:conformer",
         "//asr/internal/corpus",
         "//asr/internal/data",
+        "//asr/internal/encoder",
         "//asr/internal/inference",
         "//asr/internal/inference:evaluation",
         "//asr/internal/model",
+        "//asr/internal/text:restyle",
         "//asr/internal/text:scoring",
         "//audio",
         "//device",

@@ -1,5 +1,6 @@
 #include "tutti/asr/internal/training/loader.h"
 
+#include <ATen/ops/pad_sequence.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
@@ -13,12 +14,28 @@
 
 namespace tutti::asr::internal {
 
+std::vector<std::string> TrainingSet::texts() const {
+  std::vector<std::string> all;
+  for (const Utterance& clip : clips) all.push_back(clip.text);
+  return all;
+}
+
+at::Tensor TrainingSet::read(int64_t clip, int64_t sample_rate) const {
+  try {
+    return read_clip(clips[clip], sample_rate);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(clips[clip].origin.name() + ": " + error.what());
+  }
+}
+
 std::vector<bool> fits_faster(const TrainingSet& set, const ModelConfig& config,
                               const Recipe& recipe) {
   const int64_t rate = std::llround(config.mel.sample_rate / (1 + recipe.speed_perturbation));
   std::vector<bool> fits(set.clips.size(), true);
   for (size_t i = 0; i < fits.size() && rate < config.mel.sample_rate; ++i) {
-    fits[i] = config.fits(config.tokens.encode(set.clips[i].text), set.sizes[i].at(rate));
+    fits[i] =
+        config.fits(config.tokens.encode(set.styled.empty() ? set.clips[i].text : set.styled[i]),
+                    set.sizes[i].at(rate));
   }
   return fits;
 }
@@ -66,16 +83,19 @@ std::vector<Examples> Loader::load(int64_t step) const {
   for (int64_t i = step * accumulate_; i < end; ++i) {
     std::vector<at::Tensor> waves;
     std::vector<at::Tensor> targets;
+    std::vector<int64_t> samples;
     for (const int64_t index : batches_[i]) {
-      const Utterance& clip = set_.clips[index];
-      try {
-        waves.push_back(read_clip(clip, rates_[index]));
-      } catch (const std::runtime_error& error) {
-        throw std::runtime_error(clip.origin.name() + ": " + error.what());
-      }
-      targets.push_back(at::tensor(config_.tokens.encode(clip.text), at::kLong));
+      waves.push_back(set_.frames.empty() ? set_.read(index, rates_[index]) : set_.frames[index]);
+      samples.push_back(set_.sizes[index].at(rates_[index]));
+      targets.push_back(at::tensor(
+          config_.tokens.encode(set_.styled.empty() ? set_.clips[index].text : set_.styled[index]),
+          at::kLong));
     }
-    loaded.push_back({pad(waves, at::kFloat), pad(targets, at::kLong), first_rows_[i]});
+    const bool has_waves = set_.frames.empty() || waves.empty();
+    loaded.push_back({has_waves ? pad(waves, at::kFloat)
+                                : Padded{at::pad_sequence(waves, /*batch_first=*/true),
+                                         at::tensor(samples, at::kLong)},
+                      pad(targets, at::kLong), first_rows_[i]});
   }
   return loaded;
 }

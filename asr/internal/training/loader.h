@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tutti/asr/internal/corpus/utterance.h"
@@ -19,8 +20,15 @@ namespace tutti::asr::internal {
 
 // The clips to train on. Each fits its text.
 struct TrainingSet {
+  std::vector<std::string> texts() const;
+  // Throws std::runtime_error, with the corpus's line, if it has changed or can no longer be read.
+  at::Tensor read(int64_t clip, int64_t sample_rate) const;
+
   std::vector<Utterance> clips;
   std::vector<ClipSize> sizes;
+  // Either is empty, or takes the place of each clip's audio or text.
+  std::vector<at::Tensor> frames = {};
+  std::vector<std::string> styled = {};
 };
 
 // For each clip, whether its text still fits when the recipe plays it faster.
@@ -39,8 +47,8 @@ class Loader {
 
   int64_t steps() const;
 
-  // A step's batches. After the first call, ask for the steps in order. Throws std::runtime_error,
-  // with the corpus's line, if a clip has changed or can no longer be read.
+  // A step's batches. After the first call, ask for the steps in order. Throws as TrainingSet::read
+  // does.
   std::vector<Examples> take(int64_t step);
 
  private:

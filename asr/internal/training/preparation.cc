@@ -14,6 +14,8 @@
 #include <utility>
 
 #include "tutti/asr/internal/corpus/corpus.h"
+#include "tutti/asr/internal/text/restyle.h"
+#include "tutti/asr/internal/text/unicode.h"
 #include "tutti/internal/app/logging.h"
 #include "tutti/internal/io/files.h"
 #include "tutti/internal/trainer/random.h"
@@ -73,8 +75,7 @@ size_t count_unspelt(const Tokens& tokens, const std::vector<std::string>& texts
 }
 
 Tokens choose_tokens(const TrainJob& job, const Prepared& data) {
-  std::vector<std::string> texts;
-  for (const Utterance& clip : data.train.clips) texts.push_back(clip.text);
+  const std::vector<std::string> texts = data.train.texts();
   if (std::ranges::all_of(texts, &std::string::empty)) {
     throw std::runtime_error(job.train.string() + ": every text is empty");
   }
@@ -117,11 +118,7 @@ ModelConfig choose_model(const TrainJob& job, const Prepared& data) {
                                                .head = recipe.head,
                                                .decoder_width = recipe.decoder_width,
                                                .window_seconds = 2};
-  config.encoder.dropout = recipe.encoder.dropout;
   config.head = job.head.value_or(config.head);
-  // Our loss knows only our own transducer.
-  config.design = {};
-  config.context_seconds = 0;
   config.tokens = choose_tokens(job, data);
   // A model is poor on audio that is much longer than any it has heard.
   for (const ClipSize& size : data.train.sizes) {
@@ -131,25 +128,50 @@ ModelConfig choose_model(const TrainJob& job, const Prepared& data) {
   return config;
 }
 
+void choose_what_learns(TrainJob& job, Prepared& data) {
+  const ModelConfig& old = data.init->config();
+  ModelConfig& config = data.config;
+  const bool is_alike = old.head == config.head && old.tokens.symbols() == config.tokens.symbols();
+  data.stays_parakeet = data.stays_parakeet && is_alike;
+  if (!data.stays_parakeet) {
+    // Our format holds neither.
+    config.design = {};
+    config.context_seconds = 0;
+  }
+  data.keeps_head = is_alike && old.design == config.design;
+  if (data.stays_parakeet && job.adaptation) job.recipe = *job.adaptation;
+  const int64_t layers = config.encoder.layers;
+  if (job.train_layers > layers) {
+    throw std::runtime_error(absl::StrCat("--train_layers is ", *job.train_layers, ", but ",
+                                          job.init.string(), " has ", layers, " blocks"));
+  }
+  LOG(INFO) << "Starting from " << job.init.string()
+            << (data.keeps_head ? "" : ", with a new head");
+  std::optional<int64_t>& trained = job.recipe.train_layers;
+  if (job.train_layers) trained = job.train_layers;
+  if (!trained) return;
+  trained = std::min(*trained, layers);
+  LOG(INFO) << "The head and the last " << *trained << " of " << layers << " blocks learn";
+}
+
 }  // namespace
 
-void prepare(const TrainJob& job, Prepared& data) {
+void prepare(TrainJob& job, Prepared& data) {
   data.train.clips = read_corpus(job.train, job.channel);
   if (!job.valid.empty()) data.valid = read_corpus(job.valid, job.channel);
   data.train.sizes = measure_clips(data.train.clips, /*limited=*/true);
   measure_clips(data.valid, /*limited=*/false);
+  data.stays_parakeet = data.stays_parakeet && data.init && data.init->is_parakeet();
+  if (data.stays_parakeet && needs_lower_case(data.train.texts(), data.init->config().tokens)) {
+    for (Utterance& clip : data.train.clips) clip.text = lower_case(clip.text);
+  }
   data.config = choose_model(job, data);
+  if (data.init) choose_what_learns(job, data);
+  data.config.encoder.dropout = job.recipe.encoder.dropout;
   const ModelConfig& config = data.config;
   if (job.valid.empty()) data.valid = hold_out(data.train);
   drop_unalignable(job, config, data.train);
 
-  if (data.init) {
-    const ModelConfig& old = data.init->config();
-    data.keeps_head = old.head == config.head && old.design == config.design &&
-                      old.tokens.symbols() == config.tokens.symbols();
-    LOG(INFO) << "Starting from " << job.init.string()
-              << (data.keeps_head ? "" : ", with a new head");
-  }
   double seconds = 0;
   for (const ClipSize& size : data.train.sizes) seconds += 1.0 * size.samples / size.sample_rate;
   LOG(INFO) << absl::StrFormat("Training clips: %d (%s) at %d Hz, with %d %s as tokens",

@@ -16,14 +16,17 @@ struct Prepared {
   // The model to start from, and whether its head serves too.
   std::optional<ModelFolder> init;
   bool keeps_head = false;
+  // Whether it is a Parakeet that stays one, in its own format. As an input, whether it may.
+  bool stays_parakeet = true;
 
   ModelConfig config;
   TrainingSet train;
   std::vector<Utterance> valid;
 };
 
-// Reads and checks the corpora, settles the model, and logs what it chose. `data.init` is an input.
+// Reads and checks the corpora, settles the model and the recipe,
+// and logs what it chose. `data.init` is an input.
 // Throws std::runtime_error for bad input.
-void prepare(const TrainJob& job, Prepared& data);
+void prepare(TrainJob& job, Prepared& data);
 
 }  // namespace tutti::asr::internal

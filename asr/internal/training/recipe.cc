@@ -76,6 +76,18 @@ Recipe paper(int64_t layers, int64_t width, int64_t heads, int64_t decoder_width
 
 }  // namespace
 
+// Chosen with some of AN4's training speakers held out.
+Recipe adaptation() {
+  return {.epochs = 3,
+          .batch_seconds = 40,
+          .learning_rate = 1e-4,
+          .warmup = 0.1,
+          .weight_decay = 0,
+          // Otherwise the tiny gradients of the tokens that the texts lack would drive those out.
+          .epsilon = 1e-5,
+          .train_layers = 2};
+}
+
 Recipe preset(std::string_view name) {
   const std::string key = absl::AsciiStrToLower(name);
   if (key == "tiny") return tiny();

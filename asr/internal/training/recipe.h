@@ -31,7 +31,11 @@ struct Recipe {
   // The share of the run in which the learning rate rises.
   double warmup = 0.15;
   double weight_decay = 0.05;
+  // AdamW's.
+  double epsilon = 1e-8;
   double max_gradient_norm = 1;
+  // As SpeechModelOptions::train_layers.
+  std::optional<int64_t> train_layers = std::nullopt;
   std::optional<audio::SpecAugmentOptions> masks = std::nullopt;
   // Each epoch plays a clip this much slower, this much faster, or as it is.
   double speed_perturbation = 0;
@@ -39,5 +43,8 @@ struct Recipe {
 
 // Throws std::invalid_argument for an unknown name.
 Recipe preset(std::string_view name);
+
+// For a Parakeet that keeps its head.
+Recipe adaptation();
 
 }  // namespace tutti::asr::internal

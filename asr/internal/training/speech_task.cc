@@ -7,6 +7,7 @@
 #include <cstring>
 #include <string>
 
+#include "tutti/asr/internal/encoder/blocks.h"
 #include "tutti/asr/internal/inference/evaluation.h"
 #include "tutti/asr/internal/model/model_files.h"
 #include "tutti/internal/app/chart.h"
@@ -29,11 +30,30 @@ std::string audio_digest(const std::vector<Utterance>& clips) {
   return digest.of("clips");
 }
 
+torch::nn::Module learning_part(const SpeechModel& model, int64_t layers) {
+  torch::nn::Module part;
+  const auto blocks = model->blocks->children();
+  for (size_t i = blocks.size() - layers; i < blocks.size(); ++i)
+    part.register_module(absl::StrCat("block", i), blocks[i]);
+  part.register_module("head", model->head);
+  return part;
+}
+
+std::string frozen_digest(const SpeechModel& model) {
+  io::Digest digest;
+  for (const at::Tensor& parameter : model->encoder->parameters()) {
+    if (parameter.requires_grad()) continue;
+    const at::Tensor values = parameter.cpu().contiguous();
+    digest.add({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+  }
+  return digest.of("frozen tensors");
+}
+
 }  // namespace
 
 SpeechTask::SpeechTask(Recognizer& recognizer, const TrainingSet& set,
                        const std::vector<Utterance>& valid, const TrainJob& job,
-                       const trainer::RunOptions& options)
+                       const trainer::RunOptions& options, const ModelFolder* parakeet)
     : recognizer_(recognizer),
       set_(set),
       valid_(valid),
@@ -41,8 +61,12 @@ SpeechTask::SpeechTask(Recognizer& recognizer, const TrainingSet& set,
       fine_tunes_(!job.init.empty()),
       fits_faster_(fits_faster(set, recognizer.config(), recipe_)),
       options_(options),
-      stored_(stored_part(recognizer.model())),
+      parakeet_(parakeet),
+      stored_(recipe_.train_layers ? learning_part(recognizer.model(), *recipe_.train_layers)
+                                   : stored_part(recognizer.model())),
+      frozen_(recipe_.train_layers ? frozen_digest(recognizer.model()) : ""),
       optimizer_(recognizer.parallel(), {.weight_decay = recipe_.weight_decay,
+                                         .epsilon = recipe_.epsilon,
                                          .max_gradient_norm = recipe_.max_gradient_norm}) {}
 
 io::Json SpeechTask::plan() const {
@@ -72,6 +96,9 @@ io::Json SpeechTask::plan() const {
                {"--dropout", config.encoder.dropout},
                {"--augment", recipe_.masks.has_value()},
                {"--speed_perturbation", recipe_.speed_perturbation}});
+  if (parakeet_ != nullptr) plan[kParakeetSetting] = 1;
+  if (recipe_.train_layers)
+    plan.update({{"--train_layers", *recipe_.train_layers}, {"--init weights", frozen_}});
   return plan;
 }
 
@@ -117,7 +144,11 @@ io::Json SpeechTask::validate() {
 }
 
 void SpeechTask::save(const std::filesystem::path& folder, const io::Json& history) {
-  save_model(folder, recognizer_.config(), recognizer_.model());
+  if (parakeet_ != nullptr) {
+    parakeet_->save_like(folder, recognizer_.model());
+  } else {
+    save_model(folder, recognizer_.config(), recognizer_.model());
+  }
   if (history.empty()) return;
   const std::string picture = app::draw_charts(
       {{"Training loss for each token", {app::series_of(history, "train_loss")}, true},

@@ -10,6 +10,7 @@
 #include "tutti/asr/internal/data/synthetic.h"
 #include "tutti/asr/internal/inference/pipeline.h"
 #include "tutti/asr/internal/inference/recognizer.h"
+#include "tutti/asr/internal/training/first_hearing.h"
 #include "tutti/asr/internal/training/preparation.h"
 #include "tutti/asr/internal/training/speech_task.h"
 #include "tutti/internal/app/logging.h"
@@ -64,21 +65,32 @@ void run_train_job(TrainJob job, const trainer::RunOptions& options) {
   job::on_every_rank(run.group(), [&] {
     if (!job.init.empty()) data.init.emplace(job.init);
   });
+  // The released trainer turned a Parakeet into a model of ours, and its runs resume as that.
+  data.stays_parakeet =
+      !data.init || !run.recorded("--accumulate", INT64_MAX) || run.recorded(kParakeetSetting, 1);
   if (synthetic) use_synthetic_speech(run, job);
   job::on_every_rank(run.group(), [&] { prepare(job, data); });
 
-  Recognizer recognizer(data.config, run.placement(),
-                        {.precision = options.precision,
-                         .masks = job.recipe.masks,
-                         .group = run.group(),
-                         .shards = run.shards()});
+  Recognizer recognizer(
+      data.config, run.placement(),
+      {.precision = options.precision,
+       .model = {job.recipe.masks, job.recipe.train_layers, data.init.has_value()},
+       .group = run.group(),
+       .shards = run.shards(),
+       // It would copy a large model.
+       .self_check = !data.init});
   job::on_every_rank(run.group(), [&] {
     if (data.init) data.init->load(recognizer.model(), data.keeps_head);
+    if (data.stays_parakeet) data.init->freeze_absent(recognizer.model());
   });
   run.log_devices(recognizer.devices());
   log_model(recognizer);
 
-  SpeechTask task(recognizer, data.train, data.valid, job, options);
+  job::on_every_rank(run.group(), [&] {
+    hear_first(recognizer, job.recipe, data.stays_parakeet, run.group().rank() == 0, data.train);
+  });
+  SpeechTask task(recognizer, data.train, data.valid, job, options,
+                  data.stays_parakeet ? &*data.init : nullptr);
   run.train(task, job.recipe.epochs);
   const Score score = task.score();
   job::on_first_rank(run.group(), [&] {

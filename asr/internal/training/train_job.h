@@ -19,6 +19,10 @@ struct TrainJob {
   std::filesystem::path init = {};
   std::filesystem::path flite = {};
   Recipe recipe = {};
+  // If given, it replaces `recipe` for a Parakeet that keeps its head.
+  std::optional<Recipe> adaptation = std::nullopt;
+  // This overrides both recipes.
+  std::optional<int64_t> train_layers = std::nullopt;
   // These override both the recipe and `init`.
   std::optional<HeadKind> head = std::nullopt;
   std::optional<TokenKind> tokens = std::nullopt;

@@ -73,7 +73,7 @@ TEST_P(WithKernels, FirstTwentyLossesAreTheCpus) {
     const auto run = [&](const device::Placement& placement) {
       torch::manual_seed(1);
       Recognizer recognizer(small_config(head, /*dropout=*/0.1), placement,
-                            {.masks = {{.frequency_masks = 2, .frequency_width = 3}}});
+                            {.model = {.masks = {{.frequency_masks = 2, .frequency_width = 3}}}});
       return torch::stack(train(recognizer, set_, 7, 0.1)).cpu();
     };
     const at::Tensor expected = run(device::select("cpu"));
@@ -100,14 +100,14 @@ TEST_P(Training, EitherHeadLearnsInEitherPrecisionAndItsFolderReadsBack) {
       Recognizer trained(small_config(head), place(2), {.precision = precision});
       const std::vector<at::Tensor> losses = train(trained, set, 80);
       EXPECT_LT(losses.back().item<double>(), 0.02 * losses[0].item<double>());
-      const Score score = evaluate(trained, set.clips, {.beam = 16});
+      const Score score = evaluate(trained, set.clips, {.search = {.beam = 16}});
       EXPECT_EQ(score.words, 12);
       EXPECT_EQ(score.word_errors(), 0);
 
       save_model(test_folder(), trained.config(), trained.model());
       for (const Precision stored : {Precision::kFloat32, Precision::kInt8}) {
         const auto loaded = open_listener(test_folder(), device::select("cpu"), stored);
-        EXPECT_EQ(evaluate(*loaded, set.clips, {.beam = 16}).word_errors(), 0);
+        EXPECT_EQ(evaluate(*loaded, set.clips, {.search = {.beam = 16}}).word_errors(), 0);
       }
     }
   }
@@ -134,7 +134,7 @@ TEST_P(Repeatable, ARunWithDropoutAndAugmentationRepeatsBitForBit) {
   const auto run = [&](double dropout, int64_t masks, double speed) {
     torch::manual_seed(1);
     Recognizer recognizer(small_config(HeadKind::kCtc, dropout), place(3),
-                          {.masks = {{.frequency_masks = masks, .frequency_width = 3}}});
+                          {.model = {.masks = {{.frequency_masks = masks, .frequency_width = 3}}}});
     return torch::stack(train(recognizer, set_, 2, speed)).cpu();
   };
   const at::Tensor first = run(0.1, 2, 0.1);
@@ -160,7 +160,7 @@ TEST_P(Simulated, OnlyLibTorchsCtcOperatorWaitsInATrainingStep) {
   });
   for (const HeadKind head : kHeads) {
     Recognizer recognizer(small_config(head, 0.1), place(2),
-                          {.masks = audio::SpecAugmentOptions()});
+                          {.model = {.masks = audio::SpecAugmentOptions()}});
     train(recognizer, set_, 1);
     // Three steps on two replicas.
     EXPECT_EQ(waits_of([&] { train(recognizer, set_, 1); }),

@@ -109,7 +109,11 @@ void Stages::prepare() {
   if (kind_ == CallKind::kApply && whole[0].all_rows() == 0 && range.first == 0) shards_ = whole;
   may_divide_ = engine_.may_divide(ranks_) || caller_has_shard();
 
-  engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
+  if (range.all == 1 && !c10::GradMode::is_enabled() && engine_.ranks().is_alone()) {
+    replicas_.refresh_master();
+  } else {
+    engine_.refresh(trains() ? Check::kIfWorthIt : Check::kAlways);
+  }
   if (ranks_.is_alone() && !plan_.local) {
     if (trains()) engine_.check_trains_alone();
     check_may_normalise_alone(engine_.options(), replicas_.inventory(0));

@@ -325,18 +325,24 @@ DeviceCopies::Tensors ReplicaSet::tensors_by_device() const {
   return tensors;
 }
 
-void ReplicaSet::refresh(Check check, bool layers) {
+std::vector<at::Tensor> ReplicaSet::refresh_master() {
   read(0);
-  const auto tensors = all_tensors(inventories_[0]);
-  const CopyMode mode(tensors);
+  auto tensors = all_tensors(inventories_[0]);
   // Loading a checkpoint puts tensors on the device that they were saved from.
   const auto strays = [&](const at::Tensor& tensor) {
     return tensor.device() != placement_.devices[0];
   };
   if (placement_.moves && std::ranges::any_of(tensors, strays)) {
+    const CopyMode mode(tensors);
     modules_[0]->move_to(placement_.devices[0]);
   }
+  return tensors;
+}
+
+void ReplicaSet::refresh(Check check, bool layers) {
+  const auto tensors = refresh_master();
   if (size() == 1) return;
+  const CopyMode mode(tensors);
 
   for (size_t replica = 1; replica < size(); ++replica) {
     read(replica);

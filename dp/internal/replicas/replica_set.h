@@ -43,6 +43,8 @@ class ReplicaSet {
   // Gives every replica the master's registered tensors and training flags. With `layers`, they
   // also follow the layers that the master has replaced or retuned.
   void refresh(Check check = Check::kAlways, bool layers = true);
+  // Only its first part, for a call that leaves the others idle. Returns the master's tensors.
+  std::vector<at::Tensor> refresh_master();
   // The caller has had the replicas in its hands.
   void doubt_copies() { copies_.doubt_copies(); }
   // DataParallel::hold_weights, while the result lives.

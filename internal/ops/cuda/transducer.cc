@@ -44,7 +44,7 @@ at::Tensor moves_backward(const at::Tensor& logits, const at::Tensor& labels, in
 }
 
 LatticeKernel::Solution solve_lattice(const at::Tensor& moves, const at::Tensor& frames,
-                                      const at::Tensor& lengths) {
+                                      const at::Tensor& lengths, at::IntArrayRef /*durations*/) {
   const int64_t rows = moves.size(0), width = moves.size(2), cells = moves.numel() / 2;
   const at::Tensor sums = at::empty({2, cells}, moves.options().dtype(at::kDouble));
   LatticeKernel::Solution solution{.losses = at::empty({rows}, moves.options()),

@@ -99,10 +99,12 @@ struct Job {
 // With a vector of the target's channels for each pixel.
 void convolve_by_channels(const Job& job) {
   const Tiling& t = job.t;
+  for (int64_t row = 0; t.scattered && row < t.rows_of_sums(); ++row)
+    std::copy_n(job.bias, kPanel, job.sums + row * kPanel);
   for (const Phase& phase : t.phases) {
     add_products({job.planes, Places(t.corners).first(job.tile.positions()), job.terms(phase),
                   job.panel + phase.first_term * kPanel, job.sums + phase.target * kPanel,
-                  t.targets.data(), job.bias},
+                  t.targets.data(), t.scattered ? nullptr : job.bias},
                  t.out_channels - job.k);
   }
   write_sums(t, job.tile, job.k, job.sums, job.y);
@@ -178,7 +180,8 @@ void convolve_by_pixels(const Job& job) {
 
 // By the multiplications of a target pixel, and what moving its sums costs in those.
 bool suits_pixels(const Tiling& t) {
-  if (t.shape.channels_last || (!t.transposed && t.shape.strides() > 1)) return false;
+  if (t.shape.channels_last || t.scattered || (!t.transposed && t.shape.strides() > 1))
+    return false;
   const auto filled = [&](int64_t lanes) {
     return static_cast<double>(divide_up(t.out_channels, lanes) * lanes);
   };
@@ -199,7 +202,7 @@ int64_t threads_for(const Sliding& s, int64_t threads) {
 
 void convolve(const Sliding& s, bool transposed, const float* x, const float* weight,
               const float* bias, float* y, int64_t threads) {
-  Tiling t(s, transposed);
+  Tiling t(s, transposed ? course_of_transpose(s) : Course::kForward);
   t.make_tables();
   threads = threads_for(s, threads);
   const int64_t depth = std::ssize(t.terms), panels = divide_up(t.out_channels, kPanel);
@@ -239,7 +242,7 @@ bool suits_transpose(const Sliding& s) {
 
 void weight_gradient(const Sliding& s, const float* x, const float* dy, float* dweight,
                      int64_t threads) {
-  Tiling t(s, suits_transpose(s));
+  Tiling t(s, suits_transpose(s) ? Course::kTransposed : Course::kForward);
   t.make_tables();
   if (t.transposed) std::swap(x, dy);
   threads = threads_for(s, threads);
@@ -295,8 +298,8 @@ bool has_small_tiles(const Sliding& shape) {
   const auto is_modest = [](const Axis& axis) {
     return axis.stride <= (1 << 10) && axis.padded() <= (1 << 30) && axis.reach() <= (1 << 16);
   };
-  return std::ranges::all_of(shape.axes(), is_modest) && Tiling(shape, false).fits() &&
-         Tiling(shape, true).fits();
+  return std::ranges::all_of(shape.axes(), is_modest) && Tiling(shape, Course::kForward).fits() &&
+         Tiling(shape, Course::kTransposed).fits();
 }
 
 void dense(const Sliding& shape, bool transposed, const float* from, const float* weight,

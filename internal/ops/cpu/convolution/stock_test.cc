@@ -61,6 +61,15 @@ TEST(StockKernels, TransposedConvolutionsMatchLibTorch) {
   EXPECT_GT(compare(50, draw), 0.5);
 }
 
+TEST(StockKernels, UnpaddedConvolutionsOfSmallImagesMatchLibTorch) {
+  const auto window = [] {
+    return std::array<int64_t, 4>{pick(3, 5), pick(1, 2), 0, one_in(4) ? 2 : 1};
+  };
+  EXPECT_GT(
+      compare(30, [&] { return convolution(2, pick(12, 20), pick(12, 36), 1, window, one_in(3)); }),
+      0.5);
+}
+
 TEST(StockKernels, ConvolutionsOfVolumesMatchLibTorch) {
   const auto window = [] {
     return std::array<int64_t, 4>{pick(1, 3), pick(1, 2), pick(0, 1), one_in(5) ? 2 : 1};

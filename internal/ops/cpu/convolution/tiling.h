@@ -14,18 +14,29 @@
 // plain convolution with some of the taps.
 namespace tutti::ops::cpu {
 
+enum class Course : uint8_t {
+  kForward,
+  kTransposed,
+  // The transpose too, but each source pixel adds to the targets under its taps. That multiplies no
+  // padding, and needs whole images of a convolution that has none.
+  kScattered,
+};
+
+// The one of the last two that takes less time.
+Course course_of_transpose(const Sliding& shape);
+
 using Places = std::span<const int32_t>;
 
 // One axis.
 struct Walk {
-  Walk(const Axis& axis, bool transposed);
+  Walk(const Axis& axis, Course course);
 
-  int64_t positions() const { return (writes + write_step - 1) / write_step; }
   // A tile's extent in the source, with its padding, and in the target.
   int64_t box() const { return (tile - 1) * read_step + reach + 1; }
-  int64_t span() const { return tile * write_step; }
+  int64_t span() const { return tile * write_step + overhang; }
 
   int64_t reads, writes, read_step, write_step;
+  int64_t positions, overhang = 0;
   // Position 0 reads from `first` to `first + reach`.
   int64_t first = 0, reach = 0;
   // By tap: which of a position's targets it serves, and where it reads from `first` on.
@@ -58,7 +69,7 @@ struct Phase {
 // rows of channels, [images, span, span, span].
 class Tiling {
  public:
-  Tiling(const Sliding& shape, bool transposed);
+  Tiling(const Sliding& shape, Course course);
 
   // Whether a tile stays small, which all that follows needs.
   bool fits() const;
@@ -74,7 +85,7 @@ class Tiling {
                 c10::function_ref<void(int64_t, int64_t, int64_t, int64_t)> work) const;
 
   const Sliding shape;
-  const bool transposed;
+  const bool transposed, scattered;
   // Of the source and of the target.
   const int64_t channels, out_channels, reads, writes;
   std::array<Walk, 3> walks;
