@@ -13,7 +13,7 @@ namespace tutti::kernels {
 //     tutti::kernels::accelerate_stock_layers();
 //     ...
 //
-// It replaces LibTorch's float32 kernels for convolutions, BatchNorm, pooling, dropout and LSTMs,
+// It replaces LibTorch's float32 kernels for convolutions, norms, attention, recurrent layers and more,
 // and gives CPU tensors an allocator that keeps its memory. Values, gradients, shapes and strides
 // stay LibTorch's, up to rounding and dropout's draws. docs/stock_layers.md says what is covered.
 //
