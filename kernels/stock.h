@@ -13,9 +13,10 @@ namespace tutti::kernels {
 //     tutti::kernels::accelerate_stock_layers();
 //     ...
 //
-// It replaces LibTorch's float32 kernels for convolutions, norms, attention, recurrent layers and more,
-// and gives CPU tensors an allocator that keeps its memory. Values, gradients, shapes and strides
-// stay LibTorch's, up to rounding and dropout's draws. docs/stock_layers.md says what is covered.
+// It replaces LibTorch's float32 kernels for convolutions, norms, attention, recurrent layers and
+// more, and gives CPU tensors an allocator that keeps its memory. Values, gradients, shapes and
+// strides stay LibTorch's, up to rounding and dropout's draws. docs/stock_layers.md says what is
+// covered.
 //
 // Call it before any other thread uses LibTorch. Further calls change nothing. Throws
 // std::runtime_error if another library has replaced one of the same kernels.

@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <cmath>
+#include <cstring>
 #include <iostream>
 #include <span>
 #include <stdexcept>
@@ -25,6 +26,14 @@ bool is_wave_header(std::string_view bytes) {
   return bytes.size() >= 12 && bytes.starts_with("RIFF") && bytes.substr(8, 4) == "WAVE";
 }
 
+// A writer that cannot seek may leave the length as that of a bare header, or at 0.
+bool announces_samples(std::string_view header) {
+  constexpr uint32_t kLongestBareHeader = 128;
+  uint32_t length = 0;
+  std::memcpy(&length, &header[4], sizeof length);
+  return length > kLongestBareHeader;
+}
+
 // tee() copies a pipe's first bytes and leaves them there. It fails for anything but a pipe.
 bool pipe_starts_with_wave() {
   std::array<int, 2> ends{-1, -1};
@@ -35,7 +44,7 @@ bool pipe_starts_with_wave() {
     const ssize_t count = ::tee(STDIN_FILENO, in.descriptor(), header.size(), 0);
     if (count <= 0 || ::read(out.descriptor(), header.data(), count) != count) return false;
     if (count == std::ssize(header) || input.revents != 0)
-      return is_wave_header(std::string_view(header).substr(0, count));
+      return is_wave_header(std::string_view(header).substr(0, count)) && announces_samples(header);
   }
 }
 

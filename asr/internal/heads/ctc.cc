@@ -32,6 +32,8 @@ Hypothesis collapse(std::span<const int64_t> best, const float* scores, int64_t 
 
 // Wider than the transducer's, since a prefix costs no step of a network.
 constexpr int64_t kHotPrefixes = 48;
+// Higher too, since CTC is surer of its wrong spellings.
+constexpr double kCtcRefund = 0.9;
 
 struct Prefix {
   double total() const { return base_internal::log_add(in_blank, in_token); }
@@ -42,11 +44,11 @@ struct Prefix {
   Emission last{};
   double likeliest_way = -HUGE_VAL;
   // The log-probabilities of its alignments that end in a blank, and in its last token, with the
-  // reward.
+  // refunds.
   double in_blank = -HUGE_VAL;
   double in_token = -HUGE_VAL;
   Hotwords::Node node = Hotwords::kOutside;
-  double reward = 0;
+  Hotwords::Account account{};
 };
 
 // A token's probability is its highest over the frames that it lasts.
@@ -69,7 +71,7 @@ Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes,
     const double bar = kept[0].total() + std::max(row.back(), row[tokens[0]]) - kHotwordMargin;
     std::map<SearchPaths::Spelling, Prefix> next;
     const auto offer = [&](const Prefix& parent, const Hotwords::Step& step, double in_blank,
-                           double in_token) {
+                           double in_token, const Hotwords::Account& account) {
       if (step.node != Hotwords::kOutside && std::max(in_blank, in_token) < bar) return;
       const double way = base_internal::log_add(in_blank, in_token);
       if (std::isinf(way)) return;
@@ -77,22 +79,20 @@ Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes,
       prefix.in_blank = base_internal::log_add(prefix.in_blank, in_blank);
       prefix.in_token = base_internal::log_add(prefix.in_token, in_token);
       if (way <= prefix.likeliest_way) return;
-      prefix = {parent.path,
-                {step, t},
-                way,
-                prefix.in_blank,
-                prefix.in_token,
-                step.node,
-                parent.reward + step.reward};
+      prefix = {parent.path, {step, t}, way, prefix.in_blank, prefix.in_token, step.node, account};
     };
     for (const Prefix& prefix : kept) {
       const int64_t last = paths.last_token(prefix.path);
       const double total = prefix.total();
+      Hotwords::Account staying = prefix.account;
+      staying.cost -= last < 0 ? row.back() : std::max(row.back(), row[last]);
       offer(prefix, {.token = -1, .node = prefix.node}, total + row.back(),
-            last < 0 ? -HUGE_VAL : prefix.in_token + row[last]);
+            last < 0 ? -HUGE_VAL : prefix.in_token + row[last], staying);
       search.hot().for_steps(prefix.node, last, tokens, [&](const Hotwords::Step& step) {
+        Hotwords::Account account = prefix.account;
+        const double refund = account.take(step, row[step.token], kCtcRefund);
         offer(prefix, step, -HUGE_VAL,
-              (step.token == last ? prefix.in_blank : total) + row[step.token] + step.reward);
+              (step.token == last ? prefix.in_blank : total) + row[step.token] + refund, account);
       });
     }
     kept = best_of(next, search.beam, kHotPrefixes);
@@ -100,7 +100,7 @@ Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes,
   }
   std::erase_if(kept, [&](const Prefix& prefix) { return !search.hot().is_whole(prefix.node); });
   const Prefix& best = *std::ranges::max_element(kept, {}, &Prefix::total);
-  Hypothesis heard = paths.hypothesis(best.path, best.total() - best.reward, search.hot());
+  Hypothesis heard = paths.hypothesis(best.path, best.total() - best.account.refunds, search.hot());
   take_peaks(scores, frames, classes, heard);
   return heard;
 }

@@ -285,9 +285,9 @@ TEST(Hotwords, WinWhereTheyAreNearlyHeardAndNowhereElse) {
   const Hotwords hotwords(tokens, {"Kolix", "ze Pa", "Quux"});
   EXPECT_THAT(hotwords.unspelt(), ::testing::ElementsAre("Quux"));
   const int64_t blank = tokens.classes() - 1;
-  // A frame for each letter, in which any other class is 6 nats behind.
-  const auto hear = [&](const std::string& said, bool with_ctc) {
-    const Tensor scores = (6 * torch::one_hot(torch::tensor(tokens.encode(said)), blank + 1))
+  // A frame for each letter, in which any other class is so many nats behind.
+  const auto hear = [&](const std::string& said, bool with_ctc, double lead = 4) {
+    const Tensor scores = (lead * torch::one_hot(torch::tensor(tokens.encode(said)), blank + 1))
                               .to(torch::kFloat)
                               .log_softmax(1);
     const int64_t frames = scores.size(0);
@@ -306,6 +306,7 @@ TEST(Hotwords, WinWhereTheyAreNearlyHeardAndNowhereElse) {
   };
   for (const bool with_ctc : {true, false}) {
     EXPECT_EQ(hear("at colix node", with_ctc), "at|Kolix|node|");
+    EXPECT_EQ(hear("at colix node", with_ctc, /*lead=*/8), "at|colix|node|");
     EXPECT_EQ(hear("ze pa kolix", with_ctc), "ze|Pa|Kolix|");
     EXPECT_EQ(hear("a bold cat ate nice kit", with_ctc), "a|bold|cat|ate|nice|kit|");
     EXPECT_EQ(hear("an akolixe", with_ctc).find("aKolix"), std::string::npos);

@@ -14,6 +14,10 @@ namespace tutti::asr::internal {
 namespace {
 
 constexpr int64_t kHotCandidates = 8;
+constexpr double kTransducerRefund = 0.8;
+// In frames, within a hot word. After a word that was not said, a predictor may take all further
+// speech for silence at no cost.
+constexpr int64_t kLongestPause = 4;
 
 struct Candidate {
   double total() const { return score; }
@@ -24,7 +28,9 @@ struct Candidate {
   std::shared_ptr<Prediction> prediction;
   double score = 0;
   Hotwords::Node node = Hotwords::kOutside;
-  double reward = 0;
+  Hotwords::Account account{};
+  // Of its last token.
+  int64_t frame = 0;
   int64_t tokens_in_frame = 0;
 };
 
@@ -76,7 +82,12 @@ class RowSearch {
     const auto wait = [&](const Jump& jump) {
       Candidate child = parent;
       child.score += row[blank_] + jump.score;
+      child.account.cost -= row[blank_];
       child.tokens_in_frame = 0;
+      if (child.node != Hotwords::kOutside && frame_ - child.frame >= kLongestPause) {
+        if (!options_.hot().is_whole(child.node)) return;
+        child.node = Hotwords::kOutside;
+      }
       offer(child, std::max<int64_t>(jump.frames, 1));
     };
     if (parent.tokens_in_frame == rules_.most_tokens_in_frame) return wait({1, 0});
@@ -87,14 +98,17 @@ class RowSearch {
     if (waits && is_greedy) likeliest.clear();
     options_.hot().for_steps(
         parent.node, paths_.last_token(parent.path), likeliest, [&](const Hotwords::Step& step) {
-          const double score = parent.score + row[step.token] + step.reward;
+          Hotwords::Account account = parent.account;
+          const double score = parent.score + row[step.token] +
+                               account.take(step, row[step.token], kTransducerRefund);
           if (!is_in_reach(score, step.node)) return;
           Candidate child{
               .path = parent.path,
               .last = {step, frame_, std::exp(row[step.token])},
               .prediction = std::make_shared<Prediction>(Prediction{parent.prediction, step.token}),
               .node = step.node,
-              .reward = parent.reward + step.reward};
+              .account = account,
+              .frame = frame_};
           for (const Jump& jump : jumps) {
             child.score = score + jump.score;
             child.last.duration = rules_.durations.empty() ? -1 : jump.frames;
@@ -152,7 +166,7 @@ class RowSearch {
     bar_ = best_waiting();
     if (frame_ < frames_ || open_.empty()) return;
     const Candidate& best = *std::ranges::max_element(open_, {}, &Candidate::score);
-    result_ = paths_.hypothesis(best.path, best.score - best.reward, options_.hot());
+    result_ = paths_.hypothesis(best.path, best.score - best.account.refunds, options_.hot());
     open_.clear();
   }
 

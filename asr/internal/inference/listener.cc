@@ -28,8 +28,12 @@ Hotwords hotwords_for(const Listener& listener, const std::vector<std::string>& 
   }
   Hotwords hotwords(listener.config().tokens, phrases);
   if (const auto& unspelt = hotwords.unspelt(); !unspelt.empty()) {
-    TORCH_WARN("the model has no tokens for ", unspelt.size(), " of the hot words, such as '",
-               normalize_nfc(unspelt[0]), "', so it cannot find those");
+    constexpr size_t kMostNamed = 20;
+    std::string names;
+    for (size_t i = 0; i < std::min(unspelt.size(), kMostNamed); ++i)
+      names += " '" + normalize_nfc(unspelt[i]) + "'";
+    TORCH_WARN("the model has no tokens for ", unspelt.size(),
+               " of the hot words, so it cannot find them:", names);
   }
   return hotwords;
 }

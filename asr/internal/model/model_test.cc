@@ -59,7 +59,8 @@ std::string refusal(const char* file, const std::string& field, const io::Json& 
 }
 
 TEST(SpeechModel, AClipsFramesIgnoreItsGainItsPaddingAndItsBatchMates) {
-  SpeechModel model(small_config(HeadKind::kCtc, 0.1), audio::SpecAugmentOptions());
+  SpeechModel model(small_config(HeadKind::kCtc, 0.1),
+                    SpeechModelOptions{.masks = audio::SpecAugmentOptions()});
   model->eval();
   const Padded alone = pad({speak_tones("low")}, torch::kFloat);
   const at::Tensor expected = model(alone.values, alone.lengths)[0];

@@ -11,8 +11,8 @@ namespace tutti::asr::internal {
 namespace {
 
 // In nats. A short word gets little, since some common word sounds nearly like it.
-float reward_of(std::string_view letters) {
-  constexpr float kForLetter = 3.5, kFreeLetters = 2, kMostLetters = 12;
+float allowance_of(std::string_view letters) {
+  constexpr float kForLetter = 3, kFreeLetters = 2, kMostLetters = 12;
   const auto count = static_cast<float>(split_characters(letters).size());
   return kForLetter * std::max(std::min(count, kMostLetters) - kFreeLetters, count / 4);
 }
@@ -37,6 +37,19 @@ std::string letters_of(std::string_view phrase) {
   return letters;
 }
 
+double Hotwords::Account::take(const Step& step, double log_probability, double share) {
+  // So that the listed form wins a tie.
+  constexpr double kForMatch = 0.05;
+  if (step.node == kOutside || step.is_gap) return 0;
+  if (step.begins) cost = allowance = refund = 0;
+  cost -= log_probability;
+  allowance += step.allowance;
+  const double gain = std::min(allowance, share * cost + kForMatch) - refund;
+  refund += gain;
+  refunds += gain;
+  return gain;
+}
+
 Hotwords::Hotwords(const Tokens& tokens, const std::vector<std::string>& phrases) {
   if (phrases.empty()) return;
   std::unordered_map<std::string, std::vector<int32_t>> by_letters;
@@ -51,7 +64,7 @@ Hotwords::Hotwords(const Tokens& tokens, const std::vector<std::string>& phrases
   }
 
   std::unordered_map<std::string, Node> node_of = {{"", kOutside}};
-  std::vector<float> rewards(1);
+  std::vector<float> allowances(1);
   nodes_.resize(1);
   for (const std::string& phrase : phrases) {
     // The nodes of its prefixes, and whether tokens lead to each.
@@ -65,7 +78,7 @@ Hotwords::Hotwords(const Tokens& tokens, const std::vector<std::string>& phrases
       const Node node = entry->second;
       if (is_new) {
         nodes_.emplace_back();
-        rewards.push_back(reward_of(prefix));
+        allowances.push_back(allowance_of(prefix));
       }
       nodes_[way.back().first].goes_on = true;
       is_reached.push_back(false);
@@ -77,9 +90,9 @@ Hotwords::Hotwords(const Tokens& tokens, const std::vector<std::string>& phrases
         if (!is_new) continue;
         for (const int32_t token : found->second) {
           const bool splits = from != kOutside && opens_word_[token] && !breaks.contains(length);
-          nodes_[from].steps.push_back({token, node,
-                                        rewards[node] - rewards[from] - (splits ? kCostOfSplit : 0),
-                                        from == kOutside});
+          nodes_[from].steps.push_back(
+              {token, node, allowances[node] - allowances[from] - (splits ? kCostOfSplit : 0),
+               from == kOutside});
         }
       }
       way.emplace_back(node, prefix.size());

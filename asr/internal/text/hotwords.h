@@ -22,10 +22,24 @@ class Hotwords {
   struct Step {
     int32_t token;
     Node node = kOutside;
-    // What it adds to the hypothesis's log-probability.
-    float reward = 0;
+    // What it adds to the most that its match may be refunded, in nats.
+    float allowance = 0;
     // Whether a match begins with it.
     bool begins = false;
+    // Whether it is only spaces and punctuation within a match.
+    bool is_gap = false;
+  };
+
+  // Of a hypothesis. A match is refunded most of what it costs and never more, so a hot word gains
+  // nothing where the model is sure of another word, or of silence.
+  struct Account {
+    // Returns what the step adds to its token's log-probability. `share` of the cost is refunded.
+    double take(const Step& step, double log_probability, double share);
+
+    // Of the present match.
+    double cost = 0, allowance = 0, refund = 0;
+    // Of all matches.
+    double refunds = 0;
   };
 
   Hotwords() = default;
@@ -48,7 +62,8 @@ class Hotwords {
                  const Take& take) const {
     if (node != kOutside) {
       for (const Step& step : nodes_[node].steps) take(step);
-      for (size_t i = 0; nodes_[node].goes_on && i < gaps_.size(); ++i) take(Step{gaps_[i], node});
+      for (size_t i = 0; nodes_[node].goes_on && i < gaps_.size(); ++i)
+        take(Step{.token = gaps_[i], .node = node, .is_gap = true});
       if (!is_whole(node)) return;
     }
     for (const int64_t token : likeliest) {

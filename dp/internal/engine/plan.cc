@@ -15,9 +15,9 @@ constexpr double kUsesForReplica = 512;
 // Waking a replica and joining its results take as long as about a million multiplications.
 constexpr double kWorkForReplica = 1 << 23;
 
-// About how often the model uses each weight: once for each row, token, frame or pixel. An axis is
-// taken for features if the first layer has as many inputs. If none is, the result is too high, and
-// the batch is divided.
+// About how often the model uses each weight: once for each row, token, frame or pixel. An axis, or
+// a whole row, is taken for features if the first layer has as many inputs. If none is, the result
+// is too high, and the batch is divided.
 double uses_of_weights(const std::vector<Argument>& arguments,
                        const std::vector<at::Tensor>& parameters) {
   const auto first =
@@ -28,8 +28,10 @@ double uses_of_weights(const std::vector<Argument>& arguments,
     if (!each.axis || each.tensor.is_nested()) continue;
     const auto sizes = each.tensor.sizes();
     values = std::max(values, each.tensor.numel());
+    const int64_t rows = each.tensor.size(*each.axis);
     if (features > 0 && each.tensor.is_floating_point() &&
-        std::ranges::count(sizes, features) > (each.tensor.size(*each.axis) == features ? 1 : 0))
+        (std::ranges::count(sizes, features) > (rows == features ? 1 : 0) ||
+         each.tensor.numel() == rows * features))
       vectors = std::max(vectors, each.tensor.numel() / features);
   }
   return static_cast<double>(vectors > 0 ? vectors : values);
