@@ -7,6 +7,7 @@ MODEL is a folder, or a name on Hugging Face.
 """
 
 import argparse
+import difflib
 import json
 import os
 import re
@@ -74,9 +75,11 @@ def equals_transformers(model: Path, clips: list[Path]) -> bool:
     return verdict(same == len(clips), f"{same} of {len(clips)} clips are as in transformers")
 
 
-def wer(model: Path, precision: str, corpus: Path) -> float:
+def wer(model: Path, precision: str, corpus: Path, *flags: str) -> float:
     return float(
-        re.findall(r"[\d.]+", run("evaluate", model, precision, f"--data={corpus}").output)[0]
+        re.findall(r"[\d.]+", run("evaluate", model, precision, f"--data={corpus}", *flags).output)[
+            0
+        ]
     )
 
 
@@ -111,6 +114,28 @@ def write_with_pauses(path: Path, clips: list[Path], repeats: int) -> list[tuple
 
 def spelling(text: str) -> list[str]:
     return re.sub(r"[^\w ]", "", text.lower()).split()
+
+
+def confidence_finds_errors(model: Path, data: Path) -> bool:
+    clips = [json.loads(line) for line in (data / "an4/test.jsonl").read_text().splitlines()]
+    files = [data / "an4" / clip["audio_filepath"] for clip in clips]
+    right: list[float] = []
+    wrong: list[float] = []
+    for clip, ours in zip(
+        clips, transcripts(run("transcribe", model, "int8", "--format=json", *files)), strict=True
+    ):
+        heard = ["".join(spelling(word["word"])) for word in ours["words"]]
+        blocks = difflib.SequenceMatcher(None, heard, spelling(clip["text"])).get_matching_blocks()
+        matched = {block.a + i for block in blocks for i in range(block.size)}
+        for i, word in enumerate(ours["words"]):
+            (right if i in matched else wrong).append(word["confidence"])
+    area = (numpy.sign(numpy.subtract.outer(right, wrong)).mean() + 1) / 2
+    return verdict(area >= 0.8, f"confidence: an area of {area:.3f}, with {len(wrong)} wrong words")
+
+
+def beam_does_no_harm(model: Path, data: Path) -> bool:
+    greedy, wide = (wer(model, "int8", data / "an4/test.jsonl", f"--beam={n}") for n in (1, 4))
+    return verdict(wide <= greedy, f"WER on AN4: {greedy}% greedy, {wide}% with a beam of 4")
 
 
 def long_recordings_hold(model: Path, clips: list[Path]) -> bool:
@@ -156,6 +181,8 @@ def main() -> None:
     results = [
         long_recordings_hold(model, clips),
         int8_is_accurate(model, data),
+        confidence_finds_errors(model, data),
+        beam_does_no_harm(model, data),
         equals_transformers(model, clips),
     ]
     sys.exit(not all(results))

@@ -30,9 +30,11 @@ Hypothesis collapse(std::span<const int64_t> best, const float* scores, int64_t 
   return result;
 }
 
-// Wider than the transducer's, since a prefix costs no step of a network.
-constexpr int64_t kHotPrefixes = 48;
-// Higher too, since CTC is surer of its wrong spellings.
+// So many prefixes within hot words are kept, up to so many nats behind. A prefix costs no step of
+// a network.
+constexpr int64_t kHotPrefixes = 200;
+constexpr double kHotPrefixMargin = 14;
+// Higher than a transducer's, since CTC is surer of its wrong spellings.
 constexpr double kCtcRefund = 0.9;
 
 struct Prefix {
@@ -68,7 +70,7 @@ Hypothesis prefix_search(const float* scores, int64_t frames, int64_t classes,
   for (int64_t t = 0; t < frames; ++t) {
     const std::span row(scores + t * classes, classes);
     const std::vector<int64_t> tokens = top_classes(row.first(classes - 1), search.beam);
-    const double bar = kept[0].total() + std::max(row.back(), row[tokens[0]]) - kHotwordMargin;
+    const double bar = kept[0].total() + std::max(row.back(), row[tokens[0]]) - kHotPrefixMargin;
     std::map<SearchPaths::Spelling, Prefix> next;
     const auto offer = [&](const Prefix& parent, const Hotwords::Step& step, double in_blank,
                            double in_token, const Hotwords::Account& account) {

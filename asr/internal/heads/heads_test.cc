@@ -242,41 +242,12 @@ TEST(TransducerSearch, MovesJumpByTheirLikeliestDurationAndABlankByAtLeastOne) {
                                          {0.9F, 0.1F, 0.4F, 0.6F},
                                          {0.1F, 0.9F, 0.4F, 0.6F}})
                               .log();
-  const Hypothesis heard =
-      transducer_search({4}, 1, 1, by_frame_alone(by_frame), {.durations = {0, 2}})[0];
-  EXPECT_EQ(heard.tokens, Ids{0});
-  EXPECT_EQ(heard.frames, Ids{1});
-  EXPECT_EQ(heard.durations, Ids{2});
-}
-
-// Adds up every way on from a frame, by what it spells. Its two tokens and the blank have the same
-// odds whatever came before, and last one frame or two.
-void add_ways(const Tensor& by_frame, int64_t frame, const Ids& tokens, double probability,
-              std::map<Ids, double>& totals) {
-  if (frame >= by_frame.size(0)) {
-    totals[tokens] += probability;
-    return;
-  }
-  const auto odds = by_frame.accessor<float, 2>()[frame];
-  for (int64_t token = 0; token < 3; ++token) {
-    Ids more = tokens;
-    if (token < 2) more.push_back(token);
-    for (const int64_t jump : {1, 2})
-      add_ways(by_frame, frame + jump, more, probability * odds[token] * odds[2 + jump], totals);
-  }
-}
-
-TEST(TransducerSearch, AWideBeamRanksTokensTogetherWithTheirDurations) {
-  torch::manual_seed(0);
-  for (int round = 0; round < 20; ++round) {
-    const Tensor by_frame = torch::cat(
-        {(2 * torch::randn({5, 3})).softmax(1), (2 * torch::randn({5, 2})).softmax(1)}, 1);
-    std::map<Ids, double> totals;
-    add_ways(by_frame, 0, {}, 1, totals);
+  for (const int64_t beam : {1, 16}) {
     const Hypothesis heard =
-        transducer_search({5}, 2, 128, by_frame_alone(by_frame.log()), {.durations = {1, 2}})[0];
-    EXPECT_EQ(heard.tokens, likeliest(totals).first);
-    EXPECT_NEAR(heard.log_probability, std::log(likeliest(totals).second), 1e-5);
+        transducer_search({4}, 1, beam, by_frame_alone(by_frame), {.durations = {0, 2}})[0];
+    EXPECT_EQ(heard.tokens, Ids{0});
+    EXPECT_EQ(heard.frames, Ids{1});
+    EXPECT_EQ(heard.durations, Ids{2});
   }
 }
 

@@ -37,9 +37,6 @@ inline std::vector<int64_t> top_classes(std::span<const float> scores, int64_t c
   return tokens;
 }
 
-// A hypothesis within a hot word may fall so many nats behind the best one outside.
-inline constexpr double kHotwordMargin = 8;
-
 // A token on a path, or none.
 struct Emission {
   Hotwords::Step step{.token = -1};

@@ -13,7 +13,9 @@
 namespace tutti::asr::internal {
 namespace {
 
+// So many hypotheses within hot words are kept, up to so many nats behind.
 constexpr int64_t kHotCandidates = 8;
+constexpr double kHotwordMargin = 8;
 constexpr double kTransducerRefund = 0.8;
 // In frames, within a hot word. After a word that was not said, a predictor may take all further
 // speech for silence at no cost.
@@ -42,6 +44,8 @@ class RowSearch {
   RowSearch(int64_t frames, int64_t blank, const SearchOptions& options, const MoveRules& rules,
             std::shared_ptr<Prediction> start)
       : frames_(frames), blank_(blank), options_(options), rules_(rules) {
+    // With durations, a beam made more errors: it prefers texts of few tokens.
+    if (!rules.durations.empty()) options_.beam = 1;
     waiting_[0][paths_.spelling(0)] = {.prediction = std::move(start)};
     open_next();
   }
@@ -64,16 +68,14 @@ class RowSearch {
     double score;
   };
 
-  // Greedy search takes the likeliest. A beam weighs them all, and merges those that meet again.
+  // The likeliest, and within a hot word the others too.
   std::vector<Jump> jumps_of(const Candidate& parent, std::span<const float> scores) const {
     if (scores.empty()) return {{0, 0}};
     const int64_t likeliest = top_classes(scores, 1)[0];
-    if (options_.beam == 1 && parent.node == Hotwords::kOutside)
-      return {{rules_.durations[likeliest], 0}};
+    if (parent.node == Hotwords::kOutside) return {{rules_.durations[likeliest], 0}};
     std::vector<Jump> jumps;
     for (size_t i = 0; i < scores.size(); ++i)
-      jumps.push_back(
-          {rules_.durations[i], scores[i] - (options_.beam == 1 ? scores[likeliest] : 0)});
+      jumps.push_back({rules_.durations[i], scores[i] - scores[likeliest]});
     return jumps;
   }
 
@@ -172,7 +174,7 @@ class RowSearch {
 
   int64_t frames_;
   int64_t blank_;
-  const SearchOptions& options_;
+  SearchOptions options_;
   const MoveRules& rules_;
   SearchPaths paths_;
   // By the frame that they stand on.

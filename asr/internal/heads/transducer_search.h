@@ -36,7 +36,8 @@ struct SearchMove {
 using MoveScorer = std::function<at::Tensor(const std::vector<SearchMove>&)>;
 
 // Searches all rows at once, frame by frame. Hypotheses compete with those on the same frame, and
-// those with the same tokens merge, whatever durations brought them there.
+// those with the same tokens merge, whatever durations brought them there. With durations the beam
+// is 1.
 std::vector<Hypothesis> transducer_search(at::IntArrayRef frames, int64_t blank,
                                           const SearchOptions& search, const MoveScorer& score,
                                           const MoveRules& rules = {});
