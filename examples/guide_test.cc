@@ -8,6 +8,8 @@
 #include <optional>
 #include <string>
 
+#include "tutti/audio/griffin_lim.h"
+#include "tutti/audio/inverse_mel.h"
 #include "tutti/audio/log_mel.h"
 #include "tutti/audio/mel_stream.h"
 #include "tutti/audio/read.h"
@@ -350,6 +352,16 @@ namespace sim = tutti::device::sim;
                                       .preemphasis = 0.97,
                                       .drop_last_frame = true},
                               .normalize = true};
+}
+
+[[maybe_unused]] void restore_waves(const Tensor& waves, const Tensor& lengths) {
+  const audio::MelOptions options{
+      .sample_rate = 16000, .n_fft = 400, .hop_length = 160, .n_mels = 80};
+  audio::InverseMel inverse_mel(audio::InverseMelOptions{.mel = options});
+  audio::GriffinLim griffin_lim(audio::GriffinLimOptions{.n_fft = 400, .hop_length = 160});
+  torch::Tensor mel = audio::MelSpectrogram(options)->forward(waves, lengths);
+  torch::Tensor restored =
+      griffin_lim->forward(inverse_mel->forward(mel, lengths), lengths, waves.size(-1));
 }
 
 [[maybe_unused]] void stream_features(const audio::MelSpectrogram& mel,

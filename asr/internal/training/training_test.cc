@@ -100,14 +100,14 @@ TEST_P(Training, EitherHeadLearnsInEitherPrecisionAndItsFolderReadsBack) {
       Recognizer trained(small_config(head), place(2), {.precision = precision});
       const std::vector<at::Tensor> losses = train(trained, set, 80);
       EXPECT_LT(losses.back().item<double>(), 0.02 * losses[0].item<double>());
-      const Score score = evaluate(trained, set.clips, {.search = {.beam = 16}});
+      const Score score = evaluate(trained, set.clips, {.search = 16});
       EXPECT_EQ(score.words, 12);
       EXPECT_EQ(score.word_errors(), 0);
 
       save_model(test_folder(), trained.config(), trained.model());
       for (const Precision stored : {Precision::kFloat32, Precision::kInt8}) {
         const auto loaded = open_listener(test_folder(), device::select("cpu"), stored);
-        EXPECT_EQ(evaluate(*loaded, set.clips, {.search = {.beam = 16}}).word_errors(), 0);
+        EXPECT_EQ(evaluate(*loaded, set.clips, {.search = 16}).word_errors(), 0);
       }
     }
   }
