@@ -10,7 +10,8 @@ expected=$programs/tests/released/$1/expected/$2
 # transcribes FOLDER EXPECTED FILE...
 transcribes() {
   succeeds asr/transcribe --model="$1" --devices=2xcpu "${@:3}"
-  diff "$2" stdout || fail "$1 gives other transcripts"
+  # No release printed confidences.
+  diff "$2" <(sed -E 's/,"confidence":[0-9.]+//g' stdout) || fail "$1 gives other transcripts"
 }
 
 # resumes FOLDER PROGRAM ARGUMENT...
