@@ -154,7 +154,7 @@ at::Tensor joint_moves(const at::Tensor& heard, const at::Tensor& predicted,
   // Tensor Cores want rows of a multiple of 16 bytes, so an accelerator gets further classes that
   // never occur.
   const int64_t further = weight.is_cpu() ? 0 : -classes & 7;
-  const at::Tensor moves = Joint::apply(
+  at::Tensor moves = Joint::apply(
       heard, predicted, at::constant_pad_nd(weight.narrow(0, 0, classes), {0, 0, 0, further}),
       at::constant_pad_nd(bias.narrow(0, 0, classes), {0, further}, -HUGE_VAL),
       durations > 0 ? weight.slice(0, classes) : weight.detach().slice(0, classes), labels,

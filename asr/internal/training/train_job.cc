@@ -47,7 +47,7 @@ void print_results(const Prepared& data, const Score& score, const fs::path& fol
   for (size_t i = 0; i < data.valid.size(); i += 1 + data.valid.size() / 5) {
     shown.push_back(data.valid[i]);
   }
-  transcribe(recognizer, shown, /*beam=*/1, [&](size_t i, const Transcript& transcript) {
+  transcribe(recognizer, shown, SearchOptions(), [&](size_t i, const Transcript& transcript) {
     std::cout << "  said:  " << shown[i].text << "\n  heard: " << transcript.text() << "\n";
     return true;
   });
