@@ -208,7 +208,7 @@ struct Floats {
     }
     for (int first = 0; first < kRun; first += Wide<T>::kSize) {
       Wide<T> wide;
-      move_16_bytes(from + first, &wide);
+      load_16_bytes(from + first, &wide);
       for (int j = 0; j < Wide<T>::kSize; ++j) values[first + j] = static_cast<float>(wide.of[j]);
     }
     return values;
@@ -226,13 +226,26 @@ struct Floats {
     for (int first = 0; first < kRun; first += Wide<T>::kSize) {
       Wide<T> wide;
       for (int j = 0; j < Wide<T>::kSize; ++j) wide.of[j] = static_cast<T>(values[first + j]);
-      move_16_bytes(&wide, to + first);
+      store_16_bytes(&wide, to + first);
     }
   }
 
-  TUTTI_DEVICE static void move_16_bytes(const void* from, void* to) {
+  TUTTI_DEVICE static void load_16_bytes(const void* from, void* to) {
 #ifdef __CUDACC__
     *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
+#else
+    std::memcpy(to, from, 16);
+#endif
+  }
+
+  TUTTI_DEVICE static void store_16_bytes(const void* from, void* to) {
+#ifdef __CUDACC__
+    // The compiler takes a plain store apart again.
+    const uint4 words = *static_cast<const uint4*>(from);
+    asm volatile("st.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+                 : "memory");
 #else
     std::memcpy(to, from, 16);
 #endif
