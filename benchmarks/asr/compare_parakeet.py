@@ -11,7 +11,6 @@ counts. The control is Tutti against itself. The exported model is kept in MODEL
 import argparse
 import os
 import statistics
-import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,8 +20,8 @@ import soundfile
 import torch
 
 from benchmarks.asr import onnx_parakeet
+from benchmarks.asr.timer import transcriber
 
-TIMER = Path(__file__).resolve().parents[2] / "bazel-bin/benchmarks/asr/transcribe_timer"
 # For the last contender's idle threads to stop spinning.
 PAUSE_SECONDS = 0.1
 FILES_IN_FOLDER = 6
@@ -59,19 +58,10 @@ def compare(title: str, tutti: Contender, peers: list[Contender], rounds: list[l
 def compare_in(precision: str, model: Path, files: list[str]) -> None:
     cores = len(os.sched_getaffinity(0))
     wide, narrow = (onnx_parakeet.Peer(model, model / "onnx", precision, n) for n in (cores, 1))
-    command = [str(TIMER), f"--model={model}", f"--precision={precision}"]
     with (
-        subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        ) as timer,
+        transcriber([f"--model={model}", f"--precision={precision}"]) as tutti,
         ThreadPoolExecutor(cores) as pool,
     ):
-
-        def tutti(files: list[str]) -> list[str]:
-            assert timer.stdin and timer.stdout
-            print(*files, sep="\t", file=timer.stdin, flush=True)
-            return list(timer.stdout.readline().rstrip("\n").split("\t")[1:])
-
         peers: list[Contender] = [
             lambda files: list(map(wide, files)),
             lambda files: list(pool.map(narrow, files)),

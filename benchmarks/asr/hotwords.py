@@ -14,9 +14,9 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
+
+from benchmarks.asr.timer import transcriber
 
 ROOT = Path(__file__).resolve().parents[2]
 SPOKEN, UNSPOKEN, LONG_LIST = 60, 200, 1000
@@ -31,8 +31,6 @@ SENTENCES = [
     "The doctor told her to stop taking {}.",
     "Have you tried the new version of {} yet?",
 ]
-
-Transcriber = Callable[[list[Path]], list[str]]
 
 
 def invent(count: int, seed: int) -> list[str]:
@@ -57,21 +55,6 @@ def speak(names: list[str], folder: Path) -> list[Path]:
             [flite, "-voice", VOICES[i % len(VOICES)], "-t", text, "-o", file], check=True
         )
     return files
-
-
-@contextmanager
-def transcriber(flags: list[str]) -> Iterator[Transcriber]:
-    command = [str(ROOT / "bazel-bin/benchmarks/asr/transcribe_timer"), *flags]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as timer:
-
-        def transcribe(files: list[Path]) -> list[str]:
-            assert timer.stdin and timer.stdout
-            print(*files, sep="\t", file=timer.stdin, flush=True)
-            return list(timer.stdout.readline().rstrip("\n").split("\t")[1:])
-
-        yield transcribe
 
 
 def report_words(flags: list[str], names: list[str], spoken: list[Path], corpus: Path) -> None:

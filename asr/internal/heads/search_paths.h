@@ -62,6 +62,7 @@ class SearchPaths {
   }
   // -1 for the empty path.
   int64_t last_token(Id path) const { return paths_[path].last.step.token; }
+  int64_t last_frame(Id path) const { return paths_[path].last.frame; }
 
   Id extend(Id path, const Emission& next) {
     if (next.step.token < 0) return path;

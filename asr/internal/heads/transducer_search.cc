@@ -31,8 +31,6 @@ struct Candidate {
   double score = 0;
   Hotwords::Node node = Hotwords::kOutside;
   Hotwords::Account account{};
-  // Of its last token.
-  int64_t frame = 0;
   int64_t tokens_in_frame = 0;
 };
 
@@ -86,7 +84,8 @@ class RowSearch {
       child.score += row[blank_] + jump.score;
       child.account.cost -= row[blank_];
       child.tokens_in_frame = 0;
-      if (child.node != Hotwords::kOutside && frame_ - child.frame >= kLongestPause) {
+      if (child.node != Hotwords::kOutside &&
+          frame_ - paths_.last_frame(child.path) >= kLongestPause) {
         if (!options_.hot().is_whole(child.node)) return;
         child.node = Hotwords::kOutside;
       }
@@ -109,8 +108,7 @@ class RowSearch {
               .last = {step, frame_, std::exp(row[step.token])},
               .prediction = std::make_shared<Prediction>(Prediction{parent.prediction, step.token}),
               .node = step.node,
-              .account = account,
-              .frame = frame_};
+              .account = account};
           for (const Jump& jump : jumps) {
             child.score = score + jump.score;
             child.last.duration = rules_.durations.empty() ? -1 : jump.frames;
