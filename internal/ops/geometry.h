@@ -17,6 +17,7 @@ struct Geometry {
   int64_t outputs(int64_t inputs) const { return (inputs + stride - 1) / stride; }
 };
 
-enum class Filter { kSeparable, kMaximum, kAverage };
+// kLinear is a pointwise product alone, with no ReLU before it.
+enum class Filter { kSeparable, kLinear, kMaximum, kAverage };
 
 }  // namespace tutti::ops

@@ -22,7 +22,7 @@ at::Tensor separable_reference(const Tensors& in, const Geometry& window) {
   } else if (window.stride > 1) {
     x = x.slice(1, 0, x.size(1), window.stride).slice(2, 0, x.size(2), window.stride);
   }
-  return at::linear(x, in[kPointwise]);
+  return in[kPointwise].defined() ? at::linear(x, in[kPointwise]) : x.contiguous();
 }
 
 at::Tensor pool_reference(const at::Tensor& x, Filter filter, const Geometry& window) {
@@ -44,6 +44,7 @@ Measured run_filter(Filter filter, Geometry window, bool measure, const Tensors&
 Tensors ImageFilter::reference(const Tensors& in) const {
   const Measured result =
       measured(filter == Filter::kSeparable ? separable_reference(in, window)
+               : filter == Filter::kLinear  ? at::linear(in[kX], in[kPointwise])
                                             : pool_reference(in[kX], filter, window),
                measure);
   return measure ? Tensors{result.values, result.moments} : Tensors{result.values};
@@ -60,7 +61,9 @@ Measured measured(const at::Tensor& values, bool measure) {
 
 Measured separable_conv(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift,
                         const Separable& layer, bool measure) {
-  const int64_t channels = layer.pointwise.size(1), size = layer.window.size;
+  const int64_t size = layer.window.size;
+  const int64_t channels =
+      layer.pointwise.defined() ? layer.pointwise.size(1) : layer.depthwise.size(0);
   TORCH_CHECK_VALUE(x.dim() == 4 && x.size(3) == channels, "separable_conv needs [B, H, W, ",
                     channels, "], not ", x.sizes());
   TORCH_CHECK_VALUE(
@@ -70,6 +73,12 @@ Measured separable_conv(const at::Tensor& x, const at::Tensor& scale, const at::
                     "separable_conv needs a scale and a shift for each channel");
   return run_filter(Filter::kSeparable, layer.window, measure,
                     {x, scale, shift, layer.depthwise, layer.pointwise});
+}
+
+Measured pointwise_conv(const at::Tensor& x, const at::Tensor& weight, bool measure) {
+  TORCH_CHECK_VALUE(x.dim() == 4 && x.size(3) == weight.size(1), "pointwise_conv needs [B, H, W, ",
+                    weight.size(1), "], not ", x.sizes());
+  return run_filter(Filter::kLinear, {}, measure, {x, {}, {}, {}, weight});
 }
 
 Measured pool_3x3(const at::Tensor& x, Filter filter, int64_t stride, bool measure) {

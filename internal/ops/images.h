@@ -21,7 +21,7 @@ Measured measured(const at::Tensor& values, bool measure);
 struct Separable {
   // [C, 1, size, size]. For a window of size 1 it may be undefined.
   at::Tensor depthwise;
-  // [outputs, C]
+  // [outputs, C]. It may be undefined if `depthwise` is not.
   at::Tensor pointwise;
   Geometry window;
 };
@@ -31,10 +31,13 @@ struct Separable {
 Measured separable_conv(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift,
                         const Separable& layer, bool measure);
 
+// Multiplies each pixel by `weight` [outputs, C].
+Measured pointwise_conv(const at::Tensor& x, const at::Tensor& weight, bool measure);
+
 // Over 3x3 windows, without the padding. `filter` is kMaximum or kAverage.
 Measured pool_3x3(const at::Tensor& x, Filter filter, int64_t stride, bool measure);
 
-// The operator behind the last two, for the back ends. Its outputs are the values and, if it
+// The operator behind the last three, for the back ends. Its outputs are the values and, if it
 // measures, their moments.
 struct ImageFilter {
   // Pooling has only x.

@@ -169,13 +169,17 @@ tutti_library(
     name = "model_loops",
     srcs = [
         "attention/relative_rows.cc",
+        "images/pixels.cc",
         "images/planes.cc",
         "mix/rows.cc",
         "product/bytes.cc",
     ],
     hdrs = [
         "attention/relative_rows.h",
+        "images/job.h",
         "images/layout-inl.h",
+        "images/moments-inl.h",
+        "images/pixels.h",
         "images/planes.h",
         "mix/rows.h",
         "product/bytes.h",

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tutti/internal/ops/cpu/floats.h"
+#include "tutti/internal/ops/cpu/images/pixels.h"
 #include "tutti/internal/ops/cpu/images/planes.h"
 #include "tutti/internal/ops/cpu/threads.h"
 #include "tutti/internal/ops/images.h"
@@ -14,34 +15,39 @@ namespace {
 
 using enum ImageFilter::Input;
 
-// From each image's moments [B, 2, C] to the batch's.
-at::Tensor pool_moments(const at::Tensor& by_image, int64_t pixels) {
-  const int64_t images = by_image.size(0), channels = by_image.size(2);
-  at::Tensor pooled = at::empty({2, channels}, by_image.options());
-  const float* in = floats(by_image);
+// From each piece's moments [pieces, 2, C] to the batch's.
+at::Tensor pool_moments(const at::Tensor& by_piece, const ImageJob& job) {
+  const int64_t channels = job.out_channels;
+  const auto count = static_cast<double>(job.images * job.pixels());
+  std::vector<double> means(channels), squares(channels);
+  for (int64_t piece = 0; piece < job.pieces(); ++piece) {
+    const float* in = floats(by_piece) + 2 * piece * channels;
+    const double share = job.pixels_of(piece) / count;
+    for (int64_t c = 0; c < channels; ++c) means[c] += in[c] * share;
+  }
+  for (int64_t piece = 0; piece < job.pieces(); ++piece) {
+    const float* in = floats(by_piece) + 2 * piece * channels;
+    const auto pixels = static_cast<double>(job.pixels_of(piece));
+    for (int64_t c = 0; c < channels; ++c)
+      squares[c] += in[channels + c] + (in[c] - means[c]) * (in[c] - means[c]) * pixels;
+  }
+  at::Tensor pooled = at::empty({2, channels}, by_piece.options());
   float* out = floats(pooled);
   for (int64_t c = 0; c < channels; ++c) {
-    double mean = 0, squares = 0;
-    for (int64_t b = 0; b < images; ++b) mean += in[2 * b * channels + c];
-    mean /= images;
-    for (int64_t b = 0; b < images; ++b) {
-      const double drift = in[2 * b * channels + c] - mean;
-      squares += in[(2 * b + 1) * channels + c] + drift * drift * pixels;
-    }
-    out[c] = mean;
-    out[channels + c] = std::max(squares, 0.0);
+    out[c] = means[c];
+    out[channels + c] = std::max(squares[c], 0.0);
   }
   return pooled;
 }
 
-// What the moments' gradient adds to that of a value y: row 0 plus row 1 times y.
-std::vector<float> line_of(const at::Tensor& moments, const at::Tensor& gradient, int64_t count) {
-  const int64_t channels = moments.size(1);
-  const float *mean = floats(moments), *slope = floats(gradient);
+// What the moments' gradient adds to that of a value: row 0, plus row 1 times its deviation.
+std::vector<float> line_of(const at::Tensor& gradient, int64_t count) {
+  const int64_t channels = gradient.size(1);
+  const float* slope = floats(gradient);
   std::vector<float> line(2 * channels);
   for (int64_t c = 0; c < channels; ++c) {
+    line[c] = slope[c] / count;
     line[channels + c] = 2 * slope[channels + c];
-    line[c] = slope[c] / count - line[channels + c] * mean[c];
   }
   return line;
 }
@@ -70,11 +76,12 @@ Tensors filter_forward(const ImageFilter& op, const Tensors& in) {
       {job.images, op.window.outputs(job.height), op.window.outputs(job.width), job.out_channels},
       options);
   const at::Tensor moments =
-      op.measure ? at::empty({job.images, 2, job.out_channels}, options) : at::Tensor();
+      op.measure ? at::empty({job.pieces(), 2, job.out_channels}, options) : at::Tensor();
   job.y = floats(y);
   std::atomic<int64_t> next = 0;
-  on_threads(job.images, [&] { filter_images(job, floats(moments), next); });
-  return op.measure ? Tensors{y, pool_moments(moments, job.pixels())} : Tensors{y};
+  const auto kernel = job.is_pointwise() ? multiply_pixels : filter_images;
+  on_threads(job.pieces(), [&] { kernel(job, floats(moments), next); });
+  return op.measure ? Tensors{y, pool_moments(moments, job)} : Tensors{y};
 }
 
 Tensors filter_backward(const ImageFilter& op, const BackwardArguments& arguments) {
@@ -82,7 +89,7 @@ Tensors filter_backward(const ImageFilter& op, const BackwardArguments& argument
   const std::vector<bool>& wanted = arguments.wanted;
   ImageJob job = job_of(op, in);
   job.y = floats(out[0]);
-  const int64_t parts = (job.images + kImagesInPart - 1) / kImagesInPart;
+  const int64_t parts = (job.pieces() + kPiecesInPart - 1) / kPiecesInPart;
   const bool scaled = wanted[kScale] || wanted[kShift];
   Tensors result(in.size());
   if (wanted[kX] || scaled) result[kX] = at::empty(in[kX].sizes(), in[kX].options());
@@ -93,17 +100,19 @@ Tensors filter_backward(const ImageFilter& op, const BackwardArguments& argument
     result[i] = at::zeros(shape, in[i].options());
   }
   const auto line =
-      op.measure ? line_of(out[1], gradients[1], job.images * job.pixels()) : std::vector<float>();
+      op.measure ? line_of(gradients[1], job.images * job.pixels()) : std::vector<float>();
   const ImageGradients targets{.dy = floats(gradients[0]),
                                .constant = op.measure ? line.data() : nullptr,
                                .slope = op.measure ? line.data() + job.out_channels : nullptr,
+                               .mean = op.measure ? floats(out[1]) : nullptr,
                                .dx = floats(result[kX]),
                                .scale = floats(result[kScale]),
                                .shift = floats(result[kShift]),
                                .depthwise = floats(result[kDepthwise]),
                                .pointwise = floats(result[kPointwise])};
   std::atomic<int64_t> next = 0;
-  on_threads(parts, [&] { filter_images_back(job, targets, next); });
+  const auto kernel = job.is_pointwise() ? multiply_pixels_back : filter_images_back;
+  on_threads(parts, [&] { kernel(job, targets, next); });
   for (const ImageFilter::Input i : {kScale, kShift, kDepthwise, kPointwise}) {
     if (parts > 1 && result[i].defined()) result[i] = result[i].sum(0);
   }

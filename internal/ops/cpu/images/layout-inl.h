@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "tutti/internal/ops/cpu/convolution/correlate-inl.h"
-#include "tutti/internal/ops/cpu/images/planes.h"
+#include "tutti/internal/ops/cpu/images/job.h"
 #include "tutti/internal/ops/cpu/vectors/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>  // Must come before highway.h.
 
 #include "tutti/internal/ops/cpu/images/layout-inl.h"
+#include "tutti/internal/ops/cpu/images/moments-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::ops::cpu::HWY_NAMESPACE {
@@ -89,6 +90,12 @@ struct Filtering {
   void convolve_plane(int64_t image, int64_t c) const {
     const float* x = input(image) + ahead(image).first + c;
     const float* y = output(image) + std::min(c, job.out_channels - 1);
+    if (job.pointwise == nullptr) {
+      return correlate<8>(
+          plane.get(), layout.centres, layout.taps, weights.get() + c, padded,
+          [=, to = output(image) + c, channels = job.channels](int64_t n, Vector sum)
+              HWY_ATTR { store(sum, to + n * channels, channels - c); });
+    }
     correlate<8>(plane.get(), layout.centres, layout.taps, weights.get() + c, padded,
                  [=, to = filtered.get() + c, stride = padded, inputs = job.channels,
                   outputs = job.out_channels](int64_t n, Vector sum) HWY_ATTR {
@@ -131,39 +138,6 @@ void pool_plane(const Filtering& f, int64_t c, float* y) {
   }
 }
 
-// One vector of channels, summed around `centres`. Returns false if one lies so far from its mean
-// that the squares have lost digits.
-bool measure_around(const float* centres, const float* y, int64_t pixels, int64_t channels,
-                    int64_t left, float* moments) {
-  const Vector centre = load(centres, left);
-  Vector sums[2] = {hn::Zero(kD), hn::Zero(kD)};
-  Vector squares[2] = {hn::Zero(kD), hn::Zero(kD)};
-  const auto take = [&](int64_t n, int chain) HWY_ATTR {
-    const Vector x = hn::Sub(load(y + n * channels, left), centre);
-    sums[chain] = hn::Add(sums[chain], x);
-    squares[chain] = hn::MulAdd(x, x, squares[chain]);
-  };
-  for (int64_t n = 1; n < pixels; n += 2) {
-    take(n - 1, 0);
-    take(n, 1);
-  }
-  if (pixels % 2 == 1) take(pixels - 1, 0);
-  const Vector sum = hn::Add(sums[0], sums[1]), all = hn::Add(squares[0], squares[1]);
-  const Vector drift = hn::Div(sum, hn::Set(kD, pixels)), spread = hn::NegMulAdd(drift, sum, all);
-  store(hn::Add(centre, drift), moments, left);
-  store(spread, moments + channels, left);
-  return hn::AllFalse(kD, hn::Gt(all, hn::Mul(spread, hn::Set(kD, 8))));
-}
-
-void measure(const float* y, int64_t pixels, int64_t channels, float* moments) {
-  for (int64_t c = 0; c < channels; c += kLanes) {
-    // Any value is a good centre, unless it is an outlier. Then the mean that it gave is one.
-    if (!measure_around(y + pixels / 3 * channels + c, y + c, pixels, channels, channels - c,
-                        moments + c))
-      measure_around(moments + c, y + c, pixels, channels, channels - c, moments + c);
-  }
-}
-
 void filter_forward(const ImageJob& job, float* moments, std::atomic<int64_t>& next) {
   const Filtering f(job);
   for (int64_t image = next++; image < job.images; image = next++) {
@@ -172,7 +146,7 @@ void filter_forward(const ImageJob& job, float* moments, std::atomic<int64_t>& n
       f.fill_plane(image, c);
       job.filter == Filter::kSeparable ? f.convolve_plane(image, c) : pool_plane(f, c, y);
     }
-    if (job.filter == Filter::kSeparable) {
+    if (job.pointwise != nullptr) {
       multiply({.rows = f.pixels,
                 .columns = job.out_channels,
                 .depth = job.channels,
@@ -201,9 +175,12 @@ class Differentiating : Filtering {
 
   void run(int64_t part) {
     std::fill_n(tap_sums_.get(), taps * padded, 0.0F);
-    const int64_t end = std::min((part + 1) * kImagesInPart, job.images);
-    for (int64_t image = part * kImagesInPart; image < end; ++image) {
-      const float* dy = whole_gradient(image);
+    const int64_t end = std::min((part + 1) * kPiecesInPart, job.images);
+    for (int64_t image = part * kPiecesInPart; image < end; ++image) {
+      // Without a pointwise product, that is the gradient of `filtered` already.
+      const bool is_depthwise = job.filter == Filter::kSeparable && job.pointwise == nullptr;
+      float* dy = is_depthwise ? slopes_.get() : whole_.get();
+      whole_gradient(job, g_, image * pixels, pixels, dy, is_depthwise ? padded : job.out_channels);
       if (job.filter == Filter::kSeparable) {
         convolution(image, part, dy);
         continue;
@@ -221,34 +198,17 @@ class Differentiating : Filtering {
  private:
   float* dx(int64_t image) const { return g_.dx + (input(image) - job.x); }
 
-  const float* whole_gradient(int64_t image) const {
-    const int64_t channels = job.out_channels;
-    const int64_t size = pixels * channels;
-    const float* dy = g_.dy + image * size;
-    if (g_.slope == nullptr) return dy;
-    const float* y = output(image);
-    float* whole = whole_.get();
-    const float *slope = g_.slope, *constant = g_.constant;
-    for (int64_t first = 0; first < size; first += channels) {
-      for (int64_t c = 0; c < channels; c += kLanes) {
-        const int64_t left = channels - c;
-        const Vector part =
-            hn::MulAdd(load(y + first + c, left), load(slope + c, left), load(constant + c, left));
-        store(hn::Add(part, load(dy + first + c, left)), whole + first + c, left);
-      }
-    }
-    return whole;
-  }
-
   void convolution(int64_t image, int64_t part, const float* dy) const {
     const int64_t channels = job.channels;
-    multiply({.rows = pixels,
-              .columns = channels,
-              .depth = job.out_channels,
-              .a = {dy, job.out_channels, 1},
-              .b = {job.pointwise, channels, 1},
-              .out = slopes_.get(),
-              .out_stride = padded});
+    if (job.pointwise != nullptr) {
+      multiply({.rows = pixels,
+                .columns = channels,
+                .depth = job.out_channels,
+                .a = {dy, job.out_channels, 1},
+                .b = {job.pointwise, channels, 1},
+                .out = slopes_.get(),
+                .out_stride = padded});
+    }
     for (int64_t c = 0; c < channels; c += kLanes) {
       if (g_.pointwise != nullptr || g_.depthwise != nullptr) fill_plane(image, c);
       if (g_.pointwise != nullptr) convolve_plane(image, c);
@@ -358,7 +318,7 @@ class Differentiating : Filtering {
 void filter_backward(const ImageJob& job, const ImageGradients& gradients,
                      std::atomic<int64_t>& next) {
   Differentiating work(job, gradients);
-  for (int64_t part = next++; part * kImagesInPart < job.images; part = next++) work.run(part);
+  for (int64_t part = next++; part * kPiecesInPart < job.images; part = next++) work.run(part);
 }
 
 }  // namespace tutti::ops::cpu::HWY_NAMESPACE

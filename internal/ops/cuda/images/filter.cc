@@ -75,6 +75,8 @@ at::Tensor whole_gradient(const BackwardArguments& arguments) {
   return out;
 }
 
+bool is_pool(Filter filter) { return filter == Filter::kMaximum || filter == Filter::kAverage; }
+
 PoolInputs pool_inputs(const ImageFilter& op, const at::Tensor& x, Launch& launch) {
   return {sliding_window(op.window, x), launch.floats(x), op.filter == Filter::kMaximum};
 }
@@ -109,6 +111,7 @@ DepthwiseInputs depthwise_inputs(const ImageFilter& op, const Tensors& in, Launc
 
 // All before the pointwise product.
 at::Tensor convolve_images(const ImageFilter& op, const Tensors& in, at::ScalarType type) {
+  if (op.filter == Filter::kLinear) return in[kX].to(type);
   at::Tensor out = empty_output(op.window, in[kX], type);
   Launch launch(out.device());
   launch.run(thread_for_each(out.numel()),
@@ -118,11 +121,14 @@ at::Tensor convolve_images(const ImageFilter& op, const Tensors& in, at::ScalarT
 
 at::Tensor separable_forward(const ImageFilter& op, const Tensors& in) {
   const c10::DeviceType device = in[kX].device().type();
-  const at::ScalarType type = at::autocast::is_autocast_enabled(device)
-                                  ? at::autocast::get_autocast_dtype(device)
-                                  : in[kPointwise].scalar_type();
+  const at::Tensor& pointwise = in[kPointwise];
+  const at::ScalarType type =
+      at::autocast::is_autocast_enabled(device)
+          ? at::autocast::get_autocast_dtype(device)
+          : (pointwise.defined() ? pointwise : in[kDepthwise]).scalar_type();
   const base_internal::NoAutocast no_autocast;
-  return at::linear(convolve_images(op, in, type), in[kPointwise].to(type));
+  const at::Tensor filtered = convolve_images(op, in, type);
+  return pointwise.defined() ? at::linear(filtered, pointwise.to(type)) : filtered;
 }
 
 // `slope` is the gradient of convolve_images().
@@ -147,6 +153,10 @@ Tensors input_gradients(const ImageFilter& op, const BackwardArguments& argument
   Tensors result(in.size());
   const bool scaled = arguments.wanted[kScale] || arguments.wanted[kShift];
   if (!scaled && !arguments.wanted[kX]) return result;
+  if (op.filter == Filter::kLinear) {
+    result[kX] = slope.to(x.scalar_type());
+    return result;
+  }
   const int64_t channels = x.size(3), pixels_in_part = scaled ? kPixelsForScale : 1;
   const int64_t parts = divide_up(x.numel() / channels, pixels_in_part);
   const at::Tensor sums = scaled ? empty_sums({parts, 2, channels}, x) : at::Tensor();
@@ -169,7 +179,8 @@ Tensors separable_backward(const ImageFilter& op, const BackwardArguments& argum
                            const at::Tensor& dy) {
   const base_internal::NoAutocast no_autocast;
   const Tensors& in = arguments.inputs;
-  const at::Tensor slope = at::matmul(dy, in[kPointwise].to(dy.scalar_type()));
+  const at::Tensor slope =
+      in[kPointwise].defined() ? at::matmul(dy, in[kPointwise].to(dy.scalar_type())) : dy;
   Tensors result = input_gradients(op, arguments, slope);
   if (arguments.wanted[kDepthwise]) result[kDepthwise] = depthwise_gradient(op, in, slope);
   if (arguments.wanted[kPointwise]) {
@@ -181,15 +192,14 @@ Tensors separable_backward(const ImageFilter& op, const BackwardArguments& argum
 }
 
 Tensors filter_forward(const ImageFilter& op, const Tensors& in) {
-  const at::Tensor y =
-      op.filter == Filter::kSeparable ? separable_forward(op, in) : pool_forward(op, in[kX]);
+  const at::Tensor y = is_pool(op.filter) ? pool_forward(op, in[kX]) : separable_forward(op, in);
   return op.measure ? Tensors{y, measure_channels(y)} : Tensors{y};
 }
 
 Tensors filter_backward(const ImageFilter& op, const BackwardArguments& arguments) {
   const at::Tensor dy = op.measure ? whole_gradient(arguments) : arguments.gradients[0];
-  return op.filter == Filter::kSeparable ? separable_backward(op, arguments, dy)
-                                         : pool_backward(op, arguments, dy);
+  return is_pool(op.filter) ? pool_backward(op, arguments, dy)
+                            : separable_backward(op, arguments, dy);
 }
 
 const GpuBackend<FusedKernel<ImageFilter>> kImageFilter({filter_forward, filter_backward});

@@ -123,6 +123,25 @@ TEST_P(ImageKernels, SeparableConvMatchesAten) {
   });
 }
 
+TEST_P(ImageKernels, HalvesOfASeparableConvMatchAten) {
+  expect_matches_aten([](const Sizes& upto) {
+    const Tensor x = torch::randn({upto(2) == 1 ? upto(3) : 11, upto(9), upto(9), upto(37)});
+    const int64_t channels = x.size(3);
+    const bool measure = upto(3) > 1;
+    if (upto(2) == 1) {
+      return Case{[=](const Tensors& in) { return listed(pointwise_conv(in[0], in[1], measure)); },
+                  {x, 0.1 * torch::randn({upto(55), channels})}};
+    }
+    const Geometry window{.size = 2 * upto(2) + 1, .stride = upto(2)};
+    const auto layer = [=](const Tensors& in) {
+      return listed(separable_conv(in[0], in[1], in[2], {in[3], {}, window}, measure));
+    };
+    return Case{layer,
+                {x, torch::randn({channels}), torch::randn({channels}),
+                 torch::randn({channels, 1, window.size, window.size}) / (2 * window.size)}};
+  });
+}
+
 TEST_P(ImageKernels, PoolingMatchesAtenWithTies) {
   expect_matches_aten([](const Sizes& upto) {
     const Filter filter = upto(2) == 1 ? Filter::kMaximum : Filter::kAverage;
