@@ -138,6 +138,13 @@ TEST(Progress, DrawsAndErasesABarOnATerminal) {
                                                ::testing::EndsWith("\r\033[K")));
 }
 
+TEST(Progress, SaysHowLongIsLeft) {
+  std::ostringstream out;
+  Progress progress("Task", 1L << 50, {.stream = &out, .terminal = false, .line_interval = {}});
+  progress.advance();
+  EXPECT_THAT(out.str(), ::testing::ContainsRegex(", about [0-9]+ s left\n"));
+}
+
 TEST(Progress, CanBeHidden) { EXPECT_EQ(shown({.visible = false, .terminal = true}), ""); }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "tutti/internal/app/progress.h"
 
+#include <cmath>
 #include <indicators/progress_bar.hpp>
 #include <utility>
 
@@ -15,7 +16,8 @@ Progress::Progress(std::string title, int64_t total, const ProgressOptions& opti
       total_(total),
       options_(options),
       done_(options.done),
-      last_shown_(std::chrono::steady_clock::now()) {
+      start_(std::chrono::steady_clock::now()),
+      last_shown_(start_) {
   if (!options_.visible || !options_.terminal || total_ <= 0) return;
   namespace option = indicators::option;
   bar_ = std::make_unique<indicators::ProgressBar>(
@@ -42,7 +44,11 @@ void Progress::advance() {
     bar_->set_option(indicators::option::PostfixText{status});
     bar_->set_progress(done_);
   } else {
-    *options_.stream << title_ + ": " + status + "\n" << std::flush;
+    const double seconds = std::chrono::duration<double>(now - start_).count();
+    const auto left = std::llround(seconds * (total_ - done_) / (done_ - options_.done));
+    *options_.stream << title_ + ": " + status +
+                            (left > 0 ? ", about " + std::to_string(left) + " s left\n" : "\n")
+                     << std::flush;
   }
 }
 

@@ -43,6 +43,7 @@ class Progress {
   ProgressOptions options_;
   int64_t done_;
   std::string note_;
+  std::chrono::steady_clock::time_point start_;
   std::chrono::steady_clock::time_point last_shown_;
   std::unique_ptr<indicators::ProgressBar> bar_;
 };

@@ -49,12 +49,14 @@ tutti_library(
     name = "trainer",
     srcs = [
         "loop.cc",
+        "muon.cc",
         "optimizer.cc",
         "output_folder.cc",
         "run.cc",
     ],
     hdrs = [
         "loop.h",
+        "muon.h",
         "optimizer.h",
         "output_folder.h",
         "run.h",
@@ -69,6 +71,7 @@ tutti_library(
         "//internal/app:progress",
         "//internal/app:signals",
         "//internal/base:running_statistics",
+        "//internal/base:thread_budget",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",

@@ -49,22 +49,18 @@ std::string describe(const io::Json& record, int64_t epochs) {
 
 }  // namespace
 
-Loop::Loop(Task& task, int64_t epochs, const RunOptions& options, const fs::path& folder)
+Loop::Loop(Task& task, int64_t epochs, const RunOptions& options, train::Checkpoints checkpoints)
     : task_(task),
       epochs_(epochs),
       options_(options),
-      checkpoints_(folder, options.group),
+      checkpoints_(std::move(checkpoints)),
       totals_(at::zeros({2}, at::kDouble)) {
   job::check_ranks_agree(options.group, {{"--epochs", std::to_string(epochs)}});
-  io::Json plan = task.plan();
-  plan["--seed"] = options.seed;
-  plan["--shards"] = options.shards.value_or(0);
-  for (const auto& [name, value] : plan.items()) checkpoints_.require_same(name, value.dump());
   task.add_to(checkpoints_);
   checkpoints_.add("progress", progress_);
   const train::Position at = checkpoints_.resume();
   if (!progress_.empty()) {
-    io::about_file(io::checkpoint_path(folder, at.step), [&] { resume(at); });
+    io::about_file(io::checkpoint_path(options.out, at.step), [&] { resume(at); });
   } else if (options.resume) {
     LOG(INFO) << "There is no checkpoint to resume from, so the run starts afresh";
   }

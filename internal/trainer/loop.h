@@ -13,9 +13,9 @@ namespace tutti::trainer {
 // Run::train's state, which is also what a checkpoint records.
 class Loop {
  public:
-  // Continues from the folder's newest checkpoint, if it has one. Throws std::runtime_error if that
+  // Continues from the newest checkpoint, if there is one. Throws std::runtime_error if that
   // or a rank has another plan.
-  Loop(Task& task, int64_t epochs, const RunOptions& options, const std::filesystem::path& folder);
+  Loop(Task& task, int64_t epochs, const RunOptions& options, train::Checkpoints checkpoints);
 
   io::Json run(const std::filesystem::path& folder);
 

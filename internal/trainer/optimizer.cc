@@ -44,6 +44,8 @@ std::unique_ptr<torch::optim::Optimizer> Optimizer::make_share(
   };
   if (options_.rule == Rule::kAdamW)
     return keep(std::make_unique<train::AdamW>(share, adam(torch::optim::AdamWOptions())));
+  if (options_.rule == Rule::kMuon)
+    return keep(std::make_unique<Muon>(share, adam(torch::optim::AdamWOptions())));
   if (options_.rule == Rule::kAdam)
     return keep(std::make_unique<train::Adam>(share, adam(torch::optim::AdamOptions())));
   return keep(std::make_unique<train::SGD>(

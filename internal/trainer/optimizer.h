@@ -13,6 +13,7 @@
 #include "tutti/dp/sharded_optimizer.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/io/safetensors.h"
+#include "tutti/internal/trainer/muon.h"
 #include "tutti/train/checkpoints.h"
 #include "tutti/train/optimizers.h"
 
@@ -21,6 +22,7 @@ namespace tutti::trainer {
 
 enum class Rule {
   kAdamW,
+  kMuon,
   // The next two add the weight decay to the gradient.
   kAdam,
   // With beta1 as its momentum.
@@ -80,7 +82,7 @@ class Optimizer {
   std::vector<at::Tensor> parameters_;
   // It owns the shares.
   std::shared_ptr<torch::optim::Optimizer> all_shares_;
-  std::vector<std::variant<train::AdamW*, train::Adam*, train::SGD*>> shares_;
+  std::vector<std::variant<train::AdamW*, Muon*, train::Adam*, train::SGD*>> shares_;
   std::vector<at::Tensor> statistics_;
   // All the statistics after the last good step, joined.
   at::Tensor good_statistics_;

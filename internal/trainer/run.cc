@@ -1,6 +1,5 @@
 #include "tutti/internal/trainer/run.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_join.h>
 #include <torch/utils.h>
 
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "tutti/internal/app/logging.h"
+#include "tutti/internal/io/checkpoint.h"
 #include "tutti/internal/job/ranks.h"
 #include "tutti/internal/job/settings.h"
 #include "tutti/internal/trainer/loop.h"
@@ -17,6 +17,18 @@
 namespace tutti::trainer {
 
 namespace fs = std::filesystem;
+
+bool will_resume(const RunOptions& options) {
+  return !job::from_first_rank(options.group, [&] {
+            return options.resume && !io::list_checkpoints(options.out).empty() ? "yes" : "";
+          }).empty();
+}
+
+io::Json recorded(const RunOptions& options, const std::string& flag) {
+  if (!will_resume(options)) return {};
+  const auto text = train::Checkpoints(options.out, options.group).saved_setting(flag);
+  return text ? io::parse_json(*text) : io::Json();
+}
 
 Run::Run(std::string name, RunOptions options)
     : name_(std::move(name)), options_(std::move(options)) {
@@ -33,12 +45,9 @@ Run::Run(std::string name, RunOptions options)
 }
 
 std::optional<int64_t> Run::recorded(const std::string& flag, int64_t most) const {
-  if (!options_.resume) return std::nullopt;
-  const auto text = train::Checkpoints(options_.out, group()).saved_setting(flag);
-  int64_t number = 0;
-  if (!text || !absl::SimpleAtoi(*text, &number) || number < 0 || number > most)
-    return std::nullopt;
-  return number;
+  const io::Json value = trainer::recorded(options_, flag);
+  if (!value.is_number_integer() || value < 0 || value > most) return std::nullopt;
+  return value.get<int64_t>();
 }
 
 void Run::log_devices(const std::vector<c10::Device>& devices) const {
@@ -69,9 +78,17 @@ const fs::path& Run::folder() {
   return folder_;
 }
 
+train::Checkpoints Run::checkpoints(io::Json plan) {
+  train::Checkpoints checkpoints(options_.out.empty() ? folder() : options_.out, group());
+  plan["--seed"] = options_.seed;
+  plan["--shards"] = shards();
+  for (const auto& [name, value] : plan.items()) checkpoints.require_same(name, value.dump());
+  return checkpoints;
+}
+
 io::Json Run::train(Task& task, int64_t epochs) {
   // A folder that cannot be resumed stays as it is.
-  Loop loop(task, epochs, options_, options_.out.empty() ? folder() : options_.out);
+  Loop loop(task, epochs, options_, checkpoints(task.plan()));
   return loop.run(folder());
 }
 

@@ -37,6 +37,11 @@ struct RunOptions {
   dp::ProcessGroup group = {};
 };
 
+// Whether the run will start from a checkpoint, and a setting in that checkpoint's plan, or null.
+// They serve what must be known before there is a task to load it into. Every rank must ask.
+bool will_resume(const RunOptions& options);
+io::Json recorded(const RunOptions& options, const std::string& flag);
+
 struct Step {
   int64_t epoch = 1;  // From 1.
   int64_t index = 0;  // Within the epoch, from 0.
@@ -84,8 +89,7 @@ class Run {
   const device::Placement& placement() const { return placement_; }
   // For the task's wrapper: the options' number, or else the checkpoint's, or else 0.
   int64_t shards() const { return options_.shards.value_or(0); }
-  // A number in the plan of the run to resume, for what must be known before there is a task to
-  // load the checkpoint into. Every rank must ask.
+  // The free recorded(), if that is a number from 0 to `most`.
   std::optional<int64_t> recorded(const std::string& flag, int64_t most) const;
 
   // Logs the devices of this rank's replicas, and why they were chosen.
@@ -93,6 +97,10 @@ class Run {
 
   // The first call creates it and starts the log there. Check the inputs before that.
   const std::filesystem::path& folder();
+
+  // The run's checkpoints, for work that is no Task. They refuse another plan. A folder that exists
+  // stays as it is until they save.
+  train::Checkpoints checkpoints(io::Json plan);
 
   // Trains, or continues to, and returns the epochs' metrics. Throws Stopped after saving on a stop
   // signal, and std::runtime_error if an epoch had no finite step or a checkpoint is unusable.

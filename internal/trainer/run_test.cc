@@ -74,6 +74,42 @@ TEST_P(OptimizerOn, IsLibTorchsAdamWWithClippingAndABadStepLeavesNoTrace) {
   EXPECT_TRUE(testing::close(net->buffers()[1], reference->buffers()[1], 1e-5));
 }
 
+TEST_P(OptimizerOn, MuonEvensOutTheMomentumsSingularValuesAndIsOtherwiseAdamW) {
+  const auto fresh = [&](at::IntArrayRef shape) {
+    return torch::ones(shape, first_device()).requires_grad_();
+  };
+  const at::Tensor dense = fresh({25, 2, 2, 1}), depthwise = fresh({3, 1, 2, 2}),
+                   twin = fresh({3, 1, 2, 2});
+  OptimizerOptions options{.weight_decay = 0.5, .max_gradient_norm = 1e9};
+  Optimizer adamw(io::NamedTensors{{"twin", twin}}, options);
+  options.rule = Rule::kMuon;
+  Optimizer muon(io::NamedTensors{{"dense", dense}, {"depthwise", depthwise}}, options);
+  at::Tensor momentum = torch::zeros({25, 4});
+  for (int step = 0; step < 4; ++step) {
+    const at::Tensor before = dense.detach().cpu().clone(),
+                     loss = torch::full({}, step == 1 ? NAN : 1, first_device());
+    const at::Tensor gradient = torch::randn({25, 4}) * torch::tensor({1.0, 0.3, 0.1, 0.03});
+    dense.mutable_grad() =
+        gradient.view_as(dense).to(first_device(), /*non_blocking=*/false, /*copy=*/true);
+    depthwise.mutable_grad() = torch::randn({3, 1, 2, 2}).to(first_device());
+    twin.mutable_grad() = depthwise.grad().clone();
+    muon.step(0.1, loss);
+    adamw.step(0.1, loss);
+    EXPECT_TRUE(depthwise.equal(twin));
+    if (step == 1) {
+      EXPECT_TRUE(dense.cpu().equal(before));
+      continue;
+    }
+    momentum = 0.9 * momentum + gradient;
+    const auto [u, values, v] = torch::svd(gradient + 0.9 * momentum);
+    // 0.2 times the root of 25 rows is 1.
+    const at::Tensor taken =
+        u.t().mm((0.95 * before - dense.detach().cpu()).flatten(1) / 0.1).mm(v);
+    EXPECT_LT((taken - taken.diag().diag()).abs().max().item<float>(), 1e-3);
+    EXPECT_LT((taken.diag() - 1).abs().max().item<float>(), 0.35);
+  }
+}
+
 // Four steps an epoch, on noise.
 struct Toy : Task {
   io::Json plan() const override { return {{"--size", size}}; }
