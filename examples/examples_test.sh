@@ -36,6 +36,6 @@ prints_the_same examples/several_processes
 prints_the_same dp/launcher/launch --nproc=2 -- "$programs/examples/several_processes" 2xcpu
 
 succeeds examples/own_space on_one cpu
-awk '{ exit !($3 <= 150000 && $7 + 0 > 90) }' stdout || fail "the pick is too costly, or did not learn"
+awk '$3 > 150000 { bad = 1 } END { exit bad || NR != 2 || $7 + 0 <= 90 }' stdout || fail "the pick is too costly, or did not learn"
 succeeds examples/own_space on_three 3xcpu
-cmp on_{one,three}/candidates.json || fail "three replicas rank the candidates otherwise"
+cmp on_{one,three}/trained/candidates.json || fail "three replicas rank the candidates otherwise"

@@ -75,11 +75,17 @@ int main(int argc, char** argv) try {
   const torch::Tensor images =
       torch::where(labels.view({-1, 1, 1, 1}) == 0, across, across.transpose(2, 3));
 
-  const std::vector<nas::Candidate> found =
-      nas::search(KernelSizes(), images, labels,
-                  {.budget = {.max_flops = 1.5e5}, .out = out, .devices = devices});
-  std::cout << found[0].genotype << " takes " << found[0].multiply_adds
-            << " multiply-adds and gets " << found[0].accuracy << "% right\n";
+  const nas::Budget budget{.max_flops = 1.5e5};
+  const nas::Candidate screened =
+      nas::search(KernelSizes(), images, labels, {.budget = budget, .out = out + "/screened"})[0];
+  std::cout << screened.genotype << " takes " << screened.multiply_adds << " multiply-adds\n";
+
+  // The other methods train the supernet, and judge by your images.
+  const nas::Candidate trained = nas::search(
+      KernelSizes(), images, labels,
+      {.budget = budget, .out = out + "/trained", .devices = devices, .method = "halving"})[0];
+  std::cout << trained.genotype << " takes " << trained.multiply_adds << " multiply-adds and gets "
+            << trained.accuracy << "% right\n";
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
   return 1;

@@ -110,6 +110,23 @@ tutti_binary(
     ],
 )
 
+tutti_binary(
+    name = "classify",
+    srcs = ["classify_main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//device",
+        "//device:sim",
+        "//internal/app:program",
+        "//internal/io:escape",
+        "//kernels:stock",
+        "//nas/internal/data",
+        "//nas/internal/jobs",
+        "@tutti_abseil//:flags",
+        "@tutti_abseil//:strings",
+    ],
+)
+
 [
     tutti_binary(
         name = name + "_float64",
@@ -212,6 +229,24 @@ tutti_script_test(
     ],
     tags = ["cpu:2"],
 )
+
+[
+    tutti_script_test(
+        name = name,
+        src = "testing/%s.sh" % name,
+        data = glob(["testdata/**"]) + [
+            ":classify",
+            ":search",
+            ":train",
+            "//dp:launch",
+            "//tests/support:programs.sh",
+        ],
+    )
+    for name in [
+        "classify_test",
+        "defaults_test",
+    ]
+]
 
 tutti_script_test(
     name = "kernels_test",

@@ -34,6 +34,8 @@ class CellSpace : public Space {
   // The line that DARTS prints.
   std::string genotype(const Choices& choices) const override;
 
+  const SupernetOptions& supernet_options() const { return options_.supernet; }
+
   Genotype cells(const Choices& choices) const;
   // The inverse. Each node's first source must be below its second.
   Choices choices(const Genotype& genotype) const;

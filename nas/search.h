@@ -31,14 +31,17 @@ struct SearchOptions {
   bool flip = true;
   // The processes that search together. Each passes the same arguments.
   dp::ProcessGroup group = {};
+  // If empty: a resumed search's own, or else "halving" with `finalists` or `epochs`, or else
+  // "screen". The differentiable methods need a CellSpace.
+  std::string method = {};
 };
 
-// Runs `//nas:search --method=halving` on any space, and returns the candidates, the pick first.
+// Runs `//nas:search` on any space, and returns the candidates, the pick first.
 // `images` is uint8 [N, C, H, W] and `labels` int64 [N], from 0.
 //
 // As that program does, it seeds LibTorch, reports on standard error and writes a folder. On SIGINT
-// or SIGTERM it saves and throws std::runtime_error. One search at a time in a process. Throws
-// std::invalid_argument for bad arguments or a budget that nothing fits.
+// or SIGTERM during training it saves and throws std::runtime_error. One search at a time in a
+// process. Throws std::invalid_argument for bad arguments or a budget that nothing fits.
 std::vector<Candidate> search(const Space& space, const at::Tensor& images,
                               const at::Tensor& labels, const SearchOptions& options = {});
 

@@ -19,9 +19,10 @@
 
 ABSL_FLAG(
     std::string, method, "",
-    "halving, the default with --space=macro or a cap. For DARTS's space also darts (first order, "
-    "otherwise the default), darts2 (second order), pcdarts, gumbel, or single-path training "
-    "followed by random or evolution.");
+    "screen, the default, trains nothing. halving then trains the best, and is the default with a "
+    "flag "
+    "for training. random and evolution train single paths. For DARTS's space there are also darts "
+    "(first order, its default without a cap), darts2 (second order), pcdarts and gumbel.");
 ABSL_FLAG(std::optional<int64_t>, nodes, std::nullopt, "The nodes of a cell, 4 by default.");
 ABSL_FLAG(std::vector<std::string>, ops, {},
           "The operations to choose from, with commas. By default none, max_pool_3x3, "
@@ -43,7 +44,7 @@ ABSL_FLAG(std::optional<int64_t>, rollout, std::nullopt,
 ABSL_FLAG(std::optional<double>, temperature, std::nullopt,
           "For gumbel: it starts at this, 2 by default, and falls to a tenth.");
 ABSL_FLAG(std::optional<int64_t>, candidates, std::nullopt,
-          "For halving, random and evolution: overrides how many genotypes are scored.");
+          "For screen, halving, random and evolution: overrides how many genotypes are scored.");
 ABSL_FLAG(std::optional<int64_t>, population, std::nullopt,
           "For random and evolution: overrides the genotypes in a generation.");
 ABSL_FLAG(std::optional<int64_t>, finalists, std::nullopt,
@@ -59,8 +60,8 @@ constexpr size_t kRunnersUp = 4;
 constexpr const char* kUsage =
     "Searches for an image classifier that fits a budget, on any number of devices and "
     "processes.\n\n"
-    "Usage: search [--data=FOLDER] [--space=macro] [--max_flops=N] [--max_latency_ms=MS]\n"
-    "              [--method=NAME] [--out=DIR [--resume]] [--devices=SPEC]";
+    "Usage: search [--data=FOLDER] [--max_flops=N] [--max_latency_ms=MS]\n"
+    "              [--space=NAME] [--method=NAME] [--out=DIR [--resume]] [--devices=SPEC]";
 
 void read_space(tutti::nas::SearchSpace& space) {
   trainer::override_with(FLAGS_nodes, 1, tutti::nas::kMostNodes, space.nodes);
@@ -75,42 +76,54 @@ void read_space(tutti::nas::SearchSpace& space) {
   }
 }
 
-void refuse_unused_flags(const nas::SearchRecipe& r, const std::string& method,
-                         nas::SpaceName space) {
+nas::SpaceName space_for(const std::optional<nas::Method>& method,
+                         const trainer::RunOptions& options) {
+  if (const auto given = nas::space_from_flags()) return *given;
+  const bool needs_cells = (method && nas::SearchRecipe{.method = *method}.is_differentiable()) ||
+                           nas::flags_shape_cells() || !absl::GetFlag(FLAGS_ops).empty() ||
+                           nas::any_given(FLAGS_nodes, FLAGS_partial_channels, FLAGS_edge_norms,
+                                          FLAGS_arch_learning_rate, FLAGS_warmup_epochs);
+  return nas::recorded_space(options).value_or(needs_cells ? nas::SpaceName::kDarts
+                                                           : nas::SpaceName::kMacro);
+}
+
+nas::Method default_method(nas::SpaceName space) {
+  if (nas::any_given(FLAGS_finalists)) return nas::Method::kHalving;
+  if (space == nas::SpaceName::kDarts && !nas::budget_from_flags().is_capped())
+    return nas::Method::kDarts;
+  return nas::flags_shape_training() ? nas::Method::kHalving : nas::Method::kScreen;
+}
+
+void refuse_unused_flags(const nas::SearchRecipe& r, nas::SpaceName space) {
   using nas::refuse_unless;
-  const bool halving = r.method == nas::Method::kHalving;
+  const std::string user = "--method=" + std::string(nas::name_of(r.method));
   if (space == nas::SpaceName::kMacro) {
-    if (!halving) throw std::invalid_argument("--space=macro has only --method=halving");
+    if (r.is_differentiable()) throw std::invalid_argument(user + " needs --space=darts");
     if (!absl::GetFlag(FLAGS_ops).empty())
       throw std::invalid_argument("--space=macro has no use for --ops");
     refuse_unless(false, "--space=macro", FLAGS_nodes, FLAGS_partial_channels);
   }
-  const std::string user = "--method=" + method;
+  if (r.method == nas::Method::kScreen) nas::refuse_training_flags(user);
   refuse_unless(r.method == nas::Method::kGumbel, user, FLAGS_rollout, FLAGS_temperature);
-  refuse_unless(r.is_single_path() || halving, user, FLAGS_candidates);
+  refuse_unless(!r.is_differentiable(), user, FLAGS_candidates);
   refuse_unless(r.is_single_path(), user, FLAGS_population);
-  refuse_unless(halving, user, FLAGS_finalists);
-  refuse_unless(!r.is_single_path() && !halving, user, FLAGS_edge_norms, FLAGS_arch_learning_rate,
+  refuse_unless(r.method == nas::Method::kHalving, user, FLAGS_finalists);
+  refuse_unless(r.is_differentiable(), user, FLAGS_edge_norms, FLAGS_arch_learning_rate,
                 FLAGS_warmup_epochs);
-  if (halving && absl::GetFlag(FLAGS_flops_penalty) != 0)
+  if (r.screens() && absl::GetFlag(FLAGS_flops_penalty) != 0)
     throw std::invalid_argument(user + " has no use for --flops_penalty: give --max_flops");
 }
 
-nas::SearchRecipe recipe_from_flags(nas::SpaceName space) {
+nas::SearchRecipe recipe_from_flags(nas::SpaceName space, nas::Method method) {
   using trainer::override_with;
-  const tutti::nas::Budget budget = nas::budget_from_flags();
-  std::string method = absl::GetFlag(FLAGS_method);
-  if (method.empty())
-    method = space == nas::SpaceName::kMacro || budget.is_capped() ? "halving" : "darts";
-  nas::SearchRecipe r = nas::search_preset(nas::preset_from_flags(), nas::parse_method(method));
-  refuse_unused_flags(r, method, space);
-  r.budget = budget;
+  nas::SearchRecipe r = nas::search_preset(nas::preset_from_flags(), method);
+  refuse_unused_flags(r, space);
+  r.budget = nas::budget_from_flags();
   nas::override_from_flags(r.weights, space);
   read_space(r.space);
   r.edge_norms = absl::GetFlag(FLAGS_edge_norms).value_or(r.edge_norms);
   r.flops_penalty = app::within("flops_penalty", absl::GetFlag(FLAGS_flops_penalty), 0, 1000);
-  // At least one epoch must train the architecture.
-  r.warmup_epochs = std::min(r.warmup_epochs, r.weights.epochs - 1);
+  r.is_warmup_given = nas::any_given(FLAGS_warmup_epochs);
   override_with(FLAGS_warmup_epochs, 0, r.weights.epochs - 1, r.warmup_epochs);
   override_with(FLAGS_partial_channels, 1, 512, r.partial_channels);
   override_with(FLAGS_arch_learning_rate, 0, 10, r.arch_learning_rate);
@@ -122,23 +135,25 @@ nas::SearchRecipe recipe_from_flags(nas::SpaceName space) {
   return r;
 }
 
-nas::SearchJob job_from_flags() {
-  const nas::SpaceName space = nas::space_from_flags().value_or(nas::SpaceName::kDarts);
-  nas::SearchJob job{nas::data_from_flags(),
-                     nas::image_size_from_flags(),
-                     recipe_from_flags(space),
-                     absl::GetFlag(FLAGS_warmup_epochs).has_value(),
-                     space,
+nas::SearchJob job_from_flags(const trainer::RunOptions& options) {
+  const std::string name = absl::GetFlag(FLAGS_method);
+  const auto method = name.empty() ? nas::recorded_method(options) : nas::parse_method(name);
+  const nas::SpaceName space = space_for(method, options);
+  nas::SearchJob job{nas::data_from_flags(), nas::image_size_from_flags(),
+                     recipe_from_flags(space, method.value_or(default_method(space))), space,
                      nas::train_preset(nas::preset_from_flags()).weights.shape};
   if (job.recipe.budget.is_capped()) nas::override_shape_from_flags(job.network, space);
   return job;
 }
 
 void print(const nas::SearchResult& result) {
-  const auto& [ranked, folder] = result;
+  const auto& [ranked, folder, budget] = result;
   std::cout << ranked[0].genotype << "\nIt takes " << nas::cost_of(ranked[0]).describe()
-            << " for an image.\n";
-  for (size_t i = 1; i < std::min(ranked.size(), kRunnersUp + 1) && ranked[i].epochs > 0; ++i) {
+            << " for an image"
+            << (budget.is_capped() ? ", of a budget of " + nas::describe(budget) : "") << ".\n";
+  for (size_t i = 1; i < std::min(ranked.size(), kRunnersUp + 1) &&
+                     (ranked[i].epochs > 0) == (ranked[0].epochs > 0);
+       ++i) {
     // As comments, because //nas:train takes the last other genotype of a log.
     std::cout << (i == 1 ? "# Runners-up:\n" : "") << "#   " << ranked[i].genotype << "  "
               << nas::cost_of(ranked[i]).describe() << '\n';
@@ -153,9 +168,9 @@ void print(const nas::SearchResult& result) {
 int main(int argc, char** argv) {
   return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& arguments) {
     app::refuse_arguments(arguments);
-    const nas::SearchJob job = job_from_flags();
-    if (job.space == nas::SpaceName::kMacro) tutti::kernels::accelerate_stock_layers();
     const trainer::RunOptions options = trainer::run_options_from_flags();
+    const nas::SearchJob job = job_from_flags(options);
+    if (job.space == nas::SpaceName::kMacro) tutti::kernels::accelerate_stock_layers();
     const nas::SearchResult result = nas::run_search(job, options);
     if (options.group.rank() == 0) print(result);
   });

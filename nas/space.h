@@ -27,7 +27,7 @@ struct ImageTask {
 
 // A part of a network, as a budget sees it.
 struct Layer {
-  // Layers with one name take the same time, so only the first is timed.
+  // Layers with one name are alike, so only the first is timed and scored.
   std::string name;
   // Those of convolutions and linear layers, for one image.
   int64_t multiply_adds = 0;

@@ -98,6 +98,14 @@ SpaceName set_genotype(nas::internal::TrainJob& job) {
                                       "folder, eight digits or random:SEED");
 }
 
+// A checkpoint that `adamw` trained may call that preset `small`, as release f63e42c did.
+std::string preset_for(SpaceName space, const trainer::RunOptions& options) {
+  std::string name = nas::internal::preset_from_flags();
+  if (space != SpaceName::kMacro || name != "small") return name;
+  const auto adamw = nas::internal::train_preset("adamw", space).weights.plan();
+  return trainer::recorded(options, "--preset") == adamw["--preset"] ? "adamw" : name;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -108,14 +116,15 @@ int main(int argc, char** argv) {
                  .image_size = image_size_from_flags(),
                  .budget = budget_from_flags()};
     const SpaceName space = set_genotype(job);
-    job.recipe = train_preset(preset_from_flags(), space);
+    const trainer::RunOptions options = trainer::run_options_from_flags();
+    job.recipe = train_preset(preset_for(space, options), space);
+    if (flags_set_epochs()) job.recipe.fewest_steps = 0;
     override_from_flags(job.recipe.weights, space);
     refuse_unless(space == SpaceName::kDarts, "--space=macro", FLAGS_drop_path,
                   FLAGS_auxiliary_weight);
     if (space == SpaceName::kMacro) tutti::kernels::accelerate_stock_layers();
     trainer::override_with(FLAGS_drop_path, 0, 0.9, job.recipe.drop_path);
     trainer::override_with(FLAGS_auxiliary_weight, 0, 10, job.recipe.auxiliary_weight);
-    const trainer::RunOptions options = trainer::run_options_from_flags();
     const double accuracy = run_training(job, options);
     if (options.group.rank() == 0)
       std::cout << absl::StrFormat("Test accuracy: %.2f%%\n", accuracy);

@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "tutti_binary", "tutti_script_test")
+load("//bazel:defs.bzl", "tutti_binary", "tutti_library", "tutti_script_test")
 
 tutti_binary(
     name = "nas",
@@ -11,10 +11,31 @@ tutti_binary(
     ],
 )
 
+tutti_library(
+    name = "width_space",
+    srcs = ["width_space.cc"],
+    hdrs = ["width_space.h"],
+    deps = ["//nas"],
+)
+
+tutti_binary(
+    name = "search_widths",
+    srcs = ["search_widths.cc"],
+    deps = [
+        ":width_space",
+        "//internal/app:program",
+        "//kernels:stock",
+        "//nas:searching",
+        "//nas/internal/data",
+        "@tutti_abseil//:flags",
+    ],
+)
+
 tutti_binary(
     name = "score",
     srcs = ["score.cc"],
     deps = [
+        ":width_space",
         "//internal/app:program",
         "//internal/io:json",
         "//internal/io:tensors",
@@ -24,22 +45,14 @@ tutti_binary(
     ],
 )
 
-# The slow one runs only by name.
-[tutti_script_test(
-    name = what + "_test",
-    timeout = "eternal" if slow else "moderate",
-    src = "table_test.sh",
-    args = [what],
+tutti_script_test(
+    name = "picks_test",
+    src = "picks_test.sh",
     data = [
         ":score",
+        ":search_widths",
         "//nas:search",
         "//tests/support:programs.sh",
     ],
-    tags = ["data"] + ([
-        "cpu:2",
-        "manual",
-    ] if slow else []),
-) for what, slow in [
-    ("sizes", False),
-    ("picks", True),
-]]
+    tags = ["data"],
+)

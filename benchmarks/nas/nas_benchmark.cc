@@ -1,4 +1,4 @@
-// The steps of the searches with the `small` preset, on two replicas against one.
+// The steps of the differentiable searches with the `small` preset, on two replicas against one.
 
 #include <benchmark/benchmark.h>
 #include <torch/utils.h>
@@ -7,7 +7,6 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
-#include <vector>
 
 #include "tutti/benchmarks/paired.h"
 #include "tutti/internal/ops/cpu/allocator.h"
@@ -22,11 +21,7 @@ std::function<void()> make_step(Method method, const char* devices) {
   const auto searcher = std::make_shared<Searcher>(recipe, device::select(devices));
   const Batch batch{torch::randn({32, 3, 28, 28}), torch::randint(10, {32}, torch::kLong),
                     torch::arange(32)};
-  const std::vector<Genotype> paths = {random_genotype({}, 0), random_genotype({}, 1)};
   // Reading a result waits for the devices.
-  if (method == Method::kRandom)
-    return [=] { searcher->train_path(batch, paths[0], 0.01).skipped.item(); };
-  if (method == Method::kEvolution) return [=] { searcher->score(paths, batch, batch); };
   return [=] {
     const Noise noise =
         method == Method::kGumbel ? Noise::draw(recipe.space, recipe.rollout, 1) : Noise();
@@ -71,8 +66,6 @@ int main(int argc, char** argv) {
   add("SecondOrder", Method::kDarts2);
   add("PcDarts", Method::kPcDarts);
   add("Gumbel", Method::kGumbel);
-  add("SinglePath", Method::kRandom);
-  add("ScoreTwoCandidates", Method::kEvolution);
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
   benchmark::RunSpecifiedBenchmarks();

@@ -1,4 +1,4 @@
-// Scores searches of the macro space against the true accuracies of NAS-Bench-Macro.
+// Scores searches against the true accuracies of NAS-Bench-Macro or Channel-Bench-Macro.
 
 #include <absl/flags/flag.h>
 #include <absl/strings/str_format.h>
@@ -10,18 +10,22 @@
 #include <filesystem>
 #include <iostream>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "tutti/benchmarks/nas/width_space.h"
 #include "tutti/internal/app/program.h"
 #include "tutti/internal/io/json.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/nas/macro.h"
 
-ABSL_FLAG(std::string, table, "", "NAS-Bench-Macro's nas-bench-macro_cifar10.json.");
+ABSL_FLAG(std::string, table, "",
+          "NAS-Bench-Macro's nas-bench-macro_cifar10.json, or Channel-Bench-Macro's "
+          "Results_MobileNet.json.");
 
 namespace {
 
@@ -30,16 +34,38 @@ namespace io = tutti::io;
 namespace nas = tutti::nas;
 
 constexpr const char* kUsage =
-    "Checks the sizes of the macro space's networks against the table, and scores the picks of "
+    "Checks the sizes of a space's networks against the table, and scores the picks of "
     "searches under --max_flops.\n\nUsage: score --table=FILE [SEARCH_FOLDER...]";
 
-// Building every network would take a minute, so most are counted by their layers.
-void check_sizes(const io::Json& table) {
-  const nas::MacroSpace space;
+// What differs between the two tables.
+struct Bench {
+  static Bench of(const io::Json& table) {
+    if (!table.is_object() || table.empty()) throw std::runtime_error("--table has no networks");
+    if (std::ssize(table.begin().key()) == nas::kMacroLayers)
+      return {table, std::make_shared<nas::MacroSpace>(), "macro", '0', "mean_acc"};
+    return {table, std::make_shared<tutti::benchmarks::WidthSpace>(), "custom", '1', "mean"};
+  }
+
+  double accuracy_of(const std::string& digits) const {
+    return table.at(digits).at(accuracy).get<double>();
+  }
+
+  const io::Json& table;
+  std::shared_ptr<nas::Space> space;
+  // In candidates.json.
+  std::string name;
+  char first_digit;
+  std::string accuracy;
+};
+
+// Building every network would take minutes, so most are counted by their layers.
+void check_sizes(const Bench& bench) {
   std::map<std::string, int64_t> by_layer;
-  for (int64_t number = 0; const auto& [digits, row] : table.items()) {
-    const nas::Choices choices = nas::parse_macro_genotype(digits);
-    const std::vector<nas::Layer> layers = space.layers(choices);
+  for (int64_t number = 0; const auto& [digits, row] : bench.table.items()) {
+    nas::Choices choices;
+    for (const char digit : digits) choices.push_back(digit - bench.first_digit);
+    bench.space->check(choices);
+    const std::vector<nas::Layer> layers = bench.space->layers(choices);
     int64_t parameters = 0;
     for (const nas::Layer& layer : layers) {
       if (!by_layer.contains(layer.name))
@@ -47,11 +73,11 @@ void check_sizes(const io::Json& table) {
       parameters += by_layer[layer.name];
     }
     const bool whole_differs =
-        number++ % 41 == 0 && io::count_parameters(*nas::MacroNetwork(choices)) != parameters;
+        number++ % 101 == 0 && io::count_parameters(*bench.space->network(choices)) != parameters;
     if (whole_differs || parameters != row.at("params") || multiply_adds(layers) != row.at("flops"))
       throw std::runtime_error("the size of " + digits + " differs from the table's");
   }
-  std::cout << "Parameters and multiply-adds equal the table's for " << table.size()
+  std::cout << "Parameters and multiply-adds equal the table's for " << bench.table.size()
             << " networks.\n";
 }
 
@@ -82,8 +108,17 @@ double best_of_ten(const std::vector<double>& ascending) {
   return sum;
 }
 
-double accuracy_of(const io::Json& table, const io::Json& candidate) {
-  return table.at(candidate.at("genotype").get<std::string>()).at("mean_acc").get<double>();
+double mean_of(const std::vector<double>& values) {
+  return std::reduce(values.begin(), values.end()) / std::ssize(values);
+}
+
+// The mean accuracy of the ten with the most of something.
+double ten_greatest(std::vector<std::pair<double, double>> by_size) {
+  std::ranges::sort(by_size, std::greater());
+  std::vector<double> ten;
+  for (size_t i = 0; i < std::min<size_t>(by_size.size(), 10); ++i)
+    ten.push_back(by_size[i].second);
+  return mean_of(ten);
 }
 
 struct Search {
@@ -91,48 +126,46 @@ struct Search {
   io::Json candidates;
 };
 
-void report(const io::Json& table, double cap, const std::vector<Search>& searches) {
-  std::vector<std::pair<double, double>> by_cost;
-  std::vector<double> all;
+// Prints a line about it, and returns its pick's accuracy.
+double report_pick(const Bench& bench, const Search& search, const std::vector<double>& ascending) {
+  std::vector<std::pair<double, double>> scored;
+  for (const io::Json& each : search.candidates)
+    scored.emplace_back(each.at("score").get<double>(), bench.accuracy_of(each.at("genotype")));
+  const double pick = scored.at(0).second;
+  std::cout << absl::StrFormat(
+      "  %s: picks %s, %.2f%%; %d are better. The top score has %.2f%%. Tau %.2f over %d\n",
+      search.folder, search.candidates[0].at("genotype").get<std::string>(), pick,
+      ascending.end() - std::ranges::upper_bound(ascending, pick),
+      std::ranges::max(scored, {}, &std::pair<double, double>::first).second, kendall_tau(scored),
+      scored.size());
+  return pick;
+}
+
+void report(const Bench& bench, double cap, const std::vector<Search>& searches) {
+  std::vector<std::pair<double, double>> by_cost, by_parameters;
+  std::vector<double> all, picks;
   std::map<int64_t, std::vector<double>> by_identities;
-  for (const auto& [digits, row] : table.items()) {
+  for (const auto& [digits, row] : bench.table.items()) {
     if (row.at("flops").get<double>() > cap) continue;
-    all.push_back(row.at("mean_acc").get<double>());
+    all.push_back(bench.accuracy_of(digits));
     by_cost.emplace_back(row.at("flops").get<double>(), all.back());
+    by_parameters.emplace_back(row.at("params").get<double>(), all.back());
     by_identities[std::ranges::count(digits, '0')].push_back(all.back());
   }
-  const std::vector<double>& deepest = by_identities.begin()->second;
   std::ranges::sort(all);
-  std::ranges::sort(by_cost, std::greater());
-  by_cost.resize(std::min<size_t>(by_cost.size(), 10));
-  double costliest = 0;
-  for (const auto& [flops, accuracy] : by_cost) costliest += accuracy / std::ssize(by_cost);
-
   std::cout << absl::StrFormat("\nUnder %gM multiply-adds, %d networks\n", cap / 1e6, all.size());
-  double mean = 0;
-  for (const auto& [folder, candidates] : searches) {
-    std::vector<std::pair<double, double>> scored;
-    for (const io::Json& each : candidates)
-      scored.emplace_back(each.at("score").get<double>(), accuracy_of(table, each));
-    const double pick = scored.at(0).second;
-    mean += pick / std::ssize(searches);
-    std::cout << absl::StrFormat(
-        "  %s: picks %s, %.2f%%; %d are better. Without training %.2f%%. Tau %.2f over %d\n",
-        folder, candidates[0].at("genotype").get<std::string>(), pick,
-        all.end() - std::ranges::upper_bound(all, pick),
-        std::ranges::max(scored, {}, &std::pair<double, double>::first).second, kendall_tau(scored),
-        scored.size());
-  }
-  for (const auto& [name, accuracy] :
-       {std::pair("Median", (all[(all.size() - 1) / 2] + all[all.size() / 2]) / 2),
-        {"The ten costliest", costliest},
-        {"The deepest", std::reduce(deepest.begin(), deepest.end()) / std::ssize(deepest)},
-        {"Best of ten at random", best_of_ten(all)},
-        {"Mean of the picks", mean},
-        {"The top 1% starts at", all[all.size() * 99 / 100]},
-        {"Best", all.back()}}) {
-    std::cout << absl::StrFormat("  %-22s %.2f\n", name, accuracy);
-  }
+  for (const Search& search : searches) picks.push_back(report_pick(bench, search, all));
+  const auto line = [](const char* name, double accuracy) {
+    std::cout << absl::StrFormat("  %-24s %.2f\n", name, accuracy);
+  };
+  line("Median", (all[(all.size() - 1) / 2] + all[all.size() / 2]) / 2);
+  line("The ten costliest", ten_greatest(by_cost));
+  line("The ten most parameters", ten_greatest(by_parameters));
+  if (bench.name == "macro") line("The deepest", mean_of(by_identities.begin()->second));
+  line("Best of ten at random", best_of_ten(all));
+  line("Mean of the picks", mean_of(picks));
+  line("The top 1% starts at", all[all.size() * 99 / 100]);
+  line("Best", all.back());
 }
 
 }  // namespace
@@ -141,15 +174,16 @@ int main(int argc, char** argv) {
   return app::run_main(argc, argv, kUsage, [](const std::vector<std::string>& folders) {
     if (absl::GetFlag(FLAGS_table).empty()) throw std::invalid_argument("give --table");
     const io::Json table = io::read_json(app::user_path(absl::GetFlag(FLAGS_table)));
-    check_sizes(table);
+    const Bench bench = Bench::of(table);
+    check_sizes(bench);
     std::map<double, std::vector<Search>> by_cap;
     for (const std::string& folder : folders) {
       const std::filesystem::path path = app::user_path(folder) / "candidates.json";
       const io::Json found = io::read_json(path);
-      if (!found.contains("max_flops") || found.value("space", "") != "macro")
-        throw std::runtime_error(path.string() + ": it needs --space=macro and --max_flops");
+      if (!found.contains("max_flops") || found.value("space", "") != bench.name)
+        throw std::runtime_error(path.string() + ": it needs the table's space and --max_flops");
       by_cap[found["max_flops"].get<double>()].push_back({folder, found.at("candidates")});
     }
-    for (const auto& [cap, searches] : by_cap) report(table, cap, searches);
+    for (const auto& [cap, searches] : by_cap) report(bench, cap, searches);
   });
 }

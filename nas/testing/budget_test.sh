@@ -28,7 +28,7 @@ has found/scores.svg '>cap<'
 at_most found/candidates.json multiply_adds 1e7
 if run "${macro[@]}" --max_flops=9e6 --epochs=3 --resume --out=found; then fail "another cap resumed it"; fi
 has stderr 'has --max_flops 10000000'
-if run nas/search "${few[@]}" --resume --out=found; then fail "another space resumed it"; fi
+if run nas/search "${few[@]}" --space=darts --resume --out=found; then fail "another space resumed it"; fi
 has stderr 'has --space "macro"'
 
 succeeds nas/train "${few[@]}" --epochs=1 --genotype=pick.txt --max_flops=1e7 --out=model
@@ -62,7 +62,7 @@ succeeds nas/train "${cells[@]}" --genotype=random:1 --max_flops=1e5 --out=drawn
 succeeds nas/train "${cells[@]}" --genotype=drawn --max_flops=1e5 --out=drawn_again
 
 refuses 'no network fits --max_latency_ms.*least possible is .* ms' "${macro[@]}" --max_latency_ms=1e-5 --out=never
-refuses 'only --method=halving' nas/search --space=macro --method=darts --out=never
+refuses '--method=darts needs --space=darts' nas/search --space=macro --method=darts --out=never
 refuses '--space=macro has no use for --cells' nas/search --space=macro --cells=3 --out=never
 refuses '--space=macro needs a --genotype' nas/train --space=macro --out=never
 refuses '--genotype: .*eight digits' nas/train --genotype=1201 --out=never

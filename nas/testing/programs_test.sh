@@ -13,7 +13,9 @@ for method in darts darts2 pcdarts gumbel random evolution; do
   has stdout "^Genotype\(normal=\[\('"
   has $method/genotype.json '"format_version": 1'
   has $method/cells.svg 'Reduction cell'
-  has $method/op_weights.svg 'Normal: node 0 to node 1'
+  has $method/candidates.json '"multiply_adds":'
+  has $method/scores.svg '>pick<'
+  [[ ${#extra[@]} != 0 ]] || has $method/op_weights.svg 'Normal: node 0 to node 1'
   has $method/metrics.jsonl '"epoch":2.*"valid_accuracy":'
 done
 
@@ -24,7 +26,7 @@ rm resumed/{checkpoint-*6.safetensors,model.safetensors,genotype.json}
 search --method=gumbel --out=resumed --resume
 has stderr '^Resuming after step 5'
 cmp {whole,resumed}/model.safetensors || fail "the resumed search differs"
-if run nas/search "${small[@]}" --nodes=2 --out=resumed --resume; then fail "another method resumed it"; fi
+if run nas/search "${small[@]}" --nodes=2 --method=darts --out=resumed --resume; then fail "another method resumed it"; fi
 has stderr '--method "gumbel"'
 
 # A search of one epoch has no warm-up, and keeps that when it goes on for more.

@@ -14,6 +14,8 @@ if [[ $1 == train ]]; then
   flags=("${small[@]}" --train_size=30 --drop_path=0.3)
   survives_a_move network 4 nas/train "${flags[@]}"
   keeps_its_shards network-moved nas/train "${flags[@]}"
+  # With Muon.
+  survives_a_move macro 4 nas/train --genotype=10000000 --preset=small --batch_size=14 --epochs=3 --train_size=30
   exit
 fi
 

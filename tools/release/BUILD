@@ -7,6 +7,7 @@ PROGRAMS = [
     "//audio:features",
     "//device:list",
     "//dp:launch",
+    "//nas:classify",
     "//nas:search",
     "//nas:train",
 ]

@@ -14,7 +14,7 @@ root=$stage/tutti
 mkdir -p "$root"/{bin,lib,licenses}
 cp -L LICENSE README.md "$root"
 
-programs=(asr/{train,transcribe,evaluate} audio/features device/list dp/launcher/launch nas/{search,train})
+programs=(asr/{train,transcribe,evaluate} audio/features device/list dp/launcher/launch nas/{search,train,classify})
 for program in "${programs[@]}"; do
   install -m 755 "$program" "$root/bin/${program%%/*}_${program##*/}"
 done

@@ -3,6 +3,7 @@
 load("//bazel:defs.bzl", "tutti_fuzzer", "tutti_library", "tutti_test")
 
 package(default_visibility = [
+    "//benchmarks/nas:__pkg__",
     "//nas:__pkg__",
     "//nas/internal/search:__pkg__",
 ])
@@ -15,6 +16,7 @@ tutti_library(
         "class_folders.cc",
         "feed.cc",
         "idx.cc",
+        "image_format.cc",
         "image_set.cc",
         "levels.cc",
         "picture.cc",
@@ -25,6 +27,7 @@ tutti_library(
         "bmp.h",
         "feed.h",
         "formats.h",
+        "image_format.h",
         "image_set.h",
         "levels.h",
         "picture.h",

@@ -41,19 +41,6 @@ struct Listing {
   }
 };
 
-// The depth is limited because links may form a loop.
-void collect(const std::filesystem::path& folder, int depth, Paths& pictures, Paths& stray) {
-  if (depth > 8)
-    throw std::runtime_error(folder.string() + " is more than 8 folders deep in its class");
-  for (const std::filesystem::path& entry : entries_of(folder)) {
-    if (std::filesystem::is_directory(entry)) {
-      collect(entry, depth + 1, pictures, stray);
-    } else {
-      (has_picture_name(entry) ? pictures : stray).push_back(entry);
-    }
-  }
-}
-
 // Tiny ImageNet keeps its validation pictures in one folder. Each line of this file starts with a
 // picture's name and its class.
 Listing list_annotated(const std::filesystem::path& file) {
@@ -85,7 +72,7 @@ Listing list_classes(const std::filesystem::path& folder) {
   Listing listing;
   for (const std::filesystem::path& entry : entries_of(folder)) {
     Paths pictures;
-    std::filesystem::is_directory(entry) ? collect(entry, 0, pictures, listing.stray)
+    std::filesystem::is_directory(entry) ? collect_pictures(entry, pictures, listing.stray)
                                          : listing.stray.push_back(entry);
     if (!pictures.empty()) listing.by_class[entry.filename().string()] = std::move(pictures);
   }
@@ -118,9 +105,9 @@ ImageSet read_classes(const std::filesystem::path& folder, const Listing& listin
   const at::Tensor pixels = allocate_pixels({std::ssize(files), size, size, 3}, folder);
   const std::optional<Levels> levels = levels_for(files, training);
   base_internal::concurrently(files.size(), [&](size_t i) {
-    pixels[i].copy_(fit_square(read_picture(files[i], levels), size));
+    pixels[i].copy_(fit_picture(read_picture(files[i], levels), size, size));
   });
-  return {pixels, at::tensor(labels, at::kLong), classes};
+  return {pixels, at::tensor(labels, at::kLong), classes, levels};
 }
 
 ClassNames classes_in(const std::filesystem::path& folder) {
@@ -130,6 +117,19 @@ ClassNames classes_in(const std::filesystem::path& folder) {
 }
 
 }  // namespace
+
+void collect_pictures(const std::filesystem::path& folder, Paths& pictures, Paths& stray,
+                      int depth) {
+  // Links may form a loop.
+  if (depth > 8) throw std::runtime_error(folder.string() + " is more than 8 folders deep");
+  for (const std::filesystem::path& entry : entries_of(folder)) {
+    if (std::filesystem::is_directory(entry)) {
+      collect_pictures(entry, pictures, stray, depth + 1);
+    } else {
+      (has_picture_name(entry) ? pictures : stray).push_back(entry);
+    }
+  }
+}
 
 std::optional<Source> find_class_folders(const std::filesystem::path& folder, int64_t size) {
   const Splits splits = find_splits(folder, classes_in);

@@ -344,6 +344,20 @@ TEST_F(Data, OneStretchGivesAllDim16BitPicturesTheirContrast) {
   EXPECT_THAT(error(), says("dark/a.png", "truncated"));
 }
 
+TEST_F(Data, AModelsFormatReadsAPictureAsItsTrainingSetDid) {
+  put("train/bright/a.png", deep_png_file(0, 1020));
+  const fs::path dark = put("train/dark/a.png", deep_png_file(40, 200));
+  const ImageSet set = read();
+  io::Json json = Feed(set, Scaling::of(set)).describe();
+  const auto format = [&] { return ImageFormat::from_json(io::JsonFields(json)); };
+  EXPECT_TRUE(format().read(dark).equal(set.pixels[1]));
+  EXPECT_FALSE(read_picture(dark).equal(set.pixels[1]));
+  json.erase("levels");
+  EXPECT_THAT(testing::error_of([&] { format().read(dark); }), says("dark/a.png", "--resume"));
+  json["deviation"][1] = 0;
+  EXPECT_THAT(testing::error_of(format), says("deviation", "positive"));
+}
+
 TEST_F(Data, WebpLoadsUnderAnyNameUprightAndOnWhite) {
   Tensor rgba = random_bytes({8, 8, 4});
   rgba.select(2, 3).fill_(255)[0].zero_();

@@ -4,14 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 #include <string_view>
 #include <utility>
 
 #include "tutti/dp/sampler.h"
 #include "tutti/internal/io/digest.h"
-#include "tutti/internal/io/escape.h"
 #include "tutti/internal/ops/row_keys.h"
 #include "tutti/internal/trainer/random.h"
 #include "tutti/kernels/row_random.h"
@@ -50,25 +48,6 @@ void render(const uint8_t* from, at::IntArrayRef shape, const Scaling& scaling,
 }
 
 }  // namespace
-
-Scaling Scaling::of(const ImageSet& set) {
-  const int64_t channels = set.pixels.size(3), count = set.pixels.numel() / channels;
-  const at::Tensor pixels = set.pixels.contiguous();
-  Scaling scaling;
-  for (int64_t c = 0; c < channels; ++c) {
-    int64_t sum = 0, squares = 0;
-    const uint8_t* values = pixels.data_ptr<uint8_t>() + c;
-    for (int64_t i = 0; i < count; ++i) {
-      sum += values[i * channels];
-      squares += values[i * channels] * values[i * channels];
-    }
-    const double mean = static_cast<double>(sum) / count;
-    scaling.mean.push_back(mean / 255);
-    scaling.deviation.push_back(
-        std::sqrt(std::max(static_cast<double>(squares) / count - mean * mean, 1.0)) / 255);
-  }
-  return scaling;
-}
 
 Feed::Feed(ImageSet set, Scaling scaling, dp::ProcessGroup group, int64_t shards)
     : set_(std::move(set)),
@@ -113,13 +92,8 @@ Batch Feed::first(int64_t count) const {
 }
 
 io::Json Feed::describe() const {
-  io::Json classes = io::Json::array();
-  for (const std::string& name : set_.classes) classes.push_back(io::utf8_name(name));
-  return {{"height", set_.pixels.size(1)},
-          {"width", set_.pixels.size(2)},
-          {"mean", scaling_.mean},
-          {"deviation", scaling_.deviation},
-          {"classes", classes}};
+  return ImageFormat{set_.pixels.size(1), set_.pixels.size(2), scaling_, set_.classes, set_.levels}
+      .to_json();
 }
 
 std::string Feed::checksum() const {

@@ -7,6 +7,7 @@
 
 #include "tutti/dp/collective/process_group.h"
 #include "tutti/internal/io/json.h"
+#include "tutti/nas/internal/data/image_format.h"
 #include "tutti/nas/internal/data/image_set.h"
 
 // Cuts a set of images into batches, and augments them. An image's augmentation depends on its
@@ -20,14 +21,6 @@ struct Augmentation {
   bool flip = false;
   // The side of a square that is blanked.
   int64_t cutout = 0;
-};
-
-// Gives each channel zero mean and unit deviation. In units of 0 to 1.
-struct Scaling {
-  static Scaling of(const ImageSet& set);
-
-  std::vector<double> mean;
-  std::vector<double> deviation;
 };
 
 // This rank's share of a batch, on the CPU.

@@ -30,6 +30,11 @@ ImageSet generate_shapes(Part part);
 // In order, without hidden ones and what archivers leave behind.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
+// Adds the files in a folder and below it, in order: those with a picture's name, and the others.
+void collect_pictures(const std::filesystem::path& folder,
+                      std::vector<std::filesystem::path>& pictures,
+                      std::vector<std::filesystem::path>& stray, int depth = 0);
+
 // The bytes of uint8 values of that shape. A double, since a damaged header may overflow an
 // integer.
 double byte_count(at::IntArrayRef shape);

@@ -70,7 +70,11 @@ std::string ImageSet::describe_classes() const {
 
 ImageSet ImageSet::select(const std::vector<int64_t>& items) const {
   const at::Tensor index = at::tensor(items, at::kLong);
-  return {pixels.index_select(0, index), labels.index_select(0, index), classes};
+  return {pixels.index_select(0, index), labels.index_select(0, index), classes, levels};
+}
+
+ImageSet ImageSet::slice(int64_t begin, int64_t end) const {
+  return {pixels.slice(0, begin, end), labels.slice(0, begin, end), classes, levels};
 }
 
 ImageSet read_images(const fs::path& path, Part part, int64_t size) {
@@ -85,6 +89,10 @@ ImageSet read_images(const fs::path& path, Part part, int64_t size) {
                                           part == Part::kTrain ? "train" : "test", " on"));
   }
   return set;
+}
+
+const char* introduce_images(const fs::path& path) {
+  return path.empty() ? "No --data was given, so the images are generated shapes: " : "Images: ";
 }
 
 std::vector<fs::path> entries_of(const fs::path& folder) {

@@ -167,13 +167,14 @@ at::Tensor read_picture(const std::filesystem::path& path, std::optional<Levels>
   });
 }
 
-at::Tensor fit_square(const at::Tensor& picture, int64_t size) {
-  const int64_t side = std::min(picture.size(0), picture.size(1));
-  at::Tensor square = picture.narrow(0, (picture.size(0) - side) / 2, side)
-                          .narrow(1, (picture.size(1) - side) / 2, side);
-  if (side == size) return square;
-  const at::Tensor planes = square.contiguous().unsqueeze(0).permute({0, 3, 1, 2});
-  return at::_upsample_bilinear2d_aa(planes, at::IntArrayRef{size, size},
+at::Tensor fit_picture(const at::Tensor& picture, int64_t height, int64_t width) {
+  const int64_t rows = std::clamp<int64_t>(picture.size(1) * height / width, 1, picture.size(0));
+  const int64_t columns = std::clamp<int64_t>(picture.size(0) * width / height, 1, picture.size(1));
+  at::Tensor centre = picture.narrow(0, (picture.size(0) - rows) / 2, rows)
+                          .narrow(1, (picture.size(1) - columns) / 2, columns);
+  if (rows == height && columns == width) return centre;
+  const at::Tensor planes = centre.contiguous().unsqueeze(0).permute({0, 3, 1, 2});
+  return at::_upsample_bilinear2d_aa(planes, at::IntArrayRef{height, width},
                                      /*align_corners=*/false)[0]
       .permute({1, 2, 0});
 }

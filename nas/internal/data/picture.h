@@ -22,7 +22,7 @@ at::Tensor read_picture(const std::filesystem::path& path,
 // For the decoders: uint8 [height, width, bytes]. Throws std::runtime_error past that limit.
 at::Tensor allocate_picture(int64_t height, int64_t width, int64_t bytes);
 
-// The largest central square, scaled to [size, size, 3].
-at::Tensor fit_square(const at::Tensor& picture, int64_t size);
+// The largest central part with those proportions, scaled to [height, width, 3].
+at::Tensor fit_picture(const at::Tensor& picture, int64_t height, int64_t width);
 
 }  // namespace tutti::nas::internal

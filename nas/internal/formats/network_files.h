@@ -10,7 +10,8 @@ namespace tutti::nas::internal {
 
 inline constexpr io::Format kNetworkFormat{"tutti_nas", 1};
 inline constexpr io::Format kSearchFormat{"tutti_nas_search", 1};
-inline constexpr io::Format kHalvingFormat{"tutti_nas_halving", 1};
+// Of any SharedWeights, also after a single-path search.
+inline constexpr io::Format kSharedWeightsFormat{"tutti_nas_halving", 1};
 
 io::Json shape_to_json(const Shape& shape);
 

@@ -1,4 +1,4 @@
-# The work behind //nas:search and //nas:train.
+# The work behind //nas:search, //nas:train and //nas:classify.
 
 load("//bazel:defs.bzl", "tutti_library")
 
@@ -8,17 +8,26 @@ tutti_library(
     name = "jobs",
     srcs = [
         "candidate_files.cc",
-        "halving_job.cc",
+        "classify_job.cc",
+        "differentiable.cc",
+        "halving.cc",
+        "path_task.cc",
         "pictures.cc",
         "search_job.cc",
+        "search_task.cc",
+        "single_path.cc",
+        "stored_logits.cc",
         "train_job.cc",
     ],
     hdrs = [
         "candidate_files.h",
-        "halving_job.h",
+        "classify_job.h",
+        "methods.h",
+        "path_task.h",
         "pictures.h",
         "search_job.h",
-        "time_left.h",
+        "search_task.h",
+        "stored_logits.h",
         "train_job.h",
     ],
     deps = [
@@ -28,6 +37,7 @@ tutti_library(
         "//internal/app:progress",
         "//internal/app:signals",
         "//internal/app:ticks",
+        "//internal/base:pipeline",
         "//internal/io:files",
         "//internal/io:json",
         "//internal/io:tensors",

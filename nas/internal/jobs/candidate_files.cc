@@ -91,11 +91,11 @@ std::string draw_scores(const Budget& budget, const std::vector<Candidate>& rank
   if (budget.max_latency_ms) rows_are_timed.push_back(true);
   app::Svg svg(2 * kPanel.x, kPanel.y * rows_are_timed.size());
   for (double top = 0; const bool timed : rows_are_timed) {
-    Scatter all{.title = "Score before training, with the finalists in blue",
+    Scatter all{.title = "Score, with the trained candidates in blue",
                 .axis = timed ? "Milliseconds" : "Millions of multiply-adds",
                 .cap = timed ? budget.max_latency_ms : budget.max_flops};
     if (all.cap && !timed) *all.cap /= 1e6;
-    Scatter trained{"Held-out accuracy in a finalist's last epoch (%)", all.axis, all.cap};
+    Scatter trained{"Held-out accuracy in a candidate's last epoch (%)", all.axis, all.cap};
     for (const Candidate& each : ranked) {
       const double cost = timed ? each.latency_ms : static_cast<double>(each.multiply_adds) / 1e6;
       all.points.push_back({cost, each.score});

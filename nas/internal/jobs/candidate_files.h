@@ -8,7 +8,7 @@
 #include "tutti/nas/candidate.h"
 #include "tutti/nas/internal/search/cost_meter.h"
 
-// What a search under a budget tells the user.
+// What a search tells the user.
 namespace tutti::nas::internal {
 
 // Writes candidates.json and its picture, scores.svg. The first candidate is the pick.

@@ -16,10 +16,11 @@ ABSL_FLAG(int64_t, image_size, kImageSize,
           "The side that the pictures of class folders are scaled to.");
 ABSL_FLAG(std::string, preset, "",
           "The size and recipe: small (the default with --data), demo (without), or cifar10, the "
-          "paper's.");
-ABSL_FLAG(std::string, space, "",
-          "darts, for its cells, or macro, for the eight layers of NAS-Bench-Macro. By default "
-          "darts, or the space of --genotype.");
+          "paper's. A macro network also trains with adamw, which is shorter and less accurate.");
+ABSL_FLAG(
+    std::string, space, "",
+    "macro, for the eight layers of NAS-Bench-Macro, or darts, for its cells. By default that of "
+    "--genotype or of a resumed search; else darts if another flag needs cells; else macro.");
 ABSL_FLAG(std::optional<double>, max_flops, std::nullopt,
           "A hard cap on the network's multiply-adds for one image, such as 4e7.");
 ABSL_FLAG(
@@ -62,6 +63,20 @@ std::optional<SpaceName> space_from_flags() {
   if (name == "darts") return SpaceName::kDarts;
   if (name == "macro") return SpaceName::kMacro;
   throw std::invalid_argument("--space is '" + name + "'; it must be darts or macro");
+}
+
+bool flags_shape_cells() { return any_given(FLAGS_cells, FLAGS_channels, FLAGS_stem_stride); }
+
+bool flags_set_epochs() { return any_given(FLAGS_epochs); }
+
+bool flags_shape_training() {
+  return any_given(FLAGS_epochs, FLAGS_batch_size, FLAGS_learning_rate, FLAGS_weight_decay,
+                   FLAGS_shift, FLAGS_cutout);
+}
+
+void refuse_training_flags(const std::string& user) {
+  refuse_unless(false, user, FLAGS_epochs, FLAGS_batch_size, FLAGS_learning_rate,
+                FLAGS_weight_decay, FLAGS_shift, FLAGS_cutout);
 }
 
 Budget budget_from_flags() {

@@ -21,10 +21,20 @@ int64_t image_size_from_flags();
 std::string preset_from_flags();
 std::optional<SpaceName> space_from_flags();
 Budget budget_from_flags();
+// Whether any flag of that kind was given.
+bool flags_shape_cells();
+bool flags_shape_training();
+bool flags_set_epochs();
+void refuse_training_flags(const std::string& user);
 // Those of the given flags that //nas:train needs after this search, each after a space.
 std::string flags_for_training();
 void override_shape_from_flags(Shape& shape, SpaceName space);
 void override_from_flags(WeightRecipe& recipe, SpaceName space);
+
+template <class... Flags>
+bool any_given(const Flags&... flags) {
+  return (absl::GetFlag(flags).has_value() || ...);
+}
 
 // Unless they are `used`, none of these optional flags may be given. `user` is as in
 // "--space=macro".

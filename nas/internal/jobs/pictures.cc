@@ -81,8 +81,7 @@ void save_genotype(const std::filesystem::path& folder, const Choices& layers) {
   io::write_file(folder / "genotype.json", {macro_json_text(layers)});
 }
 
-std::string draw_op_weights(const SearchSpace& space, const io::Json& records,
-                            const std::string& axis) {
+std::string draw_op_weights(const SearchSpace& space, const io::Json& records) {
   std::vector<app::Chart> charts;
   for (const int kind : {0, 1}) {
     for (int64_t node = 0; node < space.nodes; ++node) {
@@ -90,7 +89,7 @@ std::string draw_op_weights(const SearchSpace& space, const io::Json& records,
         app::Chart chart{.title = absl::StrCat(kind == 0 ? "Normal: " : "Reduction: ",
                                                state_name(source), " to ", state_name(node + 2)),
                          .series = {},
-                         .axis = axis};
+                         .axis = "Epoch"};
         for (size_t op = 0; op < space.ops.size(); ++op) {
           app::Series& series = chart.series.emplace_back(std::string(op_name(space.ops[op])));
           for (const io::Json& record : records) {

@@ -17,9 +17,8 @@ void save_genotype(const std::filesystem::path& folder, const Genotype& genotype
 // Writes the genotype.json of the macro space.
 void save_genotype(const std::filesystem::path& folder, const Choices& layers);
 
-// A chart for each edge. Each item of `records` has "op_weights", [2, edges, ops], or lacks it.
-std::string draw_op_weights(const SearchSpace& space, const io::Json& records,
-                            const std::string& axis);
+// A chart for each edge. Each epoch of `records` has "op_weights", [2, edges, ops], or lacks it.
+std::string draw_op_weights(const SearchSpace& space, const io::Json& records);
 
 std::string draw_curves(const io::Json& history, const std::string& accuracy_title);
 

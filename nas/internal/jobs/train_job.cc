@@ -22,7 +22,6 @@
 #include "tutti/nas/cell_space.h"
 #include "tutti/nas/internal/formats/macro_files.h"
 #include "tutti/nas/internal/formats/network_files.h"
-#include "tutti/nas/internal/jobs/halving_job.h"
 #include "tutti/nas/internal/jobs/pictures.h"
 #include "tutti/nas/internal/search/classification.h"
 #include "tutti/nas/internal/search/fitting.h"
@@ -89,7 +88,7 @@ class TrainTask : public trainer::Task {
       const kernels::RowRandom random(options_.seed, step.number, rows);
       const trainer::Autocast autocast(options_.precision, images.device().type());
       const auto [logits, side] = logits_of(net, images, recipe_.drop_path * step.progress);
-      const at::Tensor sum = cross_entropy_sum(logits, labels);
+      const at::Tensor sum = cross_entropy_sum(logits, labels, recipe_.label_smoothing);
       return dp::Loss{.sum = side.defined()
                                  ? sum + recipe_.auxiliary_weight * cross_entropy_sum(side, labels)
                                  : sum,
@@ -224,13 +223,15 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   });
   weights.shape.classes = std::ssize(set.classes);
   weights.shape.input_channels = set.pixels.size(3);
+  const int64_t steps = (set.size() + weights.batch_size - 1) / weights.batch_size;
+  weights.epochs = std::max(weights.epochs, job.recipe.fewest_steps / steps);
   const Scaling scaling = Scaling::of(set);
   const Feed training(set, scaling, run.group(), run.shards());
   const Feed test(test_set, scaling, run.group(), run.shards());
 
   const ImageTask images = task_of(set);
   // The network has fitted once, and a busy moment must not strand its training.
-  if (will_resume(options) && !job.random_seed) job.budget.max_latency_ms.reset();
+  if (trainer::will_resume(options) && !job.random_seed) job.budget.max_latency_ms.reset();
   const Cost cost =
       settle_genotype(job, images, stopwatch_on(run.placement().devices[0], run.group()));
   const bool auxiliary = job.recipe.auxiliary_weight > 0;
@@ -238,10 +239,8 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
     dp::DataParallel parallel(
         make_network, run.placement(),
         {.group = run.group(), .shard_gradients = true, .shards = run.shards()});
-    LOG(INFO) << (job.data.empty() ? "No --data was given, so the images are generated shapes: "
-                                   : "Images: ")
-              << set.size() << " to train on and " << test_set.size() << " to test on, in "
-              << set.describe_classes();
+    LOG(INFO) << introduce_images(job.data) << set.size() << " to train on and " << test_set.size()
+              << " to test on, in " << set.describe_classes();
     run.log_devices(parallel.devices());
     LOG(INFO) << "Model: " << name << " with " << io::count_parameters(*parallel.module())
               << " parameters" << (auxiliary ? ", the auxiliary head's included" : "");

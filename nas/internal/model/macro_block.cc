@@ -1,14 +1,15 @@
 #include "tutti/nas/internal/model/macro_block.h"
 
-#include <ATen/Context.h>
 #include <ATen/Functions.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/record_function.h>
 
 #include <cstddef>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "tutti/internal/ops/mix.h"
 #include "tutti/nas/internal/model/operation.h"
 
 namespace tutti::nas::internal {
@@ -21,6 +22,26 @@ int64_t channels_before(int64_t layer) {
   int64_t channels = kStemChannels;
   for (int64_t i = 0; i < layer; ++i) channels *= begins_stage(i) ? 2 : 1;
   return channels;
+}
+
+// `before` is undefined for the first convolution of a block, which is dense.
+ops::Measured convolve(const ConvPlan& conv, const at::Tensor& weight, const at::Tensor& x,
+                       const Affine& before, bool measure) {
+  RECORD_FUNCTION(kFusedLayer, std::vector<c10::IValue>{x});
+  if (before.scale.defined()) {
+    const ops::Geometry window{.size = conv.size, .stride = conv.stride};
+    return ops::separable_conv(x, before.scale.squeeze(0), before.shift.squeeze(0),
+                               conv.groups > 1 ? ops::Separable{weight, {}, window}
+                                               : ops::Separable{{}, weight.flatten(1), window},
+                               measure);
+  }
+  if (conv.size == 1 && conv.stride == 1) return ops::pointwise_conv(x, weight.flatten(1), measure);
+  const int64_t margin = conv.size / 2;
+  const at::Tensor windows = at::constant_pad_nd(x, {0, 0, margin, margin, margin, margin})
+                                 .unfold(1, conv.size, conv.stride)
+                                 .unfold(2, conv.size, conv.stride);
+  return ops::pointwise_conv(windows.permute({0, 1, 2, 4, 5, 3}).flatten(3),
+                             weight.permute({0, 2, 3, 1}).flatten(1), measure);
 }
 
 }  // namespace
@@ -71,21 +92,24 @@ at::Tensor MacroBlock::forward(const at::Tensor& images) {
     throw std::invalid_argument(
         c10::str("images must be [B, ", channels, ", H, W], not ", images.sizes()));
   }
-  // The kernels of accelerate_stock_layers() take only this layout.
-  at::Tensor x = images.contiguous();
+  const at::Tensor input = images.permute({0, 2, 3, 1});
+  Normalizer normalizer(is_training());
+  // A convolution applies the BatchNorm and ReLU of the one before as it reads.
+  at::Tensor x = input;
+  Affine affine;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const ConvPlan& conv = plan_.convolutions[i];
-    const Norm& norm = norms_[i];
-    x = at::conv2d(x, weights_[i], /*bias=*/{}, conv.stride, conv.size / 2, /*dilation=*/1,
-                   conv.groups);
-    x = at::batch_norm(x, norm.weight, norm.bias, norm.running_mean, norm.running_var,
-                       is_training(), Norm::kMomentum, Norm::kEpsilon,
-                       at::globalContext().userEnabledCuDNN());
-    if (conv.relu) x = x.relu_();
+    const ops::Measured y =
+        convolve(plan_.convolutions[i], weights_[i], x, affine, normalizer.measures());
+    affine = normalizer.fit({{y, &norms_[i]}});
+    x = y.values;
   }
-  if (plan_.classes > 0)
-    return at::linear(x.flatten(2).mean(2), classifier_weight_, classifier_bias_);
-  return plan_.adds_input ? x + images : x;
+  x = plan_.adds_input
+          ? ops::mix({x, input}, at::stack({affine.scale, at::ones_like(affine.scale)}, 1),
+                     affine.shift)
+          : ops::mix({x}, affine.scale.unsqueeze(1), affine.shift);
+  if (plan_.convolutions.back().relu) x = x.relu();
+  if (plan_.classes == 0) return x.permute({0, 3, 1, 2});
+  return at::linear(x.flatten(1, 2).mean(1), classifier_weight_, classifier_bias_);
 }
 
 }  // namespace tutti::nas::internal

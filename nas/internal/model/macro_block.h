@@ -10,7 +10,7 @@
 #include "tutti/nas/space.h"
 
 // The parts of the macro space's networks. Each is first a plan, which gives its cost without
-// building it. Images are [B, C, H, W] here.
+// building it. Images are [B, C, H, W] here, and results have their channels last in memory.
 namespace tutti::nas::internal {
 
 // A convolution without bias, then BatchNorm.

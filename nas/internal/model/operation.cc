@@ -75,7 +75,7 @@ Pending Operation::begin(const at::Tensor& x, bool measure) const {
     const Filter filter = op_ == Op::kMaxPool3x3 ? Filter::kMaximum : Filter::kAverage;
     return {ops::pool_3x3(x, filter, stride_, measure && norm != nullptr), norm};
   }
-  RECORD_FUNCTION(kFusedRelu, std::vector<c10::IValue>{x});
+  RECORD_FUNCTION(kFusedLayer, std::vector<c10::IValue>{x});
   const Measured first = separable_conv(x, {}, {}, layers_[0], measure);
   if (layers_.size() == norms_.size()) return {first, norm};
   const Measured second = separable_conv(x, {}, {}, layers_[1], measure);
@@ -86,7 +86,7 @@ Pending Operation::begin(const at::Tensor& x, bool measure) const {
 
 Pending Operation::finish(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift,
                           bool measure) const {
-  RECORD_FUNCTION(kFusedRelu, std::vector<c10::IValue>{x * scale + shift});
+  RECORD_FUNCTION(kFusedLayer, std::vector<c10::IValue>{x});
   return {separable_conv(x, scale, shift, layers_[1], measure), &norms_[1]};
 }
 

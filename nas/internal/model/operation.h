@@ -16,9 +16,9 @@ namespace tutti::nas::internal {
 // Uniform within 1 / sqrt(inputs of one output), as LibTorch's layers start.
 at::Tensor initial_weight(at::IntArrayRef shape);
 
-// The kernels apply ReLU as they read, so no operator shows it. An operation reports each one's
-// input to profilers under this name.
-inline constexpr const char* kFusedRelu = "tutti::fused_relu";
+// No stock operator shows what a fused kernel reads, so layers report it to profilers under this
+// name.
+inline constexpr const char* kFusedLayer = "tutti::fused_layer";
 
 // In a supernet BatchNorm is not affine, and it also follows the pools.
 enum class Role { kSearch, kFinal };

@@ -2,26 +2,21 @@
 
 #include <algorithm>
 #include <numeric>
+#include <random>
 
-namespace tutti::nas::internal {
+namespace tutti::nas {
 namespace {
 
+// Remainders stand in for std's distributions, whose numbers differ between standard libraries.
 Op draw_op(const SearchSpace& space, std::mt19937_64& random) {
   std::vector<Op> ops = space.ops;
   std::erase(ops, Op::kNone);
   return ops[random() % ops.size()];
 }
 
-}  // namespace
-
-std::vector<int64_t> all_nodes(int64_t nodes) {
-  std::vector<int64_t> states(nodes);
-  std::iota(states.begin(), states.end(), 2);
-  return states;
-}
-
-void redraw_node(const SearchSpace& space, int64_t node, std::mt19937_64& random,
-                 CellGenotype& cell) {
+// Both inputs, in the order of their sources.
+void draw_node(const SearchSpace& space, int64_t node, std::mt19937_64& random,
+               CellGenotype& cell) {
   const int64_t states = node + 2;
   const auto first = static_cast<int64_t>(random() % states);
   const auto second = static_cast<int64_t>((first + 1 + random() % (states - 1)) % states);
@@ -29,27 +24,13 @@ void redraw_node(const SearchSpace& space, int64_t node, std::mt19937_64& random
   cell.inputs[2 * node + 1] = {draw_op(space, random), std::max(first, second)};
 }
 
-Genotype breed(const SearchSpace& space, const Genotype& first, const Genotype& second,
-               std::mt19937_64& random) {
-  Genotype child = first;
-  for (const auto cell : {&Genotype::normal, &Genotype::reduce}) {
-    for (int64_t i = 0; i < 2 * space.nodes; i += 2) {
-      if (random() % 2 == 0) std::copy_n(&(second.*cell).inputs[i], 2, &(child.*cell).inputs[i]);
-    }
-  }
-  CellGenotype& cell = random() % 2 == 0 ? child.normal : child.reduce;
-  const auto input = static_cast<int64_t>(random() % cell.inputs.size());
-  if (random() % 2 == 0) {
-    redraw_node(space, input / 2, random, cell);
-  } else {
-    cell.inputs[input].op = draw_op(space, random);
-  }
-  return child;
+}  // namespace
+
+std::vector<int64_t> internal::all_nodes(int64_t nodes) {
+  std::vector<int64_t> states(nodes);
+  std::iota(states.begin(), states.end(), 2);
+  return states;
 }
-
-}  // namespace tutti::nas::internal
-
-namespace tutti::nas {
 
 Genotype random_genotype(const SearchSpace& space, uint64_t seed) {
   space.check();
@@ -57,8 +38,7 @@ Genotype random_genotype(const SearchSpace& space, uint64_t seed) {
   Genotype genotype;
   for (CellGenotype* cell : {&genotype.normal, &genotype.reduce}) {
     *cell = {std::vector<NodeInput>(2 * space.nodes), internal::all_nodes(space.nodes)};
-    for (int64_t node = 0; node < space.nodes; ++node)
-      internal::redraw_node(space, node, random, *cell);
+    for (int64_t node = 0; node < space.nodes; ++node) draw_node(space, node, random, *cell);
   }
   return genotype;
 }

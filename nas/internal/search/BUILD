@@ -11,10 +11,10 @@ package(default_visibility = [
 tutti_library(
     name = "search",
     srcs = [
-        "cell_budget.cc",
         "classification.cc",
         "controller.cc",
         "cost_meter.cc",
+        "derivation.cc",
         "fitting.cc",
         "recipes.cc",
         "screening.cc",
@@ -24,10 +24,10 @@ tutti_library(
         "timing.cc",
     ],
     hdrs = [
-        "cell_budget.h",
         "classification.h",
         "controller.h",
         "cost_meter.h",
+        "derivation.h",
         "fitting.h",
         "recipes.h",
         "screening.h",
@@ -41,8 +41,6 @@ tutti_library(
         "//dp",
         "//dp/collective",
         "//internal/app:signals",
-        "//internal/base:pipeline",
-        "//internal/base:thread_budget",
         "//internal/io:json",
         "//internal/io:tensors",
         "//internal/job",
@@ -54,7 +52,6 @@ tutti_library(
         "//nas",
         "//nas/internal/data",
         "//nas/internal/model",
-        "//nas/internal/model:sampling",
         "@tutti_abseil//:strings",
     ],
 )

@@ -1,11 +1,13 @@
 #include <gtest/gtest.h>
 #include <torch/torch.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,6 +15,7 @@
 #include "tutti/nas/cell_space.h"
 #include "tutti/nas/internal/search/fitting.h"
 #include "tutti/nas/internal/search/screening.h"
+#include "tutti/nas/internal/search/selection.h"
 #include "tutti/nas/internal/search/standings.h"
 #include "tutti/nas/macro.h"
 #include "tutti/tests/support/checks.h"
@@ -24,17 +27,6 @@ namespace {
 namespace nn = torch::nn;
 using testing::error_of;
 using testing::says;
-using torch::Tensor;
-
-struct TwoLayers : SharedWeights {
-  Tensor forward(const Tensor& images, const Choices&) override {
-    return second(dropout(first(images.flatten(1)).relu_())).relu();
-  }
-
-  nn::Linear first = register_module("first", nn::Linear(4, 30));
-  nn::Dropout dropout = register_module("dropout", nn::Dropout(0.5));
-  nn::Linear second = register_module("second", nn::Linear(30, 5));
-};
 
 // Option k of every decision is a layer of k + 1 multiply-adds and as many modules.
 struct Ladder : Space {
@@ -55,7 +47,7 @@ struct Ladder : Space {
     }
     return layers;
   }
-  std::shared_ptr<SharedWeights> supernet() const override { return std::make_shared<TwoLayers>(); }
+  std::shared_ptr<SharedWeights> supernet() const override { return nullptr; }
 
   int64_t decisions;
 };
@@ -118,57 +110,78 @@ TEST(Fitting, ShrinksWhatMattersLeastUntilTheWholeNetworkFits) {
   EXPECT_EQ(shrink_to_fit(timed, {1, 2, 1}, merit), (Choices{0, 2, 0}));
 }
 
-TEST(Screening, TheScoresAreThoseOfTheirFormulas) {
-  TwoLayers net;
-  net.to(torch::kDouble);
-  const Tensor images = testing::noise({6, 1, 2, 2}), labels = torch::randint(5, {6}, torch::kLong);
-  const Untrained score = score_untrained(net, {}, images, labels);
-
-  const Tensor hidden = net.first(images.flatten(1)), last = net.second(hidden.relu());
-  double separation = 0;
-  for (const Tensor& x : {hidden, last}) {
-    const Tensor agreements =
-        (x.unsqueeze(0) > 0).eq(x.unsqueeze(1) > 0).sum(2, false, torch::kDouble);
-    separation += (agreements + torch::eye(6)).det().log().item<double>();
-  }
-  const Tensor of_last = (last.relu().softmax(1) - torch::one_hot(labels, 5)) / 6 * (last > 0);
-  const Tensor of_images = (of_last.mm(net.second->weight) * (hidden > 0)).mm(net.first->weight);
-  EXPECT_NEAR(score.separation, separation, 1e-9);
-  EXPECT_NEAR(score.sensitivity, of_images.norm().item<double>(), 1e-12);
+TEST(CostMeter, TheDefaultCapIsAThirdOfTheWayAndAlwaysFits) {
+  EXPECT_EQ(default_cap(MacroSpace()), 4e7);
+  const Span ladder = multiply_add_span(Ladder(20));
+  EXPECT_EQ(std::pair(ladder.least, ladder.most), std::pair(20L, 80L));
+  const MacroSpace many_classes({.height = 1, .width = 1, .classes = 100000});
+  EXPECT_GE(default_cap(many_classes), multiply_add_span(many_classes).least);
 }
 
-TEST(Screening, HearsTheActivationsInsideTheCellsKernels) {
+TEST(Screening, BreadthCountsWhatEachProductReadsOnce) {
+  const auto make = [] {
+    return nn::Sequential(nn::Conv2d(nn::Conv2dOptions(4, 9, 3).stride(2).padding(1)),
+                          nn::BatchNorm2d(9), nn::Flatten(), nn::Linear(81, 16), nn::ReLU(),
+                          nn::Linear(nn::LinearOptions(16, 2).bias(false)));
+  };
+  EXPECT_EQ(breadth_of({"all", 1, {4, 5, 5}, make}), 10 + 9 + 4);
+  EXPECT_THAT(error_of([&] { breadth_of({"all", 1, {5, 5, 4}, make}); }),
+              says("'all'", "[1, 5, 5, 4]"));
+}
+
+TEST(Screening, TheScoreOfFusedLayersIsThatOfTheirShapes) {
+  // The stem, an inverted residual, two strided 1x1 convolutions and the head.
+  const std::vector<double> reads = {3 * 1024, 32 * 1024, 96 * 1024, 96 * 256,
+                                     64 * 256, 128 * 64,  256 * 16,  1280};
+  const std::vector<double> costs = {27 * 32 * 1024, 96 * (32 * 1024 + (9 + 64) * 256),
+                                     64 * 128 * 64, 128 * 256 * 16, 1280 * (256 * 16 + 10)};
+  double breadth = 1, product = 1;
+  for (const double values : reads) breadth += std::sqrt(values);
+  for (const double cost : costs) product *= cost;
+  EXPECT_NEAR(screen(MacroSpace(), {{1, 0, 0, 0, 0, 0, 0, 0}})[0],
+              std::log(breadth * std::pow(product, 0.2)), 1e-9);
+
   const SearchSpace cells{.nodes = 1, .ops = {Op::kAvgPool3x3, Op::kDilConv3x3, Op::kSepConv3x3}};
-  const CellSpace space({.supernet = {cells, {.channels = 4, .cells = 3}}});
-  const Batch batch{torch::randn({4, 3, 8, 8}), torch::arange(4), {}};
-  // With no, one and two activations on each edge.
-  const std::vector<Untrained> scores = screen(space, {{0, 0}, {4, 4}, {8, 8}}, batch, {});
-  EXPECT_GT(scores[0].separation, 0);
-  EXPECT_GT(scores[1].separation, 1.5 * scores[0].separation);
-  EXPECT_GT(scores[2].separation, 1.25 * scores[1].separation);
+  // With no, one and two convolutions on each edge.
+  EXPECT_EQ(ranks_of(screen(CellSpace({.supernet = {cells}}), {{0, 0}, {4, 4}, {8, 8}})),
+            ranks_of({0, 1, 2}));
 }
 
 TEST(Screening, EqualScoresShareARank) {
-  EXPECT_EQ(mean_ranks({{1, 5}, {2, 5}, {3, 5}, {4, 9}}), (std::vector{0.25, 0.375, 0.5, 0.875}));
+  EXPECT_EQ(ranks_of({9, 5, 1, 5}), (std::vector{0.875, 0.5, 0.125, 0.5}));
+}
+
+// The sums of the choices that a selection shows to its fitness, which are also their fitness.
+std::vector<int64_t> selected(int64_t decisions, const Budget& budget, Method method) {
+  const Ladder space(decisions);
+  CostMeter meter(space, budget, {1}, nullptr);
+  std::vector<int64_t> sums;
+  std::set<Choices> seen;
+  select_architectures(meter, {.method = method, .candidates = 400}, 0, [&](const auto& fresh) {
+    std::vector<double> scores;
+    for (const Choices& choices : fresh) {
+      EXPECT_TRUE(seen.insert(choices).second);
+      scores.push_back(sums.emplace_back(std::reduce(choices.begin(), choices.end())));
+    }
+    return scores;
+  });
+  return sums;
+}
+
+TEST(Selection, EvolutionClimbsWhereRandomSearchDoesNot) {
+  const auto bred = selected(20, {}, Method::kEvolution), drawn = selected(20, {}, Method::kRandom);
+  EXPECT_EQ(bred.size() + drawn.size(), 800);
+  EXPECT_GT(std::ranges::max(bred), std::ranges::max(drawn) + 5);
+}
+
+TEST(Selection, KeepsToTheBudgetAndEndsWithASmallSpace) {
+  EXPECT_EQ(std::ranges::max(selected(20, {.max_flops = 45}, Method::kEvolution)), 25);
+  for (const Method method : {Method::kRandom, Method::kEvolution})
+    EXPECT_EQ(selected(2, {}, method).size(), 16);
 }
 
 class OnHardware : public testing::OnDevices {};
 TUTTI_ON_ALL_DEVICES(OnHardware);
-
-TEST_P(OnHardware, ScreeningGivesWhatTheCpuDoes) {
-  const Ladder space(1);
-  const Batch batch{torch::randn({4, 1, 2, 2}), torch::arange(4), {}};
-  torch::manual_seed(7);
-  const Untrained expected = score_untrained(*space.supernet(), {0}, batch.images, batch.labels);
-  int scored = 0;
-  const std::vector<Untrained> scores =
-      screen(space, {{0}, {1}, {2}, {3}}, batch, {place(3).devices, {}, 7, [&] { ++scored; }});
-  EXPECT_EQ(scored, 4);
-  for (const Untrained& score : scores) {
-    EXPECT_NEAR(score.separation, expected.separation, 1e-9);
-    EXPECT_NEAR(score.sensitivity, expected.sensitivity, 1e-4);
-  }
-}
 
 TEST_P(OnHardware, TimingCoversEveryLayerAndLeavesTheGeneratorAlone) {
   const CellSpace space(
@@ -177,7 +190,7 @@ TEST_P(OnHardware, TimingCoversEveryLayerAndLeavesTheGeneratorAlone) {
        .height = 4,
        .width = 4});
   torch::manual_seed(0);
-  const Tensor expected = torch::rand({3});
+  const at::Tensor expected = torch::rand({3});
   torch::manual_seed(0);
   CostMeter meter(space, {.max_latency_ms = 1e6}, {3, 4, 4}, stopwatch_on(first_device()));
   EXPECT_TRUE(torch::rand({3}).equal(expected));

@@ -29,9 +29,11 @@ void set_dropout(torch::nn::Module& net, bool on) {
   }
 }
 
-at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& labels) {
+at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& labels,
+                             double label_smoothing) {
   return at::cross_entropy_loss(logits.to(at::promote_types(logits.scalar_type(), at::kFloat)),
-                                labels, /*weight=*/{}, at::Reduction::Sum);
+                                labels, /*weight=*/{}, at::Reduction::Sum, /*ignore_index=*/-100,
+                                label_smoothing);
 }
 
 double accuracy(const Feed& feed, int64_t most, const dp::ProcessGroup& group,

@@ -13,6 +13,9 @@
 // The loss and the accuracy of an image classifier. Searching and training share them.
 namespace tutti::nas::internal {
 
+// The most held-out images that a search judges by.
+inline constexpr int64_t kMostJudges = 1000;
+
 ImageTask task_of(const ImageSet& set);
 
 // Leaves out a last batch of one image. Once that has shrunk to a pixel, BatchNorm has no variance.
@@ -22,7 +25,8 @@ void drop_lone_image(std::vector<std::vector<int64_t>>& batches);
 void set_dropout(torch::nn::Module& net, bool on);
 
 // Summed over the rows, in at least float32.
-at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& labels);
+at::Tensor cross_entropy_sum(const at::Tensor& logits, const at::Tensor& labels,
+                             double label_smoothing = 0);
 
 // In percent, over the feed's first `most` images. Each rank classifies its share, without
 // gradients.

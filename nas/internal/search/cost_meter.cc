@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <set>
 #include <stdexcept>
@@ -13,6 +14,33 @@ namespace tutti::nas::internal {
 namespace {
 
 constexpr double kMostToList = 20'000;
+
+template <class Expense>
+Choices least_by(const Space& space, const Expense& expense) {
+  const std::vector<int64_t> options = space.options();
+  Choices best(options.size());
+  auto lowest = expense(best);
+  const auto improves = [&](const Choices& choices) {
+    const auto own = expense(choices);
+    if (own >= lowest) return false;
+    best = choices;
+    lowest = own;
+    return true;
+  };
+  if (const auto all = all_architectures(space)) {
+    for (const Choices& choices : *all) improves(choices);
+    return space.canonical(best);
+  }
+  // One decision at a time. That is exact if each adds a cost of its own, as DARTS's nodes do.
+  for (bool improved = true; improved;) {
+    improved = false;
+    for (size_t i = 0; i < options.size(); ++i) {
+      Choices other = best;
+      for (other[i] = 0; other[i] < options[i]; ++other[i]) improved = improves(other) || improved;
+    }
+  }
+  return space.canonical(best);
+}
 
 }  // namespace
 
@@ -24,6 +52,25 @@ double Cost::share_of(const Budget& budget) const {
 std::string Cost::describe() const {
   return absl::StrFormat("%.4gM multiply-adds", flops / 1e6) +
          (latency_ms > 0 ? absl::StrFormat(" and %.3g ms", latency_ms) : "");
+}
+
+std::string describe(const Budget& budget) {
+  if (!budget.max_flops) return absl::StrFormat("%g ms", budget.max_latency_ms.value_or(HUGE_VAL));
+  return Cost{*budget.max_flops, budget.max_latency_ms.value_or(0)}.describe();
+}
+
+Span multiply_add_span(const Space& space) {
+  const auto count = [&](const Choices& choices) { return multiply_adds(space.layers(choices)); };
+  return {count(least_by(space, count)),
+          count(least_by(space, [&](const Choices& choices) { return -count(choices); }))};
+}
+
+double default_cap(const Space& space) {
+  const auto [least, most] = multiply_add_span(space);
+  const int64_t third = least + (most - least) / 3;
+  int64_t unit = 1;
+  while (third / unit >= 100) unit *= 10;
+  return static_cast<double>(std::max(third / unit * unit, least));
 }
 
 std::optional<std::vector<Choices>> all_architectures(const Space& space) {
@@ -106,29 +153,7 @@ Choices CostMeter::least(const Budget& budget) {
     return std::pair(std::max(cost.flops - budget.max_flops.value_or(cost.flops), 0.0),
                      budget.max_latency_ms ? cost.latency_ms : cost.flops);
   };
-  const std::vector<int64_t> options = space_.options();
-  Choices best(options.size());
-  auto lowest = expense(best);
-  const auto improves = [&](const Choices& choices) {
-    const auto own = expense(choices);
-    if (own >= lowest) return false;
-    best = choices;
-    lowest = own;
-    return true;
-  };
-  if (const auto all = all_architectures(space_)) {
-    for (const Choices& choices : *all) improves(choices);
-    return space_.canonical(best);
-  }
-  // One decision at a time. That is exact if each adds a cost of its own, as DARTS's nodes do.
-  for (bool improved = true; improved;) {
-    improved = false;
-    for (size_t i = 0; i < options.size(); ++i) {
-      Choices other = best;
-      for (other[i] = 0; other[i] < options[i]; ++other[i]) improved = improves(other) || improved;
-    }
-  }
-  return space_.canonical(best);
+  return least_by(space_, expense);
 }
 
 }  // namespace tutti::nas::internal

@@ -23,6 +23,24 @@ struct Cost {
   std::string describe() const;
 };
 
+// The caps, in the words of Cost::describe().
+std::string describe(const Budget& budget);
+
+// The multiply-adds of a space's cheapest network and of its costliest.
+struct Span {
+  // From 0 for the one to 1 for the other.
+  double share(int64_t multiply_adds) const {
+    return most > least ? static_cast<double>(multiply_adds - least) / (most - least) : 0;
+  }
+
+  int64_t least = 0;
+  int64_t most = 0;
+};
+Span multiply_add_span(const Space& space);
+
+// A third of the way along that span, rounded down to two digits. Some network fits it.
+double default_cap(const Space& space);
+
 // Every architecture in its canonical form, or nothing if there are too many to list.
 std::optional<std::vector<Choices>> all_architectures(const Space& space);
 

@@ -10,8 +10,8 @@
 namespace tutti::nas::internal {
 namespace {
 
-constexpr std::array<std::string_view, 7> kMethods = {"darts",  "darts2",    "pcdarts", "gumbel",
-                                                      "random", "evolution", "halving"};
+constexpr std::array<std::string_view, 8> kMethods = {"darts",  "darts2",    "pcdarts", "gumbel",
+                                                      "random", "evolution", "halving", "screen"};
 
 constexpr trainer::OptimizerOptions kPaperSgd{
     .rule = trainer::Rule::kSgd, .weight_decay = 3e-4, .max_gradient_norm = 5};
@@ -21,7 +21,8 @@ constexpr trainer::OptimizerOptions kQuickAdamW{
 
 [[noreturn]] void refuse_preset(std::string_view name) {
   throw std::invalid_argument(
-      absl::StrCat("--preset is '", name, "'; it must be demo, small or cifar10"));
+      absl::StrCat("--preset is '", name,
+                   "'; it must be demo, small or cifar10, or adamw to train a macro network"));
 }
 
 WeightRecipe macro_training(std::string_view name) {
@@ -32,7 +33,7 @@ WeightRecipe macro_training(std::string_view name) {
             .optimizer = kPaperSgd,
             .augmentation = {.shift = 4, .flip = true}};
   }
-  if (name != "small" && name != "demo") refuse_preset(name);
+  if (name != "adamw" && name != "demo") refuse_preset(name);
   return {.epochs = name == "demo" ? 2 : 4,
           .batch_size = name == "demo" ? 32 : 64,
           .schedule = {.peak = 5e-3, .warmup = 0.1},
@@ -68,18 +69,20 @@ io::Json WeightRecipe::plan() const {
           {"--shift", augmentation.shift},
           {"--flip", augmentation.flip},
           {"--cutout", augmentation.cutout},
-          {"--preset", absl::StrCat(optimizer.rule == trainer::Rule::kSgd ? "SGD" : "AdamW",
+          {"--preset", absl::StrCat(optimizer.rule == trainer::Rule::kSgd    ? "SGD"
+                                    : optimizer.rule == trainer::Rule::kMuon ? "Muon"
+                                                                             : "AdamW",
                                     " with a warm-up of ", schedule.warmup)}};
 }
 
 io::Json SearchRecipe::plan() const {
   io::Json plan = weights.plan();
-  plan.update({{"--method", kMethods[static_cast<size_t>(method)]},
+  plan.update({{"--method", name_of(method)},
                {"--nodes", space.nodes},
                {"--ops", absl::StrJoin(space.ops, ",",
                                        [](std::string* out, Op op) { out->append(op_name(op)); })},
                {"--partial_channels", partial_channels}});
-  if (method == Method::kHalving) {
+  if (screens()) {
     plan.update({{"--candidates", candidates},
                  {"--finalists", finalists},
                  {"--max_flops", budget.max_flops.value_or(0)},
@@ -88,7 +91,7 @@ io::Json SearchRecipe::plan() const {
   }
   // A finished single-path run may choose again, with other candidates, penalty or budget.
   if (is_single_path()) {
-    plan["--method"] = "random or evolution";
+    plan["--method"] = kEitherSinglePath;
     return plan;
   }
   plan.update({{"--edge_norms", edge_norms},
@@ -103,6 +106,8 @@ io::Json SearchRecipe::plan() const {
   return plan;
 }
 
+std::string_view name_of(Method method) { return kMethods[static_cast<size_t>(method)]; }
+
 Method parse_method(std::string_view name) {
   const auto* found = std::ranges::find(kMethods, name);
   if (found != kMethods.end()) return static_cast<Method>(found - kMethods.begin());
@@ -112,6 +117,14 @@ Method parse_method(std::string_view name) {
 
 SearchRecipe search_preset(std::string_view name, Method method) {
   if (method == Method::kHalving) return halving_preset(name);
+  if (method == Method::kScreen) {
+    SearchRecipe r = halving_preset(name);
+    r.method = method;
+    r.candidates = 20000;
+    // The pick and the runners-up.
+    r.finalists = 5;
+    return r;
+  }
   const bool partial = method == Method::kPcDarts;
   SearchRecipe r{.method = method, .partial_channels = partial ? 4 : 1, .edge_norms = partial};
   if (name == "cifar10") {
@@ -143,6 +156,18 @@ SearchRecipe search_preset(std::string_view name, Method method) {
 }
 
 TrainRecipe train_preset(std::string_view name, SpaceName space) {
+  if (space == SpaceName::kMacro && name == "small") {
+    return {.weights = {.epochs = 10,
+                        .batch_size = 128,
+                        .schedule = {.peak = 0.01, .warmup = 0.1},
+                        .optimizer = {.rule = trainer::Rule::kMuon,
+                                      .weight_decay = 0.1,
+                                      .beta2 = 0.99,
+                                      .max_gradient_norm = 5},
+                        .augmentation = {.shift = 2, .flip = true}},
+            .label_smoothing = 0.1,
+            .fewest_steps = 400};
+  }
   if (space == SpaceName::kMacro) return {.weights = macro_training(name)};
   if (name == "cifar10") {
     return {.weights = {.shape = {.channels = 36, .cells = 20},

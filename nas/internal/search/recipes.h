@@ -40,9 +40,15 @@ struct TrainRecipe {
   double drop_path = 0;
   // 0 leaves the head out.
   double auxiliary_weight = 0;
+  double label_smoothing = 0;
+  // A small set gets more epochs, until the run has this many steps.
+  int64_t fewest_steps = 0;
 };
 
-enum class Method { kDarts, kDarts2, kPcDarts, kGumbel, kRandom, kEvolution, kHalving };
+enum class Method { kDarts, kDarts2, kPcDarts, kGumbel, kRandom, kEvolution, kHalving, kScreen };
+
+// What a plan calls those two methods, since a finished run may choose again by the other.
+inline constexpr const char* kEitherSinglePath = "random or evolution";
 
 struct SearchRecipe {
   Method method = Method::kDarts;
@@ -53,6 +59,8 @@ struct SearchRecipe {
   double arch_learning_rate = 3e-4;
   // The first epochs train only the weights.
   int64_t warmup_epochs = 0;
+  // Otherwise they leave an epoch for the architecture, and a resumed search keeps its number.
+  bool is_warmup_given = false;
   // Times the share of the costliest architecture's FLOPs.
   double flops_penalty = 0;
   // For Gumbel-softmax. The temperature falls from this to a tenth of it.
@@ -61,13 +69,17 @@ struct SearchRecipe {
   // How many architectures are scored, and for evolution how many in one generation.
   int64_t candidates = 100;
   int64_t population = 20;
-  // For halving: how many of the candidates are trained.
+  // How many of the screened candidates are timed whole, and for halving trained.
   int64_t finalists = 4;
   Budget budget = {};
 
+  bool screens() const { return method == Method::kScreen || method == Method::kHalving; }
+  bool is_differentiable() const { return !screens() && !is_single_path(); }
   bool is_single_path() const { return method == Method::kRandom || method == Method::kEvolution; }
   io::Json plan() const;
 };
+
+std::string_view name_of(Method method);
 
 // These throw std::invalid_argument for an unknown name.
 Method parse_method(std::string_view name);

@@ -3,14 +3,12 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <set>
 #include <vector>
 
 #include "tutti/device/sim.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/nas/internal/search/classification.h"
 #include "tutti/nas/internal/search/searcher.h"
-#include "tutti/nas/internal/search/selection.h"
 #include "tutti/tests/support/checks.h"
 #include "tutti/tests/support/devices.h"
 
@@ -135,22 +133,6 @@ TEST_P(Searches, ThePenaltyCountsOnceAndGumbelNoiseIsSharedOnAnyNumber) {
   for (const int replicas : {2, 3}) EXPECT_TRUE(close(gradients(place(replicas)), expected));
 }
 
-TEST_P(Searches, CandidatesScoreAsTheyDoAlone) {
-  const SearchRecipe recipe = tiny_recipe();
-  Searcher searcher = make_searcher(recipe, place(3)),
-           alone = make_searcher(recipe, device::select("cpu"));
-  const Batch batch = noisy_batch(40);
-  std::vector<Genotype> candidates;
-  std::vector<double> expected;
-  for (uint64_t seed = 0; seed < 5; ++seed) {
-    const Tensor logits = alone.model()->supernet->forward(
-        batch.images, candidates.emplace_back(random_genotype(recipe.space, seed)));
-    expected.push_back(2.5 * logits.argmax(1).eq(batch.labels).sum().item<int>());
-  }
-  EXPECT_EQ(searcher.score(candidates, batch, batch), expected);
-  EXPECT_GT(std::set(expected.begin(), expected.end()).size(), 1);
-}
-
 class SimulatedSearches : public testing::OnDevices {};
 TUTTI_ON_DEVICES(SimulatedSearches, testing::Hardware::kSim);
 
@@ -161,7 +143,6 @@ TEST_P(SimulatedSearches, StepsWaitForNoCheckAndEndWhereOneDeviceDoes) {
   const auto search = [&](Searcher& searcher) {
     searcher.train_logits(searcher.first_order_gradient(batch, {}));
     searcher.train_weights(batch, {}, 0.1);
-    searcher.train_path(batch, random_genotype(recipe.space, 0), 0.1);
     searcher.train_logits(searcher.second_order_gradient(batch, batch, {}, 0.1));
     return searcher.classify(batch.images).detach();
   };
@@ -198,48 +179,6 @@ TEST_P(SimulatedSearches, WeightsTravelOnlyAfterTheyChange) {
   searcher.classify(batch.images);
   // The second device's row of three logits.
   EXPECT_EQ(traffic_of([&] { searcher.classify(batch.images); }), 3 * 8);
-}
-
-TEST(Cost, TheCostliestGenotypeCostsOne) {
-  SearchRecipe recipe = tiny_recipe();
-  recipe.space.nodes = 2;
-  const NodeInput first{Op::kSepConv3x3, 0}, second{Op::kSepConv3x3, 1};
-  const CellGenotype cell{{first, second, first, second}, {2, 3}};
-  Searcher searcher = make_searcher(recipe, device::select("cpu"));
-  EXPECT_NEAR(searcher.cost(one_hot(recipe.space, {cell, cell}), noisy_batch(1).images, true)
-                  .item<double>(),
-              1, 1e-6);
-}
-
-TEST(Selection, EvolutionClimbsWhereRandomSearchDoesNot) {
-  SearchRecipe recipe{.candidates = 400};
-  int64_t scored = 0;
-  const auto best = [&](Method method) {
-    recipe.method = method;
-    return select_genotype(
-               recipe, 0,
-               [&](const std::vector<Genotype>& candidates) {
-                 std::vector<double> scores;
-                 for (const Genotype& candidate : candidates) {
-                   candidate.check();
-                   scores.push_back(std::ranges::count(candidate.normal.inputs, Op::kSkipConnect,
-                                                       &NodeInput::op) +
-                                    std::ranges::count(candidate.reduce.inputs, Op::kMaxPool3x3,
-                                                       &NodeInput::op));
-                 }
-                 scored += std::ssize(scores);
-                 return scores;
-               })
-        .back()[0]
-        .fitness;
-  };
-  EXPECT_GT(best(Method::kEvolution), best(Method::kRandom) + 3);
-  EXPECT_EQ(scored, 800);
-
-  recipe.space = {.nodes = 1, .ops = {Op::kSkipConnect, Op::kMaxPool3x3}};
-  scored = 0;
-  EXPECT_EQ(best(Method::kRandom), 4);
-  EXPECT_EQ(scored, 16);
 }
 
 TEST(Presets, Cifar10HasThePapersSettings) {

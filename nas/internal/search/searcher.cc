@@ -6,16 +6,10 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <numeric>
-#include <string>
 #include <utility>
 
-#include "tutti/dp/sampler.h"
-#include "tutti/internal/io/json.h"
 #include "tutti/internal/io/model_folder.h"
-#include "tutti/internal/job/ranks.h"
 #include "tutti/internal/trainer/hold.h"
-#include "tutti/nas/internal/model/sampling.h"
 #include "tutti/nas/internal/search/classification.h"
 
 namespace tutti::nas::internal {
@@ -72,11 +66,6 @@ dp::WeightHold Searcher::hold_for_call() {
 
 dp::WeightHold Searcher::hold_for_inference() { return trainer::hold_for_inference(parallel_); }
 
-trainer::StepResult Searcher::step_weights(double learning_rate, const at::Tensor& loss) {
-  held_weights_.reset();
-  return {loss, weights_.step(learning_rate, loss)};
-}
-
 void Searcher::move_weights(const Tensors& origin, const Tensors& direction, double factor) {
   held_weights_.reset();
   const c10::AutoGradMode no_grad(false);
@@ -99,22 +88,9 @@ at::Tensor Searcher::backward(int wanted, const Batch& batch, const Noise& noise
 
 trainer::StepResult Searcher::train_weights(const Batch& batch, const Noise& noise,
                                             double learning_rate) {
-  return step_weights(learning_rate, backward(kWeights, batch, noise));
-}
-
-trainer::StepResult Searcher::train_path(const Batch& batch, const Genotype& genotype,
-                                         double learning_rate) {
-  want(kWeights);
-  const auto loss = [&](SearchModel& net, const Batch& shard) {
-    const trainer::Autocast autocast(options_.precision, shard.images.device().type());
-    return dp::Loss{
-        .sum = cross_entropy_sum(net->supernet->forward(shard.images, genotype), shard.labels),
-        .count = shard.labels.size(0)};
-  };
-  std::optional held = hold_for_call();
-  const at::Tensor mean = parallel_.backward(loss, batch);
-  held.reset();
-  return step_weights(learning_rate, mean);
+  const at::Tensor loss = backward(kWeights, batch, noise);
+  held_weights_.reset();
+  return {loss, weights_.step(learning_rate, loss)};
 }
 
 at::Tensor Searcher::first_order_gradient(const Batch& valid, const Noise& noise) {
@@ -161,12 +137,10 @@ at::Tensor Searcher::second_order_gradient(const Batch& training, const Batch& v
 // It involves no image, so it is added once, here, and not in each replica.
 void Searcher::add_penalty(const at::Tensor& images) {
   if (recipe_.flops_penalty == 0) return;
-  (recipe_.flops_penalty * cost(model()->controller->forward(), images, /*discrete=*/false))
-      .backward();
+  (recipe_.flops_penalty * cost(model()->controller->forward(), images)).backward();
 }
 
-at::Tensor Searcher::cost(const Architecture& architecture, const at::Tensor& images,
-                          bool discrete) {
+at::Tensor Searcher::cost(const Architecture& architecture, const at::Tensor& images) {
   const SearchSpace& space = recipe_.space;
   const auto flops = [&](const Architecture& each) {
     return model()->supernet->flops(each, images.size(2), images.size(3));
@@ -179,8 +153,8 @@ at::Tensor Searcher::cost(const Architecture& architecture, const at::Tensor& im
   const at::Tensor by_edge = any.grad().amax(1);
   double most = 0;
   for (int64_t node = 0; node < space.nodes; ++node) {
-    // A genotype keeps two of a node's edges, and with edge norms they count as one in all.
-    const int64_t edges = discrete ? 2 : recipe_.edge_norms ? 1 : node + 2;
+    // With edge norms, a node's edges count as one in all.
+    const int64_t edges = recipe_.edge_norms ? 1 : node + 2;
     most += by_edge.narrow(0, SearchSpace::first_edge(node), edges).sum().item<double>();
   }
   return flops(architecture) / std::max(most, 1.0);
@@ -199,40 +173,6 @@ at::Tensor Searcher::classify(const at::Tensor& images) {
         return net->supernet->forward(shard, net->controller->forward());
       },
       images);
-}
-
-std::vector<double> Searcher::score(const std::vector<Genotype>& candidates,
-                                    const Batch& calibration, const Batch& valid) {
-  const auto score_share = [this](SearchModel& net, const std::vector<Genotype>& share,
-                                  const at::Tensor& images, const Batch& held_out) {
-    const trainer::Autocast autocast(options_.precision, images.device().type());
-    std::vector<double> scores;
-    for (const Genotype& genotype : share) {
-      const Calibrated candidate = net->supernet->calibrate(images, genotype);
-      Tensors guesses;
-      for (const at::Tensor& part : held_out.images.split(64))
-        guesses.push_back(net->supernet->forward(part, candidate).argmax(1));
-      scores.push_back(100.0 * at::cat(guesses).eq(held_out.labels).sum().item<int64_t>() /
-                       held_out.labels.size(0));
-    }
-    return dp::per_sample(scores);
-  };
-  const c10::AutoGradMode no_grad(false);
-  const dp::ProcessGroup& group = options_.parallel.group;
-  std::vector<int64_t> numbers(candidates.size());
-  std::iota(numbers.begin(), numbers.end(), 0);
-  std::vector<Genotype> share;
-  for (const int64_t number : dp::rank_share(numbers, group)) share.push_back(candidates[number]);
-  std::vector<double> own, all;
-  job::on_every_rank(group, [&] {
-    const auto held = hold_for_call();
-    own = parallel_.apply(score_share, dp::per_sample(share), dp::shared(calibration.images),
-                          dp::shared(valid));
-  });
-  for (const std::string& text : group.all_gather(io::Json(own).dump())) {
-    for (const io::Json& value : io::parse_json(text)) all.push_back(value.get<double>());
-  }
-  return all;
 }
 
 void Searcher::add_to(train::Checkpoints& checkpoints) {

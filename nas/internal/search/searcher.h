@@ -23,8 +23,8 @@ struct SearcherOptions {
   double radius = 0.01;
 };
 
-// A supernet and its logits on their replicas, and the steps of the searches. Every rank makes the
-// same calls, with its share of each batch. Not thread-safe.
+// A supernet and its logits on their replicas, and the steps of the differentiable searches. Every
+// rank makes the same calls, with its share of each batch. Not thread-safe.
 //
 // The devices keep the weights from call to call, so change them only through add_to().
 class Searcher {
@@ -32,10 +32,8 @@ class Searcher {
   Searcher(const SearchRecipe& recipe, const device::Placement& placement,
            const SearcherOptions& options = {});
 
-  // These change only the weights.
+  // Changes only the weights.
   trainer::StepResult train_weights(const Batch& batch, const Noise& noise, double learning_rate);
-  trainer::StepResult train_path(const Batch& batch, const Genotype& genotype,
-                                 double learning_rate);
 
   // These add to the logits' gradient that of the validation loss and the penalty, and change no
   // parameter. The second takes the loss after one imagined step of the weights on `training`.
@@ -51,15 +49,6 @@ class Searcher {
   // Spares a run of classify() calls from sending the logits and statistics each time.
   [[nodiscard]] dp::WeightHold hold_for_inference();
 
-  // Each candidate's accuracy on `valid` in percent, with BatchNorm calibrated on `calibration`.
-  // The replicas of all ranks share out the candidates, so these two batches are whole on every
-  // rank.
-  std::vector<double> score(const std::vector<Genotype>& candidates, const Batch& calibration,
-                            const Batch& valid);
-
-  // Its FLOPs over those of the costliest architecture of its kind, for images like these.
-  at::Tensor cost(const Architecture& architecture, const at::Tensor& images, bool discrete);
-
   SearchModel& model() { return parallel_.module(); }
   const std::vector<c10::Device>& devices() const { return parallel_.devices(); }
   std::vector<at::Tensor> momenta() const { return weights_.momenta(); }
@@ -74,13 +63,13 @@ class Searcher {
   // For one call of the wrapper, which then waits for no check. It sends the logits and statistics,
   // and the weights only if they have changed.
   [[nodiscard]] dp::WeightHold hold_for_call();
-  // Every change to the weights goes through these two.
-  trainer::StepResult step_weights(double learning_rate, const at::Tensor& loss);
-  // Sets them to origin + factor * direction.
+  // Sets the weights to origin + factor * direction.
   void move_weights(const std::vector<at::Tensor>& origin, const std::vector<at::Tensor>& direction,
                     double factor);
   at::Tensor backward(int wanted, const Batch& batch, const Noise& noise);
   void add_penalty(const at::Tensor& images);
+  // Its FLOPs over those of the costliest architecture, for images like these.
+  at::Tensor cost(const Architecture& architecture, const at::Tensor& images);
 
   SearchRecipe recipe_;
   SearcherOptions options_;

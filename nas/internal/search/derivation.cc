@@ -1,10 +1,9 @@
-#include "tutti/nas/internal/search/cell_budget.h"
+#include "tutti/nas/internal/search/derivation.h"
 
 #include <ATen/TensorOperators.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <utility>
 
 #include "tutti/nas/internal/search/fitting.h"
 
@@ -31,21 +30,16 @@ double strength_of(const SearchSpace& space, const CellGenotype& cell,
 
 }  // namespace
 
-CellBudget::CellBudget(const CellSpaceOptions& options, const Budget& budget, Stopwatch stopwatch)
-    : edges_(options.supernet.space),
-      space_(options),
-      meter_(space_, budget, {options.network.input_channels, options.height, options.width},
-             std::move(stopwatch)) {}
-
-Genotype CellBudget::fit(const Architecture& architecture) {
+Choices derive_fitting(const CellSpace& space, const Architecture& architecture, CostMeter& meter) {
+  const SearchSpace& edges = space.supernet_options().space;
   const at::Tensor normal = strengths_of(architecture.normal),
                    reduce = strengths_of(architecture.reduce);
   const auto merit = [&](const Choices& choices) {
-    const Genotype genotype = space_.cells(choices);
-    return strength_of(edges_, genotype.normal, normal) +
-           strength_of(edges_, genotype.reduce, reduce);
+    const Genotype genotype = space.cells(choices);
+    return strength_of(edges, genotype.normal, normal) +
+           strength_of(edges, genotype.reduce, reduce);
   };
-  return space_.cells(shrink_to_fit(meter_, space_.choices(derive(edges_, architecture)), merit));
+  return shrink_to_fit(meter, space.choices(derive(edges, architecture)), merit);
 }
 
 }  // namespace tutti::nas::internal
