@@ -1,5 +1,5 @@
 #!/bin/bash
-# With default flags, the genotype that the search finds reaches 89% on Fashion-MNIST.
+# With default flags, the genotype that the search finds reaches 93% on Fashion-MNIST.
 # shellcheck source=tests/support/programs.sh
 source tests/support/programs.sh
 
@@ -8,5 +8,5 @@ succeeds nas/search --data="$data" --out=found
 cat stdout found/train.log
 succeeds nas/train --data="$data" --genotype=found/genotype.json --out=model
 cat stdout model/train.log
-awk '{ exit !($3 + 0 >= 89) }' stdout || fail "the accuracy is below 89%"
+awk '{ exit !($3 + 0 >= 93) }' stdout || fail "the accuracy is below 93%"
 if [[ -n ${TEST_UNDECLARED_OUTPUTS_DIR:-} ]]; then cp found/{*.svg,genotype.json} "$TEST_UNDECLARED_OUTPUTS_DIR"; fi

@@ -120,6 +120,7 @@ SearchRecipe search_preset(std::string_view name, Method method) {
   if (method == Method::kScreen) {
     SearchRecipe r = halving_preset(name);
     r.method = method;
+    r.weights.train_size = kAllImages;
     r.candidates = 20000;
     // The pick and the runners-up.
     r.finalists = 5;
