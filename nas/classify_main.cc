@@ -45,7 +45,7 @@ struct Pictures {
     if (found.empty()) throw std::runtime_error(name + " has no PNG, JPEG, WebP or BMP files");
     if (!stray.empty()) {
       LOG(WARNING) << "left out " << stray.size()
-                   << " files that are no PNG, JPEG, WebP or BMP files, such as "
+                   << " files that are not named as PNG, JPEG, WebP or BMP files, such as "
                    << stray[0].string();
     }
     for (const fs::path& file : found) {

@@ -17,12 +17,10 @@
 #include "tutti/nas/internal/jobs/flags.h"
 #include "tutti/nas/internal/jobs/search_job.h"
 
-ABSL_FLAG(
-    std::string, method, "",
-    "screen, the default, trains nothing. halving then trains the best, and is the default with a "
-    "flag "
-    "for training. random and evolution train single paths. For DARTS's space there are also darts "
-    "(first order, its default without a cap), darts2 (second order), pcdarts and gumbel.");
+ABSL_FLAG(std::string, method, "",
+          "screen, the default, trains nothing. halving then trains the best, and is the default "
+          "with a flag for training. random and evolution train single paths. DARTS's space also "
+          "has darts (its default without a cap), darts2 (second order), pcdarts and gumbel.");
 ABSL_FLAG(std::optional<int64_t>, nodes, std::nullopt, "The nodes of a cell, 4 by default.");
 ABSL_FLAG(std::vector<std::string>, ops, {},
           "The operations to choose from, with commas. By default none, max_pool_3x3, "
@@ -96,7 +94,8 @@ nas::Method default_method(nas::SpaceName space) {
 
 void refuse_unused_flags(const nas::SearchRecipe& r, nas::SpaceName space) {
   using nas::refuse_unless;
-  const std::string user = "--method=" + std::string(nas::name_of(r.method));
+  const std::string user = "--method=" + std::string(nas::name_of(r.method)) +
+                           (absl::GetFlag(FLAGS_method).empty() ? ", the default here," : "");
   if (space == nas::SpaceName::kMacro) {
     if (r.is_differentiable()) throw std::invalid_argument(user + " needs --space=darts");
     if (!absl::GetFlag(FLAGS_ops).empty())
@@ -111,7 +110,8 @@ void refuse_unused_flags(const nas::SearchRecipe& r, nas::SpaceName space) {
   refuse_unless(r.is_differentiable(), user, FLAGS_edge_norms, FLAGS_arch_learning_rate,
                 FLAGS_warmup_epochs);
   if (r.screens() && absl::GetFlag(FLAGS_flops_penalty) != 0)
-    throw std::invalid_argument(user + " has no use for --flops_penalty: give --max_flops");
+    throw std::invalid_argument(
+        user + " has no use for --flops_penalty: give --max_flops, or another --method");
 }
 
 nas::SearchRecipe recipe_from_flags(nas::SpaceName space, nas::Method method) {

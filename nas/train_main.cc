@@ -118,7 +118,6 @@ int main(int argc, char** argv) {
     const SpaceName space = set_genotype(job);
     const trainer::RunOptions options = trainer::run_options_from_flags();
     job.recipe = train_preset(preset_for(space, options), space);
-    if (flags_set_epochs()) job.recipe.fewest_steps = 0;
     override_from_flags(job.recipe.weights, space);
     refuse_unless(space == SpaceName::kDarts, "--space=macro", FLAGS_drop_path,
                   FLAGS_auxiliary_weight);

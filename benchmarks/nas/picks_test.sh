@@ -23,7 +23,7 @@ done
 succeeds benchmarks/nas/score --table="$TUTTI_DATA/nas_bench_macro/nas-bench-macro_cifar10.json" macro-*
 cat stdout
 has stdout "equal the table's for 6561 networks"
-awk "BEGIN { exit !($(ahead_of 'The deepest') > 0) }" || fail "the picks are no better than the deepest networks"
+awk "BEGIN { exit !($(ahead_of 'The deepest') >= 0.19) }" || fail "the picks have lost their lead over the deepest networks"
 
 succeeds benchmarks/nas/score --table="$TUTTI_DATA/channel_bench_macro/Results_MobileNet.json" widths-*
 cat stdout

@@ -50,9 +50,9 @@ struct MatrixUpdate {
 
 }  // namespace
 
-void Muon::skip_next_step_if(const at::Tensor& flag) {
+void Muon::skip_whole_step_if(const at::Tensor& flag) {
   skipped_ = flag;
-  train::AdamW::skip_next_step_if(flag);
+  skip_next_step_if(flag);
 }
 
 at::Tensor Muon::step(LossClosure closure) {

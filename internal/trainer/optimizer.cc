@@ -2,6 +2,7 @@
 
 #include <ATen/Functions.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/overloaded.h>
 
 #include <cstdint>
 
@@ -57,8 +58,9 @@ at::Tensor Optimizer::step(double learning_rate, const at::Tensor& loss) {
   const c10::AutoGradMode no_grad(false);
   const at::Tensor norm = dp::clip_grad_norm(parameters_, options_.max_gradient_norm);
   at::Tensor skipped = (loss + norm).isfinite().logical_not();
-  for (const auto& share : shares_)
-    std::visit([&](auto* optimizer) { optimizer->skip_next_step_if(skipped); }, share);
+  const auto skip = c10::overloaded([&](Muon* muon) { muon->skip_whole_step_if(skipped); },
+                                    [&](auto* fused) { fused->skip_next_step_if(skipped); });
+  for (const auto& share : shares_) std::visit(skip, share);
   for (auto& group : all_shares_->param_groups()) group.options().set_lr(learning_rate);
   all_shares_->step(nullptr);
   for (const at::Tensor& parameter : parameters_) parameter.mutable_grad().reset();

@@ -15,9 +15,9 @@ for n in {1..10}; do
   picture "colours/sky blue/$n.bmp" $((5 * n)) $((7 * n % 50)) $((255 - 9 * n))
 done
 succeeds nas/search --data=colours --image_size=4 --max_flops=5e5 --out=found
-# So few pictures get more than the preset's ten epochs.
-succeeds nas/train --data=colours --image_size=4 --genotype=found --batch_size=2 --shift=0 --devices=cpu --out=model
-has stderr '^Epoch 44/44: '
+succeeds nas/train --data=colours --image_size=4 --genotype=found --epochs=2 --shift=0 --log_every=1 --devices=cpu --out=model
+# An epoch goes through so few pictures many times.
+has stderr '^Step 80: '
 
 picture new/a.bmp 230 40 10
 picture $'new/deeper/b\tc.BMP' 20 10 210

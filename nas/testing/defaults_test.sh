@@ -20,6 +20,9 @@ if run nas/search --max_flops=2e7 --resume --out=found; then fail "another cap r
 has stderr 'has --max_flops'
 cmp first.json found/candidates.json || fail "another cap overwrote the result"
 
+succeeds nas/search --preset=small --out=preset
+has stdout ' --preset=small$'
+
 # A flag for training asks for halving, and the checkpoint remembers that.
 few=(--train_size=40 --candidates=4 --max_flops=1e7)
 succeeds nas/search "${few[@]}" --epochs=2 --out=halved

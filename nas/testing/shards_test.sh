@@ -15,7 +15,7 @@ if [[ $1 == train ]]; then
   survives_a_move network 4 nas/train "${flags[@]}"
   keeps_its_shards network-moved nas/train "${flags[@]}"
   # With Muon.
-  survives_a_move macro 4 nas/train --genotype=10000000 --preset=small --batch_size=14 --epochs=3 --train_size=30
+  survives_a_move macro 4 nas/train --genotype=10000000 --preset=small --batch_size=14 --epochs=1 --train_size=30
   exit
 fi
 

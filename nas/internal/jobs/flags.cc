@@ -17,10 +17,10 @@ ABSL_FLAG(int64_t, image_size, kImageSize,
 ABSL_FLAG(std::string, preset, "",
           "The size and recipe: small (the default with --data), demo (without), or cifar10, the "
           "paper's. A macro network also trains with adamw, which is shorter and less accurate.");
-ABSL_FLAG(
-    std::string, space, "",
-    "macro, for the eight layers of NAS-Bench-Macro, or darts, for its cells. By default that of "
-    "--genotype or of a resumed search; else darts if another flag needs cells; else macro.");
+ABSL_FLAG(std::string, space, "",
+          "macro, for the eight layers of NAS-Bench-Macro, or darts, for its cells. A search takes "
+          "macro, unless another flag or its checkpoint needs cells. Training takes the space of "
+          "--genotype, and darts for random:SEED.");
 ABSL_FLAG(std::optional<double>, max_flops, std::nullopt,
           "A hard cap on the network's multiply-adds for one image, such as 4e7.");
 ABSL_FLAG(
@@ -67,8 +67,6 @@ std::optional<SpaceName> space_from_flags() {
 
 bool flags_shape_cells() { return any_given(FLAGS_cells, FLAGS_channels, FLAGS_stem_stride); }
 
-bool flags_set_epochs() { return any_given(FLAGS_epochs); }
-
 bool flags_shape_training() {
   return any_given(FLAGS_epochs, FLAGS_batch_size, FLAGS_learning_rate, FLAGS_weight_decay,
                    FLAGS_shift, FLAGS_cutout);
@@ -107,8 +105,7 @@ std::string flags_for_training() {
   if (!data_from_flags().empty()) words += " --data=" + app::shell_word(data_from_flags());
   if (image_size_from_flags() != kImageSize)
     words += " --image_size=" + std::to_string(image_size_from_flags());
-  if (!absl::GetFlag(FLAGS_preset).empty())
-    words += " --preset=" + app::shell_word(absl::GetFlag(FLAGS_preset));
+  if (!absl::GetFlag(FLAGS_preset).empty()) words += " --preset=" + absl::GetFlag(FLAGS_preset);
   return absl::GetFlag(FLAGS_flip) ? words : words + " --noflip";
 }
 

@@ -24,7 +24,6 @@ Budget budget_from_flags();
 // Whether any flag of that kind was given.
 bool flags_shape_cells();
 bool flags_shape_training();
-bool flags_set_epochs();
 void refuse_training_flags(const std::string& user);
 // Those of the given flags that //nas:train needs after this search, each after a space.
 std::string flags_for_training();

@@ -14,7 +14,7 @@ namespace tutti::nas::internal {
 namespace {
 
 // With few images, an epoch goes through them again until each finalist has had this many steps.
-constexpr size_t kFewestTurns = 4;
+constexpr int64_t kFewestTurns = 4;
 
 // Empty in a resumed search, whose checkpoint fills them.
 Standings screened(Search& search) {
@@ -45,11 +45,7 @@ class HalvingTask : public PathTask {
   int64_t begin_epoch(int64_t epoch) override {
     epoch_ = epoch;
     entrants_ = standings_.entrants(epoch);
-    batches_.clear();
-    for (uint64_t pass = 0; batches_.size() < kFewestTurns * entrants_.size(); ++pass) {
-      const Batches more = training_batches(search().run().options().seed + pass, epoch);
-      batches_.insert(batches_.end(), more.begin(), more.end());
-    }
+    batches_ = training_batches(epoch, kFewestTurns * std::ssize(entrants_));
     return std::ssize(batches_);
   }
 

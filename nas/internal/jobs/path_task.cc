@@ -35,10 +35,9 @@ void PathTask::add_to(train::Checkpoints& checkpoints) {
   optimizer_.add_to(checkpoints.add("model", supernet()));
 }
 
-PathTask::Batches PathTask::training_batches(uint64_t seed, int64_t epoch) const {
-  Batches batches = search().training().batches(search().recipe().weights.batch_size, seed, epoch);
-  drop_lone_image(batches);
-  return batches;
+PathTask::Batches PathTask::training_batches(int64_t epoch, int64_t fewest) const {
+  return epoch_batches(search().training(), search().recipe().weights.batch_size,
+                       search().run().options().seed, epoch, fewest);
 }
 
 trainer::StepResult PathTask::train(const Choices& choices, const std::vector<int64_t>& items,

@@ -27,7 +27,7 @@ class PathTask : public SearchTask {
     double accuracy = 0;  // In percent.
   };
 
-  Batches training_batches(uint64_t seed, int64_t epoch) const;
+  Batches training_batches(int64_t epoch, int64_t fewest = 1) const;
   trainer::StepResult train(const Choices& choices, const std::vector<int64_t>& items, int64_t step,
                             double learning_rate);
   // On the held-out images. After a stop signal it gives nothing. The supernet stays as it was.

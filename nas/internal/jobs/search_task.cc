@@ -19,7 +19,7 @@ namespace {
 
 // The images that train the weights, or the others.
 ImageSet share_of_images(const ImageSet& set, const SearchRecipe& recipe, bool held_out) {
-  if (!recipe.screens()) {
+  if (recipe.method != Method::kHalving) {
     const int64_t half = (set.size() + 1) / 2;
     return held_out ? set.slice(half, set.size()) : set.slice(0, half);
   }

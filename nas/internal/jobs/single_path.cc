@@ -33,7 +33,7 @@ class SinglePathTask : public PathTask {
   }
 
   int64_t begin_epoch(int64_t epoch) override {
-    batches_ = training_batches(seed(), epoch);
+    batches_ = training_batches(epoch);
     return std::ssize(batches_);
   }
 

@@ -76,9 +76,11 @@ class TrainTask : public trainer::Task {
     ahead_.reset();
     if (!held_) held_ = parallel_.hold_weights();
     parallel_.module()->train();
-    batches_ = training_.batches(recipe_.weights.batch_size, options_.seed, epoch);
-    // Stored runs of the cells count on that batch.
-    if constexpr (std::is_same_v<Net, MacroNetwork>) drop_lone_image(batches_);
+    const int64_t size = recipe_.weights.batch_size;
+    // Stored runs of the cells count on a last batch of one image.
+    batches_ = std::is_same_v<Net, Network>
+                   ? training_.batches(size, options_.seed, epoch)
+                   : epoch_batches(training_, size, options_.seed, epoch, recipe_.fewest_steps);
     return std::ssize(batches_);
   }
 
@@ -223,8 +225,6 @@ double run_training(TrainJob job, const trainer::RunOptions& options) {
   });
   weights.shape.classes = std::ssize(set.classes);
   weights.shape.input_channels = set.pixels.size(3);
-  const int64_t steps = (set.size() + weights.batch_size - 1) / weights.batch_size;
-  weights.epochs = std::max(weights.epochs, job.recipe.fewest_steps / steps);
   const Scaling scaling = Scaling::of(set);
   const Feed training(set, scaling, run.group(), run.shards());
   const Feed test(test_set, scaling, run.group(), run.shards());

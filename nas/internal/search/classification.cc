@@ -17,8 +17,15 @@ ImageTask task_of(const ImageSet& set) {
           .classes = std::ssize(set.classes)};
 }
 
-void drop_lone_image(std::vector<std::vector<int64_t>>& batches) {
-  if (batches.size() > 1 && batches.back().size() == 1) batches.pop_back();
+std::vector<std::vector<int64_t>> epoch_batches(const Feed& feed, int64_t batch_size, uint64_t seed,
+                                                int64_t epoch, int64_t fewest) {
+  std::vector<std::vector<int64_t>> batches;
+  for (uint64_t pass = 0; std::ssize(batches) < fewest; ++pass) {
+    auto more = feed.batches(batch_size, seed + pass, epoch);
+    if (more.size() > 1 && more.back().size() == 1) more.pop_back();
+    batches.insert(batches.end(), more.begin(), more.end());
+  }
+  return batches;
 }
 
 void set_dropout(torch::nn::Module& net, bool on) {

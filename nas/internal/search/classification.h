@@ -18,8 +18,10 @@ inline constexpr int64_t kMostJudges = 1000;
 
 ImageTask task_of(const ImageSet& set);
 
-// Leaves out a last batch of one image. Once that has shrunk to a pixel, BatchNorm has no variance.
-void drop_lone_image(std::vector<std::vector<int64_t>>& batches);
+// An epoch's batches. With few images, it goes through them again until there are `fewest`. A last
+// batch of one image is left out: once that has shrunk to a pixel, BatchNorm has no variance.
+std::vector<std::vector<int64_t>> epoch_batches(const Feed& feed, int64_t batch_size, uint64_t seed,
+                                                int64_t epoch, int64_t fewest = 1);
 
 // Switches the stock dropout layers, and leaves the others in their mode.
 void set_dropout(torch::nn::Module& net, bool on);

@@ -50,8 +50,8 @@ double Cost::share_of(const Budget& budget) const {
 }
 
 std::string Cost::describe() const {
-  return absl::StrFormat("%.4gM multiply-adds", flops / 1e6) +
-         (latency_ms > 0 ? absl::StrFormat(" and %.3g ms", latency_ms) : "");
+  return (flops < 1e10 ? absl::StrFormat("%.4gM", flops / 1e6) : absl::StrFormat("%.4g", flops)) +
+         " multiply-adds" + (latency_ms > 0 ? absl::StrFormat(" and %.3g ms", latency_ms) : "");
 }
 
 std::string describe(const Budget& budget) {

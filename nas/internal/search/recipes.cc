@@ -167,7 +167,7 @@ TrainRecipe train_preset(std::string_view name, SpaceName space) {
                                       .max_gradient_norm = 5},
                         .augmentation = {.shift = 2, .flip = true}},
             .label_smoothing = 0.1,
-            .fewest_steps = 400};
+            .fewest_steps = 40};
   }
   if (space == SpaceName::kMacro) return {.weights = macro_training(name)};
   if (name == "cifar10") {

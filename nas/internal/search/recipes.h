@@ -41,8 +41,8 @@ struct TrainRecipe {
   // 0 leaves the head out.
   double auxiliary_weight = 0;
   double label_smoothing = 0;
-  // A small set gets more epochs, until the run has this many steps.
-  int64_t fewest_steps = 0;
+  // For a macro network: in an epoch, which may go through a small set several times.
+  int64_t fewest_steps = 1;
 };
 
 enum class Method { kDarts, kDarts2, kPcDarts, kGumbel, kRandom, kEvolution, kHalving, kScreen };
