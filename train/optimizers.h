@@ -41,6 +41,10 @@ class Fused : public Stock {
   // start as zeros. Throws std::invalid_argument if the parameter is in no group.
   std::map<std::string, at::Tensor> state_of(const at::Tensor& parameter);
 
+ protected:
+  // What skip_next_step_if() got for the next step, or undefined.
+  const at::Tensor& skip_flag() const { return skip_; }
+
  private:
   at::Tensor skip_;
 };

@@ -50,14 +50,9 @@ struct MatrixUpdate {
 
 }  // namespace
 
-void Muon::skip_whole_step_if(const at::Tensor& flag) {
-  skipped_ = flag;
-  skip_next_step_if(flag);
-}
-
 at::Tensor Muon::step(LossClosure closure) {
   TORCH_CHECK(!closure, "Muon takes no closure");
-  const at::Tensor skipped = std::exchange(skipped_, {});
+  const at::Tensor& skipped = skip_flag();
   std::vector<MatrixUpdate> on_cpu;
   for (const auto& group : param_groups()) {
     for (const at::Tensor& weight : group.params()) {

@@ -16,12 +16,6 @@ class Muon : public train::AdamW {
 
   // Makes the gradients of those weights undefined. The bits do not depend on the threads.
   at::Tensor step(LossClosure closure = nullptr) override;
-
-  // skip_next_step_if(), for those weights too.
-  void skip_whole_step_if(const at::Tensor& flag);
-
- private:
-  at::Tensor skipped_;
 };
 
 }  // namespace tutti::trainer

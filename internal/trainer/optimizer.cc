@@ -2,12 +2,12 @@
 
 #include <ATen/Functions.h>
 #include <c10/core/GradMode.h>
-#include <c10/util/overloaded.h>
 
 #include <cstdint>
 
 #include "tutti/dp/clip.h"
 #include "tutti/internal/base/running_statistics.h"
+#include "tutti/internal/trainer/muon.h"
 
 namespace tutti::trainer {
 
@@ -58,9 +58,8 @@ at::Tensor Optimizer::step(double learning_rate, const at::Tensor& loss) {
   const c10::AutoGradMode no_grad(false);
   const at::Tensor norm = dp::clip_grad_norm(parameters_, options_.max_gradient_norm);
   at::Tensor skipped = (loss + norm).isfinite().logical_not();
-  const auto skip = c10::overloaded([&](Muon* muon) { muon->skip_whole_step_if(skipped); },
-                                    [&](auto* fused) { fused->skip_next_step_if(skipped); });
-  for (const auto& share : shares_) std::visit(skip, share);
+  for (const auto& share : shares_)
+    std::visit([&](auto* optimizer) { optimizer->skip_next_step_if(skipped); }, share);
   for (auto& group : all_shares_->param_groups()) group.options().set_lr(learning_rate);
   all_shares_->step(nullptr);
   for (const at::Tensor& parameter : parameters_) parameter.mutable_grad().reset();

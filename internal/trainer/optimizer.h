@@ -13,7 +13,6 @@
 #include "tutti/dp/sharded_optimizer.h"
 #include "tutti/internal/io/model_folder.h"
 #include "tutti/internal/io/safetensors.h"
-#include "tutti/internal/trainer/muon.h"
 #include "tutti/train/checkpoints.h"
 #include "tutti/train/optimizers.h"
 
@@ -82,7 +81,7 @@ class Optimizer {
   std::vector<at::Tensor> parameters_;
   // It owns the shares.
   std::shared_ptr<torch::optim::Optimizer> all_shares_;
-  std::vector<std::variant<train::AdamW*, Muon*, train::Adam*, train::SGD*>> shares_;
+  std::vector<std::variant<train::AdamW*, train::Adam*, train::SGD*>> shares_;
   std::vector<at::Tensor> statistics_;
   // All the statistics after the last good step, joined.
   at::Tensor good_statistics_;
