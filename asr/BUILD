@@ -51,15 +51,22 @@ tutti_library(
     ],
 )
 
+tutti_library(
+    name = "hypothesis",
+    hdrs = ["hypothesis.h"],
+    torch = False,
+    visibility = ["//asr:__subpackages__"],
+)
+
 # Lets the internal packages name the public types without a cycle.
 tutti_library(
     name = "declarations",
     hdrs = [
         "conformer.h",
-        "hypothesis.h",
         "transducer.h",
     ],
     visibility = ["//asr:__subpackages__"],
+    deps = [":hypothesis"],
 )
 
 tutti_library(

@@ -267,12 +267,9 @@ TEST(Hotwords, WinWhereTheyAreNearlyHeardAndNowhereElse) {
         with_ctc ? ctc_search(scores.unsqueeze(0), {frames}, {1, &hotwords})[0]
                  : transducer_search({frames}, blank, {1, &hotwords}, by_frame_alone(with_duration),
                                      {.durations = {1}})[0];
-    std::vector<SpeltWord> matches;
-    matches.reserve(heard.matches.size());
-    for (const Match& match : heard.matches)
-      matches.push_back({match.text, match.first, match.last});
     std::string text;
-    for (const SpeltWord& word : tokens.decode(heard.tokens, matches)) text += word.text + "|";
+    for (const SpeltWord& word : tokens.decode(heard.tokens, heard.matches))
+      text += word.text + "|";
     return text;
   };
   for (const bool with_ctc : {true, false}) {

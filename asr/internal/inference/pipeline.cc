@@ -54,9 +54,7 @@ void append(const ModelConfig& config, const Chunk& chunk, const Hypothesis& hea
             Transcript& transcript) {
   const auto rate = static_cast<double>(config.mel.sample_rate);
   const int64_t frame_size = config.mel.hop_length * config.encoder.subsampling_factor;
-  std::vector<SpeltWord> matches;
-  for (const Match& match : heard.matches) matches.push_back({match.text, match.first, match.last});
-  for (SpeltWord& word : config.tokens.decode(heard.tokens, matches)) {
+  for (SpeltWord& word : config.tokens.decode(heard.tokens, heard.matches)) {
     const int64_t frames = heard.durations.empty() ? 1 : heard.durations[word.last];
     const int64_t from = heard.frames[word.first] * frame_size;
     const int64_t to = (heard.frames[word.last] + std::max<int64_t>(frames, 1)) * frame_size;

@@ -30,6 +30,7 @@ tutti_library(
     torch = False,
     deps = [
         ":unicode",
+        "//asr:hypothesis",
         "@tutti_abseil//:strings",
         "@tutti_sentencepiece//:sentencepiece",
     ],

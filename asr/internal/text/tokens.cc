@@ -127,7 +127,7 @@ std::string Tokens::text_of(int64_t id) const {
 }
 
 std::vector<SpeltWord> Tokens::decode(std::span<const int64_t> ids,
-                                      std::span<const SpeltWord> matches) const {
+                                      std::span<const Match> matches) const {
   std::vector<std::string> texts;
   for (const int64_t id : ids) texts.push_back(text_of(id));
   // A match's bytes are spread evenly over its tokens, which gives the words of a phrase their

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tutti/asr/hypothesis.h"
 #include "tutti/asr/internal/text/pieces.h"
 
 // Maps text to a model's classes and back. The tokens are characters, whole words or
@@ -56,7 +57,7 @@ class Tokens {
   std::vector<int64_t> encode(std::string_view text) const;
   // The tokens of each of `matches`, which are in order, give way to its text.
   std::vector<SpeltWord> decode(std::span<const int64_t> ids,
-                                std::span<const SpeltWord> matches = {}) const;
+                                std::span<const Match> matches = {}) const;
   // With a space where it begins a word. It may be only part of a character's bytes.
   std::string text_of(int64_t id) const;
 
