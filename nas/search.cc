@@ -66,8 +66,7 @@ std::vector<Candidate> search(const Space& space, const at::Tensor& images,
                                         .seed = options.seed,
                                         .group = options.group};
   const internal::SearchRecipe recipe = recipe_of(options, method_of(options, run_options));
-  const internal::ImageSet set =
-      internal::shuffled(as_set(images, labels), options.seed, recipe.weights.train_size);
+  const internal::ImageSet set = as_set(images, labels);
 
   app::start_logging();
   trainer::Run run("nas-search", internal::options_for(recipe.method, run_options));

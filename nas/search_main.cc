@@ -89,7 +89,7 @@ nas::Method default_method(nas::SpaceName space) {
   if (nas::any_given(FLAGS_finalists)) return nas::Method::kHalving;
   if (space == nas::SpaceName::kDarts && !nas::budget_from_flags().is_capped())
     return nas::Method::kDarts;
-  return nas::flags_shape_training() ? nas::Method::kHalving : nas::Method::kScreen;
+  return nas::given_training_flag().empty() ? nas::Method::kScreen : nas::Method::kHalving;
 }
 
 void refuse_unused_flags(const nas::SearchRecipe& r, nas::SpaceName space) {
@@ -102,7 +102,7 @@ void refuse_unused_flags(const nas::SearchRecipe& r, nas::SpaceName space) {
       throw std::invalid_argument("--space=macro has no use for --ops");
     refuse_unless(false, "--space=macro", FLAGS_nodes, FLAGS_partial_channels);
   }
-  if (r.method == nas::Method::kScreen) nas::refuse_training_flags(user);
+  if (r.method == nas::Method::kScreen) nas::refuse_flag(user, nas::given_training_flag());
   refuse_unless(r.method == nas::Method::kGumbel, user, FLAGS_rollout, FLAGS_temperature);
   refuse_unless(!r.is_differentiable(), user, FLAGS_candidates);
   refuse_unless(r.is_single_path(), user, FLAGS_population);

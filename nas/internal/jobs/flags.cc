@@ -67,14 +67,9 @@ std::optional<SpaceName> space_from_flags() {
 
 bool flags_shape_cells() { return any_given(FLAGS_cells, FLAGS_channels, FLAGS_stem_stride); }
 
-bool flags_shape_training() {
-  return any_given(FLAGS_epochs, FLAGS_batch_size, FLAGS_learning_rate, FLAGS_weight_decay,
-                   FLAGS_shift, FLAGS_cutout);
-}
-
-void refuse_training_flags(const std::string& user) {
-  refuse_unless(false, user, FLAGS_epochs, FLAGS_batch_size, FLAGS_learning_rate,
-                FLAGS_weight_decay, FLAGS_shift, FLAGS_cutout);
+std::string given_training_flag() {
+  return first_given(FLAGS_epochs, FLAGS_batch_size, FLAGS_learning_rate, FLAGS_weight_decay,
+                     FLAGS_shift, FLAGS_cutout);
 }
 
 Budget budget_from_flags() {

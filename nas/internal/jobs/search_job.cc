@@ -44,7 +44,7 @@ void take_cells(const Space& space, SearchRecipe& recipe) {
   recipe.partial_channels = cells->supernet_options().partial_channels;
 }
 
-SearchResult search_macro(SearchJob job, const ImageSet& set, trainer::Run& run) {
+SearchResult search_macro(SearchJob job, ImageSet set, trainer::Run& run) {
   const MacroSpace space(task_of(set));
   // Without a cap, the pick would only be the largest network.
   if (!job.recipe.budget.is_capped() && trainer::recorded(run.options(), "--max_flops") != 0) {
@@ -53,11 +53,11 @@ SearchResult search_macro(SearchJob job, const ImageSet& set, trainer::Run& run)
               << " for an image. --max_flops and --max_latency_ms set another";
   }
   const auto save = [](const auto& folder, const Choices& pick) { save_genotype(folder, pick); };
-  return search_space({.space = &space, .name = "macro", .save_pick = save}, set, job.recipe, run,
-                      introduce_images(job.data));
+  return search_space({.space = &space, .name = "macro", .save_pick = save}, std::move(set),
+                      job.recipe, run, introduce_images(job.data));
 }
 
-SearchResult search_cells(const SearchJob& job, const ImageSet& set, trainer::Run& run) {
+SearchResult search_cells(const SearchJob& job, ImageSet set, trainer::Run& run) {
   const SearchRecipe& recipe = job.recipe;
   const CellSpace space({{recipe.space, recipe.weights.shape, recipe.partial_channels},
                          job.network,
@@ -72,17 +72,21 @@ SearchResult search_cells(const SearchJob& job, const ImageSet& set, trainer::Ru
                          {"--partial_channels", flags["--partial_channels"]},
                          {"supernet", shape_to_json(recipe.weights.shape)},
                          {"network", shape_to_json(job.network)}};
-  return search_space({&space, "darts", plan, save}, set, recipe, run, introduce_images(job.data));
+  return search_space({&space, "darts", plan, save}, std::move(set), recipe, run,
+                      introduce_images(job.data));
 }
 
 }  // namespace
 
-SearchResult search_space(const NamedSpace& space, const ImageSet& set, SearchRecipe recipe,
+SearchResult search_space(const NamedSpace& space, ImageSet set, SearchRecipe recipe,
                           trainer::Run& run, const char* introduction) {
   if (recipe.is_differentiable()) {
     take_cells(*space.space, recipe);
     keep_recorded_warmup(recipe, run);
   }
+  // Shuffling copies the images, and screening has no use for their order.
+  if (recipe.method != Method::kScreen || recipe.weights.train_size < set.size())
+    set = shuffled(set, run.options().seed, recipe.weights.train_size);
   Search search(space, set, recipe, run);
   LOG(INFO) << introduction << set.size() << ", in " << set.describe_classes();
   const auto method = recipe.is_differentiable()         ? search_by_gradients
@@ -121,8 +125,8 @@ SearchResult run_search(SearchJob job, const trainer::RunOptions& options) {
     shape->classes = std::ssize(set.classes);
     shape->input_channels = set.pixels.size(3);
   }
-  set = shuffled(set, options.seed, job.recipe.weights.train_size);
-  return job.space == SpaceName::kMacro ? search_macro(job, set, run) : search_cells(job, set, run);
+  return job.space == SpaceName::kMacro ? search_macro(job, std::move(set), run)
+                                        : search_cells(job, std::move(set), run);
 }
 
 }  // namespace tutti::nas::internal

@@ -20,9 +20,9 @@ struct SearchResult {
   Budget budget;
 };
 
-// By the recipe's method, in any space. `set` is shuffled, and `introduction` starts its line in
+// By the recipe's method, in any space. `introduction` starts the images' line in
 // the log. Throws std::invalid_argument for a differentiable method in a space that has no cells.
-SearchResult search_space(const NamedSpace& space, const ImageSet& set, SearchRecipe recipe,
+SearchResult search_space(const NamedSpace& space, ImageSet set, SearchRecipe recipe,
                           trainer::Run& run, const char* introduction = "Images: ");
 
 // For the Run of such a search. Training magnifies rounding until close finalists change places, so

@@ -29,7 +29,8 @@ struct NamedSpace {
 // One search: its space, images, budget and folder.
 class Search {
  public:
-  // `set` is shuffled. Throws std::invalid_argument if it is too small, or nothing fits the budget.
+  // For training, `set` is shuffled. Throws std::invalid_argument if it is too small, or nothing
+  // fits the budget.
   Search(const NamedSpace& named, const ImageSet& set, const SearchRecipe& recipe,
          trainer::Run& run);
 

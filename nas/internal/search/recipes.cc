@@ -25,20 +25,32 @@ constexpr trainer::OptimizerOptions kQuickAdamW{
                    "'; it must be demo, small or cifar10, or adamw to train a macro network"));
 }
 
-WeightRecipe macro_training(std::string_view name) {
+TrainRecipe macro_training(std::string_view name) {
+  if (name == "small") {
+    return {.weights = {.epochs = 10,
+                        .batch_size = 128,
+                        .schedule = {.peak = 0.01, .warmup = 0.1},
+                        .optimizer = {.rule = trainer::Rule::kMuon,
+                                      .weight_decay = 0.1,
+                                      .beta2 = 0.99,
+                                      .max_gradient_norm = 5},
+                        .augmentation = {.shift = 2, .flip = true}},
+            .label_smoothing = 0.1,
+            .fewest_steps = 40};
+  }
   if (name == "cifar10") {
-    return {.epochs = 50,
-            .batch_size = 256,
-            .schedule = {.peak = 0.1},
-            .optimizer = kPaperSgd,
-            .augmentation = {.shift = 4, .flip = true}};
+    return {.weights = {.epochs = 50,
+                        .batch_size = 256,
+                        .schedule = {.peak = 0.1},
+                        .optimizer = kPaperSgd,
+                        .augmentation = {.shift = 4, .flip = true}}};
   }
   if (name != "adamw" && name != "demo") refuse_preset(name);
-  return {.epochs = name == "demo" ? 2 : 4,
-          .batch_size = name == "demo" ? 32 : 64,
-          .schedule = {.peak = 5e-3, .warmup = 0.1},
-          .optimizer = kQuickAdamW,
-          .augmentation = {.shift = 2, .flip = true}};
+  return {.weights = {.epochs = name == "demo" ? 2 : 4,
+                      .batch_size = name == "demo" ? 32 : 64,
+                      .schedule = {.peak = 5e-3, .warmup = 0.1},
+                      .optimizer = kQuickAdamW,
+                      .augmentation = {.shift = 2, .flip = true}}};
 }
 
 SearchRecipe halving_preset(std::string_view name) {
@@ -157,19 +169,7 @@ SearchRecipe search_preset(std::string_view name, Method method) {
 }
 
 TrainRecipe train_preset(std::string_view name, SpaceName space) {
-  if (space == SpaceName::kMacro && name == "small") {
-    return {.weights = {.epochs = 10,
-                        .batch_size = 128,
-                        .schedule = {.peak = 0.01, .warmup = 0.1},
-                        .optimizer = {.rule = trainer::Rule::kMuon,
-                                      .weight_decay = 0.1,
-                                      .beta2 = 0.99,
-                                      .max_gradient_norm = 5},
-                        .augmentation = {.shift = 2, .flip = true}},
-            .label_smoothing = 0.1,
-            .fewest_steps = 40};
-  }
-  if (space == SpaceName::kMacro) return {.weights = macro_training(name)};
+  if (space == SpaceName::kMacro) return macro_training(name);
   if (name == "cifar10") {
     return {.weights = {.shape = {.channels = 36, .cells = 20},
                         .epochs = 600,
